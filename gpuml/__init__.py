@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from gpuml.models.trees.random_forest import RandomForestRegressor as RandomForestRegressor
 
 # Names load on first use, so that a program pays only for the families that it calls.
-_MODULE_OF = {
+ESTIMATOR_MODULES = {
     "BoostClassifier": "gpuml.models.trees.boost_classifier",
     "DecisionTreeClassifier": "gpuml.models.trees.decision_tree",
     "DecisionTreeRegressor": "gpuml.models.trees.decision_tree",
@@ -44,20 +44,23 @@ _MODULE_OF = {
     "KMeans": "gpuml.models.gaussian.kmeans",
     "KNeighborsClassifier": "gpuml.models.neighbors.predictors",
     "KNeighborsRegressor": "gpuml.models.neighbors.predictors",
-    "NearestNeighbors": "gpuml.models.neighbors.search",
-    "NormalBayesClassifier": "gpuml.models.gaussian.bayes",
     "LogisticRegression": "gpuml.models.margins.logistic",
     "MLPClassifier": "gpuml.models.networks.classifier",
     "MLPRegressor": "gpuml.models.networks.regressor",
+    "NearestNeighbors": "gpuml.models.neighbors.search",
+    "NormalBayesClassifier": "gpuml.models.gaussian.bayes",
     "NuSVC": "gpuml.models.margins.svc",
     "NuSVR": "gpuml.models.margins.svr",
     "OneClassSVM": "gpuml.models.margins.svr",
-    "SVC": "gpuml.models.margins.svc",
-    "SVR": "gpuml.models.margins.svr",
     "RandomForestClassifier": "gpuml.models.trees.random_forest",
     "RandomForestRegressor": "gpuml.models.trees.random_forest",
-    "TrainData": "gpuml.data.train_data",
+    "SVC": "gpuml.models.margins.svc",
+    "SVR": "gpuml.models.margins.svr",
     "VariationalPCA": "gpuml.models.pca.variational_pca",
+}
+_MODULE_OF = {
+    **ESTIMATOR_MODULES,
+    "TrainData": "gpuml.data.train_data",
     "compress_image": "gpuml.models.pca.compression",
     "inpaint_image": "gpuml.models.pca.inpainting",
     "load": "gpuml.files",
@@ -68,8 +71,8 @@ __all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return import_module("gpuml.datasets")
+    if name in ("datasets", "distributed", "opencv"):
+        return import_module(f"gpuml.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpuml' has no attribute {name!r}")
     return getattr(import_module(_MODULE_OF[name]), name)
