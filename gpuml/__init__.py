@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuml.models.margins.logistic import LogisticRegression as LogisticRegression
     from gpuml.models.margins.svc import SVC as SVC
     from gpuml.models.margins.svc import NuSVC as NuSVC
+    from gpuml.models.margins.svm_sgd import SVMSGDClassifier as SVMSGDClassifier
     from gpuml.models.margins.svr import SVR as SVR
     from gpuml.models.margins.svr import NuSVR as NuSVR
     from gpuml.models.margins.svr import OneClassSVM as OneClassSVM
@@ -55,6 +56,7 @@ ESTIMATOR_MODULES = {
     "RandomForestClassifier": "gpuml.models.trees.random_forest",
     "RandomForestRegressor": "gpuml.models.trees.random_forest",
     "SVC": "gpuml.models.margins.svc",
+    "SVMSGDClassifier": "gpuml.models.margins.svm_sgd",
     "SVR": "gpuml.models.margins.svr",
     "VariationalPCA": "gpuml.models.pca.variational_pca",
 }
