@@ -1,5 +1,6 @@
 """Checks on arrays that users pass. Each error names the cause and the place."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -149,6 +150,9 @@ def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: 
     step = max(1, _SCAN_ELEMENTS // matrix.shape[1] if xp is np else len(matrix))
     for start in range(0, len(matrix), step):
         chunk = matrix[start : start + step]
+        # A finite sum clears a chunk in one pass, and einsum's is the quickest NumPy has.
+        if xp is np and math.isfinite(np.einsum("ij->", chunk)):
+            continue
         bad = xp.isinf(chunk) if allow_nan else ~xp.isfinite(chunk)
         if bad.any():
             row, column = divmod(int(bad.argmax()), matrix.shape[1])
