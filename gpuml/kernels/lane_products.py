@@ -90,7 +90,8 @@ def _tile(term: Term, n_rows: int, n_vectors: int) -> Any:
 
 
 def _sums_of(term: Term, name: str, wide_rows: int) -> Any:
-    wide, double, narrow = _tile(term, wide_rows, 4), _tile(term, 8, 2), _tile(term, 8, 1)
+    wide, triple = _tile(term, wide_rows, 4), _tile(term, wide_rows * 4 // 3, 3)
+    double, narrow = _tile(term, 8, 2), _tile(term, 8, 1)
     compact, lone = _tile(term, 6, 1), _tile(term, 1, 4)
 
     def sums(
@@ -113,10 +114,12 @@ def _sums_of(term: Term, name: str, wide_rows: int) -> Any:
                 n_vectors, height = 4, 1
             elif not _has_wide_registers():
                 n_vectors, height = 1, 6
+            elif n_vectors in (3, 5, 6):  # so that no lone vector is left, which loads would slow
+                n_vectors, height = 3, wide_rows * 4 // 3
             elif n_vectors >= 4:
                 n_vectors, height = 4, wide_rows
             else:
-                n_vectors, height = min(n_vectors, 2), 8
+                height = 8
             right = advance(b, column)
             for row in range(0, m, height):
                 left, out = advance(a, row * a_row), advance(c, row * c_row + column)
@@ -127,6 +130,8 @@ def _sums_of(term: Term, name: str, wide_rows: int) -> Any:
                     compact(operands)
                 elif n_vectors == 4:
                     wide(operands)
+                elif n_vectors == 3:
+                    triple(operands)
                 elif n_vectors == 2:
                     double(operands)
                 else:

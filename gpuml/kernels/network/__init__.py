@@ -65,6 +65,10 @@ class Network(NamedTuple):
         shapes = zip(self.matrices(flat), pairwise(self.sizes.tolist()), strict=True)
         return [matrix[: n_in + 1, :n_out] for matrix, (n_in, n_out) in shapes]
 
+    def places(self) -> HostArray:
+        """The flat index of each weight and bias, layer by layer."""
+        return np.concatenate([layer.ravel() for layer in self.layers(np.arange(self.offsets[-1]))])
+
     def penalised(self, dtype: Any) -> HostArray:
         """A flat array with 1 for each weight that is not a bias."""
         mask = np.zeros(self.offsets[-1], dtype)

@@ -18,6 +18,7 @@ from gpuml.kernels.threads import run_tasks, spans
 _SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_SHARE_OF_A_STEP = 2**21, 2**31, 2**18
 _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
 _FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
+_CELLS_IN_A_BLOCK = 2**15
 
 
 def placed(backend: Backend, flat: HostArray) -> HostArray:
@@ -32,18 +33,27 @@ def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
     return Buffers(values, sums if network.hidden.kind == GAUSSIAN else values, errors, starts)
 
 
+def _weight_step(network: Network) -> int:
+    """Between the weights that count: more than 1 where they are a lone column."""
+    return int(network.widths[1]) if network.sizes[1:].tolist() == [1] else 1
+
+
 def _shares(backend: Backend, count: int, work_each: int) -> list[tuple[int, int]]:
     return spans(count, backend.n_threads, _SMALLEST_TASK // work_each, _LARGEST_TASK // work_each)
 
 
 def forward(backend: Backend, network: Network, weights: HostArray, inputs: Inputs) -> HostArray:
     out = np.empty((len(inputs.rows), network.sizes[-1]), weights.dtype)
-    inputs = Inputs(*map(read_only, inputs))
+    inputs, step = Inputs(*map(read_only, inputs)), _weight_step(network)
+    used = np.ascontiguousarray(weights[::step])
+    # Wide rows go through a few at a time, so that their copies stay in the cache.
+    fewest = 1 if step > 1 else STRIP
+    block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * int(network.widths[0]))))
 
     def work(span: tuple[int, int]) -> None:
         order = np.arange(*span, dtype=np.int32)
-        buffers = _buffers(network, min(len(order), BLOCK), weights.dtype)
-        compiled.predict(network, weights, inputs, order, buffers, out)
+        buffers = _buffers(network, min(len(order), block), weights.dtype)
+        compiled.predict(network, used, inputs, order, block, buffers, out)
 
     run_tasks(work, _shares(backend, len(out), len(weights)), backend.n_threads)
     return out
@@ -59,8 +69,7 @@ class Learner:
         self._every_row = np.arange(len(inputs.rows), dtype=np.int32)
         self._flipped = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
         self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
-        self._step = int(network.widths[1]) if network.sizes[1:].tolist() == [1] else 1
-        """Between the weights that a gradient is summed for: more than 1 for a lone column."""
+        self._step = _weight_step(network)
         self._idle_buffers: list[tuple[Buffers, HostArray]] = []
 
     def gradient(self, weights: HostArray, start: int, stop: int) -> tuple[Any, HostArray]:

@@ -20,9 +20,29 @@ from gpuml.kernels.network.cpu_layers import (
 from gpuml.kernels.network.cpu_units import activate
 
 BLOCK = 120  # rows that go through the layers together
-_LINEAR_BLOCK = 30  # It divides BLOCK.
 STRIP = 24  # rows of weights whose gradient is used while it is in the cache
 _NEGLIGIBLE = 1e-30  # Running means below this become zero, before they are subnormal and slow.
+
+
+@helper
+def _run_linear(
+    network: Network,
+    column: HostArray,
+    inputs: Inputs,
+    order: Pointer,
+    count: int,
+    buffers: Buffers,
+) -> None:
+    """As `run_forwards` for a lone output and no hidden layer, where a vector across the outputs
+    would be all but empty. The weights are only the first column of their matrix."""
+    values = rows_of(network, buffers, buffers.values, 0, wide(0))
+    sums = rows_of(network, buffers, buffers.sums, 1, wide(0))
+    load_rows(network, inputs, order, count, values)
+    for row in range(count):
+        terms = spread(values, 0.0)
+        for at in range(0, len(column), lane_count(values)):
+            terms = fma(load(values, row * len(column) + at), load(pointer(column), at), terms)
+        sums[row * network.widths[1]] = total(terms)
 
 
 @kernel
@@ -31,15 +51,19 @@ def predict(
     weights: HostArray,
     inputs: Inputs,
     order: HostArray,
+    block: int,
     buffers: Buffers,
     out: HostArray,
 ) -> None:
     last = len(network.sizes) - 1
     n_out, width = network.sizes[last], network.widths[last]
     sums = rows_of(network, buffers, buffers.sums, last, 0)
-    for top in range(0, len(order), BLOCK):
-        rows, count = advance(pointer(order), top), min(BLOCK, len(order) - top)
-        run_forwards(network, pointer(weights), inputs, rows, count, buffers, wide(0))
+    for top in range(0, len(order), block):
+        rows, count = advance(pointer(order), top), min(block, len(order) - top)
+        if len(weights) == network.widths[0]:
+            _run_linear(network, weights, inputs, rows, count, buffers)
+        else:
+            run_forwards(network, pointer(weights), inputs, rows, count, buffers, wide(0))
         activate(network.output, sums, sums, count * width)
         for row in range(count):
             for unit in range(n_out):
@@ -109,20 +133,14 @@ def sum_linear_chunks(
     losses: HostArray,
     partials: HostArray,
 ) -> None:
-    """As `sum_chunks` for a lone output and no hidden layer, where a vector across the outputs
-    would be all but empty. Weights and gradients are only the first column of their matrix."""
+    """As `sum_chunks` for the networks of `_run_linear`. A gradient is one column too."""
     zero, one, width, stride = wide(0), wide(1), network.widths[0], network.widths[1]
     values = rows_of(network, buffers, buffers.values, 0, zero)
-    sums = rows_of(network, buffers, buffers.sums, 1, zero)
     errors = rows_of(network, buffers, buffers.errors, 1, zero)
-    for top in range(0, len(order), _LINEAR_BLOCK):
-        rows, count = advance(pointer(order), top), min(_LINEAR_BLOCK, len(order) - top)
-        load_rows(network, inputs, rows, count, values)
-        for row in range(count):
-            terms = spread(values, 0.0)
-            for at in range(0, width, lane_count(values)):
-                terms = fma(load(values, row * width + at), load(pointer(column), at), terms)
-            sums[row * stride] = total(terms)
+    block = 30 if width <= 1024 else 6  # Both divide BLOCK.
+    for top in range(0, len(order), block):
+        rows, count = advance(pointer(order), top), min(block, len(order) - top)
+        _run_linear(network, column, inputs, rows, count, buffers)
         own_losses = advance(pointer(losses), top // chunk * BLOCK)
         measure_losses(network, targets, rows, count, buffers, zero, pointer(scratch), own_losses)
         out = advance(pointer(partials), top // chunk * width)
