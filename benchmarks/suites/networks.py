@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from sklearn import neural_network
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import gpuml
 from benchmarks import datasets
@@ -60,18 +61,22 @@ def _adam(name, load, hidden, n_epochs, context):
     yield name, context.race(ours, [peer], _TOLERANCE)
 
 
-def _like_opencv(name, n_epochs, settings, method, context):
+def _like_opencv(name, n_epochs, settings, method, blas_threads, context):
     data = datasets.letter().head(context.size(16_000))
     ours = gpuml.MLPClassifier((100, 100), "symmetric_sigmoid", loss="squared_error", **settings)
     ours.set_params(max_iter=n_epochs, alpha=0, tol=0, random_state=0)
     peer = _fit("cv2", _OpenCVNetwork((100, 100), n_epochs, *method), data)
-    yield name, context.race(_fit("gpuml", ours, data), [peer] * context.has("cv2"), _TOLERANCE)
+    peers = [peer] * context.has("cv2")
+    with threadpool_limits(blas_threads, "blas"):
+        result = context.race(_fit("gpuml", ours, data), peers, _TOLERANCE)
+    yield name, result
 
 
 def _benchmark(name, method, target, run, *arguments):
     return Benchmark("cpu", {name: Goal(method, target=target)}, partial(run, name, *arguments))
 
 
+_RPROP = 100, {"solver": "rprop"}, ("ANN_MLP_RPROP", 0.1, 2.0**-23)
 _AS_OPENCV = "16-100-100-26, symmetric sigmoid and squared error, {} epochs of 16k rows."
 BENCHMARKS = [
     _benchmark(
@@ -97,9 +102,17 @@ BENCHMARKS = [
         _AS_OPENCV.format(100),
         20,
         _like_opencv,
-        100,
-        {"solver": "rprop"},
-        ("ANN_MLP_RPROP", 0.1, 2.0**-23),
+        *_RPROP,
+        None,
+    ),
+    _benchmark(
+        "MLP RPROP, letter, serial BLAS",
+        "The same with BLAS held to one thread. By default cv2's own threads and those of its BLAS "
+        "compete for the cores, and its time varies severalfold from run to run.",
+        None,
+        _like_opencv,
+        *_RPROP,
+        1,
     ),
     _benchmark(
         "MLP sequential backpropagation, letter",
@@ -115,5 +128,6 @@ BENCHMARKS = [
             "nesterovs_momentum": False,
         },
         ("ANN_MLP_BACKPROP", 0.01, 0.1),
+        None,
     ),
 ]

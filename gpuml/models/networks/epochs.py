@@ -11,7 +11,8 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.networks.solvers import Minibatches, Rprop, Training
+from gpuml.models.networks.annealing import Annealing
+from gpuml.models.networks.solvers import Minibatches, Rprop, Solver, Training
 from gpuml.models.progress import progress_bar
 
 
@@ -39,8 +40,7 @@ def run_epochs(
     validate: Callable[[Array], float] | None,
 ) -> Run:
     """Train with the solver and the settings that `model` names."""
-    is_rprop = params.choice("solver", model.solver, ("adam", "sgd", "rprop")) == "rprop"
-    solver = Rprop(model, work) if is_rprop else Minibatches(model, work, random)
+    solver, is_rprop = _solver(model, work, random), model.solver == "rprop"
     patience, run = _Patience(model, from_best=bool(validate) or not is_rprop), Run(work.weights)
     bar = progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
@@ -57,9 +57,16 @@ def run_epochs(
                 if np.argmax(run.scores) == len(run.scores) - 1:
                     run.weights = work.weights.copy()
             is_spent = patience.is_spent(-run.scores[-1] if validate else run.losses[-1])
-            run.has_settled = is_spent and not solver.slow_down()
+            run.has_settled = solver.is_finished or (is_spent and not solver.slow_down())
             advance(1)
     return run
+
+
+def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
+    name = params.choice("solver", model.solver, ("adam", "sgd", "rprop", "anneal"))
+    if name == "rprop":
+        return Rprop(model, work)
+    return (Annealing if name == "anneal" else Minibatches)(model, work, random)
 
 
 def hold_out(

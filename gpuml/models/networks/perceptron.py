@@ -181,7 +181,7 @@ class Perceptron(Estimator):
         if self.early_stopping:
             data, held = hold_out(backend, data, self.validation_fraction, random)
             validate = partial(self._validate, backend, network, held)
-        places = np.concatenate([a.ravel() for a in network.layers(np.arange(network.offsets[-1]))])
+        places = network.places()
         state, n_steps = np.zeros((2, network.offsets[-1]), data.rows.dtype), 0
         if is_partial and self.solver_state_[0] == self.solver:
             _, n_steps, state[:, places] = self.solver_state_
@@ -210,6 +210,7 @@ class Perceptron(Estimator):
             len(rows),
             inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, rows.dtype),
             placed(backend, state),
+            network.places(),
             backend.asarray(network.penalised(rows.dtype)),
             params.real_number("alpha", self.alpha, 0) / mean_weight,
             n_steps,

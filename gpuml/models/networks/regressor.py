@@ -61,6 +61,10 @@ class MLPRegressor(Regressor, Perceptron):
         rprop_step_max: float = 50.0,
         rprop_growth: float = 1.2,
         rprop_shrinkage: float = 0.5,
+        initial_temperature: float = 10.0,
+        final_temperature: float = 0.1,
+        cooling_ratio: float = 0.95,
+        moves_per_step: int = 10,
         n_jobs: int | None = None,
         device: str | None = None,
     ) -> None:

@@ -1,7 +1,7 @@
 """One epoch of each solver."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,18 +23,34 @@ class Training:
     n_rows: int
     weights: Array
     state: Array
+    places: HostArray
+    """Where the flat array has weights rather than padding."""
     penalised: Array
     penalty: float
     n_steps: int
     n_rows_seen: int
 
-    def penalty_loss(self) -> Array:
-        return self.penalty / 2 * (self.weights * self.weights * self.penalised).sum()
+    def penalty_loss(self, weights: Array) -> Array:
+        return self.penalty / 2 * (weights * weights * self.penalised).sum()
+
+
+class Solver(Protocol):
+    @property
+    def is_finished(self) -> bool:
+        """Whether its own schedule has run out."""
+
+    def run_epoch(self) -> Array:
+        """Move the weights, and give the mean loss."""
+
+    def slow_down(self) -> bool:
+        """Called when the loss has stopped falling. Say whether it is worth going on."""
 
 
 class Rprop:
     """Each weight moves by a step of its own, which grows while its gradient keeps its sign.
     When the sign flips the step shrinks, is still taken, and the sign is forgotten."""
+
+    is_finished = False
 
     def __init__(self, model: Any, training: Training) -> None:
         self._training = training
@@ -49,7 +65,7 @@ class Rprop:
     def run_epoch(self) -> Array:
         work, xp = self._training, self._training.backend.xp
         loss, gradient = work.learner.gradient(work.weights, 0, work.n_rows)
-        loss = (loss + work.penalty_loss()) / work.n_rows
+        loss = (loss + work.penalty_loss(work.weights)) / work.n_rows
         signs = xp.sign(gradient + work.penalty * work.penalised * work.weights)
         signs, steps = signs.astype(work.weights.dtype), work.state[0]
         agreement = signs * work.state[1]
@@ -67,6 +83,8 @@ class Rprop:
 
 class Minibatches:
     """Adam, and gradient descent with momentum."""
+
+    is_finished = False
 
     def __init__(self, model: Any, training: Training, random: np.random.Generator) -> None:
         self._training, self._random = training, random
@@ -98,10 +116,9 @@ class Minibatches:
         rates = self._rates(-(-work.n_rows // self._batch))
         loss = work.learner.descend(work.weights, work.state, self._rule, self._batch, order, rates)
         work.n_steps += len(rates)
-        return (loss + len(rates) * work.penalty_loss()) / work.n_rows
+        return (loss + len(rates) * work.penalty_loss(work.weights)) / work.n_rows
 
     def slow_down(self) -> bool:
-        """Lower an adaptive rate, and say whether it is worth going on."""
         self._rate /= _SLOWDOWN
         return self._schedule == "adaptive" and self._rate * _SLOWDOWN > _SMALLEST_RATE
 
