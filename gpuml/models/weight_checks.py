@@ -1,5 +1,6 @@
 """Checks that the models which learn real weights share."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,9 @@ from gpuml.models import params
 
 
 def positive(name: str, value: Any, most: float = np.inf) -> float:
-    number = params.real_number(name, value, 0, most)
-    if number == 0:
+    if isinstance(value, Real) and not value > 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
-    return number
+    return params.real_number(name, value, 0, most)
 
 
 def training_matrix(backend: Backend, rows: Array) -> Array:
@@ -23,6 +23,11 @@ def training_matrix(backend: Backend, rows: Array) -> Array:
         )
     limits.refuse_above(limits.MAX_ROWS, len(rows), "training rows")
     return backend.contiguous(rows)
+
+
+def weighted_rows(backend: Backend, weights: Array | None) -> Array | slice:
+    """An index that leaves out the rows of zero weight, so that their values cannot matter."""
+    return slice(None) if weights is None or weights.all() else backend.xp.flatnonzero(weights)
 
 
 def several_classes(classes: HostArray) -> None:

@@ -92,14 +92,16 @@ def solve(
         block = advance(pointer(blocks), (problem - first) * capacity * capacity)
         width = whole_vectors(scores, size)
         # Only differences within a part matter, and small numbers keep more of their digits.
-        origin = other_origin = 0.0
+        origin = other_origin = -np.inf
         for at in range(size):
             variable = start + members[at]
-            if 0 < abs(duals.values[variable]) < duals.limits[variable]:
+            if duals.values[variable] < _range_of(duals, variable, middle)[1]:
                 if n_parts == 1 or variable < middle:
-                    origin = duals.scores[variable]
+                    origin = max(origin, duals.scores[variable])
                 if n_parts == 1 or variable >= middle:
-                    other_origin = duals.scores[variable]
+                    other_origin = max(other_origin, duals.scores[variable])
+        origin = origin if origin > -np.inf else 0.0
+        other_origin = other_origin if other_origin > -np.inf else 0.0
         for at in range(width):
             scores[at] = diagonal[at] = 0
             for index in range(4):

@@ -14,19 +14,21 @@ from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.moments import column_moments
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network, forward
 from gpuml.kernels.serial_blas import serial_blas
-from gpuml.models import params
+from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Classifier, Estimator
+from gpuml.models.base import Classifier
 from gpuml.models.margins.logistic_objective import LogisticObjective
 from gpuml.models.margins.quasi_newton import minimise
+from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
 _STEPS_BETWEEN_CHECKS = 100
+_WIDEST_SCALE = 100  # times a column's typical spread
 
 
-class LogisticRegression(Classifier, Estimator):
+class LogisticRegression(Classifier, MeasuringEstimator):
     """A linear classifier with probabilities. See docs/logistic.md."""
 
     penalty: str | None
@@ -86,6 +88,9 @@ class LogisticRegression(Classifier, Estimator):
             checks.several_classes(self.classes_)
             given = as_sample_weight(backend, sample_weight, len(rows))
             weights = weigh_classes(backend, self.class_weight, self.classes_, codes, given)
+            kept = checks.weighted_rows(backend, weights)
+            rows, codes = rows[kept], codes[kept]
+            weights = None if weights is None else weights[kept]
             objective, scales = self._objective(backend, rows, codes, weights)
             point = objective.centred(backend.asarray(self._first_point(objective.shape, scales)))
             tol = params.real_number("tol", self.tol, 0)
@@ -139,9 +144,8 @@ class LogisticRegression(Classifier, Estimator):
         has_intercept = params.flag("fit_intercept", self.fit_intercept)
         centres, scales = np.zeros(rows.shape[1], rows.dtype), np.ones(rows.shape[1])
         if self.solver == "lbfgs":
-            means, variances = column_moments(backend, rows, weights)
-            centres = means.astype(rows.dtype) if has_intercept else centres
-            scales = inputs.scales_for(variances + (not has_intercept) * means**2, rows.dtype)
+            some = to_host(rows[typical.spaced_rows(len(rows))])
+            centres, scales = _units(*column_moments(backend, rows, weights), some, has_intercept)
         elif self.solver == "minibatch" and params.flag("shuffle", self.shuffle):
             random = np.random.default_rng(params.seed(self.random_state))
             order = backend.asarray(random.permutation(len(rows)))
@@ -244,3 +248,17 @@ class LogisticRegression(Classifier, Estimator):
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
             scores = inputs.log_probabilities(backend, scores, exclusive=False)
         return inputs.log_probabilities(backend, scores, exclusive=True)
+
+
+def _units(
+    means: HostArray, variances: HostArray, some_rows: HostArray, has_intercept: bool
+) -> tuple[HostArray, HostArray]:
+    """Centres and scales. Were a stray value to set them, the other rows would hardly move the
+    gradient, and the solver would stop before it had used them."""
+    if not has_intercept:
+        means, variances = np.zeros(len(means)), variances + means**2
+    middles = typical.middles(some_rows) if has_intercept else means
+    widest = (_WIDEST_SCALE * typical.spreads(some_rows, middles)) ** 2
+    has_strays = (variances > widest) & (widest > 0)
+    centres = np.where(has_strays, middles, means).astype(some_rows.dtype)
+    return centres, inputs.scales_for(np.where(has_strays, widest, variances), some_rows.dtype)

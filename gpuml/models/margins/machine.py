@@ -11,18 +11,19 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.kernels.gram import KINDS, Gram, KernelFunction, expand, gram_of
 from gpuml.kernels.moments import column_moments
 from gpuml.kernels.smo import Rules
-from gpuml.models import params
+from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Estimator
 from gpuml.models.margins.duals import Problems, Solution, solve
 from gpuml.models.margins.kernel_cache import PrecomputedGram
+from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.progress import progress_bar
 
 KERNELS = (*KINDS, "precomputed")
 _DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW = 10_000_000, 100
+_LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
 
-class SupportVectorMachine(Estimator):
+class SupportVectorMachine(MeasuringEstimator):
     """Fitted attributes have scikit-learn's layout and signs."""
 
     kernel: str
@@ -126,7 +127,7 @@ class SupportVectorMachine(Estimator):
             rows = rows[backend.asarray(order)]
             if self.kernel == "linear" and sides.lengths.all():
                 # Values that sum to zero make the solution the same about any origin.
-                centre = column_moments(backend, rows)[0].astype(rows.dtype)
+                centre = typical.middles(to_host(rows[typical.spaced_rows(len(rows))]))
                 rows -= backend.asarray(centre)
             gram = gram_of(backend, self._function(), rows, sides.groups)
         with progress_bar(None, "step", shown=bool(self.verbose)) as advance:
@@ -180,21 +181,35 @@ class SupportVectorMachine(Estimator):
             return weights @ (rows - centre).T + offsets[:, None] + along
         groups = self._groups()
         vectors, duals, intercepts, terms = self._cached(
-            backend,
-            "vectors",
-            lambda: (
-                backend.contiguous(self.support_vectors_, rows.dtype),
-                backend.contiguous(self.dual_coef_, rows.dtype),
-                backend.asarray(self.intercept_[:, None]),
-                backend.asarray(self._terms()),
-            ),
+            backend, "vectors", lambda: self._expansion(backend)
         )
         if self.kernel_[0] == "precomputed":
             values = rows[:, backend.asarray(self.support_)].T.astype(np.float64)
             sums = backend.xp.stack([duals[:, own] @ values[own] for own in _slices(groups)])
         else:
+            rows = backend.contiguous(rows, vectors.dtype)
             sums = expand(backend, self._function(), vectors, groups, duals, rows)
         return _joined(sums, terms) + intercepts
+
+    def _expansion(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
+        """Vectors, coefficients, intercepts and terms. Large terms that cancel need float64."""
+        size = np.linalg.norm(self.dual_coef_, axis=1).max() * self._largest_value()
+        dtype = self.columns_.dtype if size <= _LARGEST_FLOAT32_TERMS else np.float64
+        return (
+            backend.contiguous(self.support_vectors_, dtype),
+            backend.contiguous(self.dual_coef_, dtype),
+            backend.asarray(self.intercept_[:, None]),
+            backend.asarray(self._terms()),
+        )
+
+    def _largest_value(self) -> float:
+        """A bound on the kernel among the support vectors."""
+        (name, gamma, coef0, degree), vectors = self.kernel_, self.support_vectors_
+        if name == "poly":
+            return float((gamma * np.square(vectors).sum(1).max(initial=0) + abs(coef0)) ** degree)
+        if name == "intersection":
+            return float(vectors.sum(axis=1).max(initial=0))
+        return np.inf if name == "precomputed" else 1.0
 
     def _linear_model(self) -> tuple[HostArray, HostArray, HostArray]:
         """The support vectors' mean, and the weights and intercepts about it."""

@@ -14,7 +14,7 @@ from gpuml.backend import Array, Backend, to_host
 
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _SUFFICIENT = 1e-4
-_MOST_TRIALS = 30
+_MOST_TRIALS = 300  # One huge value in X can make the first step too long by its square.
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
 _EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
 

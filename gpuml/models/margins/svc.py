@@ -155,7 +155,8 @@ class SVC(_PairwiseClassifier):
         self._keep_params(locals())
 
     def _problems(self, sides: Sides, weights: HostArray) -> Problems:
-        return Problems(sides, checks.positive("C", self.C) * weights, sides.signs)
+        cost = np.inf if np.array_equal(self.C, np.inf) else checks.positive("C", self.C)
+        return Problems(sides, cost * weights, sides.signs)
 
 
 class NuSVC(_PairwiseClassifier):

@@ -50,6 +50,4 @@ class Annealing:
         return max(self._first * self._ratio**self._training.n_steps, self._last)
 
     def _measure(self) -> float:
-        work = self._training
-        loss, _ = work.learner.gradient(self._walker, 0, work.n_rows)
-        return float(loss + work.penalty_loss(self._walker))
+        return float(self._training.mean_loss(self._walker)) * self._training.n_rows

@@ -15,6 +15,8 @@ from gpuml.models.networks.annealing import Annealing
 from gpuml.models.networks.solvers import Minibatches, Rprop, Solver, Training
 from gpuml.models.progress import progress_bar
 
+_BLOWN_UP = 100  # times the loss that training began with, or times 1 if that is more
+
 
 class Rows(NamedTuple):
     rows: Array
@@ -42,15 +44,12 @@ def run_epochs(
     """Train with the solver and the settings that `model` names."""
     solver, is_rprop = _solver(model, work, random), model.solver == "rprop"
     patience, run = _Patience(model, from_best=bool(validate) or not is_rprop), Run(work.weights)
-    bar = progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
+    start, bar = work.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         while len(run.losses) < n_epochs and not run.has_settled:
             run.losses.append(float(solver.run_epoch()))
             if not math.isfinite(run.losses[-1]):
-                raise ValueError(
-                    f"Training diverged in epoch {len(run.losses)}. Lower learning_rate_init or "
-                    "rprop_step_init, or scale the data."
-                )
+                raise _divergence(run)
             work.n_rows_seen += work.n_rows
             if validate:
                 run.scores.append(validate(work.weights))
@@ -59,7 +58,18 @@ def run_epochs(
             is_spent = patience.is_spent(-run.scores[-1] if validate else run.losses[-1])
             run.has_settled = solver.is_finished or (is_spent and not solver.slow_down())
             advance(1)
+        if run.losses[-1] > _BLOWN_UP:
+            first, last = (float(work.mean_loss(weights)) for weights in (start, run.weights))
+            if not last <= _BLOWN_UP * max(first, 1):
+                raise _divergence(run)
     return run
+
+
+def _divergence(run: Run) -> ValueError:
+    return ValueError(
+        f"Training had diverged by epoch {len(run.losses)}. Lower learning_rate_init or "
+        "rprop_step_init, or scale the data."
+    )
 
 
 def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
@@ -72,13 +82,11 @@ def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
 def hold_out(
     backend: Backend, data: Rows, fraction: Any, random: np.random.Generator
 ) -> tuple[Rows, Rows]:
-    """Rows to train on and rows to validate on. Those of zero weight are in neither."""
+    """Rows to train on and rows to validate on."""
     share, order = (
         checks.positive("validation_fraction", fraction, 1),
         random.permutation(len(data.rows)),
     )
-    if data.weights is not None:
-        order = order[to_host(data.weights)[order] > 0]
     if data.wanted.size == len(data.rows):  # Evenly spaced rows then hold each class in proportion.
         order = order[np.argsort(to_host(data.wanted).ravel()[order], kind="stable")]
     n_held = math.ceil(share * len(order))

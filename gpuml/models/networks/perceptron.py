@@ -25,7 +25,7 @@ from gpuml.kernels.network import (
 )
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Estimator
+from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import activations, inputs
 from gpuml.models.networks.epochs import Rows, hold_out, run_epochs
 from gpuml.models.networks.solvers import Training
@@ -33,7 +33,7 @@ from gpuml.models.networks.solvers import Training
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
 
 
-class Perceptron(Estimator):
+class Perceptron(MeasuringEstimator):
     """`coefs_` and `intercepts_` act on (X - `input_centres_`) / `input_scales_`."""
 
     hidden_layer_sizes: Any
@@ -159,7 +159,9 @@ class Perceptron(Estimator):
                 self._start(backend, rows, weights, sizes, random)
             elif sizes != self._sizes():
                 raise ValueError(f"The fitted network has layers of {self._sizes()}, not {sizes}.")
-            self._optimise(backend, Rows(rows, wanted, weights), random, is_partial)
+            kept = checks.weighted_rows(backend, weights)
+            data = Rows(rows[kept], wanted[kept], None if weights is None else weights[kept])
+            self._optimise(backend, data, random, is_partial)
         return self
 
     def _start(

@@ -122,6 +122,7 @@ class MLPRegressor(Regressor, Perceptron):
         if self.out_activation_ == "identity":
             means, variances = column_moments(backend, targets, weights)
             return means, inputs.scales_for(variances, np.float64)
+        targets = targets[checks.weighted_rows(backend, weights)]
         least, most, (low, high) = (
             to_host(targets.min(axis=0)),
             to_host(targets.max(axis=0)),

@@ -33,6 +33,10 @@ class Training:
     def penalty_loss(self, weights: Array) -> Array:
         return self.penalty / 2 * (weights * weights * self.penalised).sum()
 
+    def mean_loss(self, weights: Array) -> Array:
+        loss, _ = self.learner.gradient(weights, 0, self.n_rows)
+        return (loss + self.penalty_loss(weights)) / self.n_rows
+
 
 class Solver(Protocol):
     @property

@@ -222,6 +222,7 @@ def expected_failures(model):
     reason = "gamma='scale' ignores weights, and the solver stops at a tolerance"
     failures = {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(model, gpuml.NuSVC):
+        failures = dict.fromkeys(failures, "its small classes make nu=0.5 infeasible")
         failures["check_class_weight_classifiers"] = "such uneven weights make nu infeasible"
     return failures
 
