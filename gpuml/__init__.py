@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpuml.data.train_data import TrainData as TrainData
     from gpuml.files import load as load
     from gpuml.files import save as save
+    from gpuml.memory import use_memory_budget as use_memory_budget
     from gpuml.models.depth.depth_forest import DepthForest as DepthForest
     from gpuml.models.gaussian.bayes import NormalBayesClassifier as NormalBayesClassifier
     from gpuml.models.gaussian.kmeans import KMeans as KMeans
@@ -68,6 +69,7 @@ _MODULE_OF = {
     "load": "gpuml.files",
     "save": "gpuml.files",
     "use_device": "gpuml.backend",
+    "use_memory_budget": "gpuml.memory",
 }
 __all__ = list(_MODULE_OF)
 

@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuml import memory
+
 Array: TypeAlias = Any
 """An array on the backend's device: NumPy or CuPy."""
 HostArray: TypeAlias = NDArray[Any]
@@ -24,6 +26,10 @@ HostArray: TypeAlias = NDArray[Any]
 _DLPACK_GPU_KINDS = (2, 13)  # device memory and managed memory
 _OLDEST_ARCHITECTURE = 75
 _CPU_WORK_BYTES = 256 * 2**20
+_CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, without page faults.
+_PINNED_CHUNK_BYTES = 128 * 2**20
+_CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
+_SURELY_FREE_BYTES = 16 * 2**20  # Less is not worth the question.
 _INSTALL_HINT = 'In the gpuml checkout, run: pip install ".[cuda12]" (or ".[cuda13]").'
 
 _scoped_device: ContextVar[str | None] = ContextVar("gpuml_device", default=None)
@@ -44,6 +50,8 @@ class Backend:
     xp: Any
     gpu_index: int | None
     n_threads: int
+    budget: int | None = None
+    """The memory budget in bytes, if the user has set one."""
 
     @property
     def name(self) -> str:
@@ -72,9 +80,53 @@ class Backend:
     def memory_budget(self) -> int:
         """Bytes that one step of work may take for its temporary arrays."""
         if self.gpu_index is None:
-            return _CPU_WORK_BYTES
+            return min(self.budget or _CPU_WORK_BYTES, _CPU_WORK_BYTES, memory.host_limit() // 8)
+        return min(self.budget or 2**62, self.free_bytes() // 2)
+
+    def free_bytes(self) -> int:
+        """What the device has left, whatever the budget."""
+        if self.gpu_index is None:
+            return memory.free_host_bytes()
         free, _ = self.xp.cuda.runtime.memGetInfo()
-        return int(free + self.xp.get_default_memory_pool().free_bytes()) // 2
+        return int(free + self.xp.get_default_memory_pool().free_bytes())
+
+    def can_keep(self, n_bytes: int, *, is_in_memory: bool = True) -> bool:
+        """Whether a call may keep this much on the device to save time. Unless a budget says
+        otherwise, rows that the user keeps out of memory get no more room than one step."""
+        if n_bytes <= self.memory_budget():
+            return True
+        room = self.budget or (2**62 if is_in_memory else 0)
+        return n_bytes <= room and n_bytes <= self.free_bytes() // 2
+
+    def chunk_rows(self, work_bytes: int, row_bytes: int, encoded: Array | None) -> int:
+        """How many rows stream through the device at a time, if each takes `work_bytes` beside its
+        own. `encoded` is their table, if it might be read in place."""
+        is_in_place = (
+            hasattr(encoded, "strides")
+            and gpu_holding(encoded) == self.gpu_index
+            and encoded.flags.c_contiguous  # type: ignore[union-attr]
+        )
+        if self.gpu_index is None:
+            room = min(self.memory_budget(), _CPU_CHUNK_BYTES)
+            return max(1, room // max(work_bytes + row_bytes * (not is_in_place), 1))
+        count = self.memory_budget() // (work_bytes + _CHUNKS_IN_FLIGHT * row_bytes)
+        return max(1, count if is_in_place else min(count, _PINNED_CHUNK_BYTES // row_bytes))
+
+    def require_budget(self, n_bytes: int, what: str) -> None:
+        """Raise if the smallest step of some work is more than the budget that the user set."""
+        if self.budget is not None:
+            memory.refuse_beyond(self.budget, n_bytes, what, "in the memory budget")
+
+    def require_memory(self, n_bytes: int, what: str) -> None:
+        """Raise unless the device has room for something that cannot be cut into chunks."""
+        if self.gpu_index is None:
+            self.require_host_memory(n_bytes, what)
+        else:
+            memory.refuse_beyond(self.free_bytes(), n_bytes, what, f"on {self.name}")
+
+    def require_host_memory(self, n_bytes: int, what: str) -> None:
+        if n_bytes > _SURELY_FREE_BYTES:
+            memory.refuse_beyond(memory.free_host_bytes(), n_bytes, what, "on the host")
 
 
 @contextmanager
@@ -97,17 +149,17 @@ def resolve(
     with a warning, so that a model fitted on one predicts anywhere.
     """
     name = _requested_name(device)
-    n_threads = _thread_count(n_jobs)
+    n_threads, budget = _thread_count(n_jobs), memory.requested_budget()
     if name != "cpu":
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = gpu_problem(index)
         if problem is None:
-            return Backend(import_module("cupy"), index, n_threads)
+            return Backend(import_module("cupy"), index, n_threads, budget)
         if name != "auto" and strict:
             raise DeviceError(f"Device {name!r} cannot be used: {problem}")
         if name != "auto" or _has_nvidia_card():
             _warn_once(f"gpuml is running on the CPU: {problem}")
-    return Backend(np, None, n_threads)
+    return Backend(np, None, n_threads, budget)
 
 
 @cache

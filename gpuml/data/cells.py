@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, HostArray, namespace_of, to_host
+from gpuml.data.row_numbers import row_number
 from gpuml.data.validation import is_frame, numbers_from_cells
 
 Kind = Literal["number", "category", "date"]
@@ -76,7 +77,9 @@ def seconds(column: Any, place: str) -> Array:
     unread = (moments.isna() & series.notna()).to_numpy()
     if unread.any():
         row = int(unread.argmax())
-        raise ValueError(f"{place} must hold dates, but row {row} holds {series.iloc[row]!r}.")
+        raise ValueError(
+            f"{place} must hold dates, but row {row_number(row)} holds {series.iloc[row]!r}."
+        )
     microseconds = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
     return (microseconds - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 

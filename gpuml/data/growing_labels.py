@@ -15,19 +15,18 @@ def encode_batch(
     """The classes of this batch together with those `known` and `declared`, and the batch's codes.
     If classes are declared, the batch may hold no others."""
     seen, codes = encode_labels(backend, y, n_rows)
-    classes = seen if known is None else _union(known, seen)
+    classes = seen if known is None else union_of_labels(known, seen)
     if declared is not None:
         declared, _ = encode_labels(backend, declared, len(declared))
-        classes = _union(declared, classes)
+        classes = union_of_labels(declared, classes)
         if strangers := seen[~np.isin(seen, declared)].tolist():
             raise ValueError(f"y holds labels that are not in classes: {strangers[:10]}.")
     if classes is seen:
         return classes, codes
-    limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
     return classes, backend.asarray(np.searchsorted(classes, seen), np.int32)[codes]
 
 
-def _union(earlier: HostArray, later: HostArray) -> HostArray:
+def union_of_labels(earlier: HostArray, later: HostArray) -> HostArray:
     try:
         # NumPy would join numbers and text by spelling the numbers out.
         sorted([*earlier[:1].tolist(), *later[:1].tolist()])
@@ -36,4 +35,6 @@ def _union(earlier: HostArray, later: HostArray) -> HostArray:
             f"y holds labels such as {later.tolist()[0]!r}, which cannot be sorted among earlier "
             f"ones such as {earlier.tolist()[0]!r}."
         ) from None
-    return to_host(np.union1d(earlier, later))
+    classes = to_host(np.union1d(earlier, later))
+    limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
+    return classes

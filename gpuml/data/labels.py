@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, namespace_of, to_host, where_it_lies
+from gpuml.data.row_numbers import row_number
 from gpuml.data.validation import as_vector, refuse_non_finite
 
 
@@ -90,8 +91,8 @@ def _refuse_continuous(labels: Array) -> None:
     if fractional.any():
         row = int(fractional.argmax())
         raise ValueError(
-            f"Unknown label type: continuous. y holds {float(labels[row])} in row {row}; use a "
-            "regressor, or give the classes as whole numbers or text."
+            f"Unknown label type: continuous. y holds {float(labels[row])} in row "
+            f"{row_number(row)}; use a regressor, or give the classes as whole numbers or text."
         )
 
 
@@ -106,7 +107,7 @@ def _encode_objects(labels: HostArray) -> tuple[HostArray, HostArray]:
 
     codes, distinct = pd.factorize(labels.astype(object) if labels.dtype.kind in "US" else labels)
     if (codes < 0).any():
-        raise ValueError(f"y contains a missing value in row {int(np.argmin(codes))}.")
+        raise ValueError(f"y contains a missing value in row {row_number(np.argmin(codes))}.")
     if pd.api.types.infer_dtype(distinct) in ("floating", "mixed-integer-float"):
         _refuse_continuous(labels.astype(np.float64))
     try:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,13 +10,19 @@ import numpy as np
 
 from gpuml.backend import Array, HostArray, namespace_of, to_host, where_it_lies
 from gpuml.data import cells
+from gpuml.data.chunks import joined
 from gpuml.data.columns import column_indices, column_names
+from gpuml.data.sources import ArraySource, BatchSource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tasks import TASKS, Task, likely_task
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame
 
 if TYPE_CHECKING:
     from gpuml.data.tables.reading import Table
+
+
+class NoTargets(ValueError):
+    """Every response is missing."""
 
 
 class TrainData:
@@ -92,11 +99,35 @@ class TrainData:
 
         return cls.from_table(read_training_table(path, target, task, ReadOptions(**options)), task)
 
+    @staticmethod
+    def from_batches(
+        batches: Iterable[Any] | Callable[[], Iterable[Any]],
+        responses: str | None = None,
+        *,
+        categorical: Any = None,
+        missing: Any = None,
+        task: Task | None = None,
+    ) -> "TrainData":
+        """Rows that need never be in memory all at once.
+
+        `batches` can be iterated again and again, or is a function that starts a new iteration.
+        Each time it gives the same rows in the same order, as X, (X, y), (X, y, weights) or
+        TrainData. `responses` names the column of DataFrames that holds y.
+        """
+        from gpuml.data.batched import BatchedData
+
+        options = {"categorical": categorical, "missing": missing}
+        return BatchedData(batches, responses, task, options)
+
     @classmethod
     def from_table(cls, table: "Table", task: Task | None) -> Self:
         data = cls(table.samples, table.target, task=task)
         data.notes, data.table_layout = table.notes + data.notes, table.layout
         return data
+
+    def source(self) -> BatchSource | None:
+        """Where the rows come from, unless they are at hand."""
+        return None
 
     def __len__(self) -> int:
         return len(self.X)
@@ -157,7 +188,7 @@ class TrainData:
             y = _take(y, np.flatnonzero(labelled), 0)
         self.n_unlabelled = int(np.count_nonzero(~labelled))
         if self.n_unlabelled == len(self):
-            raise ValueError("No row has a target value.")
+            raise NoTargets("No row has a target value.")
         if self.n_unlabelled:
             self._take_rows(np.flatnonzero(labelled))
             self.notes.append(f"Left out {self.n_unlabelled} row(s) with no target.")
@@ -174,6 +205,32 @@ def unpack(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     if not isinstance(X, TrainData):
         return X, y, sample_weight
     return X.X, X.y if y is None else y, X.weights if sample_weight is None else sample_weight
+
+
+def source_of(X: Any, y: Any = None, sample_weight: Any = None) -> RowSource:
+    """The arguments of `fit` as a source of chunks. Batches are not gathered."""
+    source = X.source() if isinstance(X, TrainData) else X
+    if not isinstance(source, RowSource):
+        return ArraySource(*unpack(X, y, sample_weight))
+    if y is not None or sample_weight is not None:
+        raise ValueError("Rows that come in batches must bring their own y and sample_weight.")
+    return source
+
+
+def responses_of(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """The last two of `unpack`, for which batches are read but their samples not gathered."""
+    source = X.source() if isinstance(X, TrainData) else None
+    if source is None:
+        return unpack(X, y, sample_weight)[1:]
+    own_y, own_weights = map(joined, zip(*(batch[1:3] for batch in source.batches()), strict=True))
+    return own_y if y is None else y, own_weights if sample_weight is None else sample_weight
+
+
+def samples_at_hand(X: Any) -> Any:
+    """The table in X, which shows where results belong. None for rows that come in batches."""
+    if isinstance(X, TrainData):
+        return X.X if X.source() is None else None
+    return None if isinstance(X, RowSource) else X
 
 
 def _take(table: Any, indices: Any, axis: int) -> Any:

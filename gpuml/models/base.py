@@ -8,21 +8,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from gpuml.backend import (
-    Array,
-    Backend,
-    HostArray,
-    deliver,
-    namespace_of,
-    resolve,
-    to_host,
-    where_it_lies,
-)
-from gpuml.data.chunks import row_chunks
+from gpuml.backend import Array, Backend, HostArray, resolve, to_host, where_it_lies
+from gpuml.data.answers import answers_for
+from gpuml.data.chunks import Batch, Encoding
 from gpuml.data.columns import Columns
+from gpuml.data.describing import columns_of
+from gpuml.data.row_numbers import row_number
+from gpuml.data.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.train_data import TrainData, unpack
-from gpuml.data.validation import as_table, as_vector
+from gpuml.data.train_data import TrainData, responses_of, samples_at_hand, source_of
+from gpuml.data.validation import as_table, as_vector, refuse_non_finite
 
 Cached = TypeVar("Cached")
 
@@ -78,7 +73,7 @@ class Estimator(BaseEstimator):
     def _fitting(self, X: Any) -> Iterator[Backend]:
         """The backend for a fit, which starts from a clean estimator unless it is a warm start.
         If the fit fails or is interrupted, the earlier model stays."""
-        backend = resolve(self.device, getattr(self, "n_jobs", None), _samples(X))
+        backend = resolve(self.device, getattr(self, "n_jobs", None), samples_at_hand(X))
         state = self.__dict__
         before = dict(state)
         if not getattr(self, "warm_start", False):
@@ -99,17 +94,38 @@ class Estimator(BaseEstimator):
 
     def _learn_columns(self, X: Any, categorical: Any = None) -> Array:
         """Remember the training table's columns, and return it encoded."""
-        if isinstance(X, TrainData) and X.table_layout is not None:
-            self.table_layout_ = X.table_layout
+        self._learn_layout(X)
         table = as_table(_samples(X))
         with where_it_lies(table):
             self.columns_ = Columns.of(table, categorical)
         return self._encode(table)
 
+    def _learn_source(
+        self, backend: Backend, X: Any, y: Any, sample_weight: Any, categorical: Any = None
+    ) -> RowSource:
+        """As `_learn_columns`, for a fit by chunks: nothing is encoded or gathered. Go on with
+        `ChunkedRows(backend, source, self._encoding(), work_bytes)`."""
+        self._learn_layout(X)
+        source = source_of(X, y, sample_weight)
+        self.columns_ = columns_of(backend, source, categorical)
+        return source
+
+    def _learn_layout(self, X: Any) -> None:
+        if isinstance(X, TrainData) and X.table_layout is not None:
+            self.table_layout_ = X.table_layout
+
+    def _encoding(self) -> Encoding:
+        return Encoding(self.columns_, type(self).__name__, self._check_values)
+
+    @classmethod
+    def _check_values(cls, columns: Columns, matrix: Array) -> None:
+        """Raise at encoded values that this kind of model does not take."""
+        refuse_non_finite(matrix, columns.place, allow_nan=cls._accepts_nan)
+
     def _backend_for(self, X: Any) -> Backend:
         """The backend for a call on the fitted model; use it under `activate()`."""
         self._require_fitted()
-        return resolve(self.device, getattr(self, "n_jobs", None), X, strict=False)
+        return resolve(self.device, getattr(self, "n_jobs", None), samples_at_hand(X), strict=False)
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -117,23 +133,19 @@ class Estimator(BaseEstimator):
 
     def _encode(self, X: Any) -> Array:
         """A table as a float matrix, still on the host if it came from there."""
-        table, reader = _samples(X), type(self).__name__
-        with where_it_lies(table):
-            return self.columns_.encode(table, allow_nan=self._accepts_nan, reader=reader)
+        return self._encoding().matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
 
     def _map_rows(
-        self, X: Any, compute: Callable[[Backend, Array], Array], bytes_per_row: int
-    ) -> Array:
-        """`compute` over the encoded rows, in chunks, with the result where X was.
-        `bytes_per_row` is the room that it needs."""
-        X = _samples(X)
-        backend = self._backend_for(X)
+        self, X: Any, compute: Callable[[Backend, Array], Any], bytes_per_row: int
+    ) -> Any:
+        """`compute` over the rows, encoded chunk by chunk, with the result where X was. It gives
+        an array or a tuple of arrays, and `bytes_per_row` is the room that it needs."""
+        backend, source = self._backend_for(X), _rows_to_answer(X)
+        row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         with backend.activate():
-            matrix = self._encode(X)
-            row_bytes = bytes_per_row + matrix.shape[1] * matrix.itemsize
-            chunks = list(row_chunks(backend, len(matrix), row_bytes)) or [slice(0, 0)]
-            parts = [deliver(compute(backend, backend.kernel_input(matrix[c])), X) for c in chunks]
-            return parts[0] if len(parts) == 1 else namespace_of(parts[0]).concatenate(parts)
+            return answers_for(
+                backend, source, self._encode, compute, bytes_per_row, row_bytes, samples_at_hand(X)
+            )
 
     def _cached(self, backend: Backend, key: Any, build: Callable[[], Cached]) -> Cached:
         """A device copy, built on first use and dropped by the next fit."""
@@ -151,7 +163,7 @@ class Classifier(ClassifierMixin):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows predicted rightly."""
-        return _score(_accuracy, self, *unpack(X, y, sample_weight))
+        return _score(_accuracy, self, X, y, sample_weight)
 
 
 class Regressor(RegressorMixin):
@@ -161,11 +173,12 @@ class Regressor(RegressorMixin):
         """The coefficient of determination, R squared."""
         from sklearn.metrics import r2_score
 
-        return _score(r2_score, self, *unpack(X, y, sample_weight))
+        return _score(r2_score, self, X, y, sample_weight)
 
 
 def _score(metric: Callable[..., float], model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     predicted = to_host(model.predict(X))
+    y, sample_weight = responses_of(X, y, sample_weight)
     truth = to_host(as_vector(y, "y", len(predicted)))
     weights = None if sample_weight is None else to_host(sample_weight)
     return float(metric(truth, predicted, sample_weight=weights))
@@ -178,6 +191,14 @@ def _accuracy(truth: HostArray, predicted: HostArray, sample_weight: HostArray |
             f"y holds labels like {truth[0]!r}, but the model's are like {predicted[0]!r}."
         )
     return float(np.average(truth == predicted, weights=sample_weight))
+
+
+def _rows_to_answer(X: Any) -> LocalSource:
+    table = samples_at_hand(X)
+    source = source_of(X) if table is None and X is not None else ArraySource(table)
+    if not isinstance(source, LocalSource):
+        raise ValueError("The rows lie on other machines. Use gpuml.distributed.predict.")
+    return source
 
 
 def _samples(X: Any) -> Any:

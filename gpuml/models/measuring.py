@@ -8,21 +8,27 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, namespace_of
+from gpuml.data.chunks import Encoding
+from gpuml.data.columns import Columns
+from gpuml.data.row_numbers import row_number
 from gpuml.models.base import Estimator
 
 
 class MeasuringEstimator(Estimator):
     """It takes numbers and dates that can be squared, and no categories."""
 
-    def _encode(self, X: Any) -> Array:
+    def _encoding(self) -> Encoding:
         if self.columns_.categories:
             raise ValueError(
                 f"{self.columns_.place(min(self.columns_.categories))} holds text or categories, "
                 f"which {type(self).__name__} cannot measure. Give one-hot columns instead."
             )
-        matrix = super()._encode(X)
-        refuse_huge(matrix, self.columns_.place)
-        return matrix
+        return super()._encoding()
+
+    @classmethod
+    def _check_values(cls, columns: Columns, matrix: Array) -> None:
+        super()._check_values(columns, matrix)
+        refuse_huge(matrix, columns.place)
 
     @contextmanager
     def _fitting_batch(self, X: Any, *, append: bool) -> Iterator[Backend]:
@@ -42,5 +48,5 @@ def refuse_huge(matrix: Array, place: Callable[[int], str]) -> None:
         row, column = divmod(int(xp.abs(matrix).argmax()), matrix.shape[1])
         raise ValueError(
             f"{place(column)} is larger than {limits.MAX_MEASURED_MAGNITUDE:g} in magnitude in row "
-            f"{row}, which is the limit."
+            f"{row_number(row)}, which is the limit."
         )

@@ -5,6 +5,7 @@ synchronisations, and runs raw kernels in the emulator.
 """
 
 import sys
+import threading
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,11 @@ from types import ModuleType, SimpleNamespace
 from gpuml import backend
 from tests.support import emulator
 from tests.support.stand_in import functions
-from tests.support.stand_in.array import ndarray, operand
+from tests.support.stand_in.array import PinnedMemory, ndarray, operand
 from tests.support.stand_in.counters import counters
 
 card = SimpleNamespace(free_bytes=2**30, compute_capability="90", count=1)
+_copy_lock = threading.Lock()
 
 
 class Device:
@@ -35,12 +37,22 @@ class Device:
 
 
 class Stream:
-    """Only for capturing a graph of raw kernels, which run when it is launched and not before."""
+    """It captures a graph of raw kernels, which run when it is launched and not before. And it
+    holds copies back until something waits for them, so that a missing wait goes wrong."""
 
     captured = None
 
     def __init__(self, *, non_blocking):
-        pass
+        self._copies = []
+
+    def record(self):
+        return Event(list(self._copies))
+
+    def wait_event(self, event):
+        event._finish()
+
+    def synchronize(self):
+        self.record().synchronize()
 
     def __enter__(self):
         return self
@@ -61,6 +73,21 @@ class Stream:
                 run()
 
         return SimpleNamespace(launch=launch)
+
+
+class Event:
+    def __init__(self, copies):
+        self._copies = copies
+
+    def synchronize(self):
+        counters.synchronisations += 1
+        self._finish()
+
+    def _finish(self):
+        with _copy_lock:
+            for pending in self._copies:
+                while pending:
+                    pending.pop()()
 
 
 class RawModule:
@@ -98,6 +125,8 @@ vars(cupy).update(
     cuda=SimpleNamespace(
         Device=Device,
         Stream=Stream,
+        get_current_stream=lambda: Stream(non_blocking=False),
+        alloc_pinned_memory=PinnedMemory,
         runtime=SimpleNamespace(
             getDeviceCount=lambda: card.count,
             memGetInfo=lambda: (card.free_bytes, card.free_bytes),

@@ -10,6 +10,10 @@ from tests.support.stand_in.counters import counters
 SCALARS = (bool, int, float, np.generic)
 
 
+class PinnedMemory(bytearray):
+    pass
+
+
 class ndarray:
     __array_ufunc__ = None  # so that NumPy's operators defer to ours, which refuse host arrays
     __hash__ = None
@@ -49,6 +53,16 @@ class ndarray:
         counters.synchronisations += 1
         counters.bytes_to_host += self.nbytes
         return self._values.copy()
+
+    def set(self, arr, stream):
+        """An asynchronous copy, which reads `arr` as late as a card might."""
+        memory = arr
+        while isinstance(memory, np.ndarray):
+            memory = memory.base
+        assert isinstance(getattr(memory, "obj", memory), PinnedMemory), "the copy would block"
+        assert (arr.shape, arr.dtype, arr.flags.c_contiguous) == (self.shape, self.dtype, True)
+        counters.bytes_to_device += self.nbytes
+        stream._copies.append([lambda: np.copyto(self._values, arr)])
 
     def item(self):
         return self.get().item()

@@ -53,6 +53,7 @@ def test_every_name_and_keyword_is_in_cupy():
         (stand_in.cupy.cuda, real.cuda),
         (stand_in.cupy.cuda.runtime, real.cuda.runtime),
         (stand_in.ndarray, real.ndarray),
+        (stand_in.Event, real.cuda.Event),
     ):
         assert [n for n in vars(fake) if not n.startswith("_") and not hasattr(genuine, n)] == []
     for name, (_, keywords, _) in functions.ARRAY_FUNCTIONS.items():

@@ -1,0 +1,138 @@
+"""Training rows as an algorithm sees them: something to apply a function to, chunk by chunk.
+
+The algorithm runs in one place and holds only the model. For anything that needs rows it calls
+`rows.total(function, *arguments)` or `rows.map(...)`, where
+
+- `function(backend, chunk, *arguments)` stands at the top of a module, so that it can be pickled;
+- the arguments are small, and their arrays lie bare or in tuples, named tuples and lists;
+- the function may run on another device than the caller, so it brings arrays to its own with
+  `backend.asarray`, and no argument is in a layout that only one device's kernels read;
+- the sum of its results does not depend, but for rounding, on where the chunks are cut.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.data.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
+from gpuml.data.sources import Reading, RowSource, Task
+
+Result = TypeVar("Result")
+
+
+class ChunkedRows:
+    """Making one is a pass that counts the rows, and checks their values and weights.
+
+    work_bytes : the room that each row takes in temporary arrays and caches
+    is_reread : False if keeping the chunks for later passes would save too little
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        source: RowSource,
+        encoding: Encoding,
+        work_bytes: int,
+        *,
+        is_reread: bool = True,
+    ) -> None:
+        self.backend, self.source, self.encoding = backend, source, encoding
+        self.n_columns, self.dtype = encoding.columns.count, np.dtype(encoding.columns.dtype)
+        backend.require_budget(work_bytes + self.n_columns * self.dtype.itemsize, "one row")
+        self._reading = Reading(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
+        surveys = list((self.map if encoding.check else self.map_responses)(_survey))
+        if not surveys:
+            raise ValueError(
+                f"X has 0 sample(s) (shape={0, self.n_columns}) while a minimum of 1 is required."
+            )
+        counts, largest, totals = zip(*surveys, strict=True)
+        self.n_rows: int = sum(counts)
+        self.has_weights: bool = largest[0] is not None
+        self.largest_weight: float = max(largest) if self.has_weights else 1.0
+        self.total_weight: float = sum(totals)
+        if self.largest_weight == 0:
+            raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """The result for each chunk, in row order. Its arrays may lie on the host."""
+        return self.source.apply(self.backend, Task(function, arguments), self._reading)
+
+    def map_responses(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """As `map`, for a function that reads no more than `chunk.y` and `chunk.weights`."""
+        reading = self._reading._replace(needs_matrix=False)
+        return self.source.apply(self.backend, Task(function, arguments), reading)
+
+    def total(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """The sum of the chunks' results, in row order and on the device. A result is a number,
+        an array, None, or a tuple or named tuple of such."""
+        parts = (with_arrays(self.backend.asarray, part) for part in self.map(function, *arguments))
+        total: Result = reduce(_added, parts)
+        return total
+
+    def take(self, indices: HostArray) -> Chunk:
+        """The rows at one or more indices, in that order, as a chunk on this device."""
+        batch = self.source.take(indices)
+        if batch is not None:
+            return Chunk(self.backend, batch, self.encoding)
+        order = np.argsort(indices, kind="stable")
+        parts = [part for part in self.map(_picked, indices[order]) if part is not None]
+        matrix, y, weights = (joined(own) for own in zip(*parts, strict=True))
+        batch = Batch(matrix, y, weights).rows(np.argsort(order))
+        chunk = Chunk(self.backend, batch, None)
+        chunk.cache["matrix"] = self.backend.kernel_input(batch.table)
+        return chunk
+
+    def responses(self) -> tuple[Array | None, Array | None]:
+        """All responses and all weights as they were given, for a model that must hold them."""
+        y, weights = (joined(own) for own in zip(*self.map_responses(_responses), strict=True))
+        return y, weights
+
+    def matrix(self, what: str) -> Array:
+        """All encoded rows, for work that cannot be cut up. `what` names it in an error.
+        A table that needs no encoding is not copied, and stays where it lies."""
+        whole = self.source.uncopied(self._reading)
+        if whole is not None:
+            return whole
+        self.backend.require_host_memory(self.n_rows * self.n_columns * self.dtype.itemsize, what)
+        matrix, start = np.empty((self.n_rows, self.n_columns), self.dtype), 0
+        for part in self.map(_matrix):
+            matrix[start : start + len(part)] = to_host(part)
+            start += len(part)
+        return matrix
+
+
+def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None, float]:
+    if chunk.encoding is not None and chunk.encoding.check is not None:
+        chunk.encoding.check(chunk.encoding.columns, chunk.matrix)
+    if chunk.weights is None:
+        return len(chunk), None, float(len(chunk))
+    with np.errstate(over="ignore"):
+        return len(chunk), float(chunk.weights.max()), float(chunk.weights.sum())
+
+
+def _picked(backend: Backend, chunk: Chunk, indices: HostArray) -> tuple[Any, ...] | None:
+    first, last = np.searchsorted(indices, [chunk.start, chunk.start + len(chunk)])
+    if first == last:
+        return None
+    return chunk.batch._replace(table=chunk.matrix).rows(indices[first:last] - chunk.start)[:3]
+
+
+def _responses(backend: Backend, chunk: Chunk) -> tuple[Any, ...]:
+    return chunk.y, chunk.batch.weights
+
+
+def _matrix(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.matrix
+
+
+def _added(total: Any, part: Any) -> Any:
+    if isinstance(total, tuple):
+        return rebuilt(total, [_added(*pair) for pair in zip(total, part, strict=True)])
+    return None if total is None else total + part

@@ -1,0 +1,102 @@
+"""The memory budget that a user sets, and what the host has left."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from numbers import Real
+from pathlib import Path
+
+_SIZE = re.compile(r"\s*([0-9]+\.?[0-9]*(?:e[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_UNLIMITED = 2**62
+
+_scoped_budget: ContextVar[int | None] = ContextVar("gpuml_memory_budget", default=None)
+
+
+class MemoryBudgetError(MemoryError, ValueError):
+    """Work was refused before it started, since it would not fit."""
+
+
+@contextmanager
+def use_memory_budget(size: int | str) -> Iterator[None]:
+    """Within the block, calls cut their work to `size`: bytes, or text such as "500 MB" or "2GiB".
+
+    It bounds the chunks, temporary arrays and cached copies of a call on its device, but not the
+    input, the model or the result.
+    """
+    token = _scoped_budget.set(_bytes_in(size, "The memory budget"))
+    try:
+        yield
+    finally:
+        _scoped_budget.reset(token)
+
+
+def requested_budget() -> int | None:
+    """That of `use_memory_budget`, or else of GPUML_MEMORY_BUDGET, if there is one."""
+    text = os.environ.get("GPUML_MEMORY_BUDGET")
+    return _scoped_budget.get() or (_bytes_in(text, "GPUML_MEMORY_BUDGET") if text else None)
+
+
+def refuse_beyond(available: int, needed: int, what: str, where: str) -> None:
+    if needed > available:
+        raise MemoryBudgetError(
+            f"Not enough memory for {what}: {needed:,} bytes are needed, and {available:,} are "
+            f"available {where}."
+        )
+
+
+def host_limit() -> int:
+    """The lowest cap on this process's memory. It is quick to ask."""
+    return min(_container_limit(), *_process_limits())
+
+
+def free_host_bytes() -> int:
+    """What this process can still allocate, given the machine, its container and its limits."""
+    import psutil
+
+    used, (data, addresses) = psutil.Process().memory_info(), _process_limits()
+    left = (
+        psutil.virtual_memory().available,
+        _container_limit() - used.rss + getattr(used, "shared", 0),  # Mapped files can be dropped.
+        data - getattr(used, "data", used.rss),
+        addresses - used.vms,
+    )
+    return max(int(min(left)), 0)
+
+
+def _process_limits() -> tuple[int, int]:
+    """On the data segment and on the address space. Only Linux enforces them."""
+    if sys.platform != "linux":
+        return _UNLIMITED, _UNLIMITED
+    import resource
+
+    data, addresses = (resource.getrlimit(k)[0] for k in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    return data if data > 0 else _UNLIMITED, addresses if addresses > 0 else _UNLIMITED
+
+
+@cache
+def _container_limit() -> int:
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # The file is absent, or says "max".
+            return int(Path(path).read_text())
+    return _UNLIMITED
+
+
+def _bytes_in(size: object, origin: str) -> int:
+    count = 0.0
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
+        number, prefix, is_binary = match.groups()
+        power = " kmgt".index(prefix.lower()) if prefix else 0
+        count = float(number) * (1024 if is_binary else 1000) ** power
+    elif isinstance(size, Real) and not isinstance(size, bool):
+        count = float(size)
+    if not 1 <= count < _UNLIMITED:
+        raise ValueError(
+            f"{origin} must be a positive number of bytes, or text such as '500MB' or '2GiB', "
+            f"not {size!r}."
+        )
+    return int(count)
