@@ -21,6 +21,9 @@ MAX_DUAL_VARIABLES = 2**27
 MAX_NETWORK_WEIGHTS = 2**30
 MAX_HEADER_BYTES = 2**28
 MAX_HEADER_NESTING = 32
+MAX_OPENCV_BYTES = 2**31
+MAX_OPENCV_ENTRIES = 2**24
+MAX_GZIP_RATIO = 250
 
 
 def refuse_above(limit: float, value: float, what: str) -> None:
