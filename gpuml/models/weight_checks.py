@@ -1,6 +1,5 @@
 """Checks that the models which learn real weights share."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gpuml.models import params
 
 
 def positive(name: str, value: Any, most: float = np.inf) -> float:
-    if isinstance(value, Real) and not value > 0:
+    if isinstance(value, int | float | np.number) and not value > 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
     return params.real_number(name, value, 0, most)
 
