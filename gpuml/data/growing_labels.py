@@ -12,18 +12,26 @@ from gpuml.data.labels import encode_labels
 def encode_batch(
     backend: Backend, y: Any, n_rows: int, known: HostArray | None, declared: Any = None
 ) -> tuple[HostArray, Array]:
-    """The classes of this batch together with those `known` and `declared`, and the batch's codes.
-    If classes are declared, the batch may hold no others."""
+    """The `classes_with` this batch's labels, and the batch's codes."""
     seen, codes = encode_labels(backend, y, n_rows)
+    classes = classes_with(backend, seen, known, declared)
+    if classes is seen:
+        return classes, codes
+    return classes, backend.asarray(np.searchsorted(classes, seen), np.int32)[codes]
+
+
+def classes_with(
+    backend: Backend, seen: HostArray, known: HostArray | None, declared: Any
+) -> HostArray:
+    """The classes `seen` together with those `known` and `declared`. If classes are declared, no
+    others may be seen."""
     classes = seen if known is None else union_of_labels(known, seen)
     if declared is not None:
         declared, _ = encode_labels(backend, declared, len(declared))
         classes = union_of_labels(declared, classes)
         if strangers := seen[~np.isin(seen, declared)].tolist():
             raise ValueError(f"y holds labels that are not in classes: {strangers[:10]}.")
-    if classes is seen:
-        return classes, codes
-    return classes, backend.asarray(np.searchsorted(classes, seen), np.int32)[codes]
+    return classes
 
 
 def union_of_labels(earlier: HostArray, later: HostArray) -> HostArray:

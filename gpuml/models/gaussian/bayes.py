@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.growing_labels import encode_batch
+from gpuml.data.describing import classes_of, columns_of
+from gpuml.data.growing_labels import classes_with
 from gpuml.data.labels import decode_labels
-from gpuml.data.train_data import unpack
+from gpuml.data.sources import RowSource
+from gpuml.data.train_data import source_of
 from gpuml.models import params
 from gpuml.models.base import Classifier
 from gpuml.models.gaussian.class_sums import ClassSums
@@ -82,14 +84,15 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
         with self._fitting_batch(X, append=append) as backend:
             params.real_number("shrinkage", self.shrinkage, 0)
             if append:
-                self._widen_for(X)
-            sample = self._sample(backend, X, sample_weight, is_first=not append)
+                source = source_of(X, y, sample_weight)
+                self._widen_for(backend, source)
+            else:
+                source = self._learn_source(backend, X, y, sample_weight)
+            rows = self._chunked(backend, source, n_copies=0)
             known = self.classes_ if append else None
-            classes, codes = encode_batch(
-                backend, unpack(X, y, None)[1], len(sample.X), known, classes
-            )
+            classes = classes_with(backend, classes_of(rows), known, classes)
             refuse_too_many_cells(len(classes), self.n_features_in_)
-            sums = ClassSums.of(backend, sample, codes, len(classes))
+            sums = ClassSums.of(rows, classes)
             if append:
                 places = np.searchsorted(classes, self.classes_)
                 sums = self._sums().placed(places, len(classes)).merged(sums)
@@ -97,12 +100,10 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
             self._update(backend, sums)
         return self
 
-    def _widen_for(self, X: Any) -> None:
+    def _widen_for(self, backend: Backend, source: RowSource) -> None:
         """One fit on all the batches would be in float64 if any of them needs it."""
-        known = self.columns_
-        if known.dtype == "float32":
-            self._learn_columns(X)
-            self.columns_ = replace(known, dtype=self.columns_.dtype)
+        if self.columns_.dtype == "float32":
+            self.columns_ = replace(self.columns_, dtype=columns_of(backend, source).dtype)
 
     def _update(self, backend: Backend, sums: ClassSums) -> None:
         self.class_count_, self.means_, self.scatters_ = sums

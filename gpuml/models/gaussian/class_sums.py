@@ -1,17 +1,19 @@
 """What the normal Bayes classifier needs to know of its rows. Those of any chunks can be merged."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.data.chunks import Chunk
+from gpuml.data.describing import class_codes
+from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.groups import sum_groups
 from gpuml.kernels.mixture import given_moments
 from gpuml.models.gaussian.covariances import diagonals, outer
-from gpuml.models.gaussian.units import Sample, Units
+from gpuml.models.gaussian.units import Sample, Units, capped
 
-# In deviations of a typical class: a spread too wide to trust, and the one that stands in for it.
-_SWOLLEN, _WIDEST = 30, 10
 _CONSTANT = 1e-7  # A class's deviation this small a share of the whole is rounding.
 
 
@@ -25,7 +27,14 @@ class ClassSums(NamedTuple):
     """(classes, columns, columns): the weighted sums of products about the means."""
 
     @classmethod
-    def of(cls, backend: Backend, sample: Sample, codes: Array, n_classes: int) -> "ClassSums":
+    def of(cls, rows: ChunkedRows, classes: HostArray) -> "ClassSums":
+        parts = (part for part in rows.map(_sums_of_chunk, classes) if part is not None)
+        return reduce(cls.merged, parts)
+
+    @classmethod
+    def of_sample(
+        cls, backend: Backend, sample: Sample, codes: Array, n_classes: int
+    ) -> "ClassSums":
         """One pass for the means, and one about them."""
         X, centre = sample.X, sample.typical_row()
         sums = sum_groups(backend, X, codes, n_classes, sample.weights, backend.asarray(centre))
@@ -66,8 +75,7 @@ class ClassSums(NamedTuple):
         deviations = self.units().deviations
         variances = diagonals(self.scatters / self.divisors())[self.counts > 0]
         typical = np.sqrt(np.maximum(np.quantile(variances, 0.5, axis=0, method="lower"), 0))
-        is_swollen = (typical > _CONSTANT * deviations) & (deviations > _SWOLLEN * typical)
-        return np.where(is_swollen, _WIDEST * typical, deviations)
+        return capped(deviations, np.where(typical > _CONSTANT * deviations, typical, 0))
 
     def units(self) -> Units:
         """Of all classes together."""
@@ -76,3 +84,11 @@ class ClassSums(NamedTuple):
         within = np.maximum(diagonals(self.scatters), 0).sum(axis=0) / self.counts.sum()
         between = np.average((gaps - np.average(gaps, 0, shares)) ** 2, 0, shares)
         return Units(centre, np.sqrt(within + between))
+
+
+def _sums_of_chunk(backend: Backend, chunk: Chunk, classes: HostArray) -> ClassSums | None:
+    unit = 1.0 if chunk.weights is None else float(chunk.weights.max())
+    if unit == 0:
+        return None
+    codes = class_codes(backend, chunk, classes)
+    return ClassSums.of_sample(backend, Sample.of(chunk, unit), codes, len(classes))

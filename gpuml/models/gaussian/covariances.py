@@ -24,6 +24,9 @@ class Safeguard(NamedTuple):
     units: Array
     """Without `added`: the variances in units of which eigenvalues are floored."""
     dtype: Any
+    widest: Array | None = None
+    """If outliers were left out of `units`, the variances with them. A component that holds
+    outliers is floored in its own variances, up to these, or rounding would swamp its floor."""
 
     @property
     def floor(self) -> float:
@@ -80,6 +83,8 @@ def secured(backend: Backend, covariances: Array, guard: Safeguard) -> tuple[Arr
         return covariances, 1 / xp.sqrt(covariances)
 
     identity, units = xp.eye(covariances.shape[1]), guard.units[None]
+    if guard.widest is not None:
+        units = xp.minimum(xp.maximum(diagonals(covariances), units), guard.widest)
     if added is not None:
         units = xp.abs(diagonals(covariances)) + added
         covariances = covariances + identity * added

@@ -42,10 +42,12 @@ class Gaussians(NamedTuple):
             offsets = xp.log(self.weights) + log_roots - n_columns / 2 * math.log(2 * math.pi)
         if len(whiteners) < n_components:
             whiteners = xp.concatenate([whiteners] * n_components)
+        return components_of(backend, self.anchors(backend, dtype), whiteners, offsets, dtype)
+
+    def anchors(self, backend: Backend, dtype: Any) -> Array:
+        """The means as the kernels take them."""
         largest = largest_coordinate(dtype)
-        return components_of(
-            backend, xp.clip(self.means, -largest, largest), whiteners, offsets, dtype
-        )
+        return backend.contiguous(backend.xp.clip(self.means, -largest, largest), dtype)
 
     def idle_columns(self) -> tuple[HostArray, HostArray]:
         """On the host: the columns that all Gaussians treat alike and apart from the others, such

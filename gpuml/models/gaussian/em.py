@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend
-from gpuml.kernels.mixture import Components, Moments
+from gpuml.data.chunks import Chunk
+from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.mixture import Moments, Rows, expected_moments
+from gpuml.kernels.panels import Frame, pack_rows
 from gpuml.models.gaussian.covariances import Safeguard, means_and_covariances, secured
 from gpuml.models.gaussian.density import Gaussians, log_volume
-from gpuml.models.gaussian.units import Units
+from gpuml.models.gaussian.units import Sample, Spread
 
 _LEAST_WEIGHT = 10 * np.finfo(float).eps  # so that an empty component keeps a finite logarithm
 
@@ -36,17 +39,22 @@ class Updater:
         backend: Backend,
         covariance_type: str,
         reg_covar: float | None,
-        units: Units,
+        spread: Spread,
         dtype: Any,
     ) -> None:
         self.backend, self.covariance_type, self.dtype = backend, covariance_type, dtype
-        frame, deviations = units.frame(dtype), units.deviations
+        frame, deviations = spread.units.frame(dtype), spread.units.deviations
         self.frame, self.log_volume = frame.on(backend), log_volume(frame)
+        steady = spread.steady_deviations()
         if covariance_type == "spherical":  # One variance must respect every column's floor.
-            deviations = np.full_like(deviations, deviations.max())
-        floor_units = (np.where(deviations > 0, deviations, 1) * frame.scale) ** 2
+            steady = deviations = np.full_like(steady, spread.comparable_deviations().max())
+
+        def variances(deviations: Array) -> Array:
+            return backend.asarray((np.where(deviations > 0, deviations, 1) * frame.scale) ** 2)
+
         added = None if reg_covar is None else backend.asarray(reg_covar * frame.scale**2)
-        self._guard = Safeguard(added, backend.asarray(floor_units), dtype)
+        widest = variances(deviations) if (deviations > steady).any() else None
+        self._guard = Safeguard(added, variances(steady), dtype, widest)
 
     def update(self, moments: Moments, anchors: Array) -> Mixture:
         means, covariances = means_and_covariances(self.backend, moments, anchors)
@@ -69,19 +77,21 @@ class Updater:
         return Mixture(Gaussians(weights, means, whiteners), covariances)
 
     def from_membership(
-        self, moments_about: Callable[[Array, bool], Moments], count: int
+        self, moments_about: Callable[[Array, bool], Moments], count: int, near: Array | None
     ) -> Mixture:
         """A first M-step. `moments_about(anchors, is_final)` sums over given labels or
-        responsibilities: once for the means, when diagonals will do, and once about those."""
-        anchors = self.backend.xp.zeros((count, len(self.frame.centre)), self.dtype)
-        means, _ = means_and_covariances(self.backend, moments_about(anchors, False), anchors)
-        anchors = self.backend.contiguous(means, self.dtype)
+        responsibilities: once for the means, when diagonals will do, and once about those.
+        Points `near` the means spare the first sum."""
+        if near is None:
+            origins = self.backend.xp.zeros((count, len(self.frame.centre)), self.dtype)
+            near, _ = means_and_covariances(self.backend, moments_about(origins, False), origins)
+        anchors = self.backend.contiguous(near, self.dtype)
         return self.update(moments_about(anchors, True), anchors)
 
 
 def run_em(
     updater: Updater,
-    moments_under: Callable[[Components], Moments],
+    rows: ChunkedRows,
     mixture: Mixture,
     max_iter: int,
     tol: float,
@@ -91,12 +101,26 @@ def run_em(
     """Iterate until the mean log-likelihood, `earlier` at first, changes by less than `tol`."""
     history: list[float] = []
     while len(history) < max_iter:
-        components = mixture.gaussians.components(updater.backend, updater.dtype)
-        moments = moments_under(components)
-        mixture = updater.update(moments, components.means)
+        gaussians = mixture.gaussians
+        moments = rows.total(_moments_under, updater.frame, rows.largest_weight, gaussians)
+        mixture = updater.update(moments, gaussians.anchors(updater.backend, updater.dtype))
         history.append(float(moments.log_likelihood / moments.weights.sum()) + updater.log_volume)
         advance(1)
         if abs(history[-1] - earlier) < tol:
             return Run(mixture, history, converged=True)
         earlier = history[-1]
     return Run(mixture, history, converged=False)
+
+
+def framed_rows(backend: Backend, chunk: Chunk, frame: Frame, weight_unit: float) -> Rows:
+    sample = Sample.of(chunk, weight_unit)
+    return chunk.kept("framed", lambda: sample.rows_in(backend, frame.on(backend)))
+
+
+def _moments_under(
+    backend: Backend, chunk: Chunk, frame: Frame, weight_unit: float, gaussians: Gaussians
+) -> Moments:
+    rows = framed_rows(backend, chunk, frame, weight_unit)
+    panels = chunk.kept("panels", lambda: pack_rows(backend, rows.X, rows.frame))
+    components = Gaussians(*map(backend.asarray, gaussians)).components(backend, rows.X.dtype)
+    return expected_moments(backend, rows, panels, components)

@@ -1,7 +1,7 @@
 """The k-means estimator. docs/gaussian.md describes its parameters."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, deliver, to_host
-from gpuml.data.train_data import unpack
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.train_data import samples_at_hand, source_of
 from gpuml.kernels.panels import Frame
 from gpuml.models import params
 from gpuml.models.gaussian.given import given_array, given_points
-from gpuml.models.gaussian.lloyd import Points, random_centres, run_lloyd, spread_centres
-from gpuml.models.gaussian.units import Sample, SampleEstimator, Units
+from gpuml.models.gaussian.lloyd import inertia_of, run_lloyd, step_to
+from gpuml.models.gaussian.points import Points, Space
+from gpuml.models.gaussian.seeding import random_centres, representatives, spread_centres
+from gpuml.models.gaussian.units import Sample, SampleEstimator, Spread, Units
 from gpuml.models.progress import progress_bar
 
 _STARTS = {"k-means++": spread_centres, "random": random_centres}
@@ -71,24 +74,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
             tol, n_starts = params.real_number("tol", self.tol, 0), self._start_count()
             params.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
             random = np.random.default_rng(params.seed(self.random_state))
-            sample = self._sample(backend, X, sample_weight, is_first=True)
-            if len(sample.X) < n_clusters:
-                raise ValueError(f"n_samples={len(sample.X)} is less than n_clusters={n_clusters}.")
-            units = Units.of(backend, sample)
-            self.column_centres_, self.column_deviations_ = units
-            points = Points(backend, sample, self._frame())
-            tolerance = tol * float(np.mean(units.deviations**2))
+            source = self._learn_source(backend, X, None, sample_weight)
+            rows, spread = self._measured(backend, source, n_copies=1)
+            if len(rows) < n_clusters:
+                raise ValueError(f"n_samples={len(rows)} is less than n_clusters={n_clusters}.")
+            backend.require_host_memory(4 * len(rows), "labels_")
+            self.column_centres_, self.column_deviations_ = spread.units
+            space = Space(self._frame(), rows.largest_weight)
             with progress_bar(None, "iteration", shown=bool(self.verbose)) as advance:
-                starts = (self._start(points, random) for _ in range(n_starts))
-                runs = (run_lloyd(points, start, max_iter, tolerance, advance) for start in starts)
+                runs = (
+                    run_lloyd(rows, space, spread, start, max_iter, tol, advance)
+                    for start in self._starts(rows, space, spread, n_starts, random)
+                )
                 best = min(runs, key=lambda run: run.inertia)
-            self.cluster_centers_, self.labels_ = to_host(best.centres), to_host(best.labels)
-            self.inertia_, self.n_iter_ = best.inertia * sample.weight_unit, best.n_iter
-        self._warn_of_shortfalls(best.converged)
+            self.cluster_centers_, self.labels_ = to_host(best.last.centres), best.labels(rows)
+            self.inertia_, self.n_iter_ = best.inertia, best.n_iter
+        self._warn_of_shortfalls(best.converged, n_clusters - best.n_empty)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        return deliver(self.fit(X, y, sample_weight).labels_, unpack(X, None, None)[0])
+        return deliver(self.fit(X, y, sample_weight).labels_, samples_at_hand(X))
 
     def predict(self, X: Any) -> Array:
         """The index of the nearest centre; of equals, the first."""
@@ -106,12 +111,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
-        backend = self._backend_for(unpack(X, None, None)[0])
+        backend = self._backend_for(X)
         with backend.activate():
-            sample = self._sample(backend, X, sample_weight, is_first=False)
-            points = Points(backend, sample, self._frame())
-            distances = points.nearest(backend.asarray(self.cluster_centers_))[1]
-            return -points.inertia(distances) * sample.weight_unit
+            rows = self._chunked(backend, source_of(X, None, sample_weight), n_copies=1)
+            space = Space(self._frame(), rows.largest_weight)
+            return -inertia_of(rows, step_to(space, self.cluster_centers_))
 
     def check_loaded(self) -> None:
         super().check_loaded()
@@ -139,15 +143,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
             count = params.whole_number("n_init", self.n_init, 1)
         return count if is_named or callable(self.init) else 1
 
-    def _start(self, points: Points, random: np.random.Generator) -> Array:
+    def _starts(
+        self, rows: ChunkedRows, space: Space, spread: Spread, count: int, random: Any
+    ) -> Iterator[Array]:
+        backend, shape = rows.backend, (self.n_clusters, rows.n_columns)
         if isinstance(self.init, str):
-            return _STARTS[self.init](points, self.n_clusters, random)
-        centres = self.init
-        if callable(centres):
-            legacy = np.random.RandomState(random.integers(2**32))
-            centres = centres(to_host(points.X), self.n_clusters, random_state=legacy)
-        shape = self.n_clusters, points.X.shape[1]
-        return points.backend.asarray(given_points("init", centres, shape))
+            sample = representatives(rows, space, spread, self.n_clusters, random)
+            points = Points(backend, sample, space.frame)
+            yield from (_STARTS[self.init](points, self.n_clusters, random) for _ in range(count))
+        elif callable(self.init):
+            X = to_host(rows.matrix("the rows that init is called with"))
+            for _ in range(count):
+                legacy = np.random.RandomState(random.integers(2**32))
+                centres = self.init(X, self.n_clusters, random_state=legacy)
+                yield backend.asarray(given_points("init", centres, shape))
+        else:
+            yield backend.asarray(given_points("init", self.init, shape))
 
     def _map_points(
         self, X: Any, compute: Callable[[Points, Array], Array], bytes_per_row: int
@@ -159,15 +170,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
         self._require_fitted()
         return self._map_rows(X, answer, bytes_per_row + 16 * self.n_features_in_ + 32)
 
-    def _warn_of_shortfalls(self, converged: bool) -> None:
-        n_found = np.count_nonzero(np.bincount(self.labels_))
+    def _warn_of_shortfalls(self, converged: bool, n_found: int) -> None:
         if not converged:
             message = f"k-means stopped at max_iter={self.max_iter}, before it had converged."
         elif n_found < self.n_clusters:
-            message = (
-                f"Only {n_found} of {self.n_clusters} clusters hold rows: X has duplicates, or an "
-                "extreme value, such as a code for 'missing', beside which the other rows merge."
-            )
+            message = f"Only {n_found} of {self.n_clusters} clusters hold rows: X has duplicates."
         else:
             return
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,148 +1,162 @@
-"""k-means++ and Lloyd's iterations. Centres are float64, in the units of X."""
+"""Lloyd's iterations as sums over chunks. Centres are float64, in the units of X."""
 
-import math
+import uuid
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, to_host
-from gpuml.kernels.centres import centre_distances, nearest_centres
-from gpuml.kernels.groups import GroupSums, sum_groups
-from gpuml.kernels.panels import Frame, largest_coordinate, pack_rows
-from gpuml.models.gaussian.units import Sample
+from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.data.chunks import Chunk
+from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.groups import sum_groups
+from gpuml.models.gaussian.points import Space
+from gpuml.models.gaussian.units import Spread
 
-_BLOCK = 512
+_ROUNDING = 1e-12  # A centre that moves by a smaller share of its gap and the spread has not moved.
+
+
+class ClusterSums(NamedTuple):
+    """As in `GroupSums`, about the frame's centre."""
+
+    weights: Array
+    gaps: Array
+
+
+class Step(NamedTuple):
+    """One assignment of all rows to their nearest centres."""
+
+    space: Space
+    centres: Array
+    name: str
+    """A chunk that is kept knows by it whether it holds this assignment already."""
 
 
 class Clustering(NamedTuple):
-    centres: Array
-    labels: Array
+    last: Step
     inertia: float
     n_iter: int
     converged: bool
+    n_empty: int
+
+    def labels(self, rows: ChunkedRows) -> HostArray:
+        labels, start = np.empty(len(rows), np.int32), 0
+        for part in rows.map(_labels, self.last):
+            labels[start : start + len(part)] = to_host(part)
+            start += len(part)
+        return labels
 
 
-class Points:
-    """Rows made ready for distances to centres. `frame` is on the host and has one scale."""
-
-    def __init__(self, backend: Backend, sample: Sample, frame: Frame) -> None:
-        self.backend, self.X, self.weights = backend, sample.X, sample.weights
-        self.scale, self.frame = float(frame.scale[0]), frame.on(backend)
-        self._panels = pack_rows(backend, sample.X, self.frame)
-
-    def nearest(self, centres: Array) -> tuple[Array, Array]:
-        """Each row's centre, and the squared distance to it in the frame."""
-        return nearest_centres(self.backend, self._panels, self._framed(centres))
-
-    def squared_distances(self, centres: Array) -> Array:
-        """(centres, rows), in the frame."""
-        return centre_distances(self.backend, self._panels, self._framed(centres))
-
-    def weighted(self, values: Array) -> Array:
-        return values if self.weights is None else values * self.weights
-
-    def inertia(self, squared_distances: Array) -> float:
-        return float(self.weighted(squared_distances).sum(dtype=np.float64)) / self.scale**2
-
-    def sums(self, labels: Array, n_clusters: int) -> GroupSums:
-        return sum_groups(self.backend, self.X, labels, n_clusters, self.weights, self.frame.centre)
-
-    def sums_after(self, sums: GroupSums, earlier: Array, labels: Array) -> GroupSums:
-        """The sums for `labels`, given those for `earlier`."""
-        # Fractional weights would not cancel exactly, and an empty cluster would go unnoticed.
-        if self.weights is not None:
-            return self.sums(labels, len(sums.weights))
-        anchor = self.frame.centre
-        change = sum_groups(self.backend, self.X, labels, len(sums.weights), None, anchor, earlier)
-        return GroupSums(sums.weights + change.weights, sums.gaps + change.gaps, sums.squares)
-
-    def _framed(self, centres: Array) -> Array:
-        largest = largest_coordinate(self.X.dtype)
-        return self.backend.xp.clip((centres - self.frame.centre) * self.scale, -largest, largest)
+def step_to(space: Space, centres: Array) -> Step:
+    return Step(space, centres, uuid.uuid4().hex)
 
 
-def random_centres(points: Points, n_clusters: int, random: np.random.Generator) -> Array:
-    """Distinct rows, drawn by weight."""
-    if points.weights is None:
-        rows = random.choice(len(points.X), n_clusters, replace=False)
-    else:  # The first to ring of clocks that run at the rows' weights.
-        with np.errstate(divide="ignore", over="ignore"):
-            times = random.exponential(size=len(points.X)) / to_host(points.weights)
-        rows = np.argpartition(times, n_clusters - 1)[:n_clusters]
-    return points.X[points.backend.asarray(rows)].astype(np.float64)
+def assignment(backend: Backend, chunk: Chunk, step: Step) -> tuple[Array, Array]:
+    """Each row's centre, and the squared distance to it in the frame."""
+    name, labels, distances = chunk.cache.get("assignment", (None, None, None))
+    if name != step.name:
+        labels, distances = step.space.points(backend, chunk).nearest(step.centres)
+        chunk.cache["assignment"] = step.name, labels, distances
+    return labels, distances
 
 
-def spread_centres(points: Points, n_clusters: int, random: np.random.Generator) -> Array:
-    """Greedy k-means++: of a few rows drawn by squared distance, keep the one that helps most."""
-    xp, n_rows = points.backend.xp, len(points.X)
-    draws = xp.asarray(random.random((n_clusters, 2, 2 + int(math.log(n_clusters)))))
-    masses = xp.zeros((-(-n_rows // _BLOCK), _BLOCK), points.X.dtype)
-
-    def drawn(distances: Array, fractions: Array) -> Array:
-        """A block of rows and then one of its rows, which spares a running sum over all."""
-        masses.reshape(-1)[:n_rows] = points.weighted(distances)
-        running = xp.cumsum(masses.sum(axis=1), dtype=np.float64)
-        blocks = xp.searchsorted(running, fractions[0] * running[-1], side="right")
-        blocks = xp.minimum(blocks, len(masses) - 1)
-        running = xp.cumsum(masses[blocks], axis=1, dtype=np.float64)
-        places = (running <= fractions[1][:, None] * running[:, -1:]).sum(axis=1)
-        return points.X[xp.minimum(blocks * _BLOCK + places, n_rows - 1)].astype(np.float64)
-
-    centres = [drawn(xp.ones(n_rows), draws[0, :, :1])]
-    closest = points.squared_distances(centres[0])[0]
-    for step in range(1, n_clusters):
-        candidates = drawn(closest, draws[step])
-        outcomes = points.squared_distances(candidates)
-        xp.minimum(outcomes, closest, out=outcomes)
-        best = points.weighted(outcomes).sum(axis=1).argmin().reshape(1)
-        centres.append(candidates[best])
-        closest = outcomes[best][0]
-    return xp.concatenate(centres)
-
-
-def updated_centres(backend: Backend, centres: Array, sums: GroupSums, anchor: Array) -> Array:
-    """The means from sums over any number of chunks. An empty cluster stays where it is."""
-    xp, weights = backend.xp, sums.weights[:, None]
-    return xp.where(weights > 0, anchor + sums.gaps / xp.where(weights > 0, weights, 1.0), centres)
+def inertia_of(rows: ChunkedRows, step: Step) -> float:
+    return rows.total(_inertia, step) * step.space.weight_unit
 
 
 def run_lloyd(
-    points: Points,
+    rows: ChunkedRows,
+    space: Space,
+    spread: Spread,
     centres: Array,
     max_iter: int,
-    tolerance: float,
+    tol: float,
     advance: Callable[[int], None] = lambda steps: None,
 ) -> Clustering:
-    """Iterate until no row changes cluster, or the centres' squared moves sum to `tolerance`."""
-    backend, xp = points.backend, points.backend.xp
-    labels, distances = points.nearest(centres)
-    sums, n_iter, converged = points.sums(labels, len(centres)), 0, False
-    n_empty = int(xp.count_nonzero(sums.weights == 0))
+    """Iterate until no row changes cluster, or the centres' squared moves sum to no more than
+    `tol` times the columns' mean variance."""
+    backend, xp = rows.backend, rows.backend.xp
+    variance = float(np.mean(spread.comparable_deviations() ** 2))
+    anchor, least_move = backend.asarray(space.frame.centre), _ROUNDING * variance**0.5
+    # Fractional weights would not cancel exactly, nor would an extreme row that leaves a cluster.
+    by_changes = not (rows.has_weights or spread.is_extreme)
+
+    def means(centres: Array, sums: ClusterSums) -> Array:
+        """An empty cluster stays where it is."""
+        weights = sums.weights[:, None]
+        found = anchor + sums.gaps / xp.where(weights > 0, weights, 1.0)
+        return xp.where(weights > 0, found, centres)
+
+    step, n_iter, converged = step_to(space, centres), 0, False
+    sums = rows.total(_sums, step, False)
+    following, n_empty = means(centres, sums), int(xp.count_nonzero(sums.weights == 0))
     while n_iter < max_iter and not converged:
         if n_empty:
-            labels = _refilled(points, labels, distances, sums)
-            sums = points.sums(labels, len(centres))
-        earlier, earlier_labels = centres, labels
-        centres = updated_centres(backend, centres, sums, points.frame.centre)
-        labels, distances = points.nearest(centres)
-        sums = points.sums_after(sums, earlier_labels, labels)
+            following = means(centres, _refilled(rows, step, sums))
+        earlier, centres = centres, following
+        step = step_to(space, centres)
+        sums = rows.total(_sums, step, by_changes)
+        following = means(centres, sums)
         news = (
-            (labels != earlier_labels).any(),
+            (xp.abs(following - centres) > least_move + _ROUNDING * xp.abs(centres - anchor)).any(),
             ((centres - earlier) ** 2).sum(),
             (sums.weights == 0).sum(),
         )
         has_moved, shift, n_empty = to_host(xp.stack(news))
-        n_iter, converged = n_iter + 1, bool(not has_moved or shift <= tolerance)
+        n_iter, converged = n_iter + 1, bool(not has_moved or shift <= tol * variance)
         advance(1)
-    return Clustering(centres, labels, points.inertia(distances), n_iter, converged)
+    return Clustering(step, inertia_of(rows, step), n_iter, converged, int(n_empty))
 
 
-def _refilled(points: Points, labels: Array, distances: Array, sums: GroupSums) -> Array:
-    """Give each empty cluster one of the rows that lie farthest from their centres."""
-    xp = points.backend.xp
-    empty = xp.flatnonzero(sums.weights == 0).astype(np.int32)
-    distances = distances if points.weights is None else distances * (points.weights > 0)
-    farthest = xp.argsort(-distances, kind="stable")[: len(empty)]
-    labels[farthest] = xp.where(distances[farthest] > 0, empty, labels[farthest])
-    return labels
+def _sums(backend: Backend, chunk: Chunk, step: Step, by_changes: bool) -> ClusterSums:
+    """A chunk that is kept need only read the rows that have moved."""
+    labels, _ = assignment(backend, chunk, step)
+    earlier, before = chunk.cache.get("sums", (None, None)) if by_changes else (None, None)
+    sums = _sums_by(backend, chunk, step, labels, earlier)
+    if before is not None:
+        sums = ClusterSums(before.weights + sums.weights, before.gaps + sums.gaps)
+    chunk.cache["sums"] = labels, sums
+    return sums
+
+
+def _sums_by(
+    backend: Backend, chunk: Chunk, step: Step, labels: Array, earlier: Array | None = None
+) -> ClusterSums:
+    points, count = step.space.points(backend, chunk), len(step.centres)
+    anchor = points.frame.centre
+    sums = sum_groups(backend, points.X, labels, count, points.weights, anchor, earlier)
+    return ClusterSums(sums.weights, sums.gaps)
+
+
+def _labels(backend: Backend, chunk: Chunk, step: Step) -> Array:
+    return assignment(backend, chunk, step)[0]
+
+
+def _inertia(backend: Backend, chunk: Chunk, step: Step) -> float:
+    return step.space.points(backend, chunk).inertia(assignment(backend, chunk, step)[1])
+
+
+def _refilled(rows: ChunkedRows, step: Step, sums: ClusterSums) -> ClusterSums:
+    """The sums once each empty cluster has one of the rows that lie farthest from their centres."""
+    empty = np.flatnonzero(to_host(sums.weights) == 0).astype(np.int32)
+    found = zip(*rows.map(_farthest, step, len(empty)), strict=True)
+    indices, distances = map(np.concatenate, found)
+    best = np.argsort(-distances, kind="stable")[: len(empty)]
+    best = best[distances[best] > 0]
+    return rows.total(_sums_with_moves, step, indices[best], empty[: len(best)])
+
+
+def _farthest(backend: Backend, chunk: Chunk, step: Step, count: int) -> tuple[HostArray, ...]:
+    distances, weights = assignment(backend, chunk, step)[1], chunk.weights
+    distances = distances if weights is None else distances * (weights > 0)
+    farthest = backend.xp.argsort(-distances, kind="stable")[:count]
+    return chunk.start + to_host(farthest), to_host(distances[farthest])
+
+
+def _sums_with_moves(
+    backend: Backend, chunk: Chunk, step: Step, indices: HostArray, clusters: HostArray
+) -> ClusterSums:
+    labels, places = assignment(backend, chunk, step)[0].copy(), indices - chunk.start
+    is_own = (places >= 0) & (places < len(chunk))
+    labels[backend.asarray(places[is_own])] = backend.asarray(clusters[is_own])
+    return _sums_by(backend, chunk, step, labels)

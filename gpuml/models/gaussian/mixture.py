@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +10,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml import limits
 from gpuml.backend import Array, HostArray, resolve, to_host
-from gpuml.data.train_data import unpack
+from gpuml.data.train_data import responses_of, source_of
 from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.mixture import expected_moments
-from gpuml.kernels.panels import Frame, pack_rows
+from gpuml.kernels.panels import Frame
 from gpuml.models import params
 from gpuml.models.gaussian import starts
 from gpuml.models.gaussian.covariances import TYPES, is_full, outer, refuse_too_many_cells
 from gpuml.models.gaussian.density import DensityEstimator, Gaussians
 from gpuml.models.gaussian.em import Run, Updater, run_em
 from gpuml.models.gaussian.given import given_array, given_points, given_shares
-from gpuml.models.gaussian.units import Units
 from gpuml.models.progress import progress_bar
 
 
@@ -91,26 +88,26 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         with self._fitting(X) as backend:
             self._check_params()
             random = np.random.default_rng(params.seed(self.random_state))
-            sample = self._sample(backend, X, sample_weight, is_first=not is_warm)
-            self._check_size(*sample.X.shape)
+            source = (
+                source_of(X, None, sample_weight)
+                if is_warm
+                else self._learn_source(backend, X, None, sample_weight)
+            )
+            has_shares = responsibilities is not None or self.init_params == "random"
+            share_bytes = (32 if has_shares else 8) * self.n_components
+            rows, spread = self._measured(backend, source, 2, share_bytes)
+            self._check_size(len(rows), rows.n_columns)
             is_resumed = is_warm and responsibilities is None
             known = self._fitted_start() if is_resumed else self._given_start()
             earlier = self.lower_bound_ if is_resumed and self._is_same_type() else -np.inf
-            units = Units.of(backend, sample)
-            updater = Updater(backend, self.covariance_type, self.reg_covar, units, sample.X.dtype)
-            rows = sample.rows_in(backend, updater.frame)
-            starter = starts.Starter(updater, sample, rows, units, self.n_components)
-            moments = partial(
-                expected_moments, backend, rows, pack_rows(backend, rows.X, rows.frame)
-            )
+            updater = Updater(backend, self.covariance_type, self.reg_covar, spread, rows.dtype)
+            starter = starts.Starter(updater, rows, spread, self.n_components, random)
             n_starts = self.n_init if known.means is None and responsibilities is None else 1
             with progress_bar(None, "iteration", shown=bool(self.verbose)) as advance:
 
                 def run(_: int) -> Run:
-                    start = starter.start(known, self.init_params, responsibilities, random)
-                    return run_em(
-                        updater, moments, start, self.max_iter, self.tol, earlier, advance
-                    )
+                    start = starter.start(known, self.init_params, responsibilities)
+                    return run_em(updater, rows, start, self.max_iter, self.tol, earlier, advance)
 
                 best = max(map(run, range(n_starts)), key=lambda run: run.log_likelihoods[-1:])
             self._keep(best, updater.frame)
@@ -238,7 +235,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         scores = to_host(self.score_samples(X))
         if len(scores) == 0:
             raise ValueError("X has 0 sample(s); at least 1 is required.")
-        weights = as_sample_weight(resolve("cpu"), unpack(X, None, sample_weight)[2], len(scores))
+        _, sample_weight = responses_of(X, None, sample_weight)
+        weights = as_sample_weight(resolve("cpu"), sample_weight, len(scores))
         count = len(scores) if weights is None else weights.sum()
         return float(np.average(scores, weights=weights)), float(count)
 

@@ -5,14 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.backend import Array, HostArray
+from gpuml.backend import Array, Backend, HostArray
+from gpuml.data.chunks import Chunk, Encoding
+from gpuml.data.columns import Columns
+from gpuml.data.row_numbers import row_number
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.sampling import uniform_draws
+from gpuml.data.sources import ArraySource
 from gpuml.data.validation import as_array, refuse_non_finite
-from gpuml.kernels.mixture import Moments, Rows, given_moments
-from gpuml.models.gaussian import lloyd
+from gpuml.kernels.mixture import Moments, given_moments
+from gpuml.kernels.panels import Frame
+from gpuml.models.gaussian import lloyd, seeding
 from gpuml.models.gaussian.covariances import TYPES, is_full, outer
-from gpuml.models.gaussian.em import Mixture, Updater
+from gpuml.models.gaussian.em import Mixture, Updater, framed_rows
 from gpuml.models.gaussian.given import given_array
-from gpuml.models.gaussian.units import Sample, Units
+from gpuml.models.gaussian.points import Points, Space
+from gpuml.models.gaussian.units import Spread
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 _KMEANS_ITERATIONS = 300
@@ -82,18 +90,24 @@ def widened(covariances: HostArray, old_type: str, new_type: str, n_components: 
 
 class Starter:
     def __init__(
-        self, updater: Updater, sample: Sample, rows: Rows, units: Units, count: int
+        self,
+        updater: Updater,
+        rows: ChunkedRows,
+        spread: Spread,
+        count: int,
+        random: np.random.Generator,
     ) -> None:
         self._updater, self._backend, self._count = updater, updater.backend, count
-        self._sample, self._rows, self._units = sample, rows, units
+        self._rows, self._spread, self._random = rows, spread, random
+        self._space = Space(spread.units.even_frame(rows.dtype), rows.largest_weight)
 
-    def start(self, known: Known, method: str, shares: Any, random: np.random.Generator) -> Mixture:
+    def start(self, known: Known, method: str, shares: Any) -> Mixture:
         """What is not known is estimated from `shares` if there are any, or else from the rows
         nearest to each known mean, or else by `method`."""
         backend, frame = self._backend, self._updater.frame
         weights = means = covariances = None
         if any(part is None for part in known):
-            estimate = self._from_membership(self._membership(known, method, shares, random))
+            estimate = self._estimate(known, method, shares)
             if all(part is None for part in known):
                 return estimate
             (weights, means, _), covariances = estimate
@@ -106,55 +120,88 @@ class Starter:
             covariances = backend.asarray(known.covariances) * sizes
         return self._updater.mixture(weights, means, covariances, is_estimate=False)
 
-    @cached_property
-    def _points(self) -> lloyd.Points:
-        return lloyd.Points(
-            self._backend, self._sample, self._units.even_frame(self._updater.dtype)
-        )
-
-    def _membership(
-        self, known: Known, method: str, shares: Any, random: np.random.Generator
-    ) -> Array:
+    def _estimate(self, known: Known, method: str, shares: Any) -> Mixture:
+        frame, near = self._updater.frame, None
+        membership: lloyd.Step | int | Array
         if shares is not None:
-            return self._normalised(shares)
-        if known.means is not None:
-            return self._points.nearest(self._backend.asarray(known.means))[0]
-        if method == "random":
-            return self._normalised(
-                1 - random.random((len(self._sample.X), self._count), np.float32)
-            )
-        draw = lloyd.random_centres if method == "random_from_data" else lloyd.spread_centres
-        centres = draw(self._points, self._count, random)
-        if method != "kmeans":
-            return self._points.nearest(centres)[0]
-        tolerance = _KMEANS_TOL * float(np.mean(self._units.deviations**2))
-        return lloyd.run_lloyd(self._points, centres, _KMEANS_ITERATIONS, tolerance).labels
+            membership = self._checked(shares)
+        elif known.means is not None:
+            membership = lloyd.step_to(self._space, known.means)
+        elif method == "random":
+            membership = int(self._random.integers(2**32))
+        else:
+            is_random = method == "random_from_data"
+            draw = seeding.random_centres if is_random else seeding.spread_centres
+            centres = draw(self._sample, self._count, self._random)
+            if method == "kmeans":
+                centres = self._clustered(centres)
+                near = (centres - frame.centre) * frame.scale
+            membership = lloyd.step_to(self._space, centres)
 
-    def _normalised(self, responsibilities: Any) -> Array:
-        """Checked, with each row scaled to a sum of 1, as (components, rows)."""
+        def moments_about(anchors: Array, is_final: bool) -> Moments:
+            full = is_final and is_full(self._updater.covariance_type)
+            unit = self._rows.largest_weight
+            return self._rows.total(_given_moments, frame, unit, membership, anchors, full)
+
+        return self._updater.from_membership(moments_about, self._count, near)
+
+    @cached_property
+    def _sample(self) -> Points:
+        arguments = self._rows, self._space, self._spread, self._count, self._random
+        return Points(self._backend, seeding.representatives(*arguments), self._space.frame)
+
+    def _clustered(self, centres: Array) -> Array:
+        """k-means on the sample alone, since EM goes on to refine it on all the rows."""
+        X, weights = self._sample.X, self._sample.weights
+        encoding = Encoding(Columns(X.shape[1], None, {}, [], X.dtype.name), "k-means", None)
+        rows = ChunkedRows(self._backend, ArraySource(X, None, weights), encoding, X[0].nbytes)
+        space = self._space._replace(weight_unit=1.0)
+        run = lloyd.run_lloyd(rows, space, self._spread, centres, _KMEANS_ITERATIONS, _KMEANS_TOL)
+        return run.last.centres
+
+    def _checked(self, responsibilities: Any) -> Array:
         shares, shape = (
             as_array(responsibilities, "responsibilities"),
-            (len(self._sample.X), self._count),
+            (len(self._rows), self._count),
         )
         if shares.shape != shape or shares.dtype.kind not in "biuf":
             raise ValueError(
                 f"responsibilities must be numbers of the shape {shape}, not {shares.dtype} of "
                 f"the shape {shares.shape}."
             )
-        shares = self._backend.asarray(shares, np.float64)
-        refuse_non_finite(shares, lambda at: f"responsibilities column {at}", allow_nan=False)
-        largest = shares.max(axis=1, keepdims=True)
-        is_bad = (shares.min(axis=1) < 0) | (largest[:, 0] == 0)
-        if bool(is_bad.any()):
-            raise ValueError(
-                f"responsibilities are negative or all zero in row {int(is_bad.argmax())}."
-            )
-        shares = shares / largest
-        return self._backend.contiguous(shares.T / shares.sum(axis=1), self._updater.dtype)
+        return shares
 
-    def _from_membership(self, membership: Array) -> Mixture:
-        def moments_about(anchors: Array, is_final: bool) -> Moments:
-            full = is_final and is_full(self._updater.covariance_type)
-            return given_moments(self._backend, self._rows, membership, anchors, is_full=full)
 
-        return self._updater.from_membership(moments_about, self._count)
+def _given_moments(
+    backend: Backend,
+    chunk: Chunk,
+    frame: Frame,
+    weight_unit: float,
+    membership: lloyd.Step | int | Array,
+    anchors: Array,
+    full: bool,
+) -> Moments:
+    """Rows belong to their nearest centres, or by random shares with a key, or by given ones."""
+    rows, count = framed_rows(backend, chunk, frame, weight_unit), len(anchors)
+    if isinstance(membership, lloyd.Step):
+        own = lloyd.assignment(backend, chunk, membership)[0]
+    elif isinstance(membership, int):
+        draws = uniform_draws(backend, membership, chunk.start * count, len(chunk) * count)
+        own = _normalised(backend, draws.reshape(len(chunk), count), rows.X.dtype)
+    else:
+        own = _normalised(backend, membership[chunk.start :][: len(chunk)], rows.X.dtype)
+    return given_moments(backend, rows, own, backend.asarray(anchors), is_full=full)
+
+
+def _normalised(backend: Backend, shares: Array, dtype: Any) -> Array:
+    """Checked, with each row scaled to a sum of 1, as (components, rows)."""
+    shares = backend.asarray(shares, np.float64)
+    refuse_non_finite(shares, lambda at: f"responsibilities column {at}", allow_nan=False)
+    largest = shares.max(axis=1, keepdims=True)
+    is_bad = (shares.min(axis=1) < 0) | (largest[:, 0] == 0)
+    if bool(is_bad.any()):
+        raise ValueError(
+            f"responsibilities are negative or all zero in row {row_number(is_bad.argmax())}."
+        )
+    shares = shares / largest
+    return backend.contiguous(shares.T / shares.sum(axis=1), dtype)

@@ -1,12 +1,15 @@
 """Where a table's columns lie and how widely they spread: the units of a Gaussian fit."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.train_data import unpack
-from gpuml.data.validation import as_sample_weight
+from gpuml.data.chunks import Chunk
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.sampling import spread_rows
+from gpuml.data.sources import RowSource
 from gpuml.kernels.groups import GroupSums, sum_groups
 from gpuml.kernels.mixture import Rows
 from gpuml.kernels.panels import Frame, scale_for
@@ -14,6 +17,10 @@ from gpuml.models.measuring import MeasuringEstimator
 
 _SAMPLE_ROWS = 255
 _ROUNDING = 1e-13  # A variance this small a share of the mean square is that of a constant.
+# In typical spreads: a deviation too wide to trust, and the one that stands in for it.
+_SWOLLEN, _WIDEST = 30, 10
+_FLOAT32_RANGE = 2.0**24  # The most typical spreads in a deviation for which float32 will do.
+_BYTES_BESIDE_PANELS = 48  # for each row: weights, labels, distances and the like
 
 
 class Sample(NamedTuple):
@@ -25,31 +32,22 @@ class Sample(NamedTuple):
     weight_unit: float
     """What they were divided by."""
 
+    @classmethod
+    def of(cls, chunk: Chunk, weight_unit: float) -> "Sample":
+        def sample() -> Sample:
+            weights = None if chunk.weights is None else chunk.weights / weight_unit
+            return cls(chunk.X, weights, weight_unit)
+
+        return chunk.kept("sample", sample)
+
     def rows_in(self, backend: Backend, frame: Frame) -> Rows:
         if self.weights is None:
             return Rows(self.X, frame, backend.xp.ones(len(self.X), self.X.dtype))
         return Rows(self.X, frame, self.weights.astype(self.X.dtype))
 
     def typical_row(self) -> HostArray:
-        """Roughly each column's median. Being one of its values, it is exact in its dtype."""
         X = self.X if self.weights is None or self.weights.all() else self.X[self.weights > 0]
-        some = np.sort(to_host(X[:: -(-len(X) // _SAMPLE_ROWS)]), axis=0)
-        middle: HostArray = some[len(some) // 2].astype(np.float64)
-        return middle
-
-
-class SampleEstimator(MeasuringEstimator):
-    """An estimator that is fitted on a `Sample`."""
-
-    def _sample(self, backend: Backend, X: Any, sample_weight: Any, *, is_first: bool) -> Sample:
-        matrix = backend.contiguous(self._learn_columns(X) if is_first else self._encode(X))
-        if len(matrix) == 0:
-            raise ValueError("X has 0 sample(s); at least 1 is required.")
-        weights = as_sample_weight(backend, unpack(X, None, sample_weight)[2], len(matrix))
-        if weights is None:
-            return Sample(matrix, None, 1.0)
-        unit = float(weights.max())
-        return Sample(matrix, weights / unit, unit)
+        return _medians(to_host(X[:: -(-len(X) // _SAMPLE_ROWS)]))
 
 
 class Units(NamedTuple):
@@ -58,12 +56,6 @@ class Units(NamedTuple):
     centre: HostArray
     deviations: HostArray
     """Standard deviations, exactly zero for a constant column."""
-
-    @classmethod
-    def of(cls, backend: Backend, sample: Sample) -> "Units":
-        centre, one_group = sample.typical_row(), backend.xp.zeros(len(sample.X), np.int32)
-        sums = sum_groups(backend, sample.X, one_group, 1, sample.weights, backend.asarray(centre))
-        return cls.from_sums(centre, sums)
 
     @classmethod
     def from_sums(cls, centre: HostArray, sums: GroupSums) -> "Units":
@@ -81,3 +73,89 @@ class Units(NamedTuple):
         """All columns on one scale, which keeps distances in proportion."""
         scale = scale_for(self.deviations.max(), dtype)
         return Frame(self.centre, np.full(len(self.centre), scale))
+
+
+class Spread(NamedTuple):
+    """The units of all rows, beside those of the typical ones, which no outlier moves."""
+
+    units: Units
+    typical: HostArray
+    """Each column's median gap from the centre, among rows that have one. Zero if none has."""
+    reach: float
+    """The same of each row's widest gap."""
+    weight: float
+    squares: float
+    """The sum of the rows' weighted squared distances from the centre. Both are in units of the
+    largest weight."""
+
+    @classmethod
+    def of(cls, rows: ChunkedRows) -> "Spread":
+        some = spread_rows(rows, _SAMPLE_ROWS)
+        centre = _medians(some)
+        sums = rows.total(_sums_about, centre, rows.largest_weight)
+        sums = GroupSums(*map(to_host, sums))
+        gaps = np.abs(some - centre)
+        typical, reach = _medians_above_zero(gaps), _medians_above_zero(gaps.max(axis=1)[:, None])
+        totals = float(sums.weights.sum()), float(sums.squares.sum())
+        return cls(Units.from_sums(centre, sums), typical, float(reach[0]), *totals)
+
+    def steady_deviations(self) -> HostArray:
+        return capped(self.units.deviations, self.typical)
+
+    def comparable_deviations(self) -> HostArray:
+        """For distances over all columns, which an outlier in a constant column would also sway."""
+        return capped(self.steady_deviations(), self.reach)
+
+    @property
+    def is_extreme(self) -> bool:
+        """Whether float32 would lose the typical rows beside the farthest."""
+        scales = np.where(self.typical > 0, np.minimum(self.typical, self.reach), self.reach)
+        return bool(self.reach and (self.units.deviations > _FLOAT32_RANGE * scales).any())
+
+
+class SampleEstimator(MeasuringEstimator):
+    """An estimator that is fitted on chunks of weighted rows."""
+
+    def _chunked(
+        self, backend: Backend, source: RowSource, n_copies: int, extra_bytes: int = 0
+    ) -> ChunkedRows:
+        """Each row needs room for `n_copies` of itself in panels, and for `extra_bytes`."""
+        row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
+        work_bytes = n_copies * row_bytes + extra_bytes + _BYTES_BESIDE_PANELS
+        return ChunkedRows(backend, source, self._encoding(), work_bytes)
+
+    def _measured(
+        self, backend: Backend, source: RowSource, n_copies: int, extra_bytes: int = 0
+    ) -> tuple[ChunkedRows, Spread]:
+        """As `_chunked`, with the rows' spread. An extreme one turns the model to float64."""
+        rows = self._chunked(backend, source, n_copies, extra_bytes)
+        spread = Spread.of(rows)
+        if spread.is_extreme and rows.dtype == np.float32:
+            self.columns_ = replace(self.columns_, dtype="float64")
+            rows = self._chunked(backend, source, n_copies, extra_bytes)
+        return rows, spread
+
+
+def capped(deviations: HostArray, typical: Any) -> HostArray:
+    """Deviations, but for those that outliers have swollen far past a typical spread above zero."""
+    is_swollen = (typical > 0) & (deviations > _SWOLLEN * typical)
+    return np.where(is_swollen, _WIDEST * typical, deviations)
+
+
+def _sums_about(backend: Backend, chunk: Chunk, centre: HostArray, unit: float) -> GroupSums:
+    X, weights, _ = Sample.of(chunk, unit)
+    one_group = backend.xp.zeros(len(X), np.int32)
+    return sum_groups(backend, X, one_group, 1, weights, backend.asarray(centre))
+
+
+def _medians(some: HostArray) -> HostArray:
+    """Being one of its column's values, each is exact in their dtype."""
+    middle: HostArray = np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
+    return middle
+
+
+def _medians_above_zero(gaps: HostArray) -> HostArray:
+    n_zeros = np.minimum((gaps == 0).sum(axis=0), len(gaps) - 1)
+    places = (n_zeros + len(gaps) - 1) // 2
+    medians: HostArray = np.sort(gaps, axis=0)[places, np.arange(gaps.shape[1])]
+    return medians

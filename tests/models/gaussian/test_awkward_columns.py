@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 from sklearn.datasets import load_iris
+from sklearn.metrics import adjusted_rand_score
 
-from gpuml import GaussianMixture, NormalBayesClassifier
+from gpuml import GaussianMixture, KMeans, NormalBayesClassifier
 
 Y = np.arange(400) % 2
 X = (np.random.default_rng(0).normal(size=(400, 3)) + 3 * Y[:, None]).astype(np.float32)
@@ -55,3 +56,37 @@ def test_a_float64_batch_after_a_float32_one_keeps_its_digits():
     far = X.astype(np.float64) + 1e9
     model = NormalBayesClassifier().fit(X, Y).partial_fit(far, Y + 2)
     np.testing.assert_allclose(model.covariances_[2], np.cov(far[Y == 0].T), atol=1e-4)
+
+
+@pytest.mark.parametrize("column", [0, 3], ids=["varying", "constant"])
+@pytest.mark.parametrize("extreme", [1e6, 9.97e36])
+def test_an_extreme_value_leaves_the_other_clusters(device, extreme, column):
+    rows = with_year(0)
+    rows[:, 1] += 5 * Y
+    clean = KMeans(2, random_state=0).fit(rows[1:])
+    rows[0, column] = extreme
+    model = KMeans(3, random_state=0).fit(rows)
+    assert adjusted_rand_score(clean.labels_, model.labels_[1:]) == 1
+    assert model.inertia_ == pytest.approx(clean.inertia_, rel=1e-5)
+    np.testing.assert_array_equal(model.predict(rows), model.labels_)
+
+
+def test_an_outlier_does_not_end_k_means_early():
+    rows = np.r_[[[1e6, 0, 0]], X]
+    clean, spoilt = KMeans(2, init=X[:4:2]).fit(X), KMeans(3, init=rows[[1, 3, 0]]).fit(rows)
+    assert clean.n_iter_ > 2
+    np.testing.assert_allclose(spoilt.cluster_centers_[:2], clean.cluster_centers_, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize("extreme", [1e6, 9.97e36])
+def test_an_outlier_does_not_blur_a_mixture(device, extreme, kind):
+    rows = np.r_[np.float32([[extreme, extreme, 0]]), X]
+    model = GaussianMixture(3, covariance_type=kind, random_state=0).fit(rows)
+    clean = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X)
+    assert model.score(X) == pytest.approx(clean.score(X), abs=0.01)
+
+
+def test_a_component_may_hold_an_outlier_among_other_rows():
+    rows = np.r_[[[1e30, 1e30, 0]], X]
+    assert GaussianMixture().fit(rows).means_[0, 0] == pytest.approx(1e30 / len(rows))

@@ -1,7 +1,5 @@
 """Gaussian mixtures, beside scikit-learn's and on data that it cannot fit."""
 
-from functools import reduce
-
 import numpy as np
 import pytest
 from sklearn import mixture
@@ -10,10 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuml import GaussianMixture
-from gpuml.kernels.mixture import Moments, expected_moments
-from gpuml.kernels.panels import pack_rows
-from gpuml.models.gaussian.em import Updater
-from gpuml.models.gaussian.units import Sample, Units
 from tests.support.clusters import clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -184,24 +178,6 @@ def test_samples_have_the_fitted_moments(kind):
         ours, theirs = rows[components == at], again[0][again[1] == at]
         np.testing.assert_allclose(ours.mean(axis=0), model.means_[at], atol=0.05)
         np.testing.assert_allclose(np.cov(ours.T), np.cov(theirs.T), atol=0.15)
-
-
-def test_the_sums_of_chunks_make_the_same_update(backend):
-    units = Units.of(backend, Sample(backend.asarray(X), None, 1.0))
-    updater, model = (
-        Updater(backend, "full", None, units, X.dtype),
-        GaussianMixture(**start("full")),
-    )
-    gaussians = model.set_params(max_iter=0).fit(X)._gaussians().into(backend, updater.frame)
-    components, parts = gaussians.components(backend, X.dtype), []
-    for chunk in np.split(X, [7, 150]):
-        rows = Sample(backend.asarray(chunk), None, 1.0).rows_in(backend, updater.frame)
-        parts.append(
-            expected_moments(backend, rows, pack_rows(backend, rows.X, rows.frame), components)
-        )
-    updated = updater.update(reduce(Moments.plus, parts), components.means).gaussians
-    expected = model.set_params(max_iter=1).fit(X).precisions_cholesky_
-    np.testing.assert_allclose(updated.out_of(updater.frame).whiteners, expected)
 
 
 def test_the_thread_count_changes_no_bit():
