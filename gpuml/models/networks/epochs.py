@@ -112,7 +112,7 @@ class _Patience:
         self._tol, self._from_best = params.real_number("tol", model.tol, 0), from_best
         self._allowed = model.n_iter_no_change
         if self._allowed != np.inf:
-            params.whole_number("n_iter_no_change", self._allowed, 1)
+            params.whole_number("n_iter_no_change", self._allowed, 0)
         self._reference, self._count = np.inf, 0
 
     def is_spent(self, loss: float) -> bool:
