@@ -1,0 +1,189 @@
+"""Stand-ins for fitted estimators that answer for one row in a few microseconds.
+
+Each has some of its estimator's methods, and gives the same answers to rounding. It skips the
+checks and the choice of a device: the caller passes a C-contiguous (1, columns) float array on the
+host, with nothing past `LARGEST` in magnitude. Only trees take NaN and larger values.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuml.backend import Backend, HostArray
+from gpuml.kernels.network import GAUSSIAN, TANH, Activation
+from gpuml.kernels.one_row import NearestRows, PairDecisions, sum_votes
+from gpuml.models.gaussian.covariances import diagonals
+from gpuml.models.gaussian.density import DensityEstimator
+from gpuml.models.margins.logistic import LogisticRegression
+from gpuml.models.margins.machine import SupportVectorMachine, _joined
+from gpuml.models.margins.svm_sgd import SVMSGDClassifier
+from gpuml.models.neighbors.search import NeighborSearch
+from gpuml.models.networks.regressor import MLPRegressor
+from gpuml.models.trees.boost_classifier import BoostClassifier
+from gpuml.models.trees.leaves import leaf_votes
+from gpuml.models.trees.tree_model import TreeModel
+
+LARGEST = 1e15
+_CPU = Backend(np, None, 1)
+
+
+def for_one_row(estimator: Any) -> Any:
+    """Built on first use, and dropped by the estimator's next fit."""
+
+    def build() -> Any:
+        return next(kind for base, kind in _KINDS if isinstance(estimator, base))(estimator)
+
+    return estimator._cached(_CPU, "one row", build)
+
+
+class _Trees:
+    def __init__(self, model: Any) -> None:
+        self._table, self._dtype = model._node_table(_CPU), np.dtype(model.columns_.dtype)
+        self._count = model.forest_.n_trees
+        if isinstance(model, BoostClassifier):
+            self._votes, self._width = model._votes(_CPU), model._width
+        else:
+            self._votes = leaf_votes(_CPU, model.forest_, hard=model._votes_are_hard())
+            self._width = max(model.forest_.n_classes, 1)
+        self._codes = {}
+        for column, categories in model.columns_.categories.items():
+            codes = model.category_places_.get(column, range(len(categories)))
+            self._codes[column] = dict(zip(categories.tolist(), map(float, codes), strict=True))
+
+    def decision_function(self, row: HostArray) -> HostArray:
+        sums = self._sums(row)
+        return sums[0] if self._width == 1 else sums
+
+    def predict_proba(self, row: HostArray) -> HostArray:
+        shares: HostArray = self._sums(row) / self._count
+        return shares
+
+    def predict(self, row: HostArray) -> HostArray:
+        """Of a regressor."""
+        mean: HostArray = self._sums(row)[0] / self._count
+        return mean
+
+    def _sums(self, row: HostArray) -> HostArray:
+        if self._codes:
+            cells = row[0].tolist()
+            for column, codes in self._codes.items():
+                cells[column] = codes.get(cells[column], np.nan)
+            row = np.array([cells])
+        return sum_votes(self._table, self._votes, row.astype(self._dtype), self._width)
+
+
+class _Neighbors:
+    def __init__(self, model: Any) -> None:
+        self._rows = NearestRows(model.rows_)
+
+    def kneighbors(self, row: HostArray, n_neighbors: int) -> tuple[HostArray, HostArray]:
+        """By Euclidean distance."""
+        squares, indices = self._rows.find(row, n_neighbors)
+        return np.sqrt(squares), indices
+
+
+class _Gaussians:
+    def __init__(self, model: Any) -> None:
+        weights, means, whiteners = model._gaussians()
+        is_full = whiteners.ndim == 3
+        roots = diagonals(whiteners) if is_full else whiteners
+        with np.errstate(divide="ignore"):
+            self._offsets = np.log(weights) + np.log(roots / np.sqrt(2 * np.pi)).sum(axis=1)
+        self._means, self._whiten = means[:, None], np.matmul if is_full else np.multiply
+        self._whiteners = np.ascontiguousarray(whiteners if is_full else whiteners[:, None])
+        self._whiteners = self._whiteners * np.sqrt(0.5)
+        self._classes = getattr(model, "classes_", np.arange(len(means)))
+
+    def predict_joint_log_proba(self, row: HostArray) -> HostArray:
+        whitened = self._whiten(row - self._means, self._whiteners)
+        joint: HostArray = self._offsets - np.vecdot(whitened, whitened).T
+        return joint
+
+    def predict(self, row: HostArray) -> HostArray:
+        best: HostArray = self._classes[self.predict_joint_log_proba(row).argmax(axis=1)]
+        return best
+
+
+class _Linear:
+    def __init__(self, model: Any) -> None:
+        self._weights, self._intercepts = model.coef_.T.astype(np.float64), model.intercept_
+
+    def decision_function(self, row: HostArray) -> HostArray:
+        scores: HostArray = row.dot(self._weights) + self._intercepts
+        return scores[0] if scores.shape[1] == 1 else scores
+
+
+class _Machine:
+    """Of several classes, `decision_function` has a column for each pair."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._dtype = model, np.dtype(model.columns_.dtype)
+        self._classes, self._pairs = getattr(model, "classes_", None), model._pairs().T.copy()
+        self._needs_histograms = model.kernel_[0] in ("chi2", "intersection")
+        self._linear = _Linear(model) if model.kernel_[0] == "linear" else None
+        if self._linear is None:
+            vectors = _CPU.contiguous(model.support_vectors_, self._dtype)
+            self._terms = model._terms()
+            self._sums = PairDecisions(
+                _CPU, model._function(), vectors, model._groups(), model.dual_coef_
+            )
+
+    def decision_function(self, row: HostArray) -> HostArray:
+        if self._linear:
+            return self._linear.decision_function(row)
+        sums = self._sums.expand(row.astype(self._dtype))
+        if not np.isfinite(sums).all() or (self._needs_histograms and row.min() < 0):
+            self._model.predict(row)  # It names the fault.
+        values: HostArray = _joined(sums, self._terms).T + self._model.intercept_
+        return values[0] if values.shape[1] == 1 else values
+
+    def predict(self, row: HostArray) -> HostArray:
+        """Of a classifier or a regressor."""
+        values = self.decision_function(row)
+        if self._classes is None:
+            return values
+        if values.ndim == 1:
+            winner = int(values[0] > 0)
+        else:
+            winner = int(np.bincount(np.where(values[0] > 0, *self._pairs)).argmax())
+        label: HostArray = self._classes[winner : winner + 1].copy()
+        return label
+
+
+class _Network:
+    def __init__(self, model: Any) -> None:
+        network = model._network()
+        activations = [network.hidden] * (len(model.coefs_) - 1) + [network.output]
+        matrices = [matrix.astype(np.float64) for matrix in model.coefs_]
+        matrices[0] /= model.input_scales_[:, None]
+        self._centres = model.input_centres_.astype(np.float64)
+        self._layers = list(zip(matrices, model.intercepts_, activations, strict=True))
+        self._scales, self._targets = model.target_scales_, model.target_centres_
+
+    def predict(self, row: HostArray) -> HostArray:
+        values = row[0] - self._centres
+        for matrix, biases, activation in self._layers:
+            values = _activated(values.dot(matrix) + biases, activation)
+        outputs: HostArray = values * self._scales + self._targets
+        return outputs if len(outputs) == 1 else outputs[None]
+
+
+def _activated(sums: HostArray, activation: Activation) -> HostArray:
+    kind, rate, height, shift = activation
+    if kind == GAUSSIAN:
+        values: HostArray = np.exp(sums * sums * -rate) * height
+    elif kind == TANH:
+        values = np.tanh(sums * rate) * height
+    else:
+        values = np.where(sums > 0, sums, sums * rate)
+    return values + shift if shift else values
+
+
+_KINDS: tuple[tuple[Any, Any], ...] = (
+    (TreeModel, _Trees),
+    (NeighborSearch, _Neighbors),
+    (DensityEstimator, _Gaussians),
+    (LogisticRegression | SVMSGDClassifier, _Linear),
+    (SupportVectorMachine, _Machine),
+    (MLPRegressor, _Network),
+)

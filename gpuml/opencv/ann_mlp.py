@@ -1,0 +1,174 @@
+"""`ANN_MLP`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuml.backend import HostArray
+from gpuml.models import params
+from gpuml.models.networks.activations import TARGET_RANGES
+from gpuml.models.networks.inputs import refuse_too_many_weights
+from gpuml.models.networks.regressor import MLPRegressor
+from gpuml.opencv import constants as ml
+from gpuml.opencv.arrays import as_labels, as_mat
+from gpuml.opencv.first_weights import first_layers
+from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, limits_of, one_of, real, whole
+from gpuml.opencv.stat_model import StatModel, fit_within_budget
+from gpuml.opencv.train_data import TrainData
+
+ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
+_MOST_EPOCHS = 1000
+
+
+class ANN_MLP(StatModel):
+    _NAME = "ann_mlp"
+    _DTYPES = (np.float32, np.float64)
+    _SETTINGS: ClassVar[dict[str, Setting]] = {
+        "TrainMethod": one_of(
+            ml.ANN_MLP_RPROP, (ml.ANN_MLP_BACKPROP, ml.ANN_MLP_RPROP, ml.ANN_MLP_ANNEAL)
+        ),
+        "TermCriteria": criteria(_MOST_EPOCHS, 0.01),
+        "BackpropWeightScale": real(0.1),
+        "BackpropMomentumScale": real(0.1),
+        "RpropDW0": real(0.1),
+        "RpropDWPlus": real(1.2),
+        "RpropDWMinus": real(0.5),
+        "RpropDWMin": real(FLT_EPSILON),
+        "RpropDWMax": real(50),
+        "AnnealInitialT": real(10),
+        "AnnealFinalT": real(0.1),
+        "AnnealCoolingRatio": real(0.95),
+        "AnnealItePerStep": whole(10),
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings |= {"LayerSizes": None, "ActivationFunction": (1, 0.0, 0.0)}
+
+    def isClassifier(self) -> bool:
+        return False
+
+    def getVarCount(self) -> int:
+        return next(iter(self._sizes()), 0)
+
+    def getLayerSizes(self) -> Any:
+        return np.array(self._sizes(), np.int32)[:, None] if self._sizes() else None
+
+    def setLayerSizes(self, _layer_sizes: Any) -> None:
+        sizes = as_labels(as_mat(_layer_sizes, "LayerSizes").ravel(), "LayerSizes")
+        if len(sizes) < 2 or sizes.min() < 1:
+            raise ValueError("LayerSizes needs two or more layers, each of at least one unit.")
+        refuse_too_many_weights(sizes.tolist())
+        self._settings["LayerSizes"] = sizes.copy()
+        self.clear()
+
+    def setActivationFunction(self, type: int, param1: float = 0, param2: float = 0) -> None:
+        """A parameter of 0 selects its default."""
+        self._settings["ActivationFunction"] = (
+            params.whole_number("type", type, 0, len(ACTIVATIONS) - 1),
+            params.real_number("param1", param1, 0),
+            params.real_number("param2", param2, 0),
+        )
+
+    def setTrainMethod(self, method: int, param1: float = 0, param2: float = 0) -> None:
+        """As in OpenCV, this also resets the method's first two settings."""
+        self._set("TrainMethod", method)
+        if method == ml.ANN_MLP_RPROP:
+            self._set("RpropDW0", param1 if param1 >= FLT_EPSILON else 1)
+            self._set("RpropDWMin", max(param2, 0))
+        elif method == ml.ANN_MLP_BACKPROP:
+            self._set("BackpropWeightScale", min(max(param1 if param1 > 0 else 0.1, 1e-3), 1))
+            self._set("BackpropMomentumScale", min(param2 if param2 >= 0 else 0.1, 1))
+
+    def getWeights(self, layerIdx: int) -> HostArray:
+        """The input scaling, each layer with its biases last, the output scaling, its inverse."""
+        model = self._trained()
+        index = params.whole_number("layerIdx", layerIdx, 0, model.n_layers_ + 1)
+        if 0 < index < model.n_layers_:
+            return np.vstack([model.coefs_[index - 1], model.intercepts_[index - 1]], dtype=float)
+        scales, centres = model.target_scales_, model.target_centres_
+        if index == 0:
+            scales, centres = model.input_scales_, model.input_centres_
+        pairs = (scales, centres) if index == model.n_layers_ else (1 / scales, -centres / scales)
+        return np.column_stack(pairs).reshape(1, -1)
+
+    def _sizes(self) -> list[int]:
+        sizes = self._settings["LayerSizes"]
+        return [] if sizes is None else np.ravel(sizes).tolist()
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        rows, targets = data._train_rows().astype(np.float64), data._part(data._responses)
+        sizes = self._sizes()
+        if not sizes:
+            raise ValueError("Call setLayerSizes before training.")
+        if (sizes[0], sizes[-1]) != (rows.shape[1], targets.shape[1]):
+            raise ValueError(
+                f"The layers {sizes} do not fit samples of {rows.shape[1]} values with "
+                f"{targets.shape[1]} responses."
+            )
+        model = self.estimator
+        if model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS:
+            model = self._untrained(rows, targets, flags)
+        model.set_params(**self._solver(), alpha=0, random_state=0, warm_start=True)
+        fit_within_budget(model, rows, targets, data._train_weights())
+        return model.set_params(warm_start=False)
+
+    def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
+        """A network that has learned its scaling from one epoch, with OpenCV's first weights."""
+        kind, alpha, beta = self._settings["ActivationFunction"]
+        # OpenCV cannot scale the targets of unbounded units, and rectified outputs tend to die.
+        is_unscaled = bool(flags & ml.ANN_MLP_NO_OUTPUT_SCALE)
+        model = MLPRegressor(
+            tuple(self._sizes()[1:-1]),
+            ACTIVATIONS[kind],
+            activation_alpha=alpha or None,
+            activation_beta=beta or None,
+            activate_output=is_unscaled or ACTIVATIONS[kind] in TARGET_RANGES,
+            scale_inputs=not flags & ml.ANN_MLP_NO_INPUT_SCALE,
+            scale_targets=not is_unscaled,
+            solver="rprop",
+            max_iter=1,
+        )
+        fit_within_budget(model, rows, targets)
+        layers = first_layers(self._sizes())
+        model.coefs_, model.intercepts_ = [m[:-1] for m in layers], [m[-1] for m in layers]
+        model.loss_curve_ = []
+        return model
+
+    def _solver(self) -> dict[str, Any]:
+        settings = self._settings
+        n_epochs, epsilon = limits_of(settings["TermCriteria"], _MOST_EPOCHS, FLT_EPSILON)
+        method = settings["TrainMethod"]
+        # The estimator's loss is half the squared error.
+        stopping = {"max_iter": n_epochs, "tol": epsilon / 2, "n_iter_no_change": 0}
+        if method == ml.ANN_MLP_RPROP:
+            return stopping | {
+                "solver": "rprop",
+                "rprop_step_init": settings["RpropDW0"],
+                "rprop_growth": settings["RpropDWPlus"],
+                "rprop_shrinkage": settings["RpropDWMinus"],
+                "rprop_step_min": settings["RpropDWMin"],
+                "rprop_step_max": settings["RpropDWMax"],
+            }
+        if method == ml.ANN_MLP_BACKPROP:
+            return stopping | {
+                "solver": "sgd",
+                "batch_size": 1,
+                "learning_rate_init": settings["BackpropWeightScale"],
+                "momentum": settings["BackpropMomentumScale"],
+                "nesterovs_momentum": False,
+                "n_iter_no_change": 10,  # The loss is noisy, and is compared with its best.
+            }
+        return {
+            "solver": "anneal",
+            "max_iter": 2**31,  # As in OpenCV, the temperature alone ends it.
+            "initial_temperature": settings["AnnealInitialT"],
+            "final_temperature": settings["AnnealFinalT"],
+            "cooling_ratio": settings["AnnealCoolingRatio"],
+            "moves_per_step": settings["AnnealItePerStep"],
+        }
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        outputs = self._model_for(rows).predict(rows).astype(rows.dtype)
+        results = outputs if outputs.ndim == 2 else outputs[:, None]
+        return float(results.argmax()) if len(rows) == 1 else 0.0, results

@@ -1,0 +1,191 @@
+"""`NormalBayesClassifier` and `EM`."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuml.backend import Array, Backend, HostArray
+from gpuml.models.gaussian import bayes
+from gpuml.models.gaussian.kmeans import KMeans
+from gpuml.models.gaussian.mixture import GaussianMixture
+from gpuml.opencv import constants as ml
+from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
+from gpuml.opencv.seeds import next_seed
+from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
+from gpuml.opencv.stat_model import StatModel, fit_within_budget
+from gpuml.opencv.train_data import TrainData
+
+COVARIANCE_TYPES = ("spherical", "diag", "full")
+_KMEANS_STARTS = _KMEANS_STEPS = 10
+
+Trained = tuple[bool, Any, Any, Any]
+
+
+class _Gaussians(StatModel):
+    def _joint_logs(self, rows: HostArray) -> HostArray:
+        """The logarithm of each Gaussian's density times its weight: (rows, Gaussians)."""
+
+        def joint(backend: Backend, found: Any, shift: Any) -> Array:
+            return backend.contiguous((found.log_shares + (found.log_densities + shift)).T, float)
+
+        model = self._model_for(rows)
+        is_quick = model is not self.estimator
+        logs = (
+            model.predict_joint_log_proba(rows) if is_quick else model._map_posterior(rows, joint)
+        )
+        return np.asarray(logs)
+
+
+class NormalBayesClassifier(_Gaussians):
+    _NAME = "nbayes"
+
+    def predictProb(
+        self, inputs: Any, outputs: Any = None, outputProbs: Any = None, flags: int = 0
+    ) -> tuple[float, Any, Any]:
+        """As in OpenCV, the "probabilities" are densities without their factor of 2 pi."""
+        rows = self._rows(inputs)
+        logs, classes = self._joint_logs(rows), self.estimator.classes_
+        codes = logs.argmax(axis=1)
+        logs += math.log(len(classes)) + rows.shape[1] / 2 * math.log(2 * math.pi)
+        with np.errstate(over="ignore", under="ignore"):
+            densities = np.exp(logs).astype(np.float32)
+        labels = column(codes if flags & ml.STAT_MODEL_RAW_OUTPUT else classes[codes], np.int32)
+        return 0.0, handed_out(labels, outputs, inputs), handed_out(densities, outputProbs, inputs)
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        examples = data._train_rows(), data._train_labels()
+        if flags & ml.STAT_MODEL_UPDATE_MODEL and self.estimator is not None:
+            return self.estimator.partial_fit(*examples)
+        return bayes.NormalBayesClassifier(priors="uniform", shrinkage=0).fit(*examples)
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        labels = self._model_for(rows).predict(rows)
+        if flags & ml.STAT_MODEL_RAW_OUTPUT:
+            labels = self.estimator.classes_.searchsorted(labels)
+        return 0.0, column(labels, np.int32)
+
+
+class EM(_Gaussians):
+    _NAME = "em"
+    _DTYPES = (np.float32, np.float64)
+    _SETTINGS: ClassVar[dict[str, Setting]] = {
+        "ClustersNumber": whole(ml.EM_DEFAULT_NCLUSTERS, 1),
+        "CovarianceMatrixType": one_of(1, range(len(COVARIANCE_TYPES))),
+        "TermCriteria": criteria(ml.EM_DEFAULT_MAX_ITERS, 1e-6),
+    }
+
+    def getWeights(self) -> Any:
+        return None if self.estimator is None else self.estimator.weights_[None].copy()
+
+    def getMeans(self) -> Any:
+        return None if self.estimator is None else self.estimator.means_.copy()
+
+    def getCovs(self, covs: Any = None) -> tuple[HostArray, ...]:
+        if self.estimator is None:
+            return ()
+        identity = np.eye(self.getVarCount())
+        return tuple(c.copy() if c.ndim == 2 else identity * c for c in self.estimator.covariances_)
+
+    def trainEM(
+        self, samples: Any, logLikelihoods: Any = None, labels: Any = None, probs: Any = None
+    ) -> Trained:
+        """Start from k-means."""
+        return self._train_from(samples, {}, logLikelihoods, labels, probs)
+
+    def trainE(
+        self,
+        samples: Any,
+        means0: Any,
+        covs0: Any = None,
+        weights0: Any = None,
+        logLikelihoods: Any = None,
+        labels: Any = None,
+        probs: Any = None,
+    ) -> Trained:
+        """Start from these means. What else is absent comes from the rows nearest to each."""
+        start = {"means_init": as_matrix(means0, "means0", np.float64)}
+        if not is_absent(covs0):
+            start["precisions_init"] = self._precisions(covs0, *start["means_init"].shape)
+        if not is_absent(weights0):
+            weights = as_matrix(weights0, "weights0", np.float64).ravel()
+            start["weights_init"] = weights / (weights.sum() or 1)
+        return self._train_from(samples, start, logLikelihoods, labels, probs)
+
+    def trainM(
+        self,
+        samples: Any,
+        probs0: Any,
+        logLikelihoods: Any = None,
+        labels: Any = None,
+        probs: Any = None,
+    ) -> Trained:
+        """Start from each row's share in each cluster."""
+        start = {"responsibilities": as_matrix(probs0, "probs0", np.float64)}
+        return self._train_from(samples, start, logLikelihoods, labels, probs)
+
+    def predict2(self, sample: Any, probs: Any = None) -> tuple[tuple[float, float], Any]:
+        """One sample's log-likelihood and cluster, and its posterior probabilities."""
+        row = self._rows(as_mat(sample, "sample").reshape(1, -1))
+        total, label, shares = self._posterior_of_one(row)
+        return (total, label), handed_out(shares, probs, sample)
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        return self._mixture(data._train_rows(), {})
+
+    def _train_from(self, samples: Any, start: dict[str, Any], *buffers: Any) -> Trained:
+        is_double = as_mat(samples, "samples").dtype == np.float64
+        rows = as_matrix(samples, "samples", np.float64 if is_double else np.float32)
+        self.estimator, self._facts = self._mixture(rows, start), {}
+        shares = self.estimator.predict_proba(rows)
+        logs, labels = self.estimator.score_samples(rows), shares.argmax(axis=1)
+        results = column(logs, np.float64), column(labels, np.int32), shares
+        logs, labels, shares = map(handed_out, results, buffers, [samples] * 3)
+        return True, logs, labels, shares
+
+    def _mixture(self, rows: HostArray, start: dict[str, Any]) -> Any:
+        count, seed = self._settings["ClustersNumber"], next_seed()
+        n_steps, epsilon = limits_of(self._settings["TermCriteria"], ml.EM_DEFAULT_MAX_ITERS, 0)
+        if not start:
+            clusters = KMeans(count, n_init=_KMEANS_STARTS, max_iter=_KMEANS_STEPS)
+            fit_within_budget(clusters.set_params(random_state=seed), rows)
+            start = {"means_init": clusters.cluster_centers_}
+        responsibilities = start.pop("responsibilities", None)
+        kind = COVARIANCE_TYPES[self._settings["CovarianceMatrixType"]]
+        mixture = GaussianMixture(count, covariance_type=kind, max_iter=0, random_state=seed)
+        mixture.set_params(**start).fit(rows, responsibilities=responsibilities)
+        # OpenCV counts E-steps and ends on one, and its epsilon is a share of the likelihood.
+        tolerance = epsilon * abs(mixture.score(rows))
+        mixture.set_params(**dict.fromkeys(start), max_iter=n_steps - 1, tol=tolerance)
+        return fit_within_budget(mixture.set_params(warm_start=True), rows).set_params(
+            warm_start=False
+        )
+
+    def _precisions(self, covs0: Any, count: int, width: int) -> HostArray:
+        covariances = np.array(covs0, np.float64)
+        if covariances.size != count * width**2:
+            raise ValueError(f"covs0 must hold {count} matrices of {width} x {width}.")
+        covariances = covariances.reshape(count, width, width)
+        if not (np.isfinite(covariances).all() and np.linalg.eigvalsh(covariances).min() > 0):
+            raise ValueError("Each of covs0 must be positive definite.")
+        kind = COVARIANCE_TYPES[self._settings["CovarianceMatrixType"]]
+        if kind == "full":
+            return np.linalg.inv(covariances)
+        variances: HostArray = covariances.diagonal(0, 1, 2)
+        return 1 / (variances if kind == "diag" else variances.mean(axis=1))
+
+    def _posterior_of_one(self, row: HostArray) -> tuple[float, float, HostArray]:
+        logs = self._joint_logs(row)
+        label = int(logs.argmax())
+        shares = np.exp(logs - logs.item(label))
+        total = np.add.reduce(shares, None)
+        return logs.item(label) + math.log(total), float(label), shares / total
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        if len(rows) == 1:
+            return self._posterior_of_one(rows)[1:]
+        shares = self.estimator.predict_proba(rows)
+        return float(shares[0].argmax()) if len(rows) else 0.0, shares
+
+    def _answers(self, rows: HostArray) -> HostArray:
+        return column(self.estimator.predict(rows))

@@ -1,0 +1,131 @@
+"""`LogisticRegression` and `SVMSGD`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from gpuml.backend import HostArray
+from gpuml.models.margins import logistic
+from gpuml.models.margins.svm_sgd import SVMSGDClassifier
+from gpuml.opencv import constants as ml
+from gpuml.opencv.arrays import column
+from gpuml.opencv.seeds import next_seed
+from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
+from gpuml.opencv.stat_model import StatModel, fit_within_budget, with_first
+from gpuml.opencv.train_data import TrainData
+
+PENALTIES = {-1: None, 0: "l1", 1: "l2"}
+_MOST_SGD_STEPS = 100_000_000
+_SIGNS = np.array([-1, 1], np.int32)
+
+
+class LogisticRegression(StatModel):
+    _NAME = "lr"
+    _SETTINGS: ClassVar[dict[str, Setting]] = {
+        "LearningRate": real(0.001),
+        "Iterations": whole(1000),
+        "Regularization": one_of(1, PENALTIES),
+        "TrainMethod": one_of(
+            ml.LOGISTIC_REGRESSION_BATCH,
+            (ml.LOGISTIC_REGRESSION_BATCH, ml.LOGISTIC_REGRESSION_MINI_BATCH),
+        ),
+        "MiniBatchSize": whole(1),
+        "TermCriteria": criteria(1000, 0.001),
+    }
+
+    def getVarCount(self) -> int:
+        """OpenCV counts the bias."""
+        return super().getVarCount() + self.isTrained()
+
+    def get_learnt_thetas(self) -> Any:
+        if self.estimator is None:
+            return None
+        return np.column_stack([self.estimator.intercept_, self.estimator.coef_]).astype(np.float32)
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        rows, settings = data._train_rows(), self._settings
+        is_batch, rate = (
+            settings["TrainMethod"] == ml.LOGISTIC_REGRESSION_BATCH,
+            settings["LearningRate"],
+        )
+        size = len(rows) if is_batch else min(settings["MiniBatchSize"], len(rows))
+        if rate <= 0 or size < 1:
+            raise ValueError("LearningRate and MiniBatchSize must be above 0.")
+        # OpenCV divides the rate by the batch's size, so its programs use rates that could
+        # diverge here. The loss curves by at most a quarter of a row's squared length.
+        stable = 8 / (1 + np.einsum("ij,ij->", rows, rows, dtype=np.float64) / len(rows))
+        estimator = logistic.LogisticRegression(
+            PENALTIES[settings["Regularization"]],
+            C=size / len(rows),
+            tol=0,
+            multi_class="ovr",
+            solver="batch" if is_batch else "minibatch",
+            max_iter=settings["Iterations"] if is_batch else settings["TermCriteria"][1],
+            learning_rate=max(rate / size, min(rate, float(stable))),
+            batch_size=size,
+            shuffle=False,
+        )
+        return fit_within_budget(estimator, rows, data._train_labels())
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        scores = self._model_for(rows).decision_function(rows)
+        codes = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
+        first, labels = with_first(self.estimator.classes_[codes], np.int32)
+        if flags & ml.STAT_MODEL_RAW_OUTPUT:
+            return first, expit(scores if scores.ndim == 2 else scores[:, None]).astype(np.float32)
+        return first, labels
+
+
+class SVMSGD(StatModel):
+    _NAME = "svmsgd"
+    _SETTINGS: ClassVar[dict[str, Setting]] = {
+        "SvmsgdType": one_of(ml.SVMSGD_ASGD, (ml.SVMSGD_SGD, ml.SVMSGD_ASGD)),
+        "MarginType": one_of(ml.SVMSGD_SOFT_MARGIN, (ml.SVMSGD_SOFT_MARGIN, ml.SVMSGD_HARD_MARGIN)),
+        "MarginRegularization": real(1e-5, precision=np.float32),
+        "InitialStepSize": real(0.05, precision=np.float32),
+        "StepDecreasingPower": real(0.75, precision=np.float32),
+        "TermCriteria": criteria(100_000, 1e-5),
+    }
+
+    def setOptimalParameters(
+        self, svmsgdType: int = ml.SVMSGD_ASGD, marginType: int = ml.SVMSGD_SOFT_MARGIN
+    ) -> None:
+        chosen = {name: setting.default for name, setting in self._SETTINGS.items()}
+        if svmsgdType == ml.SVMSGD_SGD:
+            chosen |= {"MarginRegularization": 1e-4, "StepDecreasingPower": 1}
+        for name, value in (chosen | {"SvmsgdType": svmsgdType, "MarginType": marginType}).items():
+            self._set(name, value)
+
+    def getWeights(self) -> Any:
+        return None if self.estimator is None else self.estimator.coef_.astype(np.float32)
+
+    def getShift(self) -> float:
+        return 0.0 if self.estimator is None else float(np.float32(self.estimator.intercept_[0]))
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        settings, targets = self._settings, data._train_targets()
+        least, most = float(targets.min()), float(targets.max())
+        if not least < 0 <= most:  # OpenCV takes only the sign, and so cannot learn 0 and 1.
+            if len(np.unique(targets)) != 2:
+                raise ValueError("SVMSGD needs two classes, such as -1 and 1.")
+            self._facts["LeastPositive"] = most
+        n_steps, epsilon = limits_of(settings["TermCriteria"], _MOST_SGD_STEPS, 0)
+        return SVMSGDClassifier(
+            alpha=settings["MarginRegularization"],
+            eta0=settings["InitialStepSize"],
+            power_t=settings["StepDecreasingPower"],
+            average=settings["SvmsgdType"] == ml.SVMSGD_ASGD,
+            margin="hard" if settings["MarginType"] == ml.SVMSGD_HARD_MARGIN else "soft",
+            max_iter=n_steps,
+            tol=epsilon,
+            random_state=next_seed(),
+        ).fit(data._train_rows(), self._comparable(targets))
+
+    def _comparable(self, responses: HostArray) -> HostArray:
+        signs: HostArray = _SIGNS[(responses >= self._facts.get("LeastPositive", 0)).view(np.uint8)]
+        return signs
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        scores = self._model_for(rows).decision_function(rows)
+        return 0.0, column(_SIGNS.take((scores >= 0).view(np.uint8)))

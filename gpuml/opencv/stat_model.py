@@ -1,0 +1,222 @@
+"""What every class of `cv2.ml` shares: settings, training data, errors and files."""
+
+import os
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from gpuml.backend import HostArray
+from gpuml.files import opencv as files
+from gpuml.models.one_row import LARGEST, for_one_row
+from gpuml.opencv import file_storage
+from gpuml.opencv.arrays import as_mat, column, handed_out
+from gpuml.opencv.settings import Setting, accessors
+from gpuml.opencv.train_data import TrainData
+
+Path = str | os.PathLike[str]
+
+
+class StatModel:
+    """A subclass lists its `_SETTINGS`, which become getters and setters, and translates."""
+
+    _NAME: ClassVar[str]
+    _SETTINGS: ClassVar[dict[str, Setting]] = {}
+    _DTYPES: ClassVar[tuple[Any, ...]] = (np.float32,)
+    """Samples of any other type are converted to the first."""
+
+    estimator: Any
+    """The fitted gpuml estimator that does the work, or None before training."""
+    _facts: dict[str, Any]
+    """What a model file holds beside the estimator and the settings."""
+
+    def __init_subclass__(cls) -> None:
+        for name in cls._SETTINGS:
+            for method, function in accessors(name).items():
+                if not hasattr(cls, method):
+                    setattr(cls, method, function)
+
+    def __init__(self) -> None:
+        self._settings = {name: setting.default for name, setting in self._SETTINGS.items()}
+        self.clear()
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls()
+
+    @classmethod
+    def load(cls, filepath: Path, nodeName: str = "") -> Self:
+        model = cls()
+        model._adopt(files.read(filepath, nodeName or None))
+        return model
+
+    def save(self, filename: Path) -> None:
+        """In OpenCV's format: XML or JSON if the name says so, and otherwise YAML."""
+        files.write(filename, self._stored(), self.getDefaultName())
+
+    def read(self, fn: Any) -> None:
+        """From a cv2.FileNode."""
+        self._adopt(files.from_node(file_storage.read_node(fn)))
+
+    def write(self, fs: Any, name: str = "") -> None:
+        """To an open cv2.FileStorage."""
+        file_storage.write_node(fs, name, files.to_node(self._stored()))
+
+    def clear(self) -> None:
+        self.estimator, self._facts = None, {}
+
+    def empty(self) -> bool:
+        return self.estimator is None
+
+    def isTrained(self) -> bool:
+        return self.estimator is not None
+
+    def isClassifier(self) -> bool:
+        return True
+
+    def getDefaultName(self) -> str:
+        return f"opencv_ml_{self._NAME}"
+
+    def getVarCount(self) -> int:
+        return 0 if self.estimator is None else int(self.estimator.n_features_in_)
+
+    def train(self, *arguments: Any, **named: Any) -> bool:
+        """(trainData[, flags]) or (samples, layout, responses). A failure keeps the last model."""
+        if "trainData" in named or (arguments and hasattr(arguments[0], "getNSamples")):
+            return self._train(*arguments, **named)
+        return self._train(TrainData(*arguments, **named))
+
+    def predict(self, samples: Any, results: Any = None, flags: int = 0) -> tuple[float, Any]:
+        rows = self._rows(samples, flags)
+        first, answers = self._predict(rows, flags)
+        return first, handed_out(answers, results, samples)
+
+    def calcError(self, data: Any, test: bool, resp: Any = None) -> tuple[float, Any]:
+        """The weighted percentage of wrong classes, or mean squared error, and the answers."""
+        data = _own(data)
+        answers = self._answers(self._rows(data._part(data._rows, test)))
+        truth = self._comparable(data._part(data._responses, test))
+        if truth.shape != answers.shape:
+            raise ValueError(
+                f"The model has {answers.shape[1]} outputs, but each sample has {truth.shape[1]}."
+            )
+        gaps = answers.astype(np.float64) - truth
+        losses = 100.0 * (gaps != 0) if self.isClassifier() else gaps**2
+        weights = data._part(data._weight_column()[:, 0], test).astype(np.float64)
+        error = np.float32(np.average(losses.mean(axis=1), weights=weights))
+        return float(error), handed_out(answers.astype(np.float32), resp)
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        """A fitted estimator. It may add to `_facts`."""
+        raise NotImplementedError
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        raise NotImplementedError
+
+    def _answers(self, rows: HostArray) -> HostArray:
+        """What `calcError` compares with the responses."""
+        return self._predict(rows, 0)[1]
+
+    def _comparable(self, responses: HostArray) -> HostArray:
+        return responses
+
+    def _set(self, name: str, value: Any) -> None:
+        try:
+            self._settings[name] = self._SETTINGS[name].convert(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be {error}, not {value!r:.80}.") from None
+
+    def _train(self, trainData: Any, flags: int = 0) -> bool:
+        data, earlier = _own(trainData), self._facts
+        self._facts = {}
+        if data._active is not None:
+            self._facts = {"VarIdx": data._active, "NAllVars": data.getNAllVars()}
+        try:
+            self.estimator = self._fit(data, flags)
+        except BaseException:
+            self._facts = earlier
+            raise
+        return True
+
+    def _trained(self) -> Any:
+        if self.estimator is None:
+            raise NotFittedError(f"This {type(self).__name__} is not trained yet.")
+        return self.estimator
+
+    def _rows(self, samples: Any, flags: int = 0) -> HostArray:
+        """A row for each sample, and the columns that the estimator knows."""
+        width, rows = self._trained().columns_.count, as_mat(samples, "samples")
+        active, full_width = self._facts.get("VarIdx"), self._facts.get("NAllVars", width)
+        if rows.dtype not in self._DTYPES:
+            with np.errstate(over="ignore"):
+                rows = rows.astype(self._DTYPES[0])
+        if rows.ndim == 1:
+            rows = rows[:, None] if full_width == 1 else rows[None]
+        if active is not None and rows.shape[1] == full_width:
+            return rows[:, np.ravel(active)]
+        if rows.shape[1] != width:
+            raise ValueError(
+                f"The model takes {full_width} values for each sample, but got {rows.shape[1]}."
+            )
+        return rows
+
+    def _model_for(self, rows: HostArray) -> Any:
+        """The estimator, or its quick stand-in for one row."""
+        is_one_plain_row = len(rows) == 1 and np.maximum.reduce(np.abs(rows), None) <= LARGEST
+        return for_one_row(self.estimator) if is_one_plain_row else self.estimator
+
+    def _stored(self) -> files.Stored:
+        return files.Stored(self._kind(), self._trained(), self._settings | self._facts)
+
+    def _adopt(self, stored: files.Stored) -> None:
+        if stored.kind != self._kind():
+            raise ValueError(f"The file holds a {stored.kind} model, not {self._kind()}.")
+        self.estimator, self._facts = stored.estimator, {}
+        for name, value in stored.settings.items():
+            (self._settings if name in self._settings else self._facts)[name] = value
+
+    def _kind(self) -> str:
+        return next(cls.__name__ for cls in type(self).__mro__ if "_NAME" in vars(cls))
+
+
+def fit_within_budget(estimator: Any, *arguments: Any, **named: Any) -> Any:
+    """For models whose TermCriteria count is the usual end of training, and so is no fault."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return estimator.fit(*arguments, **named)
+
+
+def with_first(answers: HostArray, dtype: Any = np.float32) -> tuple[float, HostArray]:
+    """The first answer, and all as a column."""
+    results = column(answers, dtype)
+    return float(results.item(0)) if len(results) else 0.0, results
+
+
+def class_weights(weights: Any, labels: HostArray, name: str) -> dict[int, float] | None:
+    """From a weight for each class, in the order of the sorted labels."""
+    if weights is None:
+        return None
+    classes, values = np.unique(labels).tolist(), np.ravel(weights).tolist()
+    if len(values) != len(classes):
+        raise ValueError(f"{name} has {len(values)} values, but there are {len(classes)} classes.")
+    return dict(zip(classes, values, strict=True))
+
+
+def _own(data: Any) -> TrainData:
+    """A cv2.ml.TrainData is read through its getters."""
+    if isinstance(data, TrainData):
+        return data
+    if not hasattr(data, "getNSamples"):
+        raise TypeError(f"Expected a TrainData, not {type(data).__name__}.")
+    own = TrainData(
+        data.getSamples(),
+        data.getLayout(),
+        data.getResponses(),
+        data.getVarIdx(),
+        data.getTrainSampleIdx(),
+        data.getSampleWeights(),
+        data.getVarType(),
+    )
+    if data.getNTestSamples():
+        own._split = data.getTrainSampleIdx().ravel(), data.getTestSampleIdx().ravel()
+    return own

@@ -1,0 +1,212 @@
+"""`SVM`."""
+
+import warnings
+from itertools import product
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuml.backend import HostArray
+from gpuml.models import params
+from gpuml.models.margins.machine import class_pairs
+from gpuml.models.margins.svc import SVC, NuSVC
+from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
+from gpuml.opencv import constants as ml
+from gpuml.opencv import seeds
+from gpuml.opencv.arrays import column, handed_out
+from gpuml.opencv.param_grid import ParamGrid, values_of
+from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
+from gpuml.opencv.stat_model import StatModel, class_weights
+from gpuml.opencv.train_data import TrainData
+
+KERNELS = ("linear", "poly", "rbf", "sigmoid", "chi2", "intersection")
+
+# By type and by kernel: the settings in use, which training keeps. It resets the others.
+_MACHINES: dict[int, tuple[Any, dict[str, str]]] = {
+    ml.SVM_C_SVC: (SVC, {"C": "C"}),
+    ml.SVM_NU_SVC: (NuSVC, {"Nu": "nu"}),
+    ml.SVM_ONE_CLASS: (OneClassSVM, {"Nu": "nu"}),
+    ml.SVM_EPS_SVR: (SVR, {"C": "C", "P": "epsilon"}),
+    ml.SVM_NU_SVR: (NuSVR, {"C": "C", "Nu": "nu"}),
+}
+_KERNEL_SETTINGS = {
+    "linear": (),
+    "poly": ("Gamma", "Coef0", "Degree"),
+    "sigmoid": ("Gamma", "Coef0"),
+}
+_GRIDS = {
+    "C": (0.1, 500, 5),
+    "Gamma": (1e-5, 0.6, 15),
+    "P": (0.01, 100, 7),
+    "Nu": (0.01, 0.2, 3),
+    "Coef0": (0.1, 300, 14),
+    "Degree": (0.01, 4, 7),
+}
+_FINEST, _USUAL_TOLERANCE = 1e-5, 1e-3  # Kernel values in float32 allow no finer.
+
+
+class SVM(StatModel):
+    _NAME = "svm"
+    _SETTINGS: ClassVar[dict[str, Setting]] = {
+        "Type": one_of(ml.SVM_C_SVC, _MACHINES),
+        "KernelType": one_of(KERNELS.index("rbf"), range(len(KERNELS))),
+        **{name: real(name in ("C", "Gamma")) for name in _GRIDS},
+        "ClassWeights": array(),
+        "TermCriteria": criteria(1000, FLT_EPSILON),
+    }
+
+    @staticmethod
+    def getDefaultGridPtr(param_id: int) -> ParamGrid:
+        place = params.whole_number("param_id", param_id, 0, len(_GRIDS) - 1)
+        return ParamGrid(*list(_GRIDS.values())[place])
+
+    def setKernel(self, kernelType: int) -> None:
+        self._set("KernelType", kernelType)
+
+    def isClassifier(self) -> bool:
+        return self._settings["Type"] not in (ml.SVM_EPS_SVR, ml.SVM_NU_SVR)
+
+    def getSupportVectors(self) -> Any:
+        """For a linear kernel, one vector of weights for each decision function."""
+        if self.estimator is None:
+            return None
+        if self._is_linear():
+            return (self._sign() * self.estimator.coef_).astype(np.float32)
+        return self._vectors()
+
+    def getUncompressedSupportVectors(self) -> Any:
+        vectors = self._facts.get("UncompressedSupportVectors")
+        return None if vectors is None else vectors.copy()
+
+    def getDecisionFunction(
+        self, i: int, alpha: Any = None, svidx: Any = None
+    ) -> tuple[float, Any, Any]:
+        """rho, and the coefficients and rows of `getSupportVectors` that function `i` sums."""
+        model, sign = self._trained(), self._sign()
+        i = params.whole_number("i", i, 0, len(model.intercept_) - 1)
+        values, rows = np.ones(1), np.array([i])
+        if not self._is_linear():
+            first, second = class_pairs(len(model.n_support_))[i]
+            owners = np.repeat(np.arange(len(model.n_support_)), model.n_support_)
+            rows = np.flatnonzero((owners == first) | (owners == second))
+            values = model.dual_coef_[np.where(owners[rows] == first, second - 1, first), rows]
+            places = np.argsort(np.argsort(model.support_, kind="stable"))
+            values, rows = sign * values[values != 0], places[rows[values != 0]]
+        rho = -sign * float(model.intercept_[i])
+        return rho, handed_out(values[None], alpha), handed_out(rows[None].astype(np.int32), svidx)
+
+    def trainAuto(
+        self,
+        samples: Any,
+        layout: int,
+        responses: Any,
+        kFold: int = 10,
+        Cgrid: Any = None,
+        gammaGrid: Any = None,
+        pGrid: Any = None,
+        nuGrid: Any = None,
+        coeffGrid: Any = None,
+        degreeGrid: Any = None,
+        balanced: bool = False,
+    ) -> bool:
+        """Train with the settings that cross-validation prefers; of equals, the first."""
+        data, earlier = TrainData(samples, layout, responses), dict(self._settings)
+        if earlier["Type"] == ml.SVM_ONE_CLASS:
+            return self._train(data)
+        candidates = self._candidates(Cgrid, gammaGrid, pGrid, nuGrid, coeffGrid, degreeGrid)
+        rows, targets = data._train_rows(), self._targets(data)
+        n_folds = min(params.whole_number("kFold", kFold, 2), len(rows))
+        order = seeds.stream().permutation(len(rows))
+        if self.isClassifier():  # Whatever `balanced` says: no fold should lack a class.
+            order = order[np.argsort(targets[order], kind="stable")]
+        folds = np.argsort(order) % n_folds
+        errors = [self._fold_error(earlier | tried, rows, targets, folds) for tried in candidates]
+        self._settings |= candidates[int(np.argmin(errors))]
+        try:
+            return self._train(data)
+        except BaseException:
+            self._settings = earlier
+            raise
+
+    def _candidates(self, *grids: Any) -> list[dict[str, float]]:
+        tried, used = {}, _settings_in_use(self._settings)
+        for (name, usual), grid in zip(_GRIDS.items(), grids, strict=True):
+            if name in used:
+                tried[name] = values_of(grid or ParamGrid(*usual), self._settings[name])
+        if "Degree" in tried:
+            tried["Degree"] = sorted({float(max(round(degree), 1)) for degree in tried["Degree"]})
+        return [dict(zip(tried, values, strict=True)) for values in product(*tried.values())]
+
+    def _fold_error(
+        self, settings: dict[str, Any], rows: HostArray, targets: HostArray, folds: HostArray
+    ) -> float:
+        """Infinite for settings that cannot be fitted. If none can, the last fit says why."""
+        model, error = _machine(settings, targets, _USUAL_TOLERANCE), 0.0
+        for fold in range(int(folds.max()) + 1):
+            is_held = folds == fold
+            try:
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                    model.fit(rows[~is_held], targets[~is_held])
+                gaps = model.predict(rows[is_held]) - targets[is_held].astype(np.float64)
+            except ValueError:
+                return np.inf
+            error += np.count_nonzero(gaps) if self.isClassifier() else gaps @ gaps
+        return float(error)
+
+    def _targets(self, data: TrainData) -> Any:
+        if self._settings["Type"] == ml.SVM_ONE_CLASS:
+            return None
+        return data._train_labels() if self.isClassifier() else data._train_targets()
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        settings, targets = self._settings, self._targets(data)
+        model = _machine(settings, targets, _FINEST).fit(data._train_rows(), targets)
+        used = _settings_in_use(settings)
+        settings |= {name: float(name == "Gamma") for name in _GRIDS if name not in used}
+        if model.kernel == "linear":
+            self._facts["UncompressedSupportVectors"] = self._vectors(model)
+        return model
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        model, is_raw = self._model_for(rows), flags & ml.STAT_MODEL_RAW_OUTPUT
+        if isinstance(self.estimator, OneClassSVM):
+            values = model.decision_function(rows)
+            return 0.0, column(values if is_raw else values > 0)
+        if is_raw and self._sign() < 0:
+            return 0.0, column(-model.decision_function(rows))
+        return 0.0, column(model.predict(rows))
+
+    def _is_linear(self) -> bool:
+        return bool(self.estimator.kernel_[0] == "linear")
+
+    def _sign(self) -> int:
+        """Of two classes, OpenCV's function is positive for the first."""
+        return -1 if len(self.estimator.n_support_) == 2 else 1
+
+    def _vectors(self, model: Any = None) -> Any:
+        """In the order of the training rows."""
+        model = model or self.estimator
+        order = np.argsort(model.support_, kind="stable")
+        return handed_out(model.support_vectors_[order].astype(np.float32))
+
+
+def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
+    """Each with the estimator's name for it."""
+    names = _KERNEL_SETTINGS.get(KERNELS[settings["KernelType"]], ("Gamma",))
+    return _MACHINES[settings["Type"]][1] | {name: name.lower() for name in names}
+
+
+def _machine(settings: dict[str, Any], targets: Any, finest: float) -> Any:
+    options = {own: settings[name] for name, own in _settings_in_use(settings).items()}
+    if "degree" in options:
+        if options["degree"] < 1 or options["degree"] % 1:
+            raise ValueError(f"Degree must be a whole number >= 1, not {options['degree']}.")
+        options["degree"] = int(options["degree"])
+    if options.get("gamma", 1) <= 0:
+        raise ValueError(f"Gamma must be above 0, not {options['gamma']}.")
+    if settings["Type"] == ml.SVM_C_SVC:
+        options["class_weight"] = class_weights(settings["ClassWeights"], targets, "ClassWeights")
+    tolerance = max(limits_of(settings["TermCriteria"], 0, _USUAL_TOLERANCE)[1], finest)
+    kind = _MACHINES[settings["Type"]][0]
+    return kind(kernel=KERNELS[settings["KernelType"]], tol=tolerance, **options)

@@ -1,0 +1,217 @@
+"""`DTrees`, `RTrees` and `Boost`."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuml.backend import HostArray
+from gpuml.models.one_row import for_one_row
+from gpuml.models.trees.boost_classifier import BoostClassifier
+from gpuml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuml.models.trees.leaves import largest_classes
+from gpuml.models.trees.random_forest import RandomForestClassifier, RandomForestRegressor
+from gpuml.opencv import constants as ml
+from gpuml.opencv.arrays import MISSING, handed_out
+from gpuml.opencv.seeds import next_seed
+from gpuml.opencv.settings import Setting, array, criteria, flag, limits_of, one_of, real, whole
+from gpuml.opencv.stat_model import (
+    StatModel,
+    class_weights,
+    with_first,
+)
+from gpuml.opencv.train_data import TrainData
+
+BOOST_VARIANTS = ("discrete", "real", "logit", "gentle")
+_UNLIMITED, _DEEPEST = 2**31 - 1, 25
+_MOST_TREES = 10_000
+_DISTINCT_SHARE = 0.632  # of a bootstrap's draws. OpenCV counts draws, and gpuml distinct rows.
+
+
+def _defaults(depth: int, accuracy: float, folds: int, prunes: bool) -> dict[str, Setting]:
+    return {
+        "MaxDepth": whole(depth, 0, lambda value: min(value, _DEEPEST)),
+        "MinSampleCount": whole(10, clamp=lambda value: max(value, 1)),
+        "RegressionAccuracy": real(accuracy, 0, np.float32),
+        "MaxCategories": whole(10, 2, lambda value: min(value, 15)),
+        "CVFolds": whole(folds, 0, lambda value: value * (value > 1)),
+        "Use1SERule": flag(prunes),
+        "TruncatePrunedTree": flag(prunes),
+        "UseSurrogates": flag(False),
+        "Priors": array(),
+    }
+
+
+class DTrees(StatModel):
+    _NAME = "dtree"
+    _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(_UNLIMITED, 0.01, 10, prunes=True)
+
+    def isClassifier(self) -> bool:
+        return hasattr(self.estimator, "classes_")
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        rows, settings = data._train_rows(), self._settings
+        is_categorical = data._narrowed(data._types.reshape(1, -1)[:, : data.getNAllVars()])[0] == 1
+        if not settings["UseSurrogates"]:
+            self._facts["MissingSubst"] = self._facts["Fill"] = np.float32(-1) * is_categorical + 0
+        options = {
+            "max_depth": min(max(settings["MaxDepth"], 1), len(rows)),
+            "min_samples_split": self._fewest_to_split() if settings["MaxDepth"] else _UNLIMITED,
+            "use_surrogates": settings["UseSurrogates"],
+            "categorical_features": np.flatnonzero(is_categorical).tolist(),
+            "random_state": next_seed(),
+        }
+        is_classifier = isinstance(self, Boost) or bool(data.getResponseType())
+        targets = data._train_labels() if is_classifier else data._train_targets()
+        if is_classifier:
+            options["class_weight"] = class_weights(settings["Priors"], targets, "Priors")
+        estimator = self._estimator(is_classifier, *rows.shape).set_params(**options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Every tree drew")
+            return estimator.fit(self._filled(rows), targets, data._train_weights())
+
+    def _fewest_to_split(self) -> int:
+        return int(self._settings["MinSampleCount"]) + 1
+
+    def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
+        settings = self._settings
+        pruning = {
+            "cv_folds": settings["CVFolds"] if settings["CVFolds"] and n_rows > 1 else None,
+            "one_standard_error": settings["Use1SERule"],
+        }
+        if is_classifier:
+            most = settings["MaxCategories"]
+            return DecisionTreeClassifier(max_categories=most, pruning_cost="error", **pruning)
+        return DecisionTreeRegressor(regression_accuracy=settings["RegressionAccuracy"], **pruning)
+
+    def _filled(self, rows: HostArray) -> HostArray:
+        """OpenCV's substitutes for missing values, or NaN where the trees place those."""
+        if rows.size == 0 or np.maximum.reduce(rows, None) < MISSING:
+            return rows
+        fill = self._facts.get("Fill", np.float32(np.nan))
+        return np.where((rows == MISSING) | (rows != rows), fill, rows)
+
+    def _rows(self, samples: Any, flags: int = 0) -> HostArray:
+        rows = super()._rows(samples)
+        if flags & ml.STAT_MODEL_PREPROCESSED_INPUT:
+            rows = rows.copy()
+            for at, values in self.estimator.columns_.categories.items():
+                places = rows[:, at]
+                is_known = (places >= 0) & (places < len(values))
+                places[is_known], places[~is_known] = values[places[is_known].astype(int)], MISSING
+        return self._filled(rows)
+
+    def _model_for(self, rows: HostArray) -> Any:
+        return for_one_row(self.estimator) if len(rows) == 1 else self.estimator
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        mode, model = flags & ml.DTREES_PREDICT_MASK, self._model_for(rows)
+        if not self.isClassifier():
+            return with_first(model.predict(rows))
+        classes = self.estimator.classes_
+        dtype = np.int32 if mode == ml.DTREES_PREDICT_MAX_VOTE else np.float32
+        if mode == ml.DTREES_PREDICT_SUM or (
+            flags & ml.STAT_MODEL_RAW_OUTPUT and not mode and len(classes) == 2
+        ):
+            return with_first(self._votes(rows) @ classes.astype(np.float64))
+        if model is self.estimator and not flags & ml.STAT_MODEL_RAW_OUTPUT:
+            return with_first(model.predict(rows), dtype)
+        codes = model.predict_proba(rows).argmax(axis=1)
+        return with_first(codes if flags & ml.STAT_MODEL_RAW_OUTPUT else classes[codes], dtype)
+
+    def _votes(self, rows: HostArray) -> HostArray:
+        """How many trees choose each class."""
+        shares = self._model_for(rows).predict_proba(rows)
+        votes: HostArray = np.arange(shares.shape[1]) == shares.argmax(axis=1)[:, None]
+        return votes
+
+
+class RTrees(DTrees):
+    _NAME = "rtrees"
+    _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(5, 0, 0, prunes=False) | {
+        "ActiveVarCount": whole(0),
+        "CalculateVarImportance": flag(False),
+        "TermCriteria": criteria(50, 0.1),
+    }
+
+    def getOOBError(self) -> float:
+        return float(self._facts.get("OOBError", 0.0))
+
+    def getVarImportance(self) -> Any:
+        importances = self._facts.get("VarImportance")
+        return None if importances is None else importances.copy()
+
+    def getVotes(self, samples: Any, flags: int, results: Any = None) -> Any:
+        """The labels and under them each sample's votes; or each tree's answer."""
+        rows, forest = self._rows(samples, flags), self.estimator.forest_
+        if self.isClassifier() and flags & ml.DTREES_PREDICT_MASK != ml.DTREES_PREDICT_SUM:
+            table = np.vstack([self.estimator.classes_, self._votes(rows)]).astype(np.int32)
+        else:
+            answers = forest.mean
+            if self.isClassifier():
+                answers = self.estimator.classes_[largest_classes(forest)]
+            table = answers[self.estimator.apply(rows) + forest.roots].astype(np.float32)
+        return handed_out(table, results, samples)
+
+    def _fit(self, data: TrainData, flags: int) -> Any:
+        forest = super()._fit(data, flags)
+        self._facts["OOBError"] = getattr(forest, "oob_error_", 0.0)
+        if hasattr(forest, "oob_importances_"):
+            importances = np.zeros((data.getNAllVars(), 1), np.float32)
+            importances[self._facts.get("VarIdx", slice(None)), 0] = forest.oob_importances_
+            self._facts["VarImportance"] = importances
+        return forest
+
+    def _fewest_to_split(self) -> int:
+        return max(int(self._settings["MinSampleCount"] * _DISTINCT_SHARE), 1) + 1
+
+    def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
+        settings = self._settings
+        n_trees, tolerance = limits_of(settings["TermCriteria"], _MOST_TREES, 0)
+        n_candidates = max(settings["ActiveVarCount"], 0) or round(n_columns**0.5)
+        forest = (
+            RandomForestClassifier(voting="hard", max_categories=settings["MaxCategories"])
+            if is_classifier
+            else RandomForestRegressor(regression_accuracy=settings["RegressionAccuracy"])
+        )
+        return forest.set_params(
+            n_estimators=n_trees,
+            max_features=min(n_candidates, n_columns),
+            oob_tol=tolerance or None,
+            oob_importance=settings["CalculateVarImportance"],
+        )
+
+    def _votes(self, rows: HostArray) -> HostArray:
+        shares = self._model_for(rows).predict_proba(rows)
+        votes: HostArray = np.rint(shares * self.estimator.n_estimators_)
+        return votes
+
+
+class Boost(DTrees):
+    _NAME = "boost"
+    _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(1, 0.01, 0, prunes=True) | {
+        "BoostType": one_of(1, range(len(BOOST_VARIANTS))),
+        "WeakCount": whole(100, 1),
+        "WeightTrimRate": real(0.95),
+    }
+
+    def isClassifier(self) -> bool:
+        return True
+
+    def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
+        variant, rate = self._settings["BoostType"], self._settings["WeightTrimRate"]
+        return BoostClassifier(
+            BOOST_VARIANTS[variant],
+            self._settings["WeakCount"],
+            weight_trim_rate=rate if 0 < rate < 1 else 1.0,
+        )
+
+    def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
+        mode, scores = flags & ml.DTREES_PREDICT_MASK, self._model_for(rows).decision_function(rows)
+        if mode == ml.DTREES_PREDICT_SUM:
+            width = 1 if scores.ndim == 1 else scores.shape[1]
+            first, results = with_first(scores)
+            return first, results.reshape(len(rows), width)
+        codes = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
+        answers = codes if flags & ml.STAT_MODEL_RAW_OUTPUT else self.estimator.classes_[codes]
+        return with_first(answers, np.int32 if mode == ml.DTREES_PREDICT_MAX_VOTE else np.float32)
