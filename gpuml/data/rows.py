@@ -19,7 +19,8 @@ import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
-from gpuml.data.sources import Reading, RowSource, Task
+from gpuml.data.columns import Columns
+from gpuml.data.sources import ArraySource, Reading, RowSource, Task
 
 Result = TypeVar("Result")
 
@@ -56,6 +57,14 @@ class ChunkedRows:
         self.total_weight: float = sum(totals)
         if self.largest_weight == 0:
             raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
+
+    @classmethod
+    def of_matrix(
+        cls, backend: Backend, X: Array, weights: Array | None = None, work_bytes: int = 0
+    ) -> "ChunkedRows":
+        """For float rows that are encoded and checked already. They are kept if there is work."""
+        source, encoding = ArraySource(X, None, weights), plain_encoding(X)
+        return cls(backend, source, encoding, work_bytes, is_reread=work_bytes > 0)
 
     def __len__(self) -> int:
         return self.n_rows
@@ -106,6 +115,11 @@ class ChunkedRows:
             matrix[start : start + len(part)] = to_host(part)
             start += len(part)
         return matrix
+
+
+def plain_encoding(like: Array) -> Encoding:
+    """It leaves matrices of this width and dtype as they are."""
+    return Encoding(Columns(like.shape[1], None, {}, [], like.dtype.name), "the model", None)
 
 
 def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None, float]:

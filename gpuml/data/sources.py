@@ -137,6 +137,12 @@ class ArraySource(LocalSource):
     def batches(self) -> Iterator[Batch]:
         yield self.batch
 
+    def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
+        table = self.batch.table
+        if not checked and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, reading)):
+            return iter([Chunk(backend, self.batch, reading.encoding)])  # Nothing can overlap.
+        return super().streamed(backend, reading, checked=checked)
+
     def take(self, indices: HostArray) -> Batch:
         return self.batch.rows(indices)
 

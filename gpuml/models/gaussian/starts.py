@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.data.chunks import Chunk, Encoding
-from gpuml.data.columns import Columns
+from gpuml.data.chunks import Chunk
 from gpuml.data.row_numbers import row_number
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sampling import uniform_draws
-from gpuml.data.sources import ArraySource
 from gpuml.data.validation import as_array, refuse_non_finite
 from gpuml.kernels.mixture import Moments, given_moments
 from gpuml.kernels.panels import Frame
@@ -153,8 +151,7 @@ class Starter:
     def _clustered(self, centres: Array) -> Array:
         """k-means on the sample alone, since EM goes on to refine it on all the rows."""
         X, weights = self._sample.X, self._sample.weights
-        encoding = Encoding(Columns(X.shape[1], None, {}, [], X.dtype.name), "k-means", None)
-        rows = ChunkedRows(self._backend, ArraySource(X, None, weights), encoding, X[0].nbytes)
+        rows = ChunkedRows.of_matrix(self._backend, X, weights, X[0].nbytes)
         space = self._space._replace(weight_unit=1.0)
         run = lloyd.run_lloyd(rows, space, self._spread, centres, _KMEANS_ITERATIONS, _KMEANS_TOL)
         return run.last.centres

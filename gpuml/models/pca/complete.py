@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuml.backend import Array, Backend
+from gpuml.data.rows import ChunkedRows
 from gpuml.models.pca.eigen import leading_eigenpairs
 from gpuml.models.pca.iteration import Ascent, Fit
 from gpuml.models.pca.null_directions import with_noise_held
@@ -47,13 +48,12 @@ class Summary:
 
 
 def fit_complete(
-    backend: Backend, X: Array, settings: Settings, advance: Callable[[int], None]
+    rows: ChunkedRows, settings: Settings, advance: Callable[[int], None]
 ) -> tuple[Fit, Spectrum]:
     """The posterior's scores are those of the summary's rows, not of X's."""
-    is_free = settings.mean_prior is None
-    spectrum = decompose(
-        backend, X, settings.n_components if is_free else min(X.shape), settings.seed
-    )
+    backend, is_free = rows.backend, settings.mean_prior is None
+    count = settings.n_components if is_free else min(len(rows), rows.n_columns)
+    spectrum = decompose(rows, count, settings.seed)
     settings = with_noise_held(spectrum, settings)
     fit = (_fit_free_mean if is_free else _fit_held_mean)(backend, spectrum, settings, advance)
     return fit, spectrum

@@ -9,6 +9,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, resolve, to_host
 from gpuml.data import images
 from gpuml.data.chunks import row_chunks
+from gpuml.data.rows import ChunkedRows
 from gpuml.models import params
 from gpuml.models.pca import compressed_image as packing
 from gpuml.models.pca.compressed_image import CompressedImage
@@ -59,7 +60,7 @@ class _Factors:
         self.colours, *self.alpha = images.planes(image)
         self.real = packing.real_type(image.dtype.name)
         self.samples = self.colours.T.astype(self.real, order="C")
-        self.spectrum = decompose(backend, self.samples, count, seed=0)
+        self.spectrum = decompose(ChunkedRows.of_matrix(backend, self.samples), count, seed=0)
         solution = solve(self.spectrum, Settings(count, noise_var=least_noise_var(self.spectrum)))
         self.strengths = solution.weight_norms * solution.score_norms
         self.factors = backend.xp.zeros((0, sum(self.colours.shape)))
@@ -102,7 +103,7 @@ class _Factors:
         backend, spectrum, strengths = self.backend, self.spectrum, self.strengths[:rank]
         if rank > len(self.factors):
             axes = spectrum.axes[len(self.factors) : rank]
-            scores = project(backend, self.samples, spectrum.mean, axes)
+            scores = project(ChunkedRows.of_matrix(backend, self.samples), spectrum.mean, axes)
             lengths = backend.asarray(strengths[len(self.factors) :])
             more = backend.xp.concatenate([lengths[:, None] * axes, scores.T], axis=1)
             self.factors = backend.xp.concatenate([self.factors, more])

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuml.backend import Backend, to_host
+from gpuml.backend import Backend, namespace_of, to_host
 from gpuml.models.pca.gaps import Gaps, fit_with_gaps
 from gpuml.models.pca.posterior import Settings
 from gpuml.models.pca.spectrum import Spectrum, decompose
@@ -51,14 +51,15 @@ def with_noise_held_for_gaps(
         return settings
     xp, width = backend.xp, data.n_columns
     is_whole = data.row_counts == width
-    highest = xp.where(data.present, data.X, -np.inf).max(axis=0)
-    varies = (data.present & (highest != data.X)).any(axis=0)
+    varies = data.varying_columns()
     n_whole, n_varying = to_host(xp.stack([is_whole.sum(), varies.sum()])).tolist()
     if n_whole >= 2 * width:
-        spectrum = decompose(backend, data.X[is_whole], settings.n_components, settings.seed)
+        whole = data.made(lambda values, present: values[present.all(axis=1)])
+        spectrum = decompose(whole, settings.n_components, settings.seed)
         return with_noise_held(spectrum, settings)
     if 1 < n_varying < width:
-        rest = Gaps(backend, xp.where(data.present, data.X, np.nan)[:, varies])
+        backend.require_host_memory(data.X.nbytes, "the columns that vary")
+        rest = Gaps(backend, data.X[:, namespace_of(data.X).asarray(to_host(varies))])
         count = min(settings.n_components, n_varying)
         plain = replace(settings, n_components=count, prior_var=None, mean_prior=None)
         fit, _ = fit_with_gaps(backend, rest, plain, advance)

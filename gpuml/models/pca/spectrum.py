@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.data.chunks import row_chunks
+from gpuml.data.chunks import Chunk, row_chunks
+from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.scatter import scatter
 from gpuml.models.pca.eigen import leading_eigenpairs
 
 _ORIGIN_ROWS = 256
 _BAND_CELLS = 2**20
+_GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
 _SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
 _SINGLE_RANGE = 1e-4  # the least share of the whole that float32 products measure well
 _TOTALS = {"float32": (1e-20, 1e30), "float64": (1e-220, 1e220)}
@@ -50,16 +52,17 @@ class Spectrum:
         return float(squares[rank:].sum()) + (unlisted if unlisted > self.resolution else 0.0)
 
 
-def decompose(backend: Backend, X: Array, count: int, seed: int) -> Spectrum:
-    """The first `count` components of float rows, which may lie on the host."""
-    size = min(X.shape)
-    if X.dtype == np.float32 and count < size and X.size * size > _SMALL_WORK:
-        spectrum = _decompose(backend, X, count, seed, np.float32)
+def decompose(rows: ChunkedRows, count: int, seed: int) -> Spectrum:
+    """The first `count` components."""
+    size = min(len(rows), rows.n_columns)
+    is_large = len(rows) * rows.n_columns * size > _SMALL_WORK
+    if rows.dtype == np.float32 and count < size and is_large:
+        spectrum = _decompose(rows, count, seed, np.float32)
         if spectrum is not None:
             least = min(spectrum.values[-1] ** 2, spectrum.energy_beyond(count))
             if least > _SINGLE_RANGE * spectrum.total:
                 return spectrum
-    spectrum = _decompose(backend, X, count, seed, np.float64)
+    spectrum = _decompose(rows, count, seed, np.float64)
     if spectrum is None:
         raise ValueError(
             "X varies on a scale whose square float64 cannot hold. Rescale it to between 1e-100 "
@@ -68,47 +71,60 @@ def decompose(backend: Backend, X: Array, count: int, seed: int) -> Spectrum:
     return spectrum
 
 
-def _decompose(backend: Backend, X: Array, count: int, seed: int, real: Any) -> Spectrum | None:
-    """None if the squares of X are out of the range of `real`."""
-    xp, is_tall = backend.xp, len(X) >= X.shape[1]
+def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum | None:
+    """None if the squares of the rows are out of the range of `real`."""
+    backend, xp, is_tall = rows.backend, rows.backend.xp, len(rows) >= rows.n_columns
+    size = min(len(rows), rows.n_columns)
+    backend.require_memory(_GRAM_COPIES * 8 * size**2, "the Gram matrix")
+    X = None if is_tall else rows.matrix("a table with more columns than rows")
     with np.errstate(all="ignore"):
-        gram, mean = (_column_gram if is_tall else _row_gram)(backend, X, real)
+        gram, mean = _column_gram(rows, real) if is_tall else _row_gram(backend, X, real)
         total = float(gram.ravel()[:: len(gram) + 1].sum())
     least, most = _TOTALS[np.dtype(real).name]
     if not least < total < most:
-        parts = (backend.asarray(X[rows]) for rows in row_chunks(backend, len(X), 9 * X.shape[1]))
-        if not math.isfinite(total) and not all(xp.isfinite(part).all() for part in parts):
+        if not math.isfinite(total) and not all(rows.map(_is_finite)):
             raise NotFinite
-        if not total <= least or (X[0] != X).any():
+        first = rows.take(np.arange(1)).X[0]
+        if not total <= least or any(rows.map(_differs_from, first)):
             return None
-        axes = xp.zeros((count, X.shape[1]))
-        return Spectrum(len(X), backend.asarray(X[0], np.float64), np.zeros(count), axes, 0, least)
+        axes = xp.zeros((count, rows.n_columns))
+        return Spectrum(len(rows), first.astype(np.float64), np.zeros(count), axes, 0, least)
     precision = float(np.finfo(real).eps)
     squares, axes = leading_eigenpairs(backend, gram, count, real, seed)
     # The cells' own rounding is not even noise, so it must not be taken for components.
-    cells_rounding = float(np.finfo(X.dtype).eps) ** 2 * total
+    cells_rounding = float(np.finfo(rows.dtype).eps) ** 2 * total
     resolution = max(ROUNDING * precision * total, cells_rounding)
     values = np.sqrt(np.where(squares > resolution, squares, 0))
     if not is_tall:
         vectors = axes.astype(real)
         parts = (vectors @ centred for centred, _ in _centred_columns(backend, X, real))
         axes = xp.concatenate(list(parts), axis=1) / divisors(backend, values)[:, None]
-    return Spectrum(len(X), mean, values, axes, total, resolution)
+    return Spectrum(len(rows), mean, values, axes, total, resolution)
 
 
-def _column_gram(backend: Backend, X: Array, real: Any) -> tuple[Array, Array]:
+def _is_finite(backend: Backend, chunk: Chunk) -> bool:
+    matrix = chunk.matrix
+    return bool(backend.xp.isfinite(matrix.min()) & backend.xp.isfinite(matrix.max()))
+
+
+def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
+    matrix, row = chunk.matrix, backend.asarray(row)
+    return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
+
+
+def _scatter_about(backend: Backend, chunk: Chunk, origin: Array) -> tuple[Array, Array]:
+    with np.errstate(all="ignore"):
+        return scatter(backend, chunk.matrix, backend.asarray(origin))
+
+
+def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
     """One pass: products are taken about a sample's mean, and then moved to the true one."""
-    xp, (n_rows, n_columns) = backend.xp, X.shape
-    sample = backend.asarray(X[:: max(n_rows // _ORIGIN_ROWS, 1)], np.float64)
+    xp, n_rows, n_columns = rows.backend.xp, len(rows), rows.n_columns
+    sample = rows.take(np.arange(0, n_rows, max(n_rows // _ORIGIN_ROWS, 1))).X.astype(np.float64)
     origin = sample[0] + (sample - sample[0]).mean(axis=0)
     # Whole numbers stay whole, which makes their products exact.
     origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
-    chunks = row_chunks(backend, n_rows, n_columns * origin.itemsize)
-    parts = (scatter(backend, backend.kernel_input(X[rows]), origin) for rows in chunks)
-    gram, sums = next(parts)
-    for more_gram, more_sums in parts:
-        gram += more_gram
-        sums += more_sums
+    gram, sums = rows.total(_scatter_about, origin)
     shift = sums / n_rows
     band = _BAND_CELLS // n_columns + 1  # A second whole matrix would cost more than the sums.
     for start in range(0, n_columns, band):
@@ -139,7 +155,13 @@ def divisors(backend: Backend, values: HostArray) -> Array:
     return backend.asarray(np.where(values > 0, values, np.inf))
 
 
-def project(backend: Backend, X: Array, mean: Array, directions: Array) -> Array:
-    """`(X - mean) @ directions.T`, in chunks of rows."""
-    chunks = row_chunks(backend, len(X), 24 * X.shape[1])
-    return backend.xp.concatenate([(backend.asarray(X[c]) - mean) @ directions.T for c in chunks])
+def project(rows: ChunkedRows, mean: Array, directions: Array) -> Array:
+    """`(X - mean) @ directions.T`"""
+    parts = (rows.backend.asarray(part) for part in rows.map(_projected, mean, directions))
+    return rows.backend.xp.concatenate(list(parts))
+
+
+def _projected(backend: Backend, chunk: Chunk, mean: Array, directions: Array) -> Array:
+    X, mean, directions = chunk.matrix, backend.asarray(mean), backend.asarray(directions)
+    parts = row_chunks(backend, len(X), 24 * X.shape[1])
+    return backend.xp.concatenate([(X[part] - mean) @ directions.T for part in parts])

@@ -3,16 +3,21 @@
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuml.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
-from gpuml.data.chunks import row_chunks
+from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.data.answers import answers_for
+from gpuml.data.chunks import Encoding
 from gpuml.data.columns import Columns
-from gpuml.data.validation import as_array, refuse_non_finite
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.sources import ArraySource, RowSource
+from gpuml.data.train_data import source_of
+from gpuml.data.validation import as_array
 from gpuml.models.base import Estimator
 from gpuml.models.pca.complete import fit_complete
 from gpuml.models.pca.gaps import Gaps, fit_with_gaps
@@ -107,14 +112,15 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def fit(self, X: Any, y: Any = None) -> "VariationalPCA":
         with self._fitting(X) as backend:
-            matrix = self._learn_columns(X)
+            source = self._learn_source(backend, X, None, None)
             for index in self.columns_.categories:
                 raise ValueError(f"{self.columns_.place(index)} holds categories, not numbers.")
-            if len(matrix) == 1:
+            rows = ChunkedRows(backend, source, self._encoding(), 0, is_reread=False)
+            if len(rows) == 1:
                 raise ValueError("X has 1 sample, and a spread takes at least 2.")
-            settings, turn = checked_settings(self, matrix.shape)
+            settings, turn = checked_settings(self, (len(rows), rows.n_columns))
             try:
-                fit, total_variance = self._fit(backend, matrix, settings)
+                fit, total_variance = self._fit(rows, settings)
             except np.linalg.LinAlgError:
                 raise ValueError(
                     "The fit broke down: noise_std or a prior variance is too far from the scale "
@@ -148,11 +154,10 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 f"X must hold {count} scores in a row, but its shape is {scores.shape}."
             )
         with backend.activate():
-            columns = Columns(count, None, {}, [], self.columns_.dtype)
-            scores, space = columns.encode(scores, allow_nan=False), self._space(backend)
-            chunks = list(row_chunks(backend, len(scores), self._row_bytes())) or [slice(0, 0)]
-            parts = [deliver(space.rows(backend, scores[rows]), X) for rows in chunks]
-            return parts[0] if len(parts) == 1 else namespace_of(parts[0]).concatenate(parts)
+            columns, space = Columns(count, None, {}, [], self.columns_.dtype), self._space(backend)
+            encode = partial(columns.encode, allow_nan=False)
+            sizes = self._row_bytes(), count * self.components_.itemsize
+            return answers_for(backend, ArraySource(scores), encode, space.rows, *sizes, X)
 
     def impute(self, X: Any) -> Array:
         """A copy of X with each NaN replaced by its posterior mean, in the fitted column order."""
@@ -182,34 +187,41 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _encode(self, X: Any) -> Array:
+    def _encoding(self) -> Encoding:
         """The products that follow show NaN and infinity, which saves a pass over the data."""
-        return self.columns_.encode(X, allow_nan=True, reader=type(self).__name__, scan=False)
+        return super()._encoding()._replace(check=None)
 
     def _map_finite(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         try:
             with np.errstate(invalid="ignore"):
                 return self._map_rows(X, compute, self._row_bytes())
         except NotFinite:
-            pass
-        return super()._encode(X)  # It raises, and names the place.
+            backend = self._backend_for(X)
+            with backend.activate():
+                self._refuse_infinity(backend, source_of(X))
+            raise
 
-    def _fit(self, backend: Backend, matrix: Array, settings: Settings) -> tuple[Fit, float]:
+    def _refuse_infinity(self, backend: Backend, source: RowSource) -> None:
+        """Making the rows checks them, and names the place."""
+        ChunkedRows(backend, source, super()._encoding(), 0, is_reread=False)
+
+    def _fit(self, rows: ChunkedRows, settings: Settings) -> tuple[Fit, float]:
         """The fit, and the sum of the columns' variances."""
+        backend = rows.backend
         with progress_bar(None, "iteration", shown=bool(self.verbose)) as advance:
             try:
-                fit, spectrum = fit_complete(backend, matrix, settings, advance)
+                fit, spectrum = fit_complete(rows, settings, advance)
                 if settings.noise_var is None and (rank := rank_out_of_reach(spectrum)):
-                    level = spectrum.values[rank] / math.sqrt(max(matrix.shape) - rank)
+                    level = spectrum.values[rank] / math.sqrt(max(len(rows), rows.n_columns) - rank)
                     warnings.warn(
                         f"X seems to have rank {rank}, more than can be found at its shape while "
                         f"the noise is learned. Give noise_std (about {level:.1g}) to keep it all.",
                         stacklevel=3,
                     )
-                return fit, spectrum.total / (len(matrix) - 1)
+                return fit, spectrum.total / (len(rows) - 1)
             except NotFinite:
-                refuse_non_finite(matrix, self.columns_.place, allow_nan=True)
-            data = Gaps(backend, matrix)
+                self._refuse_infinity(backend, rows.source)
+            data = Gaps(backend, rows.matrix("a table with missing values"))
             for index in np.flatnonzero(to_host(data.column_counts) == 0).tolist():
                 raise ValueError(f"{self.columns_.place(index)} is missing (NaN) in every row.")
             settings = with_noise_held_for_gaps(backend, data, settings, advance)
