@@ -1,5 +1,52 @@
-"""Model files."""
+"""Model files: gpuml's own, and OpenCV's."""
 
-from gpuml.files.native import load, save
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gpuml.files import native
+from gpuml.files.damage import reported
 
 __all__ = ["load", "save"]
+
+_OPENCV_SUFFIX = re.compile(r"\.(xml|json|ya?ml)(\.gz)?\Z", re.IGNORECASE)
+_OPENCV_OPENING = re.compile(rb"\x1f\x8b|(\xef\xbb\xbf)?\s*(%YAML|---|<\?xml|<opencv_storage|\{)")
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to `path`. If anything fails, a file already there is kept.
+
+    A name that ends in .xml, .yml, .yaml or .json, with or without .gz, gives a file for OpenCV.
+    """
+    if hasattr(model, "__sklearn_is_fitted__") and not model.__sklearn_is_fitted__():
+        raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit before save.")
+    if not (isinstance(path, str | os.PathLike) and _OPENCV_SUFFIX.search(os.fspath(path))):
+        native.save(model, path)
+        return
+    from gpuml.files import opencv
+    from gpuml.files.opencv.estimators import stored_of
+
+    opencv.write(path, stored_of(model))
+
+
+def load(path: str | os.PathLike[str], node_name: str | None = None) -> Any:
+    """Read a model that gpuml or OpenCV wrote. No code in the file runs, and its contents are
+    checked. `node_name` picks one of several models in an OpenCV file."""
+    if not is_opencv_file(path):
+        if node_name:
+            raise ValueError(f"{os.fspath(path)} is not an OpenCV file, so it has no named nodes.")
+        return native.load(path)
+    from gpuml.files import opencv
+    from gpuml.files.opencv.estimators import estimator_of
+
+    stored = opencv.read(path, node_name)
+    with reported(os.fspath(path)):
+        return estimator_of(stored)
+
+
+def is_opencv_file(path: str | os.PathLike[str]) -> bool:
+    with Path(path).open("rb") as stream:
+        head = stream.read(256)
+    is_named = _OPENCV_SUFFIX.search(os.fspath(path)) and not head.startswith(b"PK")
+    return bool(is_named or _OPENCV_OPENING.match(head))

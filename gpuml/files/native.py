@@ -12,6 +12,7 @@ from gpuml import limits
 from gpuml.backend import HostArray
 from gpuml.files.atomic import replacing
 from gpuml.files.codec import decode, encode
+from gpuml.files.damage import reported
 
 FORMAT_VERSION = 1
 _HEADER = "model.json"
@@ -19,8 +20,6 @@ _HEADER = "model.json"
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to `path`. If anything fails, a file already there is kept."""
-    if hasattr(model, "__sklearn_is_fitted__") and not model.__sklearn_is_fitted__():
-        raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit before save.")
     arrays: list[HostArray] = []
     tree = encode(model, arrays, "The first argument")
     if not _is_model(tree):
@@ -40,15 +39,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as stream:  # noqa: PTH123
         if not zipfile.is_zipfile(stream):
             raise ValueError(f"{os.fspath(path)} is not a gpuml model file, or it is cut short.")
-        try:
+        with reported(os.fspath(path)):
             return _read_model(stream)
-        except MemoryError:
-            raise
-        except Exception as error:  # Damage can surface as any error of zipfile, json or NumPy.
-            reason = error if isinstance(error, ValueError) else f"it is damaged ({error!r})"
-            raise ValueError(
-                f"{os.fspath(path)} cannot be loaded: {str(reason).rstrip('.')}."
-            ) from error
 
 
 def _read_model(stream: BinaryIO) -> Any:

@@ -7,29 +7,92 @@ Every fault of a file, and every model that the format cannot hold, is a ValueEr
 """
 
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from gpuml.files.damage import reported
+from gpuml.files.opencv.fields import Fields
+from gpuml.files.opencv.kinds import KINDS, kind_of
+from gpuml.files.opencv.storage import read_tree, write_tree
+from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Stored
 
 __all__ = ["Stored", "from_node", "read", "to_node", "write"]
 
+_NODE_NAME = re.compile(r"[A-Za-z_][-\w]*", re.ASCII)
+_KD_TREE_ROOT, _KD_TREE = "opencv_ml_knn_kd", 2
+
 
 def read(path: str | os.PathLike[str], node_name: str | None = None) -> Stored:
     """The model in the top-level node of that name, or else the file's first model."""
-    raise NotImplementedError
+    with reported(os.fspath(path)):
+        tree = read_tree(path)
+        if not node_name:
+            node_name, node = next(_models("", tree), ("", None))
+        elif node_name in tree:
+            node = tree[node_name]
+        else:
+            raise ValueError(
+                f"it has no node {node_name!r}, only {', '.join(list(tree)[:10]):.200}"
+            )
+        stored = _stored(node)
+    if node_name == _KD_TREE_ROOT:
+        stored.settings["AlgorithmType"] = _KD_TREE
+    return stored
 
 
 def write(path: str | os.PathLike[str], stored: Stored, node_name: str | None = None) -> None:
     """Write XML or JSON if the name says so, and otherwise YAML; a further .gz compresses it.
     If anything fails, a file already there is kept."""
-    raise NotImplementedError
+    name = node_name or f"opencv_ml_{KINDS[stored.kind].root}"
+    if not _NODE_NAME.fullmatch(name) or name == "_":
+        raise ValueError(f"A node's name has only letters, digits, _ and -, unlike {name!r}.")
+    # That ending asks OpenCV for another spelling of the same numbers.
+    write_tree(os.fspath(path).removesuffix("?base64"), {name: _node(stored)})
 
 
 def from_node(node: dict[str, Any]) -> Stored:
     """The model in a node. Its keys tell the kind."""
-    raise NotImplementedError
+    with reported("The node"):
+        return _stored(node)
 
 
 def to_node(stored: Stored) -> dict[str, Any]:
     """The node that `write` would put in a file."""
-    raise NotImplementedError
+    node: dict[str, Any] = _spelled_out(_node(stored))
+    return node
+
+
+def _models(name: str, node: Any) -> Iterator[tuple[str, Any]]:
+    """Programs put keys of their own beside a model, and maps around it."""
+    for key, child in node.items() if isinstance(node, dict) else ():
+        if kind_of(child):
+            yield key, child
+    if kind_of(node):
+        yield name, node
+    for key, child in node.items() if isinstance(node, dict) else ():
+        yield from _models(key, child)
+
+
+def _stored(node: Any) -> Stored:
+    kind = kind_of(node)
+    if kind is None:
+        raise ValueError("it holds no trained model of cv2.ml, or it is cut short")
+    with np.errstate(all="ignore"):  # The estimator's own checks refuse what is not finite.
+        return Stored(kind, *KINDS[kind].translator.read(Fields(node)))
+
+
+def _node(stored: Stored) -> dict[str, Any]:
+    stored.estimator._require_fitted()
+    return {"format": 3, **KINDS[stored.kind].translator.write(stored.estimator, stored.settings)}
+
+
+def _spelled_out(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _spelled_out(child) for key, child in node.items()}
+    if isinstance(node, Records):
+        return node.maps()
+    return list(map(_spelled_out, node)) if isinstance(node, list) else node

@@ -1,0 +1,48 @@
+"""KNearest. OpenCV settles ties of distances and of votes as gpuml does."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from gpuml import limits
+from gpuml.files.opencv.fields import INT_MAX, Fields
+from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
+from gpuml.files.opencv.stored import Settings
+from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
+
+_BRUTE_FORCE = 1
+
+
+def read(fields: Fields) -> tuple[Any, Settings]:
+    rows, k = fields.matrix("samples", np.float32), fields.whole("default_k", 1)
+    responses, votes = fields.reals("responses", len(rows)), fields.whole("is_classifier") != 0
+    targets = {"targets_": responses}
+    if votes:
+        classes, codes = np.unique(responses, return_inverse=True)
+        limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes")
+        is_whole = ((classes == np.rint(classes)) & (np.abs(classes) <= INT_MAX)).all()
+        classes = classes.astype(np.int32 if is_whole else np.float32)
+        targets = {"classes_": classes, "targets_": codes.astype(np.int32)}
+    model = (KNeighborsClassifier if votes else KNeighborsRegressor)(min(k, len(rows)))
+    settings = {"DefaultK": k, "IsClassifier": votes, "AlgorithmType": _BRUTE_FORCE}
+    return fitted(model, rows.shape[1], "float32", rows_=rows, **targets), settings
+
+
+def write(model: Any, settings: Settings) -> dict[str, Any]:
+    k, targets = int(settings.get("DefaultK", model.n_neighbors)), model.targets_
+    if model.effective_metric_ != "euclidean":
+        refuse(f"the {model.effective_metric_} metric", "Use metric='euclidean'")
+    if k > 1 and model.weights not in ("uniform", None):
+        refuse("neighbours weighted by distance", "Set weights='uniform'")
+    if targets.size > len(targets):
+        refuse("several targets", "Train a model for each")
+    if is_classifier(model):
+        classes = model.classes_
+        targets = (classes if classes.dtype.kind == "f" else class_labels(classes))[targets]
+    return {
+        "is_classifier": int(is_classifier(model)),
+        "default_k": min(k, INT_MAX),
+        "samples": as_float32(model.rows_, "rows"),
+        "responses": as_float32(targets.astype(float), "targets").reshape(-1, 1),
+    }

@@ -1,0 +1,118 @@
+"""OpenCV's XML: `<_>` for a list's items, and spaces between numbers."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+from xml.parsers import expat
+
+from gpuml.files.opencv.storage import reading, writing
+from gpuml.files.opencv.storage.reading import NUMBER, Lifted, NodeColumns
+
+_ROOT, _ITEM = "opencv_storage", "_"
+_NODE = re.compile(
+    rf"""<_>\s*+<depth>\d++</depth>\s*+ (?:<sample_count>\d++</sample_count>\s*+)?+
+    <value>({NUMBER})</value>\s*+ (?:<norm_class_idx>(\d++)</norm_class_idx>\s*+)?+
+    (?:<Tn>(-?\d++)</Tn>\s*+
+        (?:<(?:complexity|alpha|node_risk|tree_risk|tree_error)>[^<]*+</\w++>\s*+)*+
+    )?+
+    (?:<splits>\s*+<_>\s*+<var>(\d++)</var>\s*+<quality>[^<]*+</quality>\s*+
+        (?:<le>({NUMBER})</le> | <in>([\d\s]++)</in> | <not_in>([\d\s]++)</not_in>)\s*+</_>\s*+
+        (?:<_>\s*+(?:<[a-z]\w*+>[^<]*+</\w++>\s*+)++</_>\s*+)*+
+    </splits>\s*+)?+</_>\s*+""",
+    re.VERBOSE | re.ASCII,
+)
+_SHORT_TEXT = 32
+
+
+def parse(text: str) -> Any:
+    lifted = Lifted()
+    text = _lift_nodes(text, lifted)
+    reading.refuse_many(text.count("<") // 2)
+    # For each open element: whether it is base64, its children, and its text.
+    stack: list[tuple[bool, list[tuple[str, Any]], list[str]]] = [(False, [], [])]
+
+    def start(_: str, attributes: dict[str, str]) -> None:
+        stack.append((attributes.get("type_id") == "binary", [], []))
+        reading.refuse_deep(len(stack))
+
+    def end(name: str) -> None:
+        is_binary, children, pieces = stack.pop()
+        node = _collection(children) if children else _leaf("".join(pieces), is_binary, lifted)
+        stack[-1][1].append((name, node))
+
+    parser = expat.ParserCreate()
+    parser.buffer_text, parser.buffer_size = True, 2**20
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = lambda piece: stack[-1][2].append(piece)
+    parser.StartDoctypeDeclHandler = _refuse_doctype
+    try:
+        parser.Parse(text, True)
+    except expat.ExpatError as error:
+        raise ValueError(f"it is not valid XML, or it is cut short ({error})") from None
+    return dict(stack[0][1]).get(_ROOT)
+
+
+def _refuse_doctype(*_: Any) -> NoReturn:
+    raise ValueError("it has an XML document type, whose entities could expand without limit")
+
+
+def _lift_nodes(text: str, lifted: Lifted) -> str:
+    pieces, done, stop = [], 0, 0
+    while (key := text.find("<nodes>", stop)) >= 0 and (stop := text.find("</nodes>", key)) >= 0:
+        start = key + len("<nodes>")
+        block = text[start:stop]
+        if columns := NodeColumns.matching(_NODE, block):
+            pieces += [text[done:start], lifted.word_for(columns, block)]
+            done = stop
+    return "".join([*pieces, text[done:]])
+
+
+def _collection(children: list[tuple[str, Any]]) -> Any:
+    if all(name == _ITEM for name, _ in children):
+        return [node for _, node in children]
+    nodes: dict[str, Any] = {}
+    for name, node in children:
+        nodes.setdefault(name, node)
+    return nodes
+
+
+def _leaf(text: str, is_binary: bool, lifted: Lifted) -> Any:
+    if is_binary:
+        return reading.binary(text)
+    text = text.strip()
+    if len(text) > _SHORT_TEXT and (values := reading.numbers(text)) is not None:
+        return values
+    if text in lifted or text.startswith('"'):
+        return lifted.get(text, text.strip('"'))
+    words = [reading.scalar(word) for word in text.split()]
+    return words[0] if len(words) == 1 else words
+
+
+def document(tree: dict[str, Any]) -> Iterator[str]:
+    yield '<?xml version="1.0"?>'
+    yield from _element(_ROOT, tree, "\n")
+    yield "\n"
+
+
+def _element(name: str, node: Any, margin: str) -> Iterator[str]:
+    inner, attribute = margin + " ", ""
+    if writing.is_matrix(node):
+        node, attribute = writing.matrix_fields(node), ' type_id="opencv-matrix"'
+    yield f"{margin}<{name}{attribute}>"
+    if writing.is_scalar(node):
+        yield f'"{node}"' if isinstance(node, str) and " " in node else writing.spelled(node)
+    elif writing.is_flat(node):
+        # OpenCV would take a lone number for no list, which only a split's reader expects.
+        is_item = len(node) == 1 and name not in ("in", "not_in")
+        yield f"<{_ITEM}>" if is_item else inner
+        yield from writing.flat_pieces(node, " ", inner)
+        yield f"</{_ITEM}>" * is_item
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            yield from _element(key, item, inner)
+    elif isinstance(node, writing.Records):
+        yield node.spelled(lambda item: _element(_ITEM, item, inner))
+    else:
+        for item in node:
+            yield from _element(_ITEM, item, inner)
+    yield f"</{name}>"

@@ -1,0 +1,227 @@
+"""SVM. OpenCV's function for a pair of classes is positive for the first, also with only two."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuml import limits
+from gpuml.backend import HostArray
+from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns, criteria_nodes
+from gpuml.files.opencv.fitting import (
+    FLT_EPSILON,
+    RESCALE,
+    as_float32,
+    class_labels,
+    fitted,
+    refuse,
+)
+from gpuml.files.opencv.stored import Settings
+from gpuml.models.margins.machine import class_pairs
+from gpuml.models.margins.svc import SVC, NuSVC
+from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
+
+# Each type's estimator, and the parameters that it uses. The first has the constant 100.
+_TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "C_SVC": (SVC, ("C",)),
+    "NU_SVC": (NuSVC, ("nu",)),
+    "ONE_CLASS": (OneClassSVM, ("nu",)),
+    "EPS_SVR": (SVR, ("C", "p")),
+    "NU_SVR": (NuSVR, ("C", "nu")),
+}
+_FIRST_TYPE = 100
+_KERNELS = {
+    "LINEAR": ("linear", ()),
+    "POLY": ("poly", ("degree", "gamma", "coef0")),
+    "RBF": ("rbf", ("gamma",)),
+    "SIGMOID": ("sigmoid", ("gamma", "coef0")),
+    "CHI2": ("chi2", ("gamma",)),
+    "INTER": ("intersection", ("gamma",)),
+}
+_PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
+# OpenCV refuses a file with any of these out of range, although no prediction uses them.
+_RANGES = {"C": (1e-300, 1e300), "nu": (1e-300, 1 - 1e-16), "p": (1e-300, 1e300)}
+_LARGEST_SIGMOID_INPUT, _LARGEST_KERNEL_VALUE = 44, 1e35
+
+Function = tuple[HostArray, HostArray]
+"""Rows of the support vectors, and their coefficients."""
+
+
+def read(fields: Fields) -> tuple[Any, Settings]:
+    is_legacy = "svmType" not in fields
+    type_index = fields.word("svm_type" if is_legacy else "svmType", list(_TYPES))
+    estimator_class, used = list(_TYPES.values())[type_index]
+    kernel, settings = _read_kernel(fields.child("kernel"))
+    settings |= {key.capitalize(): fields.real(key, 0.0) for key in _PARAMETER_OF}
+    settings |= fields.child("term_criteria", is_optional=True).criteria()
+    settings["Type"] = _FIRST_TYPE + type_index
+    model = estimator_class(
+        **dict(zip(("kernel", "gamma", "coef0", "degree"), kernel, strict=True))
+    )
+    model.set_params(**{_PARAMETER_OF[key]: fields.real(key) for key in used})
+    n, own, n_groups = fields.whole("var_count", 1), {}, 1
+    if estimator_class in (SVC, NuSVC):
+        n_groups = fields.whole("class_count", 2, limits.MAX_SVM_CLASSES)
+        own = {"classes_": fields.labels("class_labels", n_groups)}
+        own["class_weight_"] = np.ones(n_groups)
+        if "class_weights" in fields:
+            own["class_weight_"] = weights = fields.reals("class_weights", n_groups)
+            settings["ClassWeights"] = fields.matrix("class_weights")
+            model.class_weight = dict(zip(own["classes_"].tolist(), weights.tolist(), strict=True))
+    vectors = fields.stacked("support_vectors", fields.whole("sv_total", 1), n, np.float32)
+    if "uncompressed_support_vectors" in fields and fields.real("uncompressed_sv_total", 0):
+        count, key = fields.whole("uncompressed_sv_total"), "uncompressed_support_vectors"
+        settings["UncompressedSupportVectors"] = fields.stacked(key, count, n, np.float32)
+    if "var_all" in fields:
+        settings |= chosen_columns(fields, fields.whole("var_all", n))
+
+    functions, rhos = _read_functions(fields, n_groups, len(vectors))
+    if kernel[0] == "linear":
+        vectors, functions = _as_weights(vectors, functions, estimator_class is OneClassSVM)
+    if kernel[0] == "sigmoid" and is_legacy:  # OpenCV 2's kernel was the negative of today's.
+        functions = [(rows, -alphas) for rows, alphas in functions]
+    sign, (support, counts, duals) = (-1 if n_groups == 2 else 1), _by_class(functions, n_groups)
+    if len(support) > 2 * len(vectors) + n_groups:
+        raise ValueError("its support vectors belong to several classes each")
+    return fitted(
+        model,
+        n,
+        "float32",
+        kernel_=kernel,
+        support_=support,
+        support_vectors_=vectors[support],
+        n_support_=counts,
+        dual_coef_=sign * duals,
+        intercept_=-sign * rhos,
+        n_iter_=np.zeros(len(rhos), np.int64) if n_groups > 1 else 0,
+        fit_status_=0,
+        shape_fit_=(len(support), n),
+        **own,
+    ), settings
+
+
+def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, int], Settings]:
+    index = fields.word("type", list(_KERNELS))
+    name, used = list(_KERNELS.values())[index]
+    unused = {"gamma": 1.0, "coef0": 0.0, "degree": 0.0}
+    values = unused | {
+        key: fields.real(key, 1.0 if name == "intersection" else None) for key in used
+    }
+    degree = fields.whole("degree", 1) if "degree" in used else 3
+    settings = {key.capitalize(): value for key, value in values.items()}
+    return (name, values["gamma"], values["coef0"], degree), {"KernelType": index, **settings}
+
+
+def _read_functions(
+    fields: Fields, n_groups: int, n_vectors: int
+) -> tuple[list[Function], HostArray]:
+    functions, rhos = [], []
+    for holder, key in fields.entries("decision_functions", len(class_pairs(n_groups))):
+        own = holder.child(key)
+        count = own.whole("sv_count", 1, n_vectors)
+        rows = own.wholes("index", count, 0, n_vectors - 1) if n_groups > 1 else np.arange(count)
+        functions.append((rows, own.reals("alpha", count)))
+        rhos.append(own.real("rho"))
+    return functions, np.array(rhos)
+
+
+def _as_weights(
+    vectors: HostArray, functions: list[Function], is_one_sided: bool
+) -> tuple[HostArray, list[Function]]:
+    """Each function as its weights less a vector of zeros, since coefficients must sum to zero."""
+    _refuse_many_cells(len(functions), vectors.shape[1])
+    weights = np.array([alphas @ vectors[rows] for rows, alphas in functions], np.float32)
+    alphas, zeros = np.array([1.0, is_one_sided - 1.0]), np.zeros_like(weights[:1])
+    return np.concatenate([weights, zeros]), [
+        (np.array([at, len(weights)]), alphas) for at in range(len(weights))
+    ]
+
+
+def _by_class(functions: list[Function], n_groups: int) -> tuple[HostArray, HostArray, HostArray]:
+    """scikit-learn's layout. A coefficient's sign tells the class of its vector."""
+    rows, alphas = map(np.concatenate, zip(*functions, strict=True))
+    first, second = np.repeat(class_pairs(n_groups), [len(f[0]) for f in functions], axis=0).T
+    groups: HostArray = np.where(alphas > 0, first, second)
+    lines = np.where(alphas > 0, np.maximum(second - 1, 0), first)
+    used = alphas != 0
+    keys, places = np.unique((groups << 32 | rows)[used], return_inverse=True)
+    _refuse_many_cells(max(n_groups - 1, 1), len(keys))
+    duals = np.zeros((max(n_groups - 1, 1), len(keys)))
+    np.add.at(duals, (lines[used], places), alphas[used])
+    counts = np.bincount(keys >> 32, minlength=n_groups)
+    return (keys & INT_MAX).astype(np.int32), counts.astype(np.int32), duals
+
+
+def _refuse_many_cells(height: int, width: int) -> None:
+    limits.refuse_above(limits.MAX_DUAL_VARIABLES, height * width, "coefficients")
+
+
+def write(model: Any, settings: Settings) -> dict[str, Any]:
+    type_name = next(name for name, (own, _) in _TYPES.items() if isinstance(model, own))
+    kernel, n_groups = _kernel_nodes(model), len(model.n_support_)
+    if n_groups > 2 and model.break_ties:
+        refuse("votes whose ties are broken by margins", "Set break_ties=False")
+    node: dict[str, Any] = {"svmType": type_name, "kernel": kernel}
+    for key in _TYPES[type_name][1]:
+        node[key] = float(np.clip(getattr(model, _PARAMETER_OF[key]), *_RANGES[key]))
+    steps = model.max_iter if model.max_iter > 0 else INT_MAX
+    node["term_criteria"] = criteria_nodes(settings, steps, max(model.tol, FLT_EPSILON))
+    node["var_count"] = model.n_features_in_
+    if type_name in ("C_SVC", "NU_SVC", "ONE_CLASS"):
+        node["class_count"] = n_groups
+    if n_groups > 1:
+        node["class_labels"] = class_labels(model.classes_)[:, None]
+        if type_name == "C_SVC" and (model.class_weight_ != 1).any():
+            node["class_weights"] = model.class_weight_.astype(float)[:, None]
+
+    sign, vectors = -1 if n_groups == 2 else 1, as_float32(model.support_vectors_, "rows")
+    if kernel["type"] == "LINEAR":
+        was_trained = np.any(model.n_iter_)  # Those of a model that was read are only weights.
+        kept = settings.get("UncompressedSupportVectors", vectors if was_trained else None)
+        if kept is not None and len(kept):
+            node["uncompressed_sv_total"] = len(kept)
+            node["uncompressed_support_vectors"] = list(np.asarray(kept, np.float32))
+        vectors = as_float32(sign * model.coef_, "weights")
+        functions = [(np.array([at]), np.ones(1)) for at in range(len(vectors))]
+    else:
+        functions = [(rows, sign * alphas) for rows, alphas in _by_pair(model)]
+    if not len(vectors):  # OpenCV needs a vector, also for a constant.
+        vectors = np.zeros((1, model.n_features_in_), np.float32)
+    return node | {
+        "sv_total": len(vectors),
+        "support_vectors": list(vectors),
+        "decision_functions": [
+            {"sv_count": len(rows), "rho": -sign * intercept, "alpha": alphas}
+            | ({"index": rows} if n_groups > 1 else {})
+            for (rows, alphas), intercept in zip(functions, model.intercept_.tolist(), strict=True)
+        ],
+    }
+
+
+def _by_pair(model: Any) -> list[Function]:
+    ends, duals = np.cumsum(model.n_support_), model.dual_coef_.astype(float)
+    members = np.split(np.arange(ends[-1]), ends[:-1])
+    functions = [(members[0], duals[0])] if len(ends) == 1 else []
+    for first, second in class_pairs(len(ends)).tolist() if len(ends) > 1 else ():
+        rows = np.append(members[first], members[second])
+        alphas = np.append(duals[second - 1, members[first]], duals[first, members[second]])
+        functions.append((rows[alphas != 0], alphas[alphas != 0]))
+    return [own if len(own[0]) else (np.zeros(1, int), np.zeros(1)) for own in functions]
+
+
+def _kernel_nodes(model: Any) -> dict[str, Any]:
+    name, gamma, coef0, degree = model.kernel_
+    if name == "precomputed":
+        refuse("a precomputed kernel", "Train with one of the named kernels")
+    word, used = next((word, used) for word, (own, used) in _KERNELS.items() if own == name)
+    values = {"degree": degree, "gamma": 1 if name == "intersection" else gamma, "coef0": coef0}
+    for key in used:
+        if key != "coef0" and values[key] <= 0:
+            refuse(f"a {key} of {values[key]}", f"Train with a {key} above 0")
+    reach = gamma * np.square(model.support_vectors_, dtype=float).sum(1).max(initial=0) + abs(
+        coef0
+    )
+    if (name == "sigmoid" and reach > _LARGEST_SIGMOID_INPUT) or (
+        name == "poly" and reach > _LARGEST_KERNEL_VALUE ** (1 / degree)
+    ):
+        refuse(f"this {name} kernel, which overflows in OpenCV", f"{RESCALE}, lower gamma")
+    return {"type": word, **{key: float(values[key]) for key in used}}

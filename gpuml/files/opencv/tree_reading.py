@@ -1,0 +1,209 @@
+"""From the nodes of OpenCV's trees, which lie depth first, to a Forest."""
+
+from dataclasses import fields as dataclass_fields
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml import limits
+from gpuml.backend import HostArray
+from gpuml.files.opencv.fields import Fields
+from gpuml.files.opencv.storage.reading import NodeColumns
+from gpuml.kernels.bins import MISSING_BIN
+from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
+
+_MOST_SIDE_CELLS = 2**28
+_NO_SPLIT: dict[str, Any] = {}
+
+
+class Header(NamedTuple):
+    """What the nodes refer to."""
+
+    column_of: HostArray
+    """By a split's `var`: the estimator's column, or -1."""
+    n_columns: int
+    categories: dict[int, HostArray]
+    substitutes: HostArray | None
+    """Without them, a missing value goes left."""
+    classes: HostArray
+    """Empty if the leaves hold numbers."""
+
+
+class Trees(NamedTuple):
+    forest: Forest
+    category_places: dict[int, HostArray]
+
+
+def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees:
+    """OpenCV 2 could keep the nodes that it had pruned; `is_pruned` drops them."""
+    parts = [_columns(tree) for tree in trees]
+    sizes = np.array([len(part.value) for part in parts])
+    limits.refuse_above(limits.MAX_NODES, sizes.sum(), "tree nodes")
+    cells = {
+        field.name: list(chain.from_iterable(getattr(part, field.name) for part in parts))
+        for field in dataclass_fields(NodeColumns)
+    }
+    var, tree_of = _numbers(cells["var"]), np.repeat(np.arange(len(sizes)), sizes)
+    is_split = ~np.isnan(var)
+    ends = _subtree_ends(is_split, sizes)
+    order = np.lexsort((_covering(is_split, ends), tree_of))
+    if is_pruned:
+        last_steps = np.array([tree.real("best_tree_idx", -1) for tree in trees])
+        is_cut = is_split & (_numbers(cells["Tn"]) <= last_steps[tree_of])
+        order, is_split = order[_covering(is_cut, ends)[order] == 0], is_split & ~is_cut
+    leaves_before = np.zeros(len(var) + 1, np.int64)
+    leaves_before[order[~is_split[order]] + 1] = 1
+    leaves_before = leaves_before.cumsum()
+    n_leaves, is_split = (leaves_before[ends] - leaves_before[:-1])[order], is_split[order]
+
+    feature = np.full(len(order), LEAF, np.int32)
+    feature[is_split] = _looked_up(header.column_of, var[order][is_split], "splits on a column")
+    is_subset = np.isin(feature, list(header.categories))
+    is_ordered = is_split & ~is_subset
+    threshold = np.where(is_ordered, _numbers(cells["le"])[order], 0).astype(np.float32)
+    if np.isnan(threshold).any():
+        raise ValueError("a split on an ordered column lacks its `le`")
+    missing_left = is_split.copy()
+    if header.substitutes is not None:
+        missing_left &= header.substitutes[feature] <= threshold
+    listings = [(cells["listed"][at], cells["unlisted"][at]) for at in order[is_subset].tolist()]
+    subsets, missing_left[is_subset], places = _subsets(feature[is_subset], listings, header)
+    forest = Forest(
+        header.n_columns,
+        len(header.classes),
+        np.bincount(tree_of[order]).astype(np.int64),
+        feature=feature,
+        threshold=threshold,
+        flags=(missing_left * MISSING_LEFT | is_subset * IS_SUBSET).astype(np.uint8),
+        gain=np.zeros(len(order)),
+        weight=n_leaves.astype(np.uint32),
+        n_rows=np.zeros(len(order), np.int32),
+        subsets=subsets,
+        surrogates=None,
+        **_answers(cells, order, is_split, header.classes),
+    )
+    forest.check()
+    return Trees(forest, places)
+
+
+def _columns(tree: Fields) -> NodeColumns:
+    nodes = tree.raw("nodes")
+    if isinstance(nodes, NodeColumns):
+        return nodes
+    try:
+        splits = [node["splits"][0] if node.get("splits") else _NO_SPLIT for node in nodes]
+        heads = [[node.get(key) for node in nodes] for key in ("value", "norm_class_idx", "Tn")]
+        var = [None if split is _NO_SPLIT else split.get("var", -1) for split in splits]
+        tests = [[split.get(key) for split in splits] for key in ("le", "in", "not_in")]
+        return NodeColumns(*[*heads, var, *tests])
+    except (AttributeError, LookupError, TypeError):
+        tree.refuse("nodes", "are not a list of tree nodes")
+
+
+def _numbers(cells: list[Any]) -> HostArray:
+    """An absent cell is NaN."""
+    try:
+        return np.array(cells, np.float64).reshape(len(cells))
+    except (TypeError, ValueError):
+        raise ValueError("a tree node holds something else where a number belongs") from None
+
+
+def _looked_up(table: HostArray, indices: HostArray, what: str) -> HostArray:
+    if ((indices >= 0) & (indices < len(table)) & (indices == np.rint(indices))).all():
+        found: HostArray = table[indices.astype(np.int64)]
+        if (found >= 0).all():
+            return found
+    raise ValueError(f"a tree {what} that does not exist")
+
+
+def _subtree_ends(is_split: HostArray, sizes: HostArray) -> HostArray:
+    """By node, the first node past those below it. The count of splits less that of leaves then is
+    one below what it was before the node, for the first time."""
+    n = len(is_split)
+    heights = np.append(0, np.cumsum(np.where(is_split, 1, -1)))
+    keys = heights * (n + 1) + np.arange(n + 1)
+    order = np.argsort(keys)
+    wanted = np.empty(n + 1, np.int64)
+    wanted[order] = order[np.searchsorted(keys[order], keys[order] - (n + 1))]
+    ends, stops = wanted[:-1], np.cumsum(sizes)
+    starts = stops - sizes
+    if not sizes.all() or ((ends[starts] != stops) | (heights[stops] != heights[starts] - 1)).any():
+        raise ValueError("a tree's nodes do not match its splits, so it is damaged or cut short")
+    return ends
+
+
+def _covering(is_chosen: HostArray, ends: HostArray) -> HostArray:
+    """By node, how many chosen nodes lie above it."""
+    n = len(ends)
+    steps = np.append(False, is_chosen) - np.bincount(ends[is_chosen], minlength=n + 1)
+    counts: HostArray = np.cumsum(steps)[:n]
+    return counts
+
+
+def _answers(
+    cells: dict[str, list[Any]], order: HostArray, is_split: HostArray, classes: HostArray
+) -> dict[str, HostArray]:
+    """A leaf counts as one row of its class, since the file keeps no more."""
+    values, codes = _numbers(cells["value"])[order], np.empty(0, np.int64)
+    if len(classes):
+        indices = _numbers(cells["norm_class_idx"])[order][~is_split]
+        codes = _looked_up(np.arange(len(classes)), indices, "answers with a class")
+        if (classes[codes] != values[~is_split]).any():
+            raise ValueError("a leaf's value is not the label of its class")
+    return {
+        "mean": values[:0] if len(classes) else values,
+        "n_entries": (~is_split if len(classes) else is_split[:0]).astype(np.uint16),
+        "entry_class": codes.astype(np.uint16),
+        "entry_weight": np.ones(len(codes), np.uint32),
+    }
+
+
+def _subsets(
+    columns: HostArray, listings: list[tuple[Any, Any]], header: Header
+) -> tuple[HostArray, HostArray, dict[int, HostArray]]:
+    """For the splits on categories: their bits, and whether a missing value goes left. Categories
+    that no split tells apart share a bit, if a column has more of them than there are bits."""
+    bits, missing_left = (
+        np.zeros((len(columns), 32 * SUBSET_WORDS), bool),
+        np.ones(len(columns), bool),
+    )
+    places = {}
+    for column, categories in header.categories.items():
+        own = np.flatnonzero(columns == column)
+        limits.refuse_above(_MOST_SIDE_CELLS, len(own) * len(categories), "splits times categories")
+        goes_left = _sides([listings[at] for at in own.tolist()], len(categories))
+        if header.substitutes is not None:
+            stand_in = np.flatnonzero(categories == header.substitutes[column])[:1]
+            # Without a category for it, the side with more of them is the best guess.
+            sides = goes_left[:, stand_in] if len(stand_in) else goes_left
+            missing_left[own] = 2 * sides.sum(axis=1) > sides.shape[1]
+        if len(categories) > MISSING_BIN:
+            goes_left, groups = np.unique(goes_left, axis=1, return_inverse=True)
+            what = f"groups of categories that its trees tell apart in column {column}"
+            limits.refuse_above(MISSING_BIN, goes_left.shape[1], what)
+            places[column] = groups.ravel().astype(np.float32)
+        bits[own, : goes_left.shape[1]] = goes_left
+    bits[:, MISSING_BIN] = missing_left
+    words = np.packbits(bits, axis=1, bitorder="little").view("<u4").astype(np.uint32)
+    return words, missing_left, places
+
+
+def _sides(listings: list[tuple[Any, Any]], n_categories: int) -> HostArray:
+    """By split and category, whether it goes left."""
+    if any(listed is None and unlisted is None for listed, unlisted in listings):
+        raise ValueError("a split on a categorical column lacks its `in`")
+    is_negated = np.array([listed is None for listed, _ in listings], bool)
+    lists = [_as_list(unlisted if listed is None else listed) for listed, unlisted in listings]
+    indices = _numbers(list(chain.from_iterable(lists)))
+    codes = _looked_up(np.arange(n_categories), indices, "splits on a category")
+    sides = np.zeros((len(lists), n_categories), bool)
+    sides[np.repeat(np.arange(len(lists)), list(map(len, lists))), codes] = True
+    sides ^= is_negated[:, None]
+    return sides
+
+
+def _as_list(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return cell.strip("[]").replace(",", " ").split()
+    return cell if isinstance(cell, list | np.ndarray) else [cell]
