@@ -29,7 +29,6 @@ _CPU_WORK_BYTES = 256 * 2**20
 _CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, without page faults.
 _PINNED_CHUNK_BYTES = 128 * 2**20
 _CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
-_SURELY_FREE_BYTES = 16 * 2**20  # Less is not worth the question.
 _INSTALL_HINT = 'In the gpuml checkout, run: pip install ".[cuda12]" (or ".[cuda13]").'
 
 _scoped_device: ContextVar[str | None] = ContextVar("gpuml_device", default=None)
@@ -63,7 +62,12 @@ class Backend:
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """Bring an array to this device, without a copy if it is there already."""
-        return self.xp.asarray(to_host(array) if self.gpu_index is None else array, dtype=dtype)
+        if self.gpu_index is None:
+            return np.asarray(to_host(array), dtype=dtype)
+        if isinstance(array, np.ndarray) and array.nbytes > memory.SURELY_FREE_BYTES:
+            n_bytes = array.size * np.dtype(dtype or array.dtype).itemsize
+            self.require_memory(n_bytes, f"an array of shape {array.shape}")
+        return self.xp.asarray(array, dtype=dtype)
 
     def contiguous(self, array: Array, dtype: Any = None) -> Array:
         """As `asarray`, in the C order that kernels need."""
@@ -90,13 +94,16 @@ class Backend:
         free, _ = self.xp.cuda.runtime.memGetInfo()
         return int(free + self.xp.get_default_memory_pool().free_bytes())
 
+    def spare_bytes(self) -> int:
+        """The most that a call may keep on the device to save time."""
+        return min(self.budget or 2**62, self.free_bytes() // 2)
+
     def can_keep(self, n_bytes: int, *, is_in_memory: bool = True) -> bool:
-        """Whether a call may keep this much on the device to save time. Unless a budget says
-        otherwise, rows that the user keeps out of memory get no more room than one step."""
+        """Unless a budget says otherwise, rows that the user keeps out of memory get no more room
+        than one step."""
         if n_bytes <= self.memory_budget():
             return True
-        room = self.budget or (2**62 if is_in_memory else 0)
-        return n_bytes <= room and n_bytes <= self.free_bytes() // 2
+        return (is_in_memory or self.budget is not None) and n_bytes <= self.spare_bytes()
 
     def chunk_rows(self, work_bytes: int, row_bytes: int, encoded: Array | None) -> int:
         """How many rows stream through the device at a time, if each takes `work_bytes` beside its
@@ -124,9 +131,7 @@ class Backend:
         else:
             memory.refuse_beyond(self.free_bytes(), n_bytes, what, f"on {self.name}")
 
-    def require_host_memory(self, n_bytes: int, what: str) -> None:
-        if n_bytes > _SURELY_FREE_BYTES:
-            memory.refuse_beyond(memory.free_host_bytes(), n_bytes, what, "on the host")
+    require_host_memory = staticmethod(memory.require_host_memory)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from pathlib import Path
 _SIZE = re.compile(r"\s*([0-9]+\.?[0-9]*(?:e[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _UNLIMITED = 2**62
+SURELY_FREE_BYTES = 16 * 2**20  # Less is not worth the question.
 
 _scoped_budget: ContextVar[int | None] = ContextVar("gpuml_memory_budget", default=None)
 
@@ -47,6 +48,12 @@ def refuse_beyond(available: int, needed: int, what: str, where: str) -> None:
             f"Not enough memory for {what}: {needed:,} bytes are needed, and {available:,} are "
             f"available {where}."
         )
+
+
+def require_host_memory(n_bytes: int, what: str) -> None:
+    """Raise unless the host has room for something that cannot be cut into chunks."""
+    if n_bytes > SURELY_FREE_BYTES:
+        refuse_beyond(free_host_bytes(), n_bytes, what, "on the host")
 
 
 def host_limit() -> int:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpuml import limits
-from gpuml.backend import Array, HostArray, namespace_of, to_host
+from gpuml.backend import Array, HostArray, gpu_holding, namespace_of, to_host
 from gpuml.data import cells
 from gpuml.data.validation import as_table, is_frame, refuse_non_finite
+from gpuml.memory import require_host_memory
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,12 @@ class Columns:
         table = self._matched(as_table(X), reader)
         dtypes = set(table.dtypes) if is_frame(table) else (table.dtype,)
         if self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
+            self._require_room_for(table)
             matrix = self._encode_by_column(table)
         else:
             matrix = table.to_numpy() if is_frame(table) and len(dtypes) == 1 else table
             if is_frame(matrix) or matrix.dtype != self.dtype:
+                self._require_room_for(table)
                 with np.errstate(over="ignore"):
                     matrix = namespace_of(matrix).asarray(matrix, dtype=self.dtype)
         if scan:
@@ -130,6 +133,11 @@ class Columns:
                 "features as input."
             )
         return table
+
+    def _require_room_for(self, table: Any) -> None:
+        if gpu_holding(table) is None:
+            n_bytes = len(table) * self.count * np.dtype(self.dtype).itemsize
+            require_host_memory(n_bytes, f"X as {self.dtype}")
 
     def _encode_by_column(self, table: Any) -> Array:
         xp = np if is_frame(table) else namespace_of(table)

@@ -55,8 +55,14 @@ def class_codes(backend: Backend, chunk: Chunk, classes: HostArray) -> Array:
 
     def codes() -> Array:
         y: Array = chunk.y
-        if "labels" not in chunk.cache and _are_own_codes(y, classes):
-            return backend.contiguous(y.reshape(-1), np.int32)
+        # Where they serve, these two spare every pass over streamed rows a sort.
+        if "labels" not in chunk.cache and y.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+            labels = backend.asarray(y).reshape(-1)
+            if len(classes) == 2:
+                return (labels == classes[1]).astype(np.int32)
+            is_count = np.array_equal(classes, np.arange(len(classes)))
+            if is_count and labels.min() >= 0 and labels.max() < len(classes):
+                return backend.contiguous(labels, np.int32)
         seen, own = _labels(backend, chunk)
         places = np.searchsorted(classes, seen)
         if places[-1] >= len(classes) or (classes[places] != seen).any():
@@ -64,14 +70,6 @@ def class_codes(backend: Backend, chunk: Chunk, classes: HostArray) -> Array:
         return own if len(seen) == len(classes) else backend.asarray(places, np.int32)[own]
 
     return chunk.kept("codes", codes)
-
-
-def _are_own_codes(y: Any, classes: HostArray) -> bool:
-    """It spares every pass over streamed rows a sort."""
-    if y.dtype.kind not in "biuf" or not np.array_equal(classes, np.arange(len(classes))):
-        return False
-    with where_it_lies(y):
-        return bool(y.min() >= 0 and y.max() < len(classes))
 
 
 def _labels(backend: Backend, chunk: Chunk) -> tuple[HostArray, Array]:

@@ -1,6 +1,7 @@
 """Class labels of any sortable kind, to codes and back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,30 +42,43 @@ def weigh_classes(
     """Row weights after `class_weight`: None, "balanced", or a mapping from label to weight."""
     if class_weight is None:
         return sample_weight
-    if isinstance(class_weight, Mapping):
-        factors = _factors_from_mapping(class_weight, classes)
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        # On the host, because a weighted count on a GPU adds in no fixed order.
-        host_weights = None if sample_weight is None else to_host(sample_weight)
-        factors = balancing_factors(np.bincount(to_host(codes), host_weights, len(classes)))
-    else:
-        raise ValueError(
-            "class_weight must be None, 'balanced' or a dict from label to weight, "
-            f"not {class_weight!r}."
-        )
-    weights = backend.asarray(factors)[codes]
+    totals = partial(class_totals, codes, sample_weight, len(classes))
+    weights = backend.asarray(class_factors(class_weight, classes, totals))[codes]
     if sample_weight is not None:
         weights = weights * sample_weight
-    if float(weights.max()) == 0:
-        raise ValueError("class_weight leaves every row with a weight of zero.")
+    refuse_weightless(float(weights.max()))
     return weights
 
 
-def balancing_factors(class_totals: HostArray) -> HostArray:
+def class_factors(
+    class_weight: Any, classes: HostArray, totals: Callable[[], HostArray]
+) -> HostArray:
+    """Each class's factor. `totals` gives the classes' weights, should they have to be balanced."""
+    if isinstance(class_weight, Mapping):
+        return _factors_from_mapping(class_weight, classes)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return balancing_factors(totals())
+    raise ValueError(
+        "class_weight must be None, 'balanced' or a dict from label to weight, "
+        f"not {class_weight!r}."
+    )
+
+
+def class_totals(codes: Array, weights: Array | None, n_classes: int) -> HostArray:
+    """On the host, because a weighted count on a GPU adds in no fixed order."""
+    return np.bincount(to_host(codes), None if weights is None else to_host(weights), n_classes)
+
+
+def refuse_weightless(weight: float) -> None:
+    if weight == 0:
+        raise ValueError("class_weight leaves every row with a weight of zero.")
+
+
+def balancing_factors(totals: HostArray) -> HostArray:
     """The factor for each class that gives all classes present the same total weight."""
-    present = class_totals > 0
-    factors = np.zeros(len(class_totals))
-    factors[present] = class_totals.sum() / (present.sum() * class_totals[present])
+    present = totals > 0
+    factors = np.zeros(len(totals))
+    factors[present] = totals.sum() / (present.sum() * totals[present])
     return factors
 
 

@@ -24,6 +24,8 @@ from gpuml.data.sources import ArraySource, Reading, RowSource, Task
 
 Result = TypeVar("Result")
 
+_COPIES_IN_A_TAKE = 3  # the parts, their join, and that in order
+
 
 class ChunkedRows:
     """Making one is a pass that counts the rows, and checks their values and weights.
@@ -50,11 +52,10 @@ class ChunkedRows:
             raise ValueError(
                 f"X has 0 sample(s) (shape={0, self.n_columns}) while a minimum of 1 is required."
             )
-        counts, largest, totals = zip(*surveys, strict=True)
+        counts, largest = zip(*surveys, strict=True)
         self.n_rows: int = sum(counts)
         self.has_weights: bool = largest[0] is not None
         self.largest_weight: float = max(largest) if self.has_weights else 1.0
-        self.total_weight: float = sum(totals)
         if self.largest_weight == 0:
             raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
 
@@ -85,15 +86,29 @@ class ChunkedRows:
         total: Result = reduce(_added, parts)
         return total
 
+    def kept_chunk(self) -> Chunk | None:
+        """The one chunk that has all the rows, if they stay on this device."""
+        return self.source.kept_chunk(self._reading)
+
+    def rows_to_take(self) -> int:
+        """How many rows are best taken at a time: many, if each time costs a pass."""
+        backend, is_quick = self.backend, self.source.take(np.arange(1)) is not None
+        room = backend.memory_budget() if is_quick else backend.spare_bytes()
+        row_bytes = _COPIES_IN_A_TAKE * self.n_columns * self.dtype.itemsize
+        return max(1, room // (row_bytes + self._reading.work_bytes))
+
     def take(self, indices: HostArray) -> Chunk:
         """The rows at one or more indices, in that order, as a chunk on this device."""
-        batch = self.source.take(indices)
-        if batch is not None:
-            return Chunk(self.backend, batch, self.encoding)
-        order = np.argsort(indices, kind="stable")
-        parts = [part for part in self.map(_picked, indices[order]) if part is not None]
-        matrix, y, weights = (joined(own) for own in zip(*parts, strict=True))
-        batch = Batch(matrix, y, weights).rows(np.argsort(order))
+        kept = self.kept_chunk()
+        if kept is not None:
+            batch = kept.batch._replace(table=kept.matrix).rows(indices)
+        elif (as_given := self.source.take(indices)) is not None:
+            return Chunk(self.backend, as_given, self.encoding)
+        else:
+            order = np.argsort(indices, kind="stable")
+            parts = [part for part in self.map(_picked, indices[order]) if part is not None]
+            matrix, y, weights = (joined(own) for own in zip(*parts, strict=True))
+            batch = Batch(matrix, y, weights).rows(np.argsort(order))
         chunk = Chunk(self.backend, batch, None)
         chunk.cache["matrix"] = self.backend.kernel_input(batch.table)
         return chunk
@@ -122,13 +137,10 @@ def plain_encoding(like: Array) -> Encoding:
     return Encoding(Columns(like.shape[1], None, {}, [], like.dtype.name), "the model", None)
 
 
-def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None, float]:
+def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None]:
     if chunk.encoding is not None and chunk.encoding.check is not None:
         chunk.encoding.check(chunk.encoding.columns, chunk.matrix)
-    if chunk.weights is None:
-        return len(chunk), None, float(len(chunk))
-    with np.errstate(over="ignore"):
-        return len(chunk), float(chunk.weights.max()), float(chunk.weights.sum())
+    return len(chunk), None if chunk.weights is None else float(chunk.weights.max())
 
 
 def _picked(backend: Backend, chunk: Chunk, indices: HostArray) -> tuple[Any, ...] | None:

@@ -69,6 +69,10 @@ class RowSource(ABC):
         """The whole table, if it is at hand and is its own encoding."""
         return None
 
+    def kept_chunk(self, reading: Reading) -> Chunk | None:
+        """The chunk with all the rows, if earlier passes of this fit have kept one here."""
+        return None
+
 
 class LocalSource(RowSource):
     """Rows that this process reads. They are one chunk that stays on the device if they fit,
@@ -93,6 +97,10 @@ class LocalSource(RowSource):
             with counting_rows_from(chunk.start):
                 result = work(backend, chunk)
             yield result
+
+    def kept_chunk(self, reading: Reading) -> Chunk | None:
+        fit_id, held = self._held
+        return held[0] if held and fit_id == reading.fit_id else None
 
     def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
         """One pass in chunks that fit the budget, of which none is kept."""

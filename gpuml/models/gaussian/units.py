@@ -14,6 +14,7 @@ from gpuml.kernels.groups import GroupSums, sum_groups
 from gpuml.kernels.mixture import Rows
 from gpuml.kernels.panels import Frame, scale_for
 from gpuml.models.measuring import MeasuringEstimator
+from gpuml.models.typical import middles, spreads
 
 _SAMPLE_ROWS = 255
 _ROUNDING = 1e-13  # A variance this small a share of the mean square is that of a constant.
@@ -47,7 +48,7 @@ class Sample(NamedTuple):
 
     def typical_row(self) -> HostArray:
         X = self.X if self.weights is None or self.weights.all() else self.X[self.weights > 0]
-        return _medians(to_host(X[:: -(-len(X) // _SAMPLE_ROWS)]))
+        return middles(to_host(X[:: -(-len(X) // _SAMPLE_ROWS)])).astype(np.float64)
 
 
 class Units(NamedTuple):
@@ -91,13 +92,12 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, rows: ChunkedRows) -> "Spread":
         some = spread_rows(rows, _SAMPLE_ROWS)
-        centre = _medians(some)
+        centre = middles(some).astype(np.float64)
         sums = rows.total(_sums_about, centre, rows.largest_weight)
         sums = GroupSums(*map(to_host, sums))
-        gaps = np.abs(some - centre)
-        typical, reach = _medians_above_zero(gaps), _medians_above_zero(gaps.max(axis=1)[:, None])
+        reach = spreads(np.abs(some - centre).max(axis=1, keepdims=True), np.zeros(1))
         totals = float(sums.weights.sum()), float(sums.squares.sum())
-        return cls(Units.from_sums(centre, sums), typical, float(reach[0]), *totals)
+        return cls(Units.from_sums(centre, sums), spreads(some, centre), float(reach[0]), *totals)
 
     def steady_deviations(self) -> HostArray:
         return capped(self.units.deviations, self.typical)
@@ -146,16 +146,3 @@ def _sums_about(backend: Backend, chunk: Chunk, centre: HostArray, unit: float) 
     X, weights, _ = Sample.of(chunk, unit)
     one_group = backend.xp.zeros(len(X), np.int32)
     return sum_groups(backend, X, one_group, 1, weights, backend.asarray(centre))
-
-
-def _medians(some: HostArray) -> HostArray:
-    """Being one of its column's values, each is exact in their dtype."""
-    middle: HostArray = np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
-    return middle
-
-
-def _medians_above_zero(gaps: HostArray) -> HostArray:
-    n_zeros = np.minimum((gaps == 0).sum(axis=0), len(gaps) - 1)
-    places = (n_zeros + len(gaps) - 1) // 2
-    medians: HostArray = np.sort(gaps, axis=0)[places, np.arange(gaps.shape[1])]
-    return medians
