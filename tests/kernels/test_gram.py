@@ -54,8 +54,9 @@ def test_expand(backend, name, n_vectors, n_queries, depth, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_blocks_and_segments(backend, dtype):
-    rows, random = histograms(170, 3, dtype), np.random.default_rng(0)
+@pytest.mark.parametrize("n_columns", [3, 97])
+def test_blocks_and_segments(backend, dtype, n_columns):
+    rows, random = histograms(170, n_columns, dtype) / n_columns**0.5, np.random.default_rng(0)
     groups, values = np.array([0, 1, 32, 170]), by_formula("rbf", rows, rows)
     function = KernelFunction(KINDS.index("rbf"), 0.3, 0.0, 0)
     gram = gram_of(backend, function, backend.contiguous(rows), groups)

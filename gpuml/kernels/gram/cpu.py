@@ -19,6 +19,7 @@ from gpuml.kernels.threads import run_tasks, spans
 _PANEL = 64
 _STRIP = 96  # rows that meet a panel at a time
 _DEPTH = 128  # columns of a panel that stay in the first-level cache
+_DEPTH_TO_MIRROR = 96  # From here on, copying a value costs much less than computing it.
 _SMALLEST_TASK, _LARGEST_TASK = 2**22, 2**31  # in terms summed
 _TERMS_PER_VALUE = 32  # what the exponential and the store cost
 
@@ -179,16 +180,23 @@ def _blocks(
     n_panels = -(-size // _PANEL)
     panel, left = pointer(scratch), advance(pointer(scratch), _PANEL * depth)
     for task in range(first, stop):
-        index, start = task // n_panels, task % n_panels * _PANEL
+        # From both ends in turn, so that threads get equal shares of a triangle.
+        index, turn = task // n_panels, task % n_panels
+        start = _PANEL * (n_panels - 1 - turn // 2 if turn % 2 else turn // 2)
         count = wide(sizes[index])
-        if task == first or start == 0:
+        if task == first or turn == 0:
             for row in range(count):
                 source = advance(pointer(rows), members[index, row] * depth)
                 _copy(source, depth, advance(left, row * depth))
         width = min(count - start, _PANEL)
         _pack(advance(left, start * depth), width, depth, panel)
-        block = advance(pointer(out), index * size * size + start)
-        _values(function, left, count, depth, panel, width, block, size)
+        block, is_mirrored = advance(pointer(out), index * size * size), depth >= _DEPTH_TO_MIRROR
+        for top in range(start * is_mirrored, count, _STRIP):
+            height, own = min(count - top, _STRIP), advance(block, top * size + start)
+            _values(function, advance(left, top * depth), height, depth, panel, width, own, size)
+            for column in range(start, start + width * is_mirrored):
+                for row in range(max(top, start + width), top + height):
+                    block[column * size + row] = block[row * size + column]
 
 
 @kernel

@@ -64,6 +64,10 @@ class Solution:
     gaps: HostArray
 
 
+def set_size(backend: Backend, sides: Sides) -> int:
+    return smo.set_size(backend, int(np.diff(sides.bounds[::2]).max()), len(sides.pairs))
+
+
 def solve(
     backend: Backend,
     gram: Gram,
@@ -76,7 +80,7 @@ def solve(
     """Each round, every unfinished problem improves a working set of its variables."""
     xp, sides = backend.xp, problems.sides
     n_problems, n_variables = len(sides.pairs), len(problems.limits)
-    size = smo.set_size(backend, int(np.diff(sides.bounds[::2]).max()), n_problems)
+    size = set_size(backend, sides)
     duals = smo.Duals(
         bounds=xp.asarray(sides.bounds),
         first_rows=xp.asarray(sides.first_rows),

@@ -10,6 +10,7 @@ from gpuml.kernels.gram import Gram
 from gpuml.kernels.smo import Duals, lower_scores
 
 _FEWEST_SLOTS = 16
+_USUAL_ROUNDS = 10
 
 
 class PrecomputedGram:
@@ -28,6 +29,16 @@ class PrecomputedGram:
             own, columns = slice(*asked), slice(*group)
             values = self._matrix[self._order[rows[own]][:, None], self._order[columns][None, :]]
             pool[slots[own], columns] = values
+
+
+def whole_if_small(backend: Backend, gram: Gram, groups: HostArray, set_size: int) -> Gram:
+    """Compute the matrix once, where a few rounds of working sets would cost as much."""
+    n_rows, n_groups = int(groups[-1]), len(groups) - 1
+    if n_rows**2 > _USUAL_ROUNDS * max(1, n_groups * (n_groups - 1) // 2) * set_size**2:
+        return gram
+    members = backend.xp.arange(-(-n_rows // 32) * 32, dtype=np.int32) % n_rows
+    matrix = gram.blocks(members[None], backend.xp.full(1, n_rows, np.int32))[0]
+    return PrecomputedGram(matrix, members[:n_rows], groups)
 
 
 class KernelCache:

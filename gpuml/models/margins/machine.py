@@ -13,13 +13,14 @@ from gpuml.kernels.moments import column_moments
 from gpuml.kernels.smo import Rules
 from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
-from gpuml.models.margins.duals import Problems, Solution, solve
-from gpuml.models.margins.kernel_cache import PrecomputedGram
+from gpuml.models.margins.duals import Problems, Solution, set_size, solve
+from gpuml.models.margins.kernel_cache import PrecomputedGram, whole_if_small
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.progress import progress_bar
 
 KERNELS = (*KINDS, "precomputed")
 _DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW = 10_000_000, 100
+_WIDE = 512  # columns from which a kernel value costs far more than looking one up
 _LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
 
@@ -130,6 +131,8 @@ class SupportVectorMachine(MeasuringEstimator):
                 centre = typical.middles(to_host(rows[typical.spaced_rows(len(rows))]))
                 rows -= backend.asarray(centre)
             gram = gram_of(backend, self._function(), rows, sides.groups)
+            if rows.shape[1] >= _WIDE and len(rows) ** 2 * rows.itemsize <= cache_bytes:
+                gram = whole_if_small(backend, gram, sides.groups, set_size(backend, sides))
         with progress_bar(None, "step", shown=bool(self.verbose)) as advance:
             solution = solve(backend, gram, rows.dtype, problems, rules, cache_bytes, advance)
         if centre is not None:

@@ -233,3 +233,14 @@ def expected_failures(model):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_small_wide_table_gives_libsvms_decisions(device):
+    X = np.random.default_rng(0).normal(size=(40, 512))
+    y = np.arange(40) % 3
+    ours, theirs = (module.SVC(tol=1e-6, decision_function_shape="ovo") for module in (gpuml, svm))
+    np.testing.assert_allclose(
+        ours.fit(X, y).decision_function(X + 0.3),
+        theirs.fit(X, y).decision_function(X + 0.3),
+        atol=1e-4,
+    )
