@@ -10,7 +10,6 @@ from typing import Any
 
 from gpuml.backend import Backend
 
-_ROUNDS = 7
 _SECONDS_PER_CONTENDER = 4.0
 _FAR_BEHIND = 3  # A peer this many times slower than another cannot be the fastest.
 _SETTLE_SECONDS = 0.12  # Peers' threads keep spinning after a call: OpenBLAS's for up to 0.1 s.
@@ -29,6 +28,8 @@ class Goal:
     target: float | None = None
     limit: float | None = None
     unit: str = "s"
+    cell: tuple[str, str, str] | None = None
+    """The title, row and column of a grid of ratios that shows it, in place of the table."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Context:
     scale: float = 1.0
     """Below 1 in a quick run, whose figures are not kept."""
     absent: set[str] = field(default_factory=set)
+    rounds: int = 7
 
     def size(self, count, least=1):
         return max(int(count * self.scale), least)
@@ -86,7 +88,7 @@ class Context:
         qualities = {c.name: c.quality and float(c.quality(c.output)) for c in (ours, *peers)}
         own = qualities[ours.name]
         equals = [p for p in peers if own is None or qualities[p.name] >= own - tolerance]
-        for _ in range(_ROUNDS if self.scale == 1 else 1):
+        for _ in range(self.rounds if self.scale == 1 else 1):
             pace = min((min(peer.times) for peer in equals), default=float("inf"))
             for contender in (ours, *peers):
                 # A peer's first call may have compiled, so on a GPU it always gets a second.

@@ -34,7 +34,8 @@ A time is the best of up to seven rounds. It includes validation and binning, an
 compilation, which has rows of its own. GPU times include synchronisation. The peer shown is the
 fastest one whose quality is level with gpuml's, and the ratio is its time over gpuml's. Quality
 is held-out accuracy, or R² for regression, unless the method says otherwise. The files in
-`benchmarks/results` list every peer's time. `--quick` runs small sizes and keeps nothing.
+`benchmarks/results` list every peer's time. `--quick` runs small sizes and keeps nothing. The grids
+show only the ratio, from up to three rounds, in bold where a peer is ahead.
 
 The public tables are looked for in the folder that `GPUML_DATA` names (see
 [Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
@@ -48,6 +49,8 @@ def row_for(name, goal, result=None):
     row = {"name": name, **dict.fromkeys(_FIELDS), "target": goal.target, "method": goal.method}
     if goal.limit is not None:
         row |= {"limit": goal.limit, "unit": goal.unit}
+    if goal.cell:
+        row["cell"] = list(goal.cell)
     return _rounded(row | {"commit": _commit(), **result}) if result else row
 
 
@@ -72,17 +75,41 @@ def page():
     for device, title in _TITLES.items():
         stored = _read(device)
         hardware = f"On {stored['hardware']}." if stored["hardware"] else "Nothing is measured yet."
-        methods = {}
-        for row in stored["workloads"]:
+        rows, methods = [row for row in stored["workloads"] if "cell" not in row], {}
+        for row in rows:
             methods.setdefault(row["method"], []).append(row["name"])
         listed = "".join(f"- **{'; '.join(names)}**: {text}\n" for text, names in methods.items())
-        parts.append(f"## {title}\n\n{hardware}\n\n{table(stored['workloads'])}\n\n{listed}")
+        parts.append(f"## {title}\n\n{hardware}\n\n{table(rows)}\n\n{listed}")
+        parts += _grids([row for row in stored["workloads"] if "cell" in row])
     return "\n".join(parts)
 
 
 def table(rows):
     lines = [("Workload", "gpuml", "Fastest peer", "Ratio", "Target", "Quality", "Peer's quality")]
     lines += [("---",) * 7, *map(_cells, rows)]
+    return _markdown(lines)
+
+
+def _grids(rows):
+    grids = {}
+    for row in rows:
+        title, *place = row["cell"]
+        grids.setdefault((title, row["method"]), {})[tuple(place)] = _ratio(row)
+    for (title, method), cells in grids.items():
+        names, columns = (dict.fromkeys(labels) for labels in zip(*cells, strict=True))
+        lines = [("", *columns), ("---",) * (len(columns) + 1)]
+        lines += [(name, *(cells.get((name, c), "") for c in columns)) for name in names]
+        yield f"### {title}\n\n{method}\n\n{_markdown(lines)}\n"
+
+
+def _ratio(row):
+    if not row["ratio"]:
+        return "no peer" if row["commit"] else "not measured"
+    shown = f"{row['ratio']:.{(row['ratio'] < 1) + (row['ratio'] < 10)}f}x"
+    return shown if is_met(row) else f"**{shown}**"
+
+
+def _markdown(lines):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
