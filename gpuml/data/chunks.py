@@ -15,8 +15,8 @@ from gpuml.backend import (
     where_it_lies,
 )
 from gpuml.data.columns import Columns
-from gpuml.data.row_numbers import counting_rows_from, row_number
-from gpuml.data.validation import as_numbers, is_frame
+from gpuml.data.row_numbers import counting_rows_from
+from gpuml.data.validation import as_weights, is_frame
 
 Kept = TypeVar("Kept")
 
@@ -104,17 +104,13 @@ class Chunk:
     @property
     def weights(self) -> Array | None:
         """float64 on the device, finite and not negative, or None. All may be zero."""
-        return None if self.batch.weights is None else self.kept("weights", self._checked_weights)
+        if self.batch.weights is None:
+            return None
+        return self.kept("weights", lambda: as_weights(self.backend, self.batch.weights, len(self)))
 
     def _encoded(self) -> Array:
         assert self.encoding is not None
         return self.backend.kernel_input(self.encoding.matrix_of(self.batch, checked=False))
-
-    def _checked_weights(self) -> Array:
-        weights = as_numbers(self.backend, self.batch.weights, "sample_weight", len(self))
-        if float(weights.min()) < 0:
-            raise ValueError(f"sample_weight is negative in row {row_number(weights.argmin())}.")
-        return weights
 
 
 def joined(parts: Sequence[Any]) -> Any:

@@ -21,6 +21,7 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
 from gpuml.data.columns import Columns
 from gpuml.data.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.validation import refuse_zero_weights
 
 Result = TypeVar("Result")
 
@@ -56,8 +57,7 @@ class ChunkedRows:
         self.n_rows: int = sum(counts)
         self.has_weights: bool = largest[0] is not None
         self.largest_weight: float = max(largest) if self.has_weights else 1.0
-        if self.largest_weight == 0:
-            raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
+        refuse_zero_weights(self.largest_weight)
 
     @classmethod
     def of_matrix(

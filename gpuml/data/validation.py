@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, adopt, gpu_holding, namespace_of
+from gpuml.data.row_numbers import row_number
 
 _SCAN_ELEMENTS = 2**22
 
@@ -106,8 +107,8 @@ def as_targets(backend: Backend, y: Any, n_rows: int) -> Array:
     sizes = backend.xp.abs(targets)
     if float(sizes.max()) > limits.MAX_TARGET_MAGNITUDE:
         raise ValueError(
-            f"y in row {int(sizes.argmax())} is larger than {limits.MAX_TARGET_MAGNITUDE:g} in "
-            "magnitude, which is the limit."
+            f"y in row {row_number(sizes.argmax())} is larger than "
+            f"{limits.MAX_TARGET_MAGNITUDE:g} in magnitude, which is the limit."
         )
     return targets
 
@@ -118,12 +119,22 @@ def as_sample_weight(backend: Backend, sample_weight: Any, n_rows: int) -> Array
         return None
     if isinstance(sample_weight, int | float | np.number):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = as_numbers(backend, sample_weight, "sample_weight", n_rows)
-    if float(weights.min()) < 0:
-        raise ValueError(f"sample_weight is negative in row {int(weights.argmin())}.")
-    if float(weights.max()) == 0:
-        raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
+    weights = as_weights(backend, sample_weight, n_rows)
+    refuse_zero_weights(float(weights.max()))
     return weights
+
+
+def as_weights(backend: Backend, values: Any, n_rows: int) -> Array:
+    """As `as_sample_weight`, for some of the rows: these may all be zero."""
+    weights = as_numbers(backend, values, "sample_weight", n_rows)
+    if float(weights.min()) < 0:
+        raise ValueError(f"sample_weight is negative in row {row_number(weights.argmin())}.")
+    return weights
+
+
+def refuse_zero_weights(largest: float) -> None:
+    if largest == 0:
+        raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
 
 
 def numbers_from_cells(cells: Any, place: str) -> Array:
@@ -138,7 +149,7 @@ def numbers_from_cells(cells: Any, place: str) -> Array:
     except (TypeError, ValueError):
         row = int(np.argmax(present & pd.to_numeric(series, errors="coerce").isna().to_numpy()))
         raise ValueError(
-            f"{place} must hold numbers, but row {row} holds {series.iloc[row]!r}."
+            f"{place} must hold numbers, but row {row_number(row)} holds {series.iloc[row]!r}."
         ) from None
     return numbers
 
@@ -158,4 +169,4 @@ def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: 
             row, column = divmod(int(bad.argmax()), matrix.shape[1])
             is_nan = bool(xp.isnan(chunk[row, column]))
             what = "a missing value (NaN)" if is_nan else f"infinity (as {matrix.dtype})"
-            raise ValueError(f"{place(column)} contains {what} in row {start + row}.")
+            raise ValueError(f"{place(column)} contains {what} in row {row_number(start + row)}.")

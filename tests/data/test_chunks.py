@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import gpuml
 from gpuml.backend import resolve, to_host
@@ -16,7 +17,7 @@ from gpuml.data.sources import ArraySource
 from gpuml.data.train_data import source_of
 from gpuml.kernels.staging import staged
 from gpuml.memory import MemoryBudgetError
-from tests.support.sources import Elsewhere, batches, mapped
+from tests.support.sources import WAYS, Elsewhere, batches, fit_in_pieces, mapped
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(-99, 99, (500, 6)).astype(np.int16)
@@ -153,3 +154,30 @@ def test_batches_that_cannot_be_read_again_are_refused():
         rows_of(source_of(shuffled))
     with pytest.raises(ValueError, match="rows from 500 on have other columns"):
         rows_of(source_of(gpuml.TrainData.from_batches([X, X[:, 1:]])))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("part", "value", "message"),
+    [
+        (0, np.nan, r"X column 0 contains a missing value \(NaN\) in row 456"),
+        (0, 1e200, "magnitude in row 456"),
+        (1, 0.5, "y holds 0.5 in row 456"),
+        (2, -1, "negative in row 456"),
+    ],
+)
+def test_errors_count_rows_from_the_start_of_the_table(device, way, part, value, message):
+    parts = [X.astype(float), np.arange(500.0) % 2, np.ones(500)]
+    parts[part][456] = value
+    with pytest.raises(ValueError, match=message):
+        fit_in_pieces(way, gpuml.NormalBayesClassifier(), *parts, budget=10_000)
+
+
+@pytest.mark.parametrize(
+    "model", [gpuml.NormalBayesClassifier(), gpuml.VariationalPCA(1)], ids=repr
+)
+def test_errors_in_predictions_count_rows_likewise(device, model):
+    model = clone(model).fit(X, LABELS)
+    answer = getattr(model, "predict", None) or model.transform
+    with gpuml.use_memory_budget(10_000), pytest.raises(ValueError, match=r"infinity .* row 456"):
+        answer(np.where(np.arange(500)[:, None] == 456, np.inf, X))
