@@ -13,7 +13,7 @@ from types import ModuleType, SimpleNamespace
 
 from gpuml import backend
 from tests.support import emulator
-from tests.support.stand_in import functions
+from tests.support.stand_in import functions, mapped
 from tests.support.stand_in.array import PinnedMemory, ndarray, operand
 from tests.support.stand_in.counters import counters
 
@@ -127,7 +127,11 @@ vars(cupy).update(
         Stream=Stream,
         get_current_stream=lambda: Stream(non_blocking=False),
         alloc_pinned_memory=PinnedMemory,
+        PinnedMemory=mapped.PinnedMemory,
+        UnownedMemory=mapped.UnownedMemory,
+        MemoryPointer=mapped.MemoryPointer,
         runtime=SimpleNamespace(
+            hostAllocMapped=mapped.HOST_ALLOC_MAPPED,
             getDeviceCount=lambda: card.count,
             memGetInfo=lambda: (card.free_bytes, card.free_bytes),
             getDeviceProperties=lambda index: {"name": b"Emulator", "multiProcessorCount": 2},

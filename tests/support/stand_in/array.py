@@ -19,8 +19,9 @@ class ndarray:
     __hash__ = None
     device = SimpleNamespace(id=0)
 
-    def __init__(self, values):
-        self._values = np.asarray(values)
+    def __init__(self, values, dtype=None, memptr=None):
+        """With `memptr`, the first argument is a shape, as in CuPy."""
+        self._values = np.asarray(values) if memptr is None else memptr._view(values, dtype)
         if self._values.dtype.kind not in "biuf" or not self._values.dtype.isnative:
             raise TypeError(f"Unsupported dtype {self._values.dtype}")
 
