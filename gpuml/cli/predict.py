@@ -2,9 +2,12 @@
 
 import argparse
 import re
+import shutil
 import sys
+import tempfile
+from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import gpuml
 from gpuml.cli import options
@@ -15,6 +18,8 @@ from gpuml.files.atomic import replacing
 _FORMULA = re.compile(r"(?![-+]*[\d.]*\Z)\s*[-+=@]")
 # Earlier predictions, or a single column of anything else; not a table or a model.
 _REPLACEABLE = rb"prediction\b|[^,;\t\0]*\Z"
+_BYTES_PER_CELL = 128  # as text, as a number under each decimal mark, and encoded
+_GUARDED = "Labels that a spreadsheet would run as formulas start with an apostrophe."
 
 
 def register(commands: Any) -> None:
@@ -30,30 +35,49 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuml.data.tables.reading import read_table_for
-
     options.check_output(arguments.output, [arguments.model, arguments.data], _REPLACEABLE)
-    with options.chosen_device(arguments):
+    # The rows wait in a file of their own, since a pipe cannot take them back after an error.
+    with options.chosen_device(arguments), tempfile.TemporaryFile(prefix="gpuml-") as waiting:
         model = gpuml.load(arguments.model)
         if not hasattr(model, "predict_proba" if arguments.proba else "predict"):
             what = "probabilities for --proba" if arguments.proba else "predictions"
             raise ValueError(f"A {type(model).__name__} gives no {what}.")
         if arguments.device:
             model.set_params(device=None)
-        layout, classes = (getattr(model, name, None) for name in ("table_layout_", "classes_"))
-        settled = options.read_options(arguments)
-        table = read_table_for(arguments.data, model.columns_, layout, settled, classes=classes)
-        results, notes = _results(model, table.samples, arguments.proba)
-    if arguments.output:
-        with replacing(arguments.output) as stream:
-            results.to_csv(stream, index=False, lineterminator="\n")
-    else:
-        results.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
-    for text in table.notes + notes:
+        notes = _write_predictions(model, arguments, waiting)
+        waiting.seek(0)
+        output = arguments.output
+        with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
+            shutil.copyfileobj(waiting, stream)
+    for text in notes:
         note(text)
 
 
-def _results(model: Any, samples: Any, with_probabilities: bool) -> tuple[Any, list[str]]:
+def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[bytes]) -> list[str]:
+    """Read, predict and write a batch at a time. Returns the notes for the user."""
+    from gpuml.backend import resolve
+    from gpuml.data.row_numbers import counting_rows_from
+    from gpuml.data.tables.reading import read_batches_for
+
+    layout, classes = (getattr(model, name, None) for name in ("table_layout_", "classes_"))
+    n_cells = resolve("cpu").memory_budget() // _BYTES_PER_CELL
+    if arguments.proba and classes is not None:
+        n_cells = n_cells * model.columns_.count // (model.columns_.count + len(classes))
+    notes: list[str] = []
+    settled, n_rows, any_guarded = options.read_options(arguments), 0, False
+    batches = read_batches_for(
+        arguments.data, model.columns_, layout, settled, classes, max(n_cells, 1), notes
+    )
+    with closing(batches):
+        for samples in batches:
+            with counting_rows_from(n_rows):
+                results, is_guarded = _results(model, samples, arguments.proba)
+            results.to_csv(stream, header=n_rows == 0, index=False, lineterminator="\n")
+            n_rows, any_guarded = n_rows + len(samples), any_guarded or is_guarded
+    return notes + [_GUARDED] * any_guarded
+
+
+def _results(model: Any, samples: Any, with_probabilities: bool) -> tuple[Any, bool]:
     import pandas as pd
 
     results = pd.DataFrame({"prediction": model.predict(samples)})
@@ -64,6 +88,6 @@ def _results(model: Any, samples: Any, with_probabilities: bool) -> tuple[Any, l
         results = results.join(pd.DataFrame(shares, columns=names))
     guarded = {c: f"'{c}" for c in classes if isinstance(c, str) and _FORMULA.match(c)}
     if not results["prediction"].isin(guarded).any():
-        return results, []
+        return results, False
     results["prediction"] = results["prediction"].replace(guarded)
-    return results, ["Labels that a spreadsheet would run as formulas start with an apostrophe."]
+    return results, True

@@ -23,6 +23,9 @@ MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n
 """Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
+# What each of DuckDB's threads must be able to hold while it loads a table.
+_THREAD_BYTES, _THREAD_BYTES_PER_COLUMN = 16 * limits.MAX_LINE_BYTES, 2**20
+_STREAMING_THREADS = 4
 
 
 class CellStore:
@@ -32,7 +35,10 @@ class CellStore:
     planning those takes minutes for thousands of columns.
     """
 
-    def __init__(self, connection: Any, dialect: Dialect, options: ReadOptions) -> None:
+    def __init__(
+        self, connection: Any, dialect: Dialect, options: ReadOptions, batch_cells: int | None
+    ) -> None:
+        self._batch_cells = batch_cells
         self._connection, self.dialect, self.width = connection, dialect, dialect.width
         self._missing = options.missing_marks
         self._missing_numbers = [mark for mark in self._missing if isinstance(mark, float)]
@@ -44,6 +50,11 @@ class CellStore:
         self.n_empty_last_rows = self.stop - self._end_of_content()
         self.stop -= self.n_empty_last_rows
 
+    def batches(self) -> list[range]:
+        """The rows, cut into the stretches that are read at once."""
+        step = self.stop if self._batch_cells is None else max(self._batch_cells // self.width, 1)
+        return [range(at, min(at + step, self.stop)) for at in range(self.start, self.stop, step)]
+
     def row(self, index: int) -> list[str | None]:
         return [self._clean(cell) for cell in self._rows(f"rowid = {index}")[0]]
 
@@ -51,7 +62,7 @@ class CellStore:
         """By column, evenly spaced rows from `start` on."""
         count = max(min(_SAMPLE_CELLS // self.width, _SAMPLE_ROWS), 20)
         step = (self.stop - start) // count + 1
-        rows = self._rows(f"{self._between(start)} AND (rowid - {start}) % {step} = 0")
+        rows = self._rows(f"{_among(range(start, self.stop))} AND (rowid - {start}) % {step} = 0")
         return [[self._clean(row[at]) for row in rows] for at in range(self.width)]
 
     def repeats_of_first_row(self) -> list[int]:
@@ -62,19 +73,21 @@ class CellStore:
         ends = {"first": self.first_row[0], "last": self.first_row[-1]}
         return [row for (row,) in self._connection.execute(query, ends).fetchall() if row]
 
-    def texts(self, position: int) -> Any:
-        """A column as a pandas Categorical."""
-        query = f"SELECT coalesce(c{position}, '') FROM cells WHERE {self._between(self.start)}"
+    def texts(self, position: int, rows: range | None = None) -> Any:
+        """A column, or some rows of it, as a pandas Categorical."""
+        rows = range(self.start, self.stop) if rows is None else rows
+        query = f"SELECT coalesce(c{position}, '') FROM cells WHERE {_among(rows)}"
         codes, distinct = pd.factorize(*self._connection.execute(query).fetchnumpy().values())
         cleaned = pd.Categorical(np.array([self._clean(cell) for cell in distinct], dtype=object))
         return cleaned.take(codes)
 
-    def numbers(self, positions: list[int], decimal: str | None) -> HostArray:
-        """(positions, rows) float64, with NaN for a missing cell and infinity for one that is no
+    def texts_in_batches(self, position: int) -> Iterator[Any]:
+        return (self.texts(position, rows) for rows in self.batches())
+
+    def numbers(self, positions: list[int], decimal: str | None, rows: range) -> HostArray:
+        """(rows, positions) float64, with NaN for a missing cell and infinity for one that is no
         number. With a `decimal` mark, digits may be grouped, and signs of currency and per cent
         are dropped."""
-        if not positions:
-            return np.empty((0, self.stop - self.start))
         value = "CASE WHEN NOT contains(cell, '_') THEN try_cast(cell AS DOUBLE) END"  # not 1_2
         if decimal:
             grouping = "[,'' ]" if decimal == "." else "[.'' ]"
@@ -93,20 +106,17 @@ class CellStore:
             number = f"CASE WHEN list_contains($marks, trim(cell)) THEN 'nan' ELSE {number} END"
             parameters["marks"] = [mark for mark in self._missing if isinstance(mark, str)]
         listed = ", ".join(f"c{position}" for position in positions)
-        cells = f"SELECT unnest([{listed}]) AS cell FROM cells WHERE {self._between(self.start)}"
+        cells = f"SELECT unnest([{listed}]) AS cell FROM cells WHERE {_among(rows)}"
         result = self._connection.execute(f"SELECT {number} FROM ({cells})", parameters)
         (values,) = result.fetchnumpy().values()
         if self._missing_numbers:
             values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
-        return np.asarray(values).reshape(-1, len(positions)).T
+        return np.asarray(values).reshape(-1, len(positions))
 
     def _clean(self, cell: str | None) -> str | None:
         text = (cell or "").strip()
         is_marked = self._missing_numbers and meaning_of(text) in self._missing_numbers
         return None if is_marked or text in self._missing else text
-
-    def _between(self, start: int) -> str:
-        return f"rowid >= {start} AND rowid < {self.stop}"
 
     def _rows(self, condition: str) -> list[tuple[str | None, ...]]:
         return list(self._connection.execute(f"FROM cells WHERE {condition}").fetchall())
@@ -117,6 +127,10 @@ class CellStore:
             return int(self.stop)
         query = "SELECT max(rowid) FROM cells WHERE trim(concat(*COLUMNS(*))) != ''"
         return int(self._connection.execute(query).fetchone()[0] or 0) + 1
+
+
+def _among(rows: range) -> str:
+    return f"rowid >= {rows.start} AND rowid < {rows.stop}"
 
 
 @contextmanager
@@ -130,15 +144,28 @@ def database() -> Iterator[tuple[Any, Path]]:
 
 
 @contextmanager
-def open_cells(path: Path, options: ReadOptions, columns: Columns | None) -> Iterator[CellStore]:
+def open_cells(
+    path: Path, options: ReadOptions, columns: Columns | None, batch_cells: int | None
+) -> Iterator[CellStore]:
+    """With `batch_cells`, the cells of a large file wait on disk."""
     with database() as (connection, folder):
         copy = folder / "table.csv"
         copy_text(path, options.encoding, copy, tidy)
         dialect = find_dialect(copy, options, columns)
         if dialect.separator == " ":
             copy = copy_text(copy, "utf-8", folder / "aligned.csv", single_spaces)
+        if batch_cells is not None:
+            _keep_little(connection, dialect.width)
         _load(connection, copy, dialect)
-        yield CellStore(connection, dialect, options)
+        copy.unlink()
+        yield CellStore(connection, dialect, options, batch_cells)
+
+
+def _keep_little(connection: Any, width: int) -> None:
+    (n_threads,) = connection.execute("SELECT current_setting('threads')").fetchone()
+    n_threads = min(n_threads, _STREAMING_THREADS)
+    n_bytes = (n_threads + 2) * (_THREAD_BYTES + width * _THREAD_BYTES_PER_COLUMN)
+    connection.execute(f"SET threads = {n_threads}; SET memory_limit = '{n_bytes}B'")
 
 
 def _load(connection: Any, path: Path, dialect: Dialect) -> None:

@@ -1,16 +1,18 @@
 """From a file's text cells to columns of numbers, dates and categories."""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.data.cells import Kind
 from gpuml.data.tables.cell_store import MISSING_WORDS, CellStore
-from gpuml.data.tables.dates import UnreadDate, looks_like_date, parse_dates
+from gpuml.data.tables.dates import UnreadDate, choose_format, looks_like_date, read_dates
+from gpuml.kernels.aside.spool import spool
 
 _NUMBERLIKE = re.compile(r"[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?[^\w]*")
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -26,8 +28,21 @@ def looks_like_number(text: str) -> bool:
     return is_numeral or text.lower() in (*_TRUTH, "inf", "-inf")
 
 
+class _Reading(NamedTuple):
+    """A whole column as numbers with one decimal mark; infinite where that fails."""
+
+    values: HostArray
+    n_unread: int
+
+
+_Reader = Callable[[range], Any]
+
+
 class ColumnTyper:
-    """Types a store's columns, and learns the file's decimal mark and date formats on the way."""
+    """Types a store's columns, and learns the file's decimal mark and date formats on the way.
+
+    Every choice rests on the whole file, so the size of the store's batches changes nothing.
+    """
 
     def __init__(
         self,
@@ -45,17 +60,17 @@ class ColumnTyper:
             self.decimal = None
         self.date_formats = list(date_formats)
 
-    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
         """The columns at the given positions, each as the kind asked for or as what it holds."""
         found = {at: kind or self._likely_kind(at) for at, kind in kinds.items()}
-        readings = self._read_numbers([at for at, kind in found.items() if kind == "number"])
-        typed = {}
+        readings = self._try_numbers([at for at, kind in found.items() if kind == "number"])
+        readers: dict[int, _Reader] = {}
         for at, kind in found.items():
             if kind == "number":
-                typed[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
+                readers[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
             else:
-                typed[at] = self._dates(at) if kind == "date" else self._store.texts(at)
-        return typed
+                readers[at] = self._dates(at) if kind == "date" else partial(self._store.texts, at)
+        return ({at: read(rows) for at, read in readers.items()} for rows in self._store.batches())
 
     @cached_property
     def _sample(self) -> list[list[str | None]]:
@@ -69,16 +84,26 @@ class ColumnTyper:
             return "number"
         return "date" if 2 * sum(map(looks_like_date, cells)) > len(cells) else "category"
 
-    def _read_numbers(self, positions: list[int]) -> dict[int, dict[str, HostArray]]:
-        """Each column under each decimal mark that it may have; infinite where that fails."""
-        readings: dict[int, dict[str, HostArray]] = {at: {} for at in positions}
+    def _try_numbers(self, positions: list[int]) -> dict[int, dict[str, _Reading]]:
+        """Each column under each decimal mark that it may have."""
+        readings: dict[int, dict[str, _Reading]] = {at: {} for at in positions}
 
         def read(chosen: list[int], mark: str | None) -> None:
-            for at, values in zip(chosen, self._store.numbers(chosen, mark), strict=True):
-                readings[at][mark or "."] = values
+            if not chosen:
+                return
+            batches, n_unread = self._store.batches(), np.zeros(len(chosen), np.int64)
+
+            def numbers(rows: range) -> HostArray:
+                values = self._store.numbers(chosen, mark, rows)
+                n_unread[:] += np.isinf(values).sum(axis=0)
+                return values
+
+            table = numbers(batches[0]) if len(batches) == 1 else spool(map(numbers, batches))
+            for at, values, count in zip(chosen, np.asarray(table).T, n_unread, strict=True):
+                readings[at][mark or "."] = _Reading(values, int(count))
 
         read(positions, None)
-        formatted = [at for at in positions if np.isinf(readings[at]["."]).any()]
+        formatted = [at for at in positions if readings[at]["."].n_unread]
         for mark in ".,":
             read(formatted, mark)
         shows_commas = any([*_complete(readings[at])] == [","] for at in formatted)
@@ -90,51 +115,87 @@ class ColumnTyper:
             self.decimal = proven.pop() if len(proven) == 1 else None
         return readings
 
-    def _numbers(self, at: int, readings: dict[str, HostArray], *, is_fixed: bool) -> Any:
-        complete = _complete(readings)
-        if self.decimal in complete:
-            return complete[self.decimal]
-        if len(complete) == 2 and (differs := np.abs(complete["."] - complete[","]) > 0).any():
-            raise ValueError(
-                f"in {self._place(at)}, {self._store.texts(at)[differs.argmax()]!r} could have "
-                "decimals or thousands. Give --decimal , or --decimal ."
-            )
+    def _numbers(self, at: int, readings: dict[str, _Reading], *, is_fixed: bool) -> _Reader:
+        complete, store = _complete(readings), self._store
+        if len(complete) == 2 and self.decimal not in complete:
+            point, comma = (complete[mark].values for mark in ".,")
+            if cell := self._first_cell(at, lambda part: np.abs(point[part] - comma[part]) > 0):
+                raise ValueError(
+                    f"in {self._place(at)}, {cell!r} could have decimals or thousands. "
+                    "Give --decimal , or --decimal ."
+                )
         if complete:
-            return next(iter(complete.values()))
-        texts = self._store.texts(at)
-        truth = [
-            np.nan if is_missing(c) else _TRUTH.get(c.lower(), np.inf) for c in texts.categories
-        ]
-        if not np.isinf(truth).any():
-            return np.append(truth, np.nan)[texts.codes]
-        unread = texts[min(map(np.isinf, readings.values()), key=np.sum)]
-        # A few recurring values such as 2, 3, 4 and "5 or more" are categories.
-        recur = 1 not in np.bincount(unread.codes) and "inf" not in unread[0].lower()
-        if not is_fixed and recur and len(texts.categories) <= _FEW_VALUES:
-            return texts
-        raise self._unreadable(at, unread[0], "numbers", "--categorical" * (not is_fixed))
+            values = complete.get(self.decimal or "", next(iter(complete.values()))).values
+            return lambda rows: values[self._part(rows)]
+        if not any(np.isinf(_truth(texts)).any() for texts in store.texts_in_batches(at)):
+            return lambda rows: _truth(store.texts(at, rows))
+        best = min(readings.values(), key=lambda reading: reading.n_unread).values
+        cell = self._first_cell(at, lambda part: np.isinf(best[part])) or ""
+        if not is_fixed and "inf" not in cell.lower():
+            # A few recurring values such as 2, 3, 4 and "5 or more" are categories.
+            texts = store.texts(at)
+            recur = 1 not in np.bincount(texts.codes[np.isinf(best)])
+            if recur and len(texts.categories) <= _FEW_VALUES:
+                return partial(store.texts, at)
+        raise self._unreadable(at, cell, "numbers", "--categorical" * (not is_fixed))
 
-    def _dates(self, at: int) -> HostArray:
-        texts = self._store.texts(at)
-        texts = texts.remove_categories([cell for cell in texts.categories if is_missing(cell)])
-        if len(texts.categories) == 0:
-            return np.full(len(texts), np.datetime64("NaT", "us"))
+    def _part(self, rows: range) -> slice:
+        return slice(rows.start - self._store.start, rows.stop - self._store.start)
+
+    def _first_cell(self, at: int, is_sought: Callable[[slice], HostArray]) -> str | None:
+        for rows in self._store.batches():
+            if (found := is_sought(self._part(rows))).any():
+                return self._store.row(rows[found.argmax()])[at]
+        return None
+
+    def _dates(self, at: int) -> _Reader:
+        def present(rows: range) -> Any:
+            texts = self._store.texts(at, rows)
+            return texts.remove_categories([cell for cell in texts.categories if is_missing(cell)])
+
+        *earlier, last_rows = self._store.batches()
+        last = present(last_rows)
+        distinct = (list(texts.categories) for texts in chain(map(present, earlier), [last]))
         try:
-            moments, found = parse_dates(list(texts.categories), self.date_formats, self._place(at))
+            found, last_moments = choose_format(distinct, self.date_formats, self._place(at))
         except UnreadDate as error:
             options = "--date-format or --categorical"
             raise self._unreadable(at, error.args[0], "dates", options) from None
-        self.date_formats = list(dict.fromkeys([*self.date_formats, found]))
-        column: HostArray = np.append(moments, np.datetime64("NaT", "us"))[texts.codes]
-        return column
+        if found:
+            self.date_formats = list(dict.fromkeys([*self.date_formats, found]))
+
+        def read(rows: range) -> HostArray:
+            texts, nothing = (
+                last if rows == last_rows else present(rows),
+                np.datetime64("NaT", "us"),
+            )
+            if found is None or len(texts.categories) == 0:
+                return np.full(len(texts), nothing)
+            moments = last_moments if texts is last else read_dates(list(texts.categories), found)
+            column: HostArray = np.append(moments.to_numpy(), nothing)[texts.codes]
+            return column
+
+        return read
 
     def _unreadable(self, at: int, cell: str, kind: str, option: str) -> ValueError:
-        row = int(np.argmax(self._store.texts(at) == cell)) + 1
+        store = self._store
+        places = (
+            rows[i] - store.start
+            for rows in store.batches()
+            for i in np.flatnonzero(store.texts(at, rows) == cell)
+        )
         return ValueError(
-            f"{self._place(at)} holds {kind}, but data row {row} has {cell!r}. Mend that cell, "
-            f"or give --missing {cell!r}{f', or {option}' * bool(option)}."
+            f"{self._place(at)} holds {kind}, but data row {next(places) + 1} has {cell!r}. "
+            f"Mend that cell, or give --missing {cell!r}{f', or {option}' * bool(option)}."
         )
 
 
-def _complete(readings: dict[str, HostArray]) -> dict[str, HostArray]:
-    return {mark: values for mark, values in readings.items() if not np.isinf(values).any()}
+def _complete(readings: dict[str, _Reading]) -> dict[str, _Reading]:
+    return {mark: reading for mark, reading in readings.items() if not reading.n_unread}
+
+
+def _truth(texts: Any) -> HostArray:
+    """1 for true, 0 for false, and infinity for any other word."""
+    truth = [np.nan if is_missing(c) else _TRUTH.get(c.lower(), np.inf) for c in texts.categories]
+    column: HostArray = np.append(truth, np.nan)[texts.codes]
+    return column

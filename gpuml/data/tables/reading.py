@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -61,30 +61,47 @@ def read_table_for(
     columns: Columns,
     layout: TableLayout | None,
     options: ReadOptions,
-    target_task: Task | None = None,
-    classes: Any = None,
+    target_task: Task | None,
 ) -> Table:
-    """A file's columns in a model's order and kinds: by name, or by position if either has no
-    names. With `target_task`, the file must have the target too. The model's `classes` help to
-    tell a target from some other extra column."""
-    layout = layout or TableLayout(columns.count, list(range(columns.count)), None, None)
-    with open_sheet(path, options, columns, layout, with_target=bool(target_task)) as sheet:
-        if sheet.names and columns.names:
-            positions, target_at = _match_names(sheet, columns.names, layout)
-        else:
-            positions, target_at = _match_positions(sheet, layout)
-            if target_at is not None and target_task is None:
-                _confirm_target(sheet, target_at, classes)
-        kinds = {at: columns.kind(index) for index, at in enumerate(positions)}
+    """A file's columns in a model's order and kinds, and its target."""
+    layout = layout or _plain_layout(columns)
+    with open_sheet(path, options, columns, layout) as sheet:
+        kinds, target_at = _match(sheet, columns, layout)
         samples = _frame(sheet.columns(kinds), columns.names or layout.feature_positions)
-        response = None
-        if target_task is not None:
-            if target_at is None:
-                raise ValueError(
-                    f"it lacks the target column {layout.target_name or ''}".strip() + "."
-                )
-            response = _read_target(sheet, target_at, target_task, options)
-        return Table(samples, response, layout, sheet.notes + _unseen_categories(samples, columns))
+        if target_at is None:
+            raise ValueError(f"it lacks the target column {layout.target_name or ''}".strip() + ".")
+        response = _read_target(sheet, target_at, target_task, options)
+        notes = _unseen_notes(list(samples.columns), columns.unseen_categories(samples))
+        return Table(samples, response, layout, sheet.notes + notes)
+
+
+def read_batches_for(
+    path: str | os.PathLike[str],
+    columns: Columns,
+    layout: TableLayout | None,
+    options: ReadOptions,
+    classes: Any,
+    batch_cells: int,
+    notes: list[str],
+) -> Generator[Any, None, None]:
+    """The samples of `read_table_for`, about `batch_cells` at a time. The model's `classes` help
+    to tell a target from some other extra column. After the last batch, it adds to `notes`."""
+    layout = layout or _plain_layout(columns)
+    labels: list[Any] = columns.names or layout.feature_positions
+    unseen: dict[int, set[Any]] = {index: set() for index in columns.categories}
+    with open_sheet(
+        path, options, columns, layout, with_target=False, batch_cells=batch_cells
+    ) as sheet:
+        kinds, target_at = _match(sheet, columns, layout)
+        if target_at is not None and not (sheet.names and columns.names):
+            _confirm_target(sheet, target_at, classes)
+        for batch in sheet.batches(kinds):
+            samples = _frame(batch, labels)
+            for index, values in columns.unseen_categories(samples).items():
+                unseen[index].update(values)
+            yield samples
+        in_order = {index: sorted(values) for index, values in unseen.items() if values}
+        notes += sheet.notes + _unseen_notes(labels, in_order)
 
 
 def listing(values: Any) -> str:
@@ -118,6 +135,22 @@ def _position(sheet: Sheet, width: int, column: str | int, option: str) -> int:
     raise ValueError(
         f"{option} {column!r} is not a column. The file has columns 0 to {width - 1}{named}."
     )
+
+
+def _plain_layout(columns: Columns) -> TableLayout:
+    return TableLayout(columns.count, list(range(columns.count)), None, None)
+
+
+def _match(
+    sheet: Sheet, columns: Columns, layout: TableLayout
+) -> tuple[dict[int, Kind], int | None]:
+    """The kind wanted at each of the file's positions, and the target's position. Columns are
+    matched by name, or by position if either side has no names."""
+    if sheet.names and columns.names:
+        positions, target_at = _match_names(sheet, columns.names, layout)
+    else:
+        positions, target_at = _match_positions(sheet, layout)
+    return {at: columns.kind(index) for index, at in enumerate(positions)}, target_at
 
 
 def _match_names(
@@ -164,9 +197,14 @@ def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int 
 def _confirm_target(sheet: Sheet, at: int, classes: Any) -> None:
     """If the extra column were an identifier, every other would be read one place off."""
     if classes is not None:
-        values = pd.Series(sheet.columns({at: "category"})[at]).dropna().unique()
-        found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
-        if found and not found & set(map(_loose_meaning, classes)):
+        known, has_others = set(map(_loose_meaning, classes)), False
+        for batch in sheet.batches({at: "category"}):
+            values = pd.Series(batch[at]).dropna().unique()
+            found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
+            has_others = bool(found or has_others) and not found & known
+            if found & known:
+                break
+        if has_others:
             raise ValueError(
                 f"it has one column more than the model takes, and {sheet.place(at)}, where the "
                 "target would be, holds none of the classes. Remove the extra column."
@@ -226,9 +264,9 @@ def _near_duplicates(samples: Any) -> list[str]:
     return notes
 
 
-def _unseen_categories(samples: Any, columns: Columns) -> list[str]:
+def _unseen_notes(labels: list[Any], unseen: dict[int, list[Any]]) -> list[str]:
     return [
-        f"Column {samples.columns[index]!r} has categories that training never saw, which count "
+        f"Column {labels[index]!r} has categories that training never saw, which count "
         f"as missing: {listing(values)}."
-        for index, values in columns.unseen_categories(samples).items()
+        for index, values in unseen.items()
     ]

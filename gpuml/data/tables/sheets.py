@@ -17,12 +17,14 @@ from pandas.api.types import is_hashable
 
 from gpuml.data.cells import Kind, numbers
 from gpuml.data.columns import Columns
+from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.tables.cell_store import CellStore, database, open_cells
 from gpuml.data.tables.column_types import ColumnTyper
 from gpuml.data.tables.header import has_header, has_header_for
 from gpuml.data.tables.options import ReadOptions, TableLayout
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
+_VECTOR_ROWS = 2048
 
 
 class Sheet:
@@ -31,8 +33,14 @@ class Sheet:
     notes: list[str]
     """What was left out, for the user to see."""
 
-    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
+        """The columns at some positions, for one stretch of rows after another."""
         raise NotImplementedError
+
+    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
+        """Whole columns, of a sheet that was opened without `batch_cells`."""
+        (whole,) = self.batches(kinds)
+        return whole
 
     def spelled(self, position: int) -> Any:
         """A column's cells as they were written, in a Categorical; None unless the file is text."""
@@ -86,14 +94,15 @@ class _TextSheet(Sheet):
         formats = [options.date_format] if options.date_format else layout.date_formats
         self._typer = ColumnTyper(store, self.place, options.decimal, layout.decimal, formats)
 
-    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
-        return self._typer.columns(kinds)
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
+        return self._typer.batches(kinds)
 
     def spelled(self, position: int) -> Any:
         return self._store.texts(position)
 
     def is_blank(self, position: int) -> bool:
-        return not self._store.first_row[position] and self._store.texts(position).isna().all()
+        batches = self._store.texts_in_batches(position)
+        return not self._store.first_row[position] and all(texts.isna().all() for texts in batches)
 
     def conventions(self) -> dict[str, Any]:
         return {
@@ -129,21 +138,40 @@ class _TextSheet(Sheet):
 
 
 class _ParquetSheet(Sheet):
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        with database() as (connection, _):
-            try:
-                query = "FROM read_parquet($path, hive_partitioning = false)"
-                frame = connection.execute(query, {"path": glob.escape(str(path.resolve()))}).df()
-            except duckdb.Error as error:
-                raise ValueError(
-                    f"it is not a Parquet file: {str(error).splitlines()[0]}"
-                ) from None
-        self._marks = options.missing_marks
-        self._frame = frame.drop(columns="__index_level_0__", errors="ignore")
-        self.names, self.width, self.notes = list(self._frame.columns), self._frame.shape[1], []
+    def __init__(
+        self, connection: Any, path: Path, options: ReadOptions, batch_cells: int | None
+    ) -> None:
+        self._connection, self._path = connection, glob.escape(str(path.resolve()))
+        self._marks, self._batch_cells = options.missing_marks, batch_cells
+        self._first = next(self._frames(1 if batch_cells else None))
+        self.names, self.width, self.notes = list(self._first.columns), self._first.shape[1], []
 
-    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
-        columns = {at: self._frame.iloc[:, at] for at in kinds}
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
+        if self._batch_cells is None:
+            yield self._typed(self._first, kinds)
+            return
+        n_rows = 0
+        for frame in self._frames(max(self._batch_cells // self.width // _VECTOR_ROWS, 1)):
+            with counting_rows_from(n_rows):
+                typed = self._typed(frame, kinds)
+            yield typed
+            n_rows += len(frame)
+
+    def _frames(self, n_vectors: int | None) -> Iterator[Any]:
+        """The rows at once, or so many of DuckDB's vectors at a time. There is always a first."""
+        try:
+            query = "FROM read_parquet($path, hive_partitioning = false)"
+            result = self._connection.execute(query, {"path": self._path})
+            frame = result.fetch_df_chunk(n_vectors) if n_vectors else result.df()
+            while True:
+                yield frame.drop(columns="__index_level_0__", errors="ignore")
+                if not n_vectors or not len(frame := result.fetch_df_chunk(n_vectors)):
+                    return
+        except duckdb.Error as error:
+            raise ValueError(f"it is not a Parquet file: {str(error).splitlines()[0]}") from None
+
+    def _typed(self, frame: Any, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
+        columns = {at: frame.iloc[:, at] for at in kinds}
         for at, column in columns.items():
             if not all(map(is_hashable, column.dropna().head(1))):
                 raise ValueError(f"{self.place(at)} holds lists or binary data. Leave it out.")
@@ -164,16 +192,19 @@ def open_sheet(
     layout: TableLayout | None = None,
     *,
     with_target: bool = True,
+    batch_cells: int | None = None,
 ) -> Iterator[Sheet]:
-    """Open a table, for training or for a model with `columns`. Errors in the block name it."""
+    """Open a table, for training or for a model with `columns`, to be read whole or about
+    `batch_cells` at a time. Errors in the block name it."""
     file, layout = Path(path), layout or TableLayout(1, [], None, None)
     options = replace(options, missing=(*options.missing, *layout.missing))
     file.stat()
     try:
         if file.suffix.lower() in (".parquet", ".pq"):
-            yield _ParquetSheet(file, options)
+            with database() as (connection, _):
+                yield _ParquetSheet(connection, file, options, batch_cells)
             return
-        with open_cells(file, options, columns) as store:
+        with open_cells(file, options, columns, batch_cells) as store:
             sheet = _TextSheet(store, options, columns, layout, with_target)
             repeated = [name for name, n in Counter(sheet.names or ()).items() if name and n > 1]
             if repeated:
