@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from gpuml import limits
-from gpuml.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
-from gpuml.data.chunks import row_chunks
-from gpuml.data.train_data import unpack
+from gpuml.backend import Array, Backend, HostArray, resolve, to_host
+from gpuml.data.chunks import Batch, Chunk, Encoding
+from gpuml.data.row_numbers import row_number
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.sources import Reading, is_mapped
+from gpuml.data.train_data import samples_at_hand, source_of
+from gpuml.kernels.aside.spool import spool
 from gpuml.kernels.neighbors import Metric, build_index, find_neighbors, search_bytes
 from gpuml.models import params
 from gpuml.models.measuring import MeasuringEstimator, refuse_huge
+from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
 from gpuml.models.progress import progress_bar
 
 _METRICS = {
@@ -28,7 +34,8 @@ Finish = Callable[[Backend, Array, Array], tuple[Array, ...]]
 
 
 class NeighborSearch(MeasuringEstimator):
-    """What the three neighbour estimators share. The index is built at the first query."""
+    """What the three neighbour estimators share. The index is built at the first query, or for
+    each slab of rows in every search if there is no room to keep it."""
 
     n_neighbors: int
     algorithm: str
@@ -80,27 +87,25 @@ class NeighborSearch(MeasuringEstimator):
             rows.dtype in (np.float32, np.float64)
             and rows.shape[1:] == (self.columns_.count,)
             and 0 < len(rows) <= limits.MAX_ROWS
-            and np.isfinite(rows).all()
+            and np.isfinite([rows.min(), rows.max()]).all()
         ):
             raise ValueError("its rows do not fit its columns")
         refuse_huge(rows, self.columns_.place)
 
     def _store(self, X: Any, y: Any, *, append: bool, classes: Any = None) -> Self:
-        _, y, weights = unpack(X, y, None)
-        if weights is not None:
-            raise ValueError(f"{type(self).__name__} takes no row weights, but the data has some.")
         append = append and self.__sklearn_is_fitted__()
         with self._fitting_batch(X, append=append) as backend:
             self._check_params()
-            if append:
-                rows = np.concatenate([self.rows_, to_host(self._encode_unrounded(X))])
-                limits.refuse_above(limits.MAX_ROWS, len(rows), "rows")
-            else:
-                # A copy, since the index must keep agreeing with the rows.
-                rows = np.array(to_host(self._learn_columns(X)), order="C")
-            n_new = len(rows) - (len(self.rows_) if append else 0)
-            self._store_targets(backend, y, n_new, append, classes)
-            self.rows_ = rows
+            host = resolve("cpu")  # Rows reach the device when they are searched.
+            source = source_of(X, y) if append else self._learn_source(host, X, y, None)
+            encoding = self._unrounded(samples_at_hand(X)) if append else self._encoding()
+            new = ChunkedRows(host, source, encoding, 0)
+            if new.has_weights:
+                raise ValueError(
+                    f"{type(self).__name__} takes no row weights, but the data has some."
+                )
+            self._store_targets(backend, new.responses()[0], len(new), append, classes)
+            self.rows_ = _stored(self.rows_ if append else np.empty((0, 0), np.float32), new)
         return self
 
     def _store_targets(
@@ -122,70 +127,87 @@ class NeighborSearch(MeasuringEstimator):
             raise ValueError(f"p must be 1 (Manhattan) or 2 (Euclidean), not {self.p!r}.")
         return Metric.MANHATTAN if self.p == 1 else Metric.EUCLIDEAN
 
-    def _encode_unrounded(self, X: Any) -> Array:
-        """As `_encode`, but float64 stays float64 even if the stored rows are float32."""
-        table = unpack(X, None, None)[0]
-        dtype = "float32" if str(getattr(table, "dtype", "")).endswith("float32") else "float64"
-        columns = self.columns_
-        if dtype != columns.dtype == "float32":
-            columns = replace(columns, dtype=dtype)
-        matrix = columns.encode(table, allow_nan=False, reader=type(self).__name__)
-        refuse_huge(matrix, columns.place)
-        return matrix
+    def _unrounded(self, table: Any) -> Encoding:
+        """As `_encoding`, but float64 stays float64 even if the stored rows are float32."""
+        encoding = self._encoding()
+        if encoding.columns.dtype == "float64" or str(getattr(table, "dtype", "")).endswith(
+            "float32"
+        ):
+            return encoding
+        return encoding._replace(columns=replace(encoding.columns, dtype="float64"))
+
+    def _encode(self, X: Any) -> Array:
+        return self._unrounded(X).matrix_of(Batch(X, start=row_number(0)), checked=True)
 
     def _map_neighbors(
         self, X: Any, finish: Finish, bytes_per_query: int = 0, n_neighbors: int | None = None
     ) -> tuple[Array, ...]:
         """Search in chunks of queries, and join what `finish` makes of each where X was."""
-        X = unpack(X, None, None)[0]
         backend, metric, is_own = self._backend_for(X), self._metric(), X is None
-        k = self._neighbor_count(self.n_neighbors if n_neighbors is None else n_neighbors, is_own)
+        asked = self.n_neighbors if n_neighbors is None else n_neighbors
+        k, n_done = neighbor_count(asked, len(self.rows_), is_own) + is_own, 0
+        queries, table = (self.rows_, self.rows_) if is_own else (X, samples_at_hand(X))
+        room = search_bytes(self.columns_.count, k) + bytes_per_query
+        if self.verbose:
+            room = max(room, backend.memory_budget() // _QUERIES_PER_TICK)
+
+        def answer(backend: Backend, points: Array) -> tuple[Array, ...]:
+            nonlocal n_done
+            found = self._nearest(backend, points, k)
+            found = finished(backend.xp, found, metric, n_done if is_own else None)
+            n_done += len(points)
+            advance(len(points))
+            return finish(backend, *found)
+
+        total = len(table) if hasattr(table, "__len__") and self.verbose else None
+        with progress_bar(total, "query", shown=bool(self.verbose)) as advance:
+            answers: tuple[Array, ...] = self._map_rows(queries, answer, room)
+        return answers
+
+    def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
+        metric, points = self._metric(), backend.contiguous(queries, np.float64)
         tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
-        with backend.activate():
-            queries = self.rows_ if is_own else self._encode_unrounded(X)
-            index = self._cached(
-                backend,
-                (metric, tree),
-                lambda: build_index(backend, backend.contiguous(self.rows_), metric, tree),
-            )
-            room = search_bytes(queries.shape[1], k + is_own) + bytes_per_query
-            if self.verbose:
-                room = max(room, backend.memory_budget() // _QUERIES_PER_TICK)
-            parts = []
-            with progress_bar(len(queries), "query", shown=bool(self.verbose)) as advance:
-                for chunk in list(row_chunks(backend, len(queries), room)) or [slice(0, 0)]:
-                    points = backend.contiguous(backend.asarray(queries[chunk]), np.float64)
-                    distances, rows = find_neighbors(backend, index, points, k + is_own)
-                    if is_own:
-                        distances, rows = _without_own(backend, distances, rows, chunk)
-                    if metric == Metric.EUCLIDEAN:
-                        distances = backend.xp.sqrt(distances)
-                    parts.append([deliver(part, X) for part in finish(backend, distances, rows)])
-                    advance(len(points))
-            if len(parts) == 1:
-                return tuple(parts[0])
-            return tuple(map(namespace_of(parts[0][0]).concatenate, zip(*parts, strict=True)))
-
-    def _neighbor_count(self, asked: Any, is_own: bool) -> int:
-        k = params.whole_number("n_neighbors", asked, 1)
-        if k + is_own > len(self.rows_):
-            raise ValueError(
-                f"n_neighbors is {k}, but n_samples_fit = {len(self.rows_)}"
-                + (", and no row is its own neighbour." if is_own else ".")
-            )
-        return k
+        kept: list[Any] = self._cached(backend, (metric, tree), list)
+        if not kept:
+            if not backend.can_keep(len(self.rows_) * index_bytes(self.rows_)):
+                return search_in_slabs(backend, self.rows_, metric, tree, points, k)
+            kept[:] = [build_index(backend, backend.contiguous(self.rows_), metric, tree)]
+        return Nearest(*find_neighbors(backend, kept[0], points, k))
 
 
-def _without_own(
-    backend: Backend, distances: Array, rows: Array, own: slice
-) -> tuple[Array, Array]:
-    """Drop each query's own row, or the last if duplicates have crowded its own out."""
-    xp = backend.xp
-    is_past = xp.cumsum(rows == xp.arange(own.start, own.stop)[:, None], axis=1)[:, :-1] > 0
-    return (
-        xp.where(is_past, distances[:, 1:], distances[:, :-1]),
-        xp.where(is_past, rows[:, 1:], rows[:, :-1]),
-    )
+def neighbor_count(asked: Any, n_rows: int, is_own: bool) -> int:
+    k = params.whole_number("n_neighbors", asked, 1)
+    if k + is_own > n_rows:
+        raise ValueError(
+            f"n_neighbors is {k}, but n_samples_fit = {n_rows}"
+            + (", and no row is its own neighbour." if is_own else ".")
+        )
+    return k
+
+
+def _stored(earlier: HostArray, new: ChunkedRows) -> HostArray:
+    """A copy, since the index must keep agreeing with the rows. If memory has no room for it, it
+    goes to a file, unless the rows are mapped from a read-only one already."""
+    n_rows, dtype = len(earlier) + len(new), np.result_type(earlier.dtype, new.dtype)
+    limits.refuse_above(limits.MAX_ROWS, n_rows, "rows")
+    row_bytes = new.n_columns * dtype.itemsize
+    step = new.backend.chunk_rows(0, row_bytes, None)
+    before = (earlier[start : start + step] for start in range(0, len(earlier), step))
+    chunks = chain(before, new.map(_matrix))
+    if new.backend.can_keep(n_rows * row_bytes):
+        rows, start = np.empty((n_rows, new.n_columns), dtype), 0
+        for chunk in chunks:
+            rows[start : start + len(chunk)] = chunk
+            start += len(chunk)
+        return rows
+    whole = None if len(earlier) else new.source.uncopied(Reading(new.encoding))
+    if isinstance(whole, np.ndarray) and is_mapped(whole) and not whole.flags.writeable:
+        return whole
+    return spool(chunk.astype(dtype, copy=False) for chunk in chunks)
+
+
+def _matrix(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.matrix
 
 
 class NearestNeighbors(NeighborSearch):
