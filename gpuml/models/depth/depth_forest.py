@@ -1,7 +1,9 @@
 """The depth forest estimator. docs/depth.md describes its parameters."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +22,15 @@ from gpuml.models.depth import features, mean_shift
 from gpuml.models.progress import progress_bar
 
 _BANDWIDTH_IN_REACHES = 0.06
+
+
+class Plan(NamedTuple):
+    """The checked parameters, and a key for each tree."""
+
+    keys: HostArray
+    growth: Limits
+    n_thresholds: int
+    per_image: int
 
 
 class DepthForest(Estimator):
@@ -50,6 +61,8 @@ class DepthForest(Estimator):
     """The depth that one step stands for in `offsets_` and `thresholds_`."""
     max_offset_: float
     usual_depth_: float
+    n_shards_: int
+    """Present after a distributed fit. Above 1, each tree saw only one of that many shards."""
 
     def __init__(
         self,
@@ -72,58 +85,11 @@ class DepthForest(Estimator):
         """Grow the trees on (images, height, width) arrays. Pixels with no reading, outside the
         mask or with label 0 are never sampled."""
         with self._fitting(depth) as backend:
-            n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
-            n_offsets = params.whole_number(
-                "n_offsets", self.n_offsets, 1, limits.MAX_COLUMNS // n_trees
-            )
-            n_thresholds = params.whole_number("n_thresholds", self.n_thresholds, 1, 255)
-            per_image = params.whole_number("pixels_per_image", self.pixels_per_image, 1)
-            max_depth = params.whole_number("max_depth", self.max_depth, 1, limits.MAX_ROWS)
-            least_rows = params.whole_number(
-                "min_samples_split", self.min_samples_split, 2, limits.MAX_ROWS
-            )
-            growth = Limits(
-                n_offsets, max_depth, least_rows, 1, 0.0, 0.0, 0.0, 2, in_column_order=True
-            )
-            frames = DepthFrames.of(depth, mask)
-            labels = frames.alike(labels, "labels")
-            if len(labels) == 0:
-                raise ValueError("depth holds no images.")
-            self.usual_depth_ = frames.usual_depth(backend)
-            self.depth_unit_ = frames.unit_for(self.usual_depth_)
-            images = frames.in_units(backend, self.depth_unit_)
-            self.classes_ = _classes(backend, frames, images, labels)
-            keys, trees, offsets = (
-                draws(params.seed(self.random_state), FOR_TREE, 0, n_trees),
-                [],
-                [],
-            )
-            with progress_bar(n_trees, "tree", shown=bool(self.verbose)) as advance:
-                for number in range(n_trees):
-                    sample = self._sample(
-                        backend, frames, images, labels, per_image, int(keys[number])
-                    )
-                    if number == 0:
-                        self.thresholds_ = features.choose_thresholds(sample, n_thresholds)
-                        self.max_offset_ = self._longest_offset(sample)
-                    reach = self.max_offset_ / self.depth_unit_
-                    offsets.append(features.draw_offsets(int(keys[number]), n_offsets, reach))
-                    source = features.probe_source(
-                        backend, images, sample, offsets[-1], self.thresholds_
-                    )
-                    codes = backend.asarray(
-                        np.searchsorted(self.classes_, sample.label) - 1, np.uint16
-                    )
-                    targets = Targets(codes, len(self.classes_) - 1, ENTROPY)
-                    ones = backend.xp.ones((1, len(codes)), np.uint32)
-                    tree = grow_trees(
-                        source, targets, _always(ones), keys[number:][:1], growth, advance
-                    )
-                    feature = np.where(
-                        tree.feature == LEAF, LEAF, tree.feature + number * n_offsets
-                    )
-                    trees.append(replace(tree, feature=feature, n_features=n_trees * n_offsets))
-            self.forest_, self.offsets_ = Forest.join(trees), np.concatenate(offsets)
+            plan = self._plan()
+            with progress_bar(len(plan.keys), "tree", shown=bool(self.verbose)) as advance:
+                numbers = range(len(plan.keys))
+                trees = self._grown(backend, plan, numbers, depth, labels, mask, advance)
+            self._keep_trees(plan, trees)
         return self
 
     def predict(self, depth: Any, mask: Any = None) -> Array:
@@ -189,6 +155,70 @@ class DepthForest(Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "forest_" in vars(self)
+
+    def _plan(self) -> Plan:
+        n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
+        n_offsets = params.whole_number(
+            "n_offsets", self.n_offsets, 1, limits.MAX_COLUMNS // n_trees
+        )
+        n_thresholds = params.whole_number("n_thresholds", self.n_thresholds, 1, 255)
+        per_image = params.whole_number("pixels_per_image", self.pixels_per_image, 1)
+        max_depth = params.whole_number("max_depth", self.max_depth, 1, limits.MAX_ROWS)
+        least_rows = params.whole_number(
+            "min_samples_split", self.min_samples_split, 2, limits.MAX_ROWS
+        )
+        growth = Limits(n_offsets, max_depth, least_rows, 1, 0.0, 0.0, 0.0, 2, in_column_order=True)
+        keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_trees)
+        return Plan(keys, growth, n_thresholds, per_image)
+
+    def _grown(
+        self,
+        backend: Backend,
+        plan: Plan,
+        numbers: range,
+        depth: Any,
+        labels: Any,
+        mask: Any,
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> list[Forest]:
+        """Some of the trees. What they all share is learnt first, unless it is known already."""
+        frames, is_new = DepthFrames.of(depth, mask), "thresholds_" not in vars(self)
+        labels = frames.alike(labels, "labels")
+        if len(labels) == 0:
+            raise ValueError("depth holds no images.")
+        if is_new:
+            self.usual_depth_ = frames.usual_depth(backend)
+            self.depth_unit_ = frames.unit_for(self.usual_depth_)
+        images = frames.in_units(backend, self.depth_unit_)
+
+        @lru_cache(1)
+        def sample_of(number: int) -> features.Sample:
+            key = int(plan.keys[number])
+            return self._sample(backend, frames, images, labels, plan.per_image, key)
+
+        if is_new:
+            self.classes_ = _classes(backend, frames, images, labels)
+            self.thresholds_ = features.choose_thresholds(sample_of(0), plan.n_thresholds)
+            self.max_offset_ = self._longest_offset(sample_of(0))
+        trees, n_offsets = [], plan.growth.n_candidates
+        for number in numbers:
+            sample, offsets = sample_of(number), self._offsets(plan, number)
+            source = features.probe_source(backend, images, sample, offsets, self.thresholds_)
+            codes = backend.asarray(np.searchsorted(self.classes_, sample.label) - 1, np.uint16)
+            targets = Targets(codes, len(self.classes_) - 1, ENTROPY)
+            ones = _always(backend.xp.ones((1, len(codes)), np.uint32))
+            tree = grow_trees(source, targets, ones, plan.keys[number:][:1], plan.growth, advance)
+            feature = np.where(tree.feature == LEAF, LEAF, tree.feature + number * n_offsets)
+            trees.append(replace(tree, feature=feature, n_features=len(plan.keys) * n_offsets))
+        return trees
+
+    def _keep_trees(self, plan: Plan, trees: list[Forest]) -> None:
+        self.forest_ = Forest.join(trees)
+        self.offsets_ = np.concatenate([self._offsets(plan, at) for at in range(len(trees))])
+
+    def _offsets(self, plan: Plan, number: int) -> HostArray:
+        reach = self.max_offset_ / self.depth_unit_
+        return features.draw_offsets(int(plan.keys[number]), plan.growth.n_candidates, reach)
 
     @staticmethod
     def _sample(

@@ -1,14 +1,14 @@
 """Fitting a random forest: the part that the classifier and the regressor share."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.forest import Forest
 from gpuml.kernels.grow import Targets, grow_trees
@@ -26,7 +26,23 @@ _MOST_TREES_FOR_OOB_TOL = 1000
 _FIRST_BATCH = 16
 
 
+class Bags(NamedTuple):
+    """What the trees draw from."""
+
+    backend: Backend
+    matrix: Array
+    targets: Targets
+    sampler: RowSampler
+    weights: Array | None
+
+    def checksum(self) -> int:
+        return self.sampler.checksum(self.targets.values)
+
+
 class BaggedTrees(VotingTrees):
+    """A fit is `_plan`, `_bags`, `_grown` and `_keep_trees`. A tree depends only on its key and the
+    bags, so `gpuml.distributed` can take these steps on different machines."""
+
     _tree_class: ClassVar[Any]
 
     n_estimators: int | None
@@ -37,7 +53,6 @@ class BaggedTrees(VotingTrees):
     oob_tol: float | None
     max_leaf_nodes: int | None
     ccp_alpha: float
-    categorical_features: Any
     random_state: Any
     verbose: int
     warm_start: bool
@@ -45,6 +60,8 @@ class BaggedTrees(VotingTrees):
     tree_keys_: HostArray
     bag_check_: int
     """Changes with the rows and weights that the bootstraps draw from; 0 if trees disagree."""
+    n_shards_: int
+    """Present after a distributed fit. Above 1, each tree saw only one of that many shards."""
     oob_score_: float
     oob_error_: float
     oob_tree_counts_: HostArray
@@ -72,14 +89,12 @@ class BaggedTrees(VotingTrees):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the forest. X may hold NaN, text and categories, or be a TrainData."""
-        _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
-            is_warm = params.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-            self._forget(*(name for name in vars(self) if name[:4] == "oob_" and name[-1] == "_"))
-            rows = self._encode(X) if is_warm else self._learn_columns(X, self.categorical_features)
-            weights = as_sample_weight(backend, sample_weight, len(rows))
-            targets, sampler = self._targets_and_sampler(backend, y, len(rows), weights, is_warm)
-            self._grow(backend, rows, targets, sampler, weights, is_warm)
+            keys = self._plan()
+            bags = self._bags(backend, *self._training_arrays(backend, X, y, sample_weight))
+            new_keys = keys[self._n_kept() :]
+            with progress_bar(len(new_keys), "tree", shown=bool(self.verbose)) as advance:
+                self._keep_trees(keys, self._grown(bags, new_keys, advance), bags.checksum(), bags)
         return self
 
     def check_loaded(self) -> None:
@@ -88,7 +103,7 @@ class BaggedTrees(VotingTrees):
             raise ValueError("its trees and their seeds differ in number")
 
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_warm: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
     ) -> tuple[Targets, RowSampler]:
         raise NotImplementedError
 
@@ -115,46 +130,69 @@ class BaggedTrees(VotingTrees):
         limits.refuse_above(limits.MAX_ROWS, count, "draws for max_samples")
         return max(int(count), 1)
 
-    def _grow(
-        self,
-        backend: Backend,
-        rows: Array,
-        targets: Targets,
-        sampler: RowSampler,
-        weights: Array | None,
-        is_warm: bool,
-    ) -> None:
-        growth = growth_limits(self, *rows.shape, alone=False)
-        parts = [self.forest_] if is_warm else []
-        keys = self._tree_keys(self.tree_keys_ if is_warm else np.empty(0, np.uint64))
-        n_grown = parts[0].n_trees if parts else 0
-        bag_check = sampler.checksum(targets.values)
-        self.bag_check_ = bag_check if not is_warm or bag_check == self.bag_check_ else 0
-        needs_out_of_bag, out_of_bag = self._needs_out_of_bag(), None
-        source = bin_table(backend, rows, list(self.columns_.categories))
-        if needs_out_of_bag:
-            hard = self._votes_are_hard()
-            out_of_bag = OutOfBag(backend, source.values, targets, sampler, weights, hard=hard)
+    def _plan(self) -> HostArray:
+        """The keys of all trees, those that a warm start keeps among them."""
+        params.flag("warm_start", self.warm_start)
+        self._forget(*(name for name in vars(self) if name[:4] == "oob_" and name[-1] == "_"))
+        return self._tree_keys(vars(self).get("tree_keys_", np.empty(0, np.uint64)))
+
+    def _n_kept(self) -> int:
+        return len(vars(self).get("tree_keys_", ()))
+
+    def _bags(
+        self, backend: Backend, matrix: Array, y: Any, sample_weight: Any, *, is_shard: bool = False
+    ) -> Bags:
+        """A shard may lack some of `classes_`, which are known by then."""
+        weights = as_sample_weight(backend, sample_weight, len(matrix))
+        targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, is_shard)
+        return Bags(backend, matrix, targets, sampler, weights)
+
+    def _grown(
+        self, bags: Bags, keys: HostArray, advance: Callable[[int], None] = lambda count: None
+    ) -> Iterator[Forest]:
+        """The trees for some keys: at once, or in batches if `oob_tol` may not want them all."""
+        growth, n_grown = growth_limits(self, *bags.matrix.shape, alone=False), 0
+        source = bin_table(bags.backend, bags.matrix, list(self.columns_.categories))
+        while n_grown < len(keys):
+            step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
+            batch = keys[n_grown : n_grown + step]
+            part = grow_trees(source, bags.targets, bags.sampler, batch, growth, advance)
+            yield prune(part, self.ccp_alpha, self.max_leaf_nodes, bags.targets.criterion)
+            n_grown += len(batch)
+
+    def _keep_trees(
+        self, keys: HostArray, new_parts: Iterable[Forest], checksum: int, bags: Bags | None
+    ) -> bool:
+        """Take trees until `oob_tol` is met, and say whether it was. Only out-of-bag results
+        need the bags."""
+        n_grown, n_needed, out_of_bag = self._n_kept(), None, None
+        parts = [self.forest_] if n_grown else []
+        self.bag_check_ = checksum if not n_grown or checksum == self.bag_check_ else 0
+        if self._needs_out_of_bag():
+            assert bags is not None
+            if not self.bag_check_:
+                raise ValueError(
+                    "Out-of-bag results need the same rows, weights and max_samples in every fit "
+                    "of a warm start."
+                )
+            out_of_bag = OutOfBag(*bags, hard=self._votes_are_hard())
             if parts:
                 out_of_bag.add(parts[0], keys[:n_grown], None)
-
-        n_needed = None
-        with progress_bar(len(keys) - n_grown, "tree", shown=bool(self.verbose)) as advance:
-            while n_grown < len(keys) and n_needed is None:
-                step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
-                batch = keys[n_grown : n_grown + step]
-                part = grow_trees(source, targets, sampler, batch, growth, advance)
-                part = prune(part, self.ccp_alpha, self.max_leaf_nodes, targets.criterion)
-                if out_of_bag and (n_needed := out_of_bag.add(part, batch, self.oob_tol)):
-                    part = part.keeping(part.tree_of_nodes() < n_needed)
-                parts.append(part)
-                n_grown += part.n_trees
+        for part in new_parts:
+            batch = keys[n_grown : n_grown + part.n_trees]
+            if out_of_bag and (n_needed := out_of_bag.add(part, batch, self.oob_tol)):
+                part = part.keeping(part.tree_of_nodes() < n_needed)
+            parts.append(part)
+            n_grown += part.n_trees
+            if n_needed:
+                break
         self.forest_, self.tree_keys_ = Forest.join(parts), keys[:n_grown]
         if self.n_estimators is None and n_needed is None:
             message = f"The out-of-bag error is still above oob_tol after {n_grown} trees."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        if out_of_bag:
-            self._keep_diagnostics(out_of_bag, targets)
+        if out_of_bag and bags:
+            self._keep_diagnostics(out_of_bag, bags.targets)
+        return n_needed is not None
 
     def _tree_keys(self, earlier: HostArray) -> HostArray:
         if self.n_estimators is None and self.oob_tol is not None:
@@ -179,11 +217,6 @@ class BaggedTrees(VotingTrees):
             return False
         if not self.bootstrap:
             raise ValueError("oob_score, oob_importance and oob_tol need bootstrap=True.")
-        if not self.bag_check_:
-            raise ValueError(
-                "Out-of-bag results need the same rows, weights and max_samples in every fit of "
-                "a warm start."
-            )
         return True
 
     def _keep_diagnostics(self, out_of_bag: OutOfBag, targets: Targets) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, deliver, namespace_of
 from gpuml.data.labels import decode_labels, encode_labels, weigh_classes
-from gpuml.data.train_data import unpack
-from gpuml.data.validation import as_sample_weight
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.train_data import samples_at_hand, source_of
+from gpuml.data.validation import as_sample_weight, as_table
 from gpuml.kernels.forest import LEAF, Forest
 from gpuml.kernels.hashing import FOR_TREE, draws
 from gpuml.kernels.traverse import Votes, add_votes
@@ -42,7 +43,6 @@ class BoostClassifier(Classifier, TreeModel):
     weight_trim_rate: float
     learning_rate: float
     class_weight: Any
-    categorical_features: Any
     random_state: Any
     verbose: int
 
@@ -85,7 +85,6 @@ class BoostClassifier(Classifier, TreeModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Run the rounds. X may hold NaN, text and categories, or be a TrainData."""
-        _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             variant = VARIANTS[params.choice("variant", self.variant, VARIANTS)]
             n_rounds = params.whole_number("n_estimators", self.n_estimators, 1)
@@ -93,7 +92,7 @@ class BoostClassifier(Classifier, TreeModel):
             rate = params.real_number(
                 "learning_rate", self.learning_rate, 1e-12, _LARGEST_LEARNING_RATE
             )
-            rows = self._learn_columns(X, self.categorical_features)
+            rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
             growth = growth_limits(self, *rows.shape, alone=True)
             self.classes_, codes = encode_labels(backend, y, len(rows))
             if len(self.classes_) < 2:
@@ -175,10 +174,13 @@ class BoostClassifier(Classifier, TreeModel):
         return self._map_rows(X, compute, 48 * self._width)
 
     def _stages(self, X: Any, finish: Any) -> Iterator[Array]:
-        X = unpack(X, None, None)[0]
-        backend = self._backend_for(X)
+        backend, like = self._backend_for(X), samples_at_hand(X)
         with backend.activate():
-            rows = backend.kernel_input(self._encode(X))
+            if like is not None and len(as_table(like)) == 0:
+                rows = backend.kernel_input(self._encode(like))
+            else:
+                chunked = ChunkedRows(backend, source_of(X), self._encoding(), 48 * self._width)
+                rows = self._whole_matrix(chunked)
             table, votes = self._node_table(backend), self._votes(backend)
             sums = backend.xp.zeros((len(rows), self._width))
         n_rounds = self.n_estimators_
@@ -186,7 +188,7 @@ class BoostClassifier(Classifier, TreeModel):
             with backend.activate():  # not across the yield, where the caller's code runs
                 roots = backend.contiguous(table.roots[number::n_rounds])
                 add_votes(backend, table._replace(roots=roots), votes, rows, sums)
-                stage = deliver(finish(backend, sums.copy()), X)
+                stage = deliver(finish(backend, sums.copy()), like)
             yield stage
 
     def _decisions(self, backend: Backend, sums: Array) -> Array:

@@ -8,7 +8,6 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight, as_vector
 from gpuml.kernels.forest import LEAF, Forest
 from gpuml.kernels.grow import Targets, grow_trees
@@ -29,7 +28,6 @@ class SingleTree(TreeModel):
     ccp_alpha: float
     cv_folds: Any
     one_standard_error: bool
-    categorical_features: Any
     random_state: Any
     splitter: str
 
@@ -107,10 +105,9 @@ class SingleTree(TreeModel):
         return targets.criterion
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Targets, HostArray]:
-        _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             params.choice("splitter", self.splitter, ("best",))
-            rows = self._learn_columns(X, self.categorical_features)
+            rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
             weights = as_sample_weight(backend, sample_weight, len(rows))
             targets, weights = self._targets_and_weights(backend, y, len(rows), weights)
             growth, criterion = (

@@ -7,28 +7,33 @@ between bins can still tell those inside one apart.
 
 import numpy as np
 
-from gpuml.backend import Array, HostArray, namespace_of, to_host
-from gpuml.data.columns import Columns
+from gpuml.backend import Array, Backend, HostArray, namespace_of, to_host
+from gpuml.data.chunks import Chunk
+from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.bins import MISSING_BIN
 
 _OWN_BINS = 192
 _SHARED_BINS = MISSING_BIN - _OWN_BINS
 
 
-def choose_places(X: Array, columns: Columns) -> dict[int, HostArray]:
+def choose_places(rows: ChunkedRows) -> dict[int, HostArray]:
     """For each column that needs it, the number that stands for each category."""
+    categories = rows.encoding.columns.categories
+    sizes = {index: len(own) for index, own in categories.items() if len(own) > MISSING_BIN}
     places = {}
-    for index, categories in columns.categories.items():
-        if len(categories) <= MISSING_BIN:
-            continue
-        codes = to_host(X[:, index])
-        counts = np.bincount(codes[codes == codes].astype(np.int64), minlength=len(categories))
-        n_rare = len(categories) - _OWN_BINS
+    totals = rows.total(_counts, sizes) if sizes else ()
+    for index, counts in zip(sizes, map(to_host, totals), strict=True):
+        n_rare = len(counts) - _OWN_BINS
         # Evenly spaced, from just above the last own bin to the last shared one.
         rare = _OWN_BINS - 1 + np.arange(1, n_rare + 1) * _SHARED_BINS / n_rare
-        places[index] = np.empty(len(categories), X.dtype)
+        places[index] = np.empty(len(counts), rows.dtype)
         places[index][np.argsort(-counts, kind="stable")] = np.append(np.arange(_OWN_BINS), rare)
     return places
+
+
+def placed_matrix(backend: Backend, chunk: Chunk, places: dict[int, HostArray]) -> Array:
+    """A chunk's rows as the trees read them."""
+    return apply_places(chunk.matrix.copy(), places) if places else chunk.matrix
 
 
 def apply_places(X: Array, places: dict[int, HostArray]) -> Array:
@@ -38,3 +43,11 @@ def apply_places(X: Array, places: dict[int, HostArray]) -> Array:
         codes = xp.where(xp.isnan(X[:, index]), len(place), X[:, index]).astype(np.int64)
         X[:, index] = xp.asarray(np.append(place, np.nan))[codes]
     return X
+
+
+def _counts(backend: Backend, chunk: Chunk, sizes: dict[int, int]) -> tuple[HostArray, ...]:
+    columns = {index: to_host(chunk.matrix[:, index]) for index in sizes}
+    return tuple(
+        np.bincount(codes[codes == codes].astype(np.int64), minlength=sizes[index])
+        for index, codes in columns.items()
+    )

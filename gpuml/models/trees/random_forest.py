@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.data.labels import encode_labels, weigh_classes
+from gpuml.data.growing_labels import encode_batch
+from gpuml.data.labels import weigh_classes
 from gpuml.data.validation import as_targets
 from gpuml.kernels.grow import Targets
 from gpuml.models import params
@@ -80,15 +81,17 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
     def _votes_are_hard(self) -> bool:
         return params.choice("voting", self.voting, ("soft", "hard")) == "hard"
 
+    def _keep_classes(self, classes: HostArray) -> None:
+        if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
+            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
+
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_warm: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
     ) -> tuple[Targets, RowSampler]:
         criterion = CLASS_CRITERIA[params.choice("criterion", self.criterion, CLASS_CRITERIA)]
         self._votes_are_hard()
-        classes, codes = encode_labels(backend, y, n_rows)
-        if is_warm and not np.array_equal(classes, self.classes_):
-            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
-        self.classes_ = classes
+        classes, codes = encode_batch(backend, y, n_rows, self.classes_ if is_shard else None)
+        self._keep_classes(classes)
         class_weight, balanced_codes = self.class_weight, None
         if isinstance(class_weight, str) and class_weight == "balanced_subsample":
             class_weight, balanced_codes = (None, codes) if self.bootstrap else ("balanced", None)
@@ -160,7 +163,7 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
         self._keep_params(locals())
 
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_warm: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
     ) -> tuple[Targets, RowSampler]:
         name = params.choice("criterion", self.criterion, REGRESSION_CRITERIA)
         targets = Targets(as_targets(backend, y, n_rows), 0, REGRESSION_CRITERIA[name])

@@ -1,17 +1,25 @@
 """What every estimator that holds a Forest over a table's columns shares."""
 
+from itertools import chain
 from typing import Any
 
 from gpuml.backend import Array, Backend, HostArray
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.sources import Reading
+from gpuml.data.train_data import source_of
+from gpuml.kernels.aside import set_aside
 from gpuml.kernels.forest import Forest
 from gpuml.kernels.traverse import NodeTable, Votes, add_votes, find_leaves, node_table
 from gpuml.models.base import Estimator
-from gpuml.models.trees.categories import apply_places, choose_places
+from gpuml.models.trees.binning import binned_bytes
+from gpuml.models.trees.categories import apply_places, choose_places, placed_matrix
 from gpuml.models.trees.leaves import impurity_importances
 
 
 class TreeModel(Estimator):
     _accepts_nan = True
+
+    categorical_features: Any
 
     forest_: Forest
     category_places_: dict[int, HostArray]
@@ -49,11 +57,34 @@ class TreeModel(Estimator):
         ):
             raise ValueError("its trees do not fit its columns")
 
-    def _learn_columns(self, X: Any, categorical: Any = None) -> Array:
-        self.category_places_ = {}
-        matrix = super()._learn_columns(X, categorical)
-        self.category_places_ = choose_places(matrix, self.columns_)
-        return apply_places(matrix, self.category_places_)
+    def _learn_rows(self, backend: Backend, X: Any, y: Any, sample_weight: Any) -> ChunkedRows:
+        """The training rows. Their columns are learnt, unless a warm start has kept some."""
+        is_new = not self.__sklearn_is_fitted__()
+        if is_new:
+            source = self._learn_source(backend, X, y, sample_weight, self.categorical_features)
+        else:
+            source = source_of(X, y, sample_weight)
+        rows = ChunkedRows(backend, source, self._encoding(), binned_bytes(self.columns_.count))
+        if is_new:
+            self.category_places_ = choose_places(rows)
+        return rows
+
+    def _training_arrays(
+        self, backend: Backend, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Array, Any, Any]:
+        """The matrix to bin, with all responses and weights."""
+        rows = self._learn_rows(backend, X, y, sample_weight)
+        backend.require_memory(len(rows) * binned_bytes(rows.n_columns), "the binned rows")
+        return self._whole_matrix(rows), *rows.responses()
+
+    def _whole_matrix(self, rows: ChunkedRows) -> Array:
+        """Where kernels can read it: in the device's memory only if the budget has room."""
+        chunks = map(rows.backend.kernel_input, rows.map(placed_matrix, self.category_places_))
+        first = next(chunks)
+        if len(first) == len(rows):
+            return first
+        whole = rows.source.uncopied(Reading(rows.encoding))
+        return set_aside(rows.backend, chain([first], chunks), len(rows), whole)
 
     def _encode(self, X: Any) -> Array:
         return apply_places(super()._encode(X), self.category_places_)

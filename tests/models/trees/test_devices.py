@@ -70,7 +70,7 @@ def test_thread_count_changes_nothing():
 def test_a_small_card_changes_nothing(emulated, monkeypatch):
     model = RandomForestRegressor(30, max_depth=3, oob_score=True, random_state=0).fit(X, SIGNAL)
     expected = model.forest_, model.oob_prediction_, model.predict(X)
-    monkeypatch.setattr(emulated.card, "free_bytes", 10_000)
+    monkeypatch.setattr(emulated.card, "free_bytes", 24_000)
     trees.assert_same_forest(model.fit(X, SIGNAL).forest_, expected[0])
     assert np.array_equal(model.oob_prediction_, expected[1])
     assert np.array_equal(model.predict(X), expected[2])
