@@ -1,0 +1,87 @@
+"""The client, and what a caller's choices of device and memory mean on a worker."""
+
+import copy
+import pickle
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import distributed
+from distributed.protocol.pickle import dumps
+
+from gpuml.backend import Backend, _requested_name, resolve, use_device
+from gpuml.memory import requested_budget, use_memory_budget
+
+
+class Placement(NamedTuple):
+    """What the caller asked for. Where it is None, each worker chooses for itself."""
+
+    device: str | None
+    n_jobs: int | None
+    budget: int | None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Placement":
+        name = _requested_name(estimator.device)
+        n_jobs = getattr(estimator, "n_jobs", None)
+        resolve("cpu", n_jobs)  # A bad n_jobs is refused here, not on a worker.
+        return cls(None if name == "auto" else name, n_jobs, requested_budget())
+
+    @contextmanager
+    def on_worker(self, *, is_alone: bool = False, strict: bool = True) -> Iterator[Backend]:
+        """The backend for a task. It gets one thread, as Dask runs several side by side, unless
+        it `is_alone` on its worker."""
+        n_jobs = self.n_jobs or (distributed.get_worker().state.nthreads if is_alone else 1)
+        with ExitStack() as stack:
+            if self.budget is not None:
+                stack.enter_context(use_memory_budget(self.budget))
+            backend = resolve(self.device, n_jobs, strict=strict)
+            stack.enter_context(use_device(backend.name))
+            stack.enter_context(backend.activate())
+            yield backend
+
+
+def current_client() -> Any:
+    try:
+        return distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "gpuml.distributed needs a client. Start one first: dask.distributed.Client(...)."
+        ) from None
+
+
+def threads_by_worker(client: Any) -> dict[str, int]:
+    """It waits for a first worker, as a cluster may still be starting."""
+    while not (threads := client.nthreads()):
+        client.wait_for_workers(1)
+    return dict(threads)
+
+
+def preferring(worker: str) -> dict[str, Any]:
+    """Options for a task that should run there, or anywhere if that worker is lost."""
+    return {"workers": [worker], "allow_other_workers": True}
+
+
+def shipped(client: Any, value: Any) -> Any:
+    """A future of `value` for many tasks to share. Unlike scattered data it outlives the workers
+    that hold it, since the scheduler keeps the bytes."""
+    with large_graphs_allowed():
+        return client.submit(pickle.loads, dumps(value), pure=False)
+
+
+def for_workers(estimator: Any) -> Any:
+    """A copy that runs wherever `Placement.on_worker` says, and shows no progress bar there."""
+    model = copy.copy(estimator)
+    model.device, model.n_jobs = None, getattr(estimator, "n_jobs", None) or 1
+    if hasattr(model, "verbose"):
+        model.verbose = 0
+    return model
+
+
+@contextmanager
+def large_graphs_allowed() -> Iterator[None]:
+    """Dask advises scattering large values, which a lost worker would take with it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield

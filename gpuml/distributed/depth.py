@@ -1,0 +1,90 @@
+"""Depth forests: as random forests, with images for rows."""
+
+import copy
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpuml import limits
+from gpuml.backend import to_host
+from gpuml.data.chunks import joined
+from gpuml.data.depth_frames import DepthFrames
+from gpuml.distributed import shares
+from gpuml.distributed.cluster import Placement, shipped
+from gpuml.distributed.parts import cut_into_parts, empty_like
+from gpuml.kernels.forest import Forest
+from gpuml.models.depth.depth_forest import DepthForest, Plan
+
+_BYTES_PER_SAMPLED_PIXEL = 160
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: DepthForest
+    plan: Plan
+    placement: Placement
+
+
+def fit_depth_forest(
+    model: Any, client: Any, placement: Placement, depth: Any, labels: Any, mask: Any
+) -> None:
+    if depth.ndim != 3 or labels is None:
+        raise ValueError("DepthForest needs depth and labels in the shape (images, height, width).")
+    with model._fitting(None):
+        plan, like = model._plan(), DepthFrames.of(empty_like(depth), None).depth
+        parts = cut_into_parts(client, _images, depth, labels=labels, mask=mask)
+        if not parts.futures:
+            raise ValueError("depth holds no images.")
+        n_pixels = like.shape[1] * like.shape[2]
+        given = client.submit(_image_bytes, parts.futures[0], pure=False).result()
+        growing = 2 * n_pixels + min(plan.per_image, n_pixels) * _BYTES_PER_SAMPLED_PIXEL
+        n_trees, key = len(plan.keys), int(plan.keys[0])
+        n_shards = shares.count_shards(
+            client, placement, n_trees, parts.bounds[-1], lambda _: (2 * given, growing)
+        )
+        shards = [parts.futures]
+        if n_shards > 1:
+            shards = [
+                client.map(_shard_of, parts.futures, parts.bounds[:-1], deal=(key, at, n_shards))
+                for at in range(n_shards)
+            ]
+            # The first shard sets the units and the thresholds, and each may add parts.
+            job = shipped(client, _Job(model, plan, placement))
+            looks = shares.grow_in_shares(client, _look, job, range(n_shards), shards, verbose=0)
+            vars(model).update(vars(looks[0]))
+            model.classes_ = reduce(np.union1d, (look.classes_ for look in looks))
+            limits.refuse_above(limits.MAX_BODY_PARTS, len(model.classes_) - 1, "parts in labels")
+        job, numbers = shipped(client, _Job(model, plan, placement)), range(n_trees)
+        grown = shares.grow_in_shares(client, _grow, job, numbers, shards, verbose=model.verbose)
+        vars(model).update(vars(grown[0][0]), n_shards_=n_shards)
+        model._keep_trees(plan, [tree for _, trees in grown for tree in trees])
+        shares.warn_of_shards(n_shards)
+
+
+def _images(start: int, depth: Any, labels: Any, mask: Any) -> list[Any]:
+    frames = DepthFrames.of(depth, mask)
+    arrays = frames.depth, frames.alike(labels, "labels"), frames.mask
+    return [None if array is None else to_host(array) for array in arrays]
+
+
+def _image_bytes(part: list[Any]) -> int:
+    return sum(array[0].nbytes for array in part if array is not None)
+
+
+def _shard_of(part: list[Any], start: int, deal: tuple[int, int, int]) -> list[Any]:
+    key, shard, n_shards = deal
+    chosen = shares.rows_of_shard(key, start, len(part[0]), shard, n_shards)
+    return [None if array is None else array[chosen] for array in part]
+
+
+def _grow(job: _Job, numbers: range, parts: list[Any]) -> tuple[DepthForest, list[Forest]]:
+    model = copy.copy(job.model)
+    depth, labels, mask = map(joined, zip(*parts, strict=True))
+    with job.placement.on_worker(is_alone=True) as backend:
+        return model, model._grown(backend, job.plan, numbers, depth, labels, mask)
+
+
+def _look(job: _Job, numbers: range, parts: list[Any]) -> DepthForest:
+    return _grow(job, range(0), parts)[0]

@@ -1,0 +1,133 @@
+"""Random forests: every worker gets all the rows, or a shard of them, and grows some trees."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from gpuml.backend import Backend, HostArray
+from gpuml.data.chunks import Chunk, joined
+from gpuml.data.describing import classes_of
+from gpuml.data.sources import Reading, Task
+from gpuml.data.validation import as_targets
+from gpuml.distributed import shares
+from gpuml.distributed.cluster import Placement, shipped, threads_by_worker
+from gpuml.distributed.source import DaskSource
+from gpuml.kernels.forest import Forest
+from gpuml.models.trees.bagging import BaggedTrees, Bags
+from gpuml.models.trees.binning import binned_bytes
+from gpuml.models.trees.categories import apply_places
+
+_TREE_BYTES_PER_ROW = 64  # of each tree in the making: its weights, its lists and its nodes
+_FIRST_TREES_PER_WORKER = 16
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: BaggedTrees
+    """It knows its columns and classes."""
+    keys: HostArray
+    placement: Placement
+    n_shards: int
+
+    def bags(self, backend: Backend, parts: list[list[Any]]) -> Bags:
+        pieces = (piece for part in parts for piece in part)
+        matrix, y, weights = map(joined, zip(*pieces, strict=True))
+        is_shard = self.n_shards > 1
+        return self.model._bags(
+            backend, backend.kernel_input(matrix), y, weights, is_shard=is_shard
+        )
+
+
+def fit_forest(model: Any, source: DaskSource) -> None:
+    client, placement = source.client, source.placement
+    with model._fitting(source) as backend:
+        keys, needs_bags = model._plan(), model._needs_out_of_bag()
+        rows, n_kept = model._learn_rows(backend, source, None, None), model._n_kept()
+        if is_classifier(model):
+            model._keep_classes(classes_of(rows))
+        value_bytes = rows.n_columns * rows.dtype.itemsize
+
+        def needs(n_threads: int) -> tuple[int, int]:
+            """The values arrive in parts and are joined. Splits are refined on them."""
+            growing = binned_bytes(rows.n_columns) + n_threads * _TREE_BYTES_PER_ROW
+            return value_bytes + 16, value_bytes + growing
+
+        n_new = len(keys) - n_kept or len(keys)
+        n_shards = shares.count_shards(client, placement, n_new, len(rows), needs)
+        if n_shards > 1 and needs_bags:
+            raise ValueError(
+                "oob_score, oob_importance and oob_tol need workers that can hold all the rows, "
+                f"but these make {n_shards} shards."
+            )
+        options = model.category_places_, is_classifier(model), int(keys[0]), n_shards
+        shards = [
+            source.submit(
+                Task(_shard_of, (at, *options)), Reading(rows.encoding, needs_matrix=False)
+            )
+            for at in range(n_shards)
+        ]
+        job = _Job(copy.copy(model), keys, placement, n_shards)
+        if needs_bags:
+            _fit_with_bags(model, client, shipped(client, job), range(n_kept, len(keys)), shards)
+        else:
+            job.model._forget("forest_")
+            trees, sent = range(n_kept, len(keys)), shipped(client, job)
+            grown = shares.grow_in_shares(client, _grow, sent, trees, shards, verbose=model.verbose)
+            checksum = grown[0][1] if grown else model.bag_check_
+            model._keep_trees(keys, [forest for forest, _ in grown], checksum, None)
+        model.n_shards_ = max(n_shards, getattr(model, "n_shards_", 1))
+        shares.warn_of_shards(n_shards)
+
+
+def _fit_with_bags(model: Any, client: Any, job: Any, trees: range, shards: list[Any]) -> None:
+    """One worker judges the trees in order. With `oob_tol` they are grown in doubling rounds."""
+    step = len(trees)
+    if model.oob_tol is not None:
+        step = _FIRST_TREES_PER_WORKER * len(threads_by_worker(client))
+    forests: list[Any] = []
+    while True:
+        batch, trees, step = trees[:step], trees[step:], 2 * step
+        grown = shares.grow_in_shares(client, _grow, job, batch, shards, verbose=model.verbose)
+        forests += [shipped(client, forest) for forest, _ in grown]
+        judging = client.submit(_judge, job, forests, shards[0], pure=False)
+        judged, is_enough, caught = judging.result()
+        if is_enough or not trees:
+            break
+    vars(model).update(vars(judged))
+    for warning in caught:
+        warnings.warn(warning, stacklevel=4)
+
+
+def _shard_of(
+    backend: Backend,
+    chunk: Chunk,
+    shard: int,
+    places: dict[int, HostArray],
+    has_classes: bool,
+    key: int,
+    n_shards: int,
+) -> tuple[Any, ...]:
+    y = chunk.y if has_classes else as_targets(backend, chunk.y, len(chunk))
+    assert chunk.encoding is not None
+    matrix = apply_places(chunk.encoding.matrix_of(chunk.batch, checked=False), places)
+    batch = chunk.batch._replace(table=matrix, y=y)
+    return batch.rows(shares.rows_of_shard(key, chunk.start, len(chunk), shard, n_shards))[:3]
+
+
+def _grow(job: _Job, numbers: range, parts: list[list[Any]]) -> tuple[Forest, int]:
+    with job.placement.on_worker(is_alone=True) as backend:
+        bags = job.bags(backend, parts)
+        forest = Forest.join(list(job.model._grown(bags, job.keys[numbers.start : numbers.stop])))
+        return forest, bags.checksum() if job.n_shards == 1 else 0
+
+
+def _judge(job: _Job, forests: list[Forest], parts: list[Any]) -> tuple[Any, bool, list[Any]]:
+    model = copy.copy(job.model)
+    with job.placement.on_worker(is_alone=True) as backend:
+        bags = job.bags(backend, parts)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            is_enough = model._keep_trees(job.keys, forests, bags.checksum(), bags)
+    return model, is_enough, [warning.message for warning in caught or ()]

@@ -1,0 +1,114 @@
+"""`gpuml.distributed.kneighbors`"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+from sklearn.base import clone
+
+from gpuml.backend import HostArray, resolve, to_host
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.validation import as_table
+from gpuml.distributed import parts
+from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
+from gpuml.distributed.predicting import in_block
+from gpuml.distributed.source import DaskSource, Part
+from gpuml.kernels.neighbors import search_bytes
+from gpuml.models.neighbors.search import NeighborSearch, neighbor_count
+from gpuml.models.neighbors.slabs import Nearest, finished, merged
+
+_MERGED_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: NeighborSearch
+    """It knows its columns, and has no rows."""
+    k: int
+    placement: Placement
+
+
+class _Shard:
+    """Some stored rows. Their index is built by the first search, and stays on the worker."""
+
+    def __init__(self, job: _Job, part: Part) -> None:
+        self.start, self.model = part.batch.start, for_workers(job.model)
+        self.model.rows_ = to_host(job.model._encoding().matrix_of(part.batch, checked=False))
+
+    def __sizeof__(self) -> int:
+        return 2 * int(self.model.rows_.nbytes)
+
+
+def kneighbors(
+    estimator: NeighborSearch,
+    X: Any,
+    queries: Any = None,
+    n_neighbors: int | None = None,
+    return_distance: bool = True,
+) -> Any:
+    """What `estimator.fit(X).kneighbors(queries)` gives, bit for bit, as lazy Dask arrays.
+
+    X is a Dask array or DataFrame, and each of its chunks is a shard of the index. The estimator
+    gives only its parameters. The queries may also lie in this process; without them, the rows of
+    X are the queries, and none is its own neighbour.
+    """
+    if not isinstance(estimator, NeighborSearch):
+        raise ValueError(f"{type(estimator).__name__} does not search for neighbours.")
+    parts.require_dask(X, "X")
+    client, placement, host = current_client(), Placement.of(estimator), resolve("cpu")
+    model, is_own = for_workers(clone(estimator)), queries is None
+    model._check_params()
+    source = model._learn_source(host, DaskSource(client, placement, X, None, None), None, None)
+    n_rows = len(ChunkedRows(host, source, model._encoding(), 0, is_reread=False))
+    k = neighbor_count(model.n_neighbors if n_neighbors is None else n_neighbors, n_rows, is_own)
+    job = shipped(client, _Job(model, k + is_own, placement))
+    shards = [client.submit(_Shard, job, part, pure=False) for part in source.parts.futures]
+    counts: list[float]
+    if is_own:
+        blocks = [dask.delayed(_own_rows)(shard) for shard in shards]
+        counts = np.diff(source.parts.bounds).tolist()
+    elif parts.is_dask(queries):
+        model._encode(parts.empty_like(queries))
+        blocks = parts.row_blocks(queries)
+        counts = parts.row_counts(queries, len(blocks))
+    else:
+        matrix = to_host(model._encode(as_table(queries)))
+        blocks, counts = [shipped(client, matrix)], [len(matrix)]
+    answers, starts = [], np.cumsum([0, *counts]).tolist()
+    for at, block in enumerate(blocks):
+        found = [dask.delayed(_search)(job, shard, block, at, starts[at]) for shard in shards]
+        while len(found) > _MERGED_AT_ONCE:
+            groups = (found[i : i + _MERGED_AT_ONCE] for i in range(0, len(found), _MERGED_AT_ONCE))
+            found = [dask.delayed(_merge)(job, group) for group in groups]
+        answers.append(dask.delayed(_finish)(job, found, starts[at] if is_own else None))
+    distances, indices = (
+        parts.lazy_rows([answer[at] for answer in answers], counts, np.empty((0, k), dtype))
+        for at, dtype in enumerate((np.float64, np.int64))
+    )
+    return (distances, indices) if return_distance else indices
+
+
+def _own_rows(shard: _Shard) -> HostArray:
+    rows: HostArray = shard.model.rows_
+    return rows
+
+
+def _search(job: _Job, shard: _Shard, queries: Any, number: int, start: float) -> Nearest:
+    model = shard.model
+    k = min(job.k, len(model.rows_))
+    with job.placement.on_worker(), in_block(number, start):
+        distances, rows = model._map_rows(
+            queries,
+            lambda backend, points: model._nearest(backend, points, k),
+            search_bytes(model.columns_.count, k),
+        )
+        return Nearest(to_host(distances), to_host(rows).astype(np.int64) + shard.start)
+
+
+def _merge(job: _Job, found: list[Nearest]) -> Nearest:
+    return merged(np, found, job.k)
+
+
+def _finish(job: _Job, found: list[Nearest], first_own: int | None) -> Nearest:
+    return finished(np, _merge(job, found), job.model._metric(), first_own)

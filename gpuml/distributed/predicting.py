@@ -1,0 +1,83 @@
+"""`gpuml.distributed.predict`"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from gpuml.backend import HostArray, to_host
+from gpuml.data.row_numbers import counting_rows_from
+from gpuml.distributed import parts
+from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
+from gpuml.models import params
+from gpuml.models.base import Estimator
+
+_METHODS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "score_samples",
+    "transform",
+    "apply",
+)
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: Estimator
+    method: str
+    placement: Placement
+
+
+def predict(estimator: Estimator, X: Any, *, method: str = "predict", mask: Any = None) -> Any:
+    """A lazy Dask array of a fitted estimator's answers, with a chunk for each of X's.
+
+    `method` may also be another that answers row by row, such as "predict_proba" or "transform".
+    `mask` is a DepthForest's. Later changes to the estimator do not reach the result.
+    """
+    name = type(estimator).__name__
+    if not isinstance(estimator, Estimator):
+        raise ValueError(f"{name} is not one of gpuml's estimators.")
+    estimator._require_fitted()
+    if not hasattr(estimator, params.choice("method", method, _METHODS)):
+        raise ValueError(f"{name} has no {method}.")
+    parts.require_dask(X, "X")
+    takes_images = hasattr(estimator, "locate_parts")
+    if takes_images and X.ndim != 3:
+        raise ValueError(f"{name} needs depth in the shape (images, height, width).")
+    inputs = [parts.row_blocks(X)]
+    if mask is not None:
+        if not takes_images or mask.shape != X.shape:
+            raise ValueError("mask is for a DepthForest, and must have the shape of the images.")
+        inputs.append(parts.row_blocks(da.asarray(mask).rechunk(X.chunks)))
+    client = current_client()
+    job = shipped(client, _Job(for_workers(estimator), method, Placement.of(estimator)))
+    # No rows give the type and shape of the answers, and any mistake in the columns.
+    like = client.submit(_answer, job, 0, 0, parts.empty_like(X), pure=False).result()
+    counts = parts.row_counts(X, len(inputs[0]))
+    starts = np.cumsum([0, *counts]).tolist()
+    answer = dask.delayed(_answer, pure=False)
+    blocks = [answer(job, at, starts[at], *own) for at, own in enumerate(zip(*inputs, strict=True))]
+    return parts.lazy_rows(blocks, counts, like)
+
+
+@contextmanager
+def in_block(number: int, start: float) -> Iterator[None]:
+    """Errors name their row in the whole table or, if its `start` is not known, in this block."""
+    try:
+        with counting_rows_from(0 if np.isnan(start) else int(start)):
+            yield
+    except ValueError as error:
+        if not np.isnan(start):
+            raise
+        raise ValueError(f"In partition {number}: {error}") from None
+
+
+def _answer(job: _Job, number: int, start: float, *arrays: Any) -> HostArray:
+    with job.placement.on_worker(strict=False), in_block(number, start):
+        return to_host(getattr(job.model, job.method)(*arrays))

@@ -1,0 +1,20 @@
+import pytest
+
+pytest.importorskip("distributed")
+
+from tests.support.dask_cluster import emulated_cards, local_client
+from tests.support.emulator import build
+from tests.support.requirements import require
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client() as client:
+        yield client
+
+
+@pytest.fixture
+def cards(client):
+    require(build.missing_tool())
+    with emulated_cards(client):
+        yield

@@ -1,0 +1,85 @@
+"""Estimators that fit by sums give on a cluster what they give on one machine."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import gpuml
+from gpuml import distributed
+from gpuml.distributed.parts import cut_into_parts
+from tests.support.clusters import clusters
+from tests.support.dask_cluster import losing_a_worker
+
+pytestmark = pytest.mark.usefixtures("client")
+
+X, Y = clusters(450)
+X, Y = X[np.argsort(Y)], np.array(["a", "b", "c"])[np.sort(Y)]  # So chunks lack classes,
+WEIGHTS = np.arange(450) % 4 * (np.arange(450) > 60)  # and one has no weight at all.
+GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+CHUNKS = ((0, 1, 199, 0, 250), (1, 3))
+LAZY = da.from_array(X, CHUNKS)
+CASES = {
+    "mixture": (gpuml.GaussianMixture(3, random_state=0), "means_ covariances_ lower_bounds_"),
+    "k-means": (gpuml.KMeans(4, random_state=0), "cluster_centers_ labels_ inertia_ n_iter_"),
+    "Bayes": (gpuml.NormalBayesClassifier(), "class_count_ scatters_ precisions_cholesky_"),
+    "PCA": (gpuml.VariationalPCA(2, random_state=0), "components_ mean_ noise_variance_"),
+}
+
+
+def assert_close(found, expected, names, tolerance=1e-7):
+    for name in names.split():
+        own, other = (getattr(model, name) for model in (found, expected))
+        for pair in zip(own, other, strict=True) if isinstance(own, list) else [(own, other)]:
+            np.testing.assert_allclose(*pair, tolerance, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_equal_to_one_machine(case):
+    model, names = CASES[case]
+    weights = {} if case == "PCA" else {"sample_weight": WEIGHTS}
+    y = X[:, 0] * X[:, 1] if case == "regressor" else Y
+    found = distributed.fit(clone(model), LAZY, da.from_array(y, 70), **weights)
+    assert_close(found, clone(model).fit(X, y, **weights), names)
+    assert found.get_params() == model.get_params()
+
+
+def test_rows_that_one_worker_holds_are_spread_over_both(client):
+    crowded = client.persist(da.from_array(X, (75, 4)) * 1, workers=[min(client.nthreads())])
+    parts = cut_into_parts(client, slice, crowded)
+    client.gather(parts.futures)
+    holders = {min(workers) for workers in client.who_has(parts.futures).values()}
+    assert len(holders) == 2
+
+
+def test_pca_with_gaps():
+    model, names = CASES["PCA"]
+    model = clone(model).set_params(tol=1e-2)
+    assert_close(distributed.fit(clone(model), da.from_array(GAPS, CHUNKS)), model.fit(GAPS), names)
+
+
+def test_a_frame_under_a_budget():
+    table, (model, names) = pd.DataFrame(X, columns=list("pqrs")), CASES["Bayes"]
+    with gpuml.use_memory_budget(10_000):
+        found = distributed.fit(clone(model), dd.from_pandas(table.assign(y=Y), npartitions=4), "y")
+    assert_close(found, clone(model).fit(table, Y), names)
+    assert found.predict(table.iloc[:, ::-1]).tolist() == clone(model).fit(X, Y).predict(X).tolist()
+    with gpuml.use_memory_budget(10), pytest.raises(MemoryError, match="10 are available"):
+        distributed.fit(found, LAZY, Y)
+    assert found.feature_names_in_.tolist() == list("pqrs")
+
+
+def test_on_the_workers_cards(cards):
+    for model, names in CASES.values():
+        found = distributed.fit(clone(model).set_params(device="cuda"), LAZY, Y)
+        assert_close(found, clone(model).fit(X, Y), names, 1e-6)
+
+
+def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
+    model, names = CASES["mixture"]
+    expected = distributed.fit(clone(model), LAZY)
+    with losing_a_worker(client, "_apply", n_survived=12):
+        found = distributed.fit(clone(model), LAZY)
+    assert_close(found, expected, names, tolerance=0)
