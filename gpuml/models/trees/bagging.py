@@ -11,7 +11,7 @@ from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.forest import Forest
-from gpuml.kernels.grow import Targets, grow_trees
+from gpuml.kernels.grow import Limits, Targets, grow_trees
 from gpuml.kernels.hashing import FOR_TREE, draws
 from gpuml.models import params
 from gpuml.models.progress import progress_bar
@@ -27,13 +27,19 @@ _FIRST_BATCH = 16
 
 
 class Bags(NamedTuple):
-    """What the trees draw from."""
+    """What the trees draw from, and how far they grow."""
 
     backend: Backend
     matrix: Array
     targets: Targets
     sampler: RowSampler
     weights: Array | None
+    growth: Limits
+
+    def out_of_bag(self, *, hard: bool) -> OutOfBag:
+        return OutOfBag(
+            self.backend, self.matrix, self.targets, self.sampler, self.weights, hard=hard
+        )
 
     def checksum(self) -> int:
         return self.sampler.checksum(self.targets.values)
@@ -133,6 +139,7 @@ class BaggedTrees(VotingTrees):
     def _plan(self) -> HostArray:
         """The keys of all trees, those that a warm start keeps among them."""
         params.flag("warm_start", self.warm_start)
+        self._needs_out_of_bag()
         self._forget(*(name for name in vars(self) if name[:4] == "oob_" and name[-1] == "_"))
         return self._tree_keys(vars(self).get("tree_keys_", np.empty(0, np.uint64)))
 
@@ -145,18 +152,19 @@ class BaggedTrees(VotingTrees):
         """A shard may lack some of `classes_`, which are known by then."""
         weights = as_sample_weight(backend, sample_weight, len(matrix))
         targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, is_shard)
-        return Bags(backend, matrix, targets, sampler, weights)
+        growth = growth_limits(self, *matrix.shape, alone=False)
+        return Bags(backend, matrix, targets, sampler, weights, growth)
 
     def _grown(
         self, bags: Bags, keys: HostArray, advance: Callable[[int], None] = lambda count: None
     ) -> Iterator[Forest]:
         """The trees for some keys: at once, or in batches if `oob_tol` may not want them all."""
-        growth, n_grown = growth_limits(self, *bags.matrix.shape, alone=False), 0
+        n_grown = 0
         source = bin_table(bags.backend, bags.matrix, list(self.columns_.categories))
         while n_grown < len(keys):
             step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
             batch = keys[n_grown : n_grown + step]
-            part = grow_trees(source, bags.targets, bags.sampler, batch, growth, advance)
+            part = grow_trees(source, bags.targets, bags.sampler, batch, bags.growth, advance)
             yield prune(part, self.ccp_alpha, self.max_leaf_nodes, bags.targets.criterion)
             n_grown += len(batch)
 
@@ -175,7 +183,7 @@ class BaggedTrees(VotingTrees):
                     "Out-of-bag results need the same rows, weights and max_samples in every fit "
                     "of a warm start."
                 )
-            out_of_bag = OutOfBag(*bags, hard=self._votes_are_hard())
+            out_of_bag = bags.out_of_bag(hard=self._votes_are_hard())
             if parts:
                 out_of_bag.add(parts[0], keys[:n_grown], None)
         for part in new_parts:
