@@ -3,6 +3,7 @@
 import argparse
 import platform
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import gpuml
@@ -10,14 +11,47 @@ from gpuml.backend import describe, gpu_problem, resolve
 from gpuml.cli.terminal import say
 
 _LIBRARIES = ("numpy", "numba", "scikit-learn", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+_MOST_LISTED = 12
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("info", help="say which devices can be used, and why not")
+    parser = commands.add_parser("info", help="describe a model file, or the devices")
+    parser.add_argument("model", type=Path, nargs="?", metavar="MODEL")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.model:
+        _describe_model(arguments.model)
+    else:
+        _describe_devices()
+
+
+def _describe_model(path: Path) -> None:
+    from gpuml.files import is_opencv_file
+
+    model = gpuml.load(path)
+    inner = getattr(model, "estimator_", model)
+    say(f"format:     {'OpenCV' if is_opencv_file(path) else 'gpuml'}")
+    name = repr(inner) if hasattr(inner, "get_params") else type(inner).__name__
+    say(f"model:      {' '.join(name.split())}")
+    if columns := getattr(model, "columns_", None):
+        say(f"columns:    {_listed(columns.names or [], columns.count)}")
+        if columns.categories:
+            names = [columns.names[at] if columns.names else at for at in columns.categories]
+            say(f"categories: in {_listed(names, len(names))}")
+    if hasattr(inner, "classes_"):
+        say(f"classes:    {_listed(inner.classes_.tolist(), len(inner.classes_))}")
+    if forest := getattr(inner, "forest_", None):
+        say(f"trees:      {forest.n_trees:,}, with {len(forest.feature):,} nodes")
+
+
+def _listed(items: list[Any], count: int) -> str:
+    shown = ", ".join(map(str, items[:_MOST_LISTED])) + ", ..." * (len(items) > _MOST_LISTED)
+    return f"{count:,}" + f" ({shown})" * bool(items)
+
+
+def _describe_devices() -> None:
     installed = {item.name.lower(): item.version for item in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed)
     say(f"gpuml {gpuml.__version__} on Python {platform.python_version()} with {versions}")

@@ -9,7 +9,7 @@ import decimal
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
@@ -96,6 +96,7 @@ def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) ->
             return dict(zip(each(tree["keys"]), each(tree["values"]), strict=True))
         case "record":
             record = listed_class(tree["class"])(**named(tree["fields"]))
+            _check_types(record, vars(record))
             record.check()
             return record
         case "estimator":
@@ -111,12 +112,31 @@ def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
     unknown = fitted.keys() - _fitted_names(type(estimator))
     if unknown:
         raise ValueError(f"a {type(estimator).__name__} has no attribute {min(unknown)!r}")
+    _check_types(estimator, fitted)
     vars(estimator).update(fitted)
     if fitted:  # An estimator that is another's parameter is not fitted.
         estimator.check_loaded()
     return estimator
 
 
+def _check_types(owner: Any, values: dict[str, Any]) -> None:
+    """Of tuples and of optional records, which the classes' own checks take as declared."""
+    for name, declared in _annotations(type(owner)).items():
+        kinds, value = get_args(declared), values.get(name)
+        if name not in values:
+            continue
+        if get_origin(declared) is tuple and ... not in kinds:
+            fits = len(value) == len(kinds) and all(item is not None for item in value)
+        else:
+            fits = not any(map(dataclasses.is_dataclass, kinds)) or isinstance(value, declared)
+        if not fits:
+            raise ValueError(f"its {name} has the wrong type")
+
+
+def _annotations(cls: type) -> dict[str, Any]:
+    own = (inspect.get_annotations(base).items() for base in reversed(cls.__mro__))
+    return {name: declared for items in own for name, declared in items}
+
+
 def _fitted_names(cls: type) -> set[str]:
-    annotated = (name for base in cls.__mro__ for name in inspect.get_annotations(base))
-    return {name for name in annotated if name.endswith("_") and not name.startswith("_")}
+    return {name for name in _annotations(cls) if name.endswith("_") and not name.startswith("_")}

@@ -47,7 +47,8 @@ def read(path: str | os.PathLike[str], node_name: str | None = None) -> Stored:
 def write(path: str | os.PathLike[str], stored: Stored, node_name: str | None = None) -> None:
     """Write XML or JSON if the name says so, and otherwise YAML; a further .gz compresses it.
     If anything fails, a file already there is kept."""
-    name = node_name or f"opencv_ml_{KINDS[stored.kind].root}"
+    usual = f"opencv_ml_{KINDS[stored.kind].root}"
+    name = node_name if node_name and node_name != _KD_TREE_ROOT else usual
     if not _NODE_NAME.fullmatch(name) or name == "_":
         raise ValueError(f"A node's name has only letters, digits, _ and -, unlike {name!r}.")
     # That ending asks OpenCV for another spelling of the same numbers.

@@ -34,7 +34,7 @@ def stored_of(model: Any) -> Stored:
     if isinstance(model, MLPClassifier):
         return _as_regressor(model)
     precision.check(kind, model)
-    return Stored(kind, _with_ties_turned(kind, model, -1))
+    return Stored(kind, _with_ties_turned(kind, model, -2))  # Loading turns back only half.
 
 
 def estimator_of(stored: Stored) -> Any:
@@ -49,8 +49,7 @@ def _with_ties_turned(kind: str, model: Any, direction: int) -> Any:
     The intercept moves by less than OpenCV's rounding."""
     if kind not in ("SVM", "SVMSGD") or len(getattr(model, "classes_", ())) != 2:
         return model
-    step = np.abs(model.intercept_) + np.square(getattr(model, "coef_", 0.0)).sum()
-    step = _TILT * step + np.finfo(float).tiny
+    step = _TILT * np.abs(model.intercept_) + np.finfo(float).tiny
     if kind == "SVMSGD" and direction < 0:  # Its shift is a float32.
         step = np.spacing(np.abs(model.intercept_).astype(np.float32)) + np.finfo(np.float32).tiny
     return _changed(model, intercept_=model.intercept_ + direction * step)

@@ -28,7 +28,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         fields.refuse("n_labels", "do not number the classes from 0")
     if thetas.size == 0:
         fields.refuse("learnt_thetas", "are empty, so it was not trained")
-    thetas = thetas * fields.real(_DIVISOR_KEY, 1.0)
+    thetas = thetas * (fields.whole(_DIVISOR_KEY, 1) if _DIVISOR_KEY in fields else 1)
     kind, n = "multinomial" if _DIVISOR_KEY in fields else "ovr", thetas.shape[1] - 1
     return fitted(
         LogisticRegression(multi_class=kind),

@@ -6,12 +6,13 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gpuml import limits
-from gpuml.files.opencv.fields import INT_MAX, Fields
+from gpuml.files.opencv.fields import INT_MAX, Fields, Setting, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
 from gpuml.files.opencv.stored import Settings
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 
-_BRUTE_FORCE = 1
+# OpenCV tells the algorithm by the node's name, but cannot predict after loading a KD-tree.
+_ALGORITHM = {"gpuml_algorithm_type": Setting("AlgorithmType", 1)}
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
@@ -25,7 +26,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         classes = classes.astype(np.int32 if is_whole else np.float32)
         targets = {"classes_": classes, "targets_": codes.astype(np.int32)}
     model = (KNeighborsClassifier if votes else KNeighborsRegressor)(min(k, len(rows)))
-    settings = {"DefaultK": k, "IsClassifier": votes, "AlgorithmType": _BRUTE_FORCE}
+    settings = {"DefaultK": k, "IsClassifier": votes, **fields.settings(_ALGORITHM)}
     return fitted(model, rows.shape[1], "float32", rows_=rows, **targets), settings
 
 
@@ -41,7 +42,8 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         classes = model.classes_
         targets = (classes if classes.dtype.kind == "f" else class_labels(classes))[targets]
     return {
-        "is_classifier": int(is_classifier(model)),
+        "is_classifier": int(settings.get("IsClassifier", is_classifier(model))),
+        **setting_nodes(_ALGORITHM, settings),
         "default_k": min(k, INT_MAX),
         "samples": as_float32(model.rows_, "rows"),
         "responses": as_float32(targets.astype(float), "targets").reshape(-1, 1),

@@ -104,7 +104,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         input_scales_=1 / input_gains,
         target_centres_=centres,
         target_scales_=scales,
-        loss_curve_=[],
+        loss_curve_=[np.inf],
         validation_scores_=None,
         n_iter_=0,
         t_=0,

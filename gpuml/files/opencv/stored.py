@@ -21,10 +21,10 @@ class Stored:
         NormalBayesClassifier in float64, with priors="uniform" and shrinkage=0. VarIdx*, NAllVars*.
     KNearest
         KNeighborsClassifier (float32 classes if some are fractional) or KNeighborsRegressor.
-        DefaultK*, which unlike `n_neighbors` may exceed the rows, IsClassifier, AlgorithmType.
+        DefaultK*, which unlike `n_neighbors` may exceed the rows, IsClassifier*, AlgorithmType.
     SVM
         SVC, NuSVC, OneClassSVM, SVR or NuSVR in float32, with scikit-learn's signs. A linear file
-        holds only `coef_` and `intercept_`, so `support_vectors_` then are weights and zeros.
+        holds only `coef_` and `intercept_`, so `support_vectors_` then are halves of weights.
         Type, KernelType, Gamma, Coef0, Degree, C, Nu, P, ClassWeights, TermCriteria,
         UncompressedSupportVectors, and from OpenCV 2 VarIdx, NAllVars.
     DTrees
@@ -46,7 +46,7 @@ class Stored:
         `activate_output` on or off. LayerSizes, ActivationFunction as (type, param1, param2),
         TrainMethod, TermCriteria, BackpropWeightScale, BackpropMomentumScale, RpropDW0,
         RpropDWPlus, RpropDWMinus, RpropDWMin, RpropDWMax, AnnealInitialT, AnnealFinalT,
-        AnnealCoolingRatio, AnnealItePerStep.
+        AnnealCoolingRatio, AnnealItePerStep, and ClassOutputs* if an MLPClassifier was saved.
     LogisticRegression
         LogisticRegression with multi_class="ovr"; the thetas are `intercept_` and `coef_`.
         LearningRate, Iterations, Regularization, TrainMethod, MiniBatchSize.

@@ -76,7 +76,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 
     functions, rhos = _read_functions(fields, n_groups, len(vectors))
     if kernel[0] == "linear":
-        vectors, functions = _as_weights(vectors, functions, estimator_class is OneClassSVM)
+        vectors, functions = _as_weights(vectors, functions)
     if kernel[0] == "sigmoid" and is_legacy:  # OpenCV 2's kernel was the negative of today's.
         functions = [(rows, -alphas) for rows, alphas in functions]
     sign, (support, counts, duals) = (-1 if n_groups == 2 else 1), _by_class(functions, n_groups)
@@ -124,23 +124,19 @@ def _read_functions(
     return functions, np.array(rhos)
 
 
-def _as_weights(
-    vectors: HostArray, functions: list[Function], is_one_sided: bool
-) -> tuple[HostArray, list[Function]]:
-    """Each function as its weights less a vector of zeros, since coefficients must sum to zero."""
+def _as_weights(vectors: HostArray, functions: list[Function]) -> tuple[HostArray, list[Function]]:
+    """Each function's weights w as w/2 less -w/2, since the coefficients must sum to zero."""
     _refuse_many_cells(len(functions), vectors.shape[1])
-    weights = np.array([alphas @ vectors[rows] for rows, alphas in functions], np.float32)
-    alphas, zeros = np.array([1.0, is_one_sided - 1.0]), np.zeros_like(weights[:1])
-    return np.concatenate([weights, zeros]), [
-        (np.array([at, len(weights)]), alphas) for at in range(len(weights))
-    ]
+    halves = np.array([alphas @ vectors[rows] / 2 for rows, alphas in functions], np.float32)
+    pairs = np.arange(2 * len(halves)).reshape(2, -1).T
+    return np.concatenate([halves, -halves]), [(rows, np.array([1.0, -1.0])) for rows in pairs]
 
 
 def _by_class(functions: list[Function], n_groups: int) -> tuple[HostArray, HostArray, HostArray]:
     """scikit-learn's layout. A coefficient's sign tells the class of its vector."""
     rows, alphas = map(np.concatenate, zip(*functions, strict=True))
     first, second = np.repeat(class_pairs(n_groups), [len(f[0]) for f in functions], axis=0).T
-    groups: HostArray = np.where(alphas > 0, first, second)
+    groups = np.asarray(np.where(alphas > 0, first, second))
     lines = np.where(alphas > 0, np.maximum(second - 1, 0), first)
     used = alphas != 0
     keys, places = np.unique((groups << 32 | rows)[used], return_inverse=True)
@@ -183,7 +179,13 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         vectors = as_float32(sign * model.coef_, "weights")
         functions = [(np.array([at]), np.ones(1)) for at in range(len(vectors))]
     else:
-        functions = [(rows, sign * alphas) for rows, alphas in _by_pair(model)]
+        # OpenCV keeps them in the order of the training rows.
+        _, firsts, places = np.unique(model.support_, return_index=True, return_inverse=True)
+        vectors = vectors[firsts]
+        functions = [(places[rows], sign * alphas) for rows, alphas in _by_pair(model)]
+        if n_groups == 1:
+            functions = [(np.arange(len(vectors)), np.bincount(*functions[0]))]
+        functions = [own if len(own[0]) else (np.zeros(1, int), np.zeros(1)) for own in functions]
     if not len(vectors):  # OpenCV needs a vector, also for a constant.
         vectors = np.zeros((1, model.n_features_in_), np.float32)
     return node | {
@@ -205,7 +207,7 @@ def _by_pair(model: Any) -> list[Function]:
         rows = np.append(members[first], members[second])
         alphas = np.append(duals[second - 1, members[first]], duals[first, members[second]])
         functions.append((rows[alphas != 0], alphas[alphas != 0]))
-    return [own if len(own[0]) else (np.zeros(1, int), np.zeros(1)) for own in functions]
+    return functions
 
 
 def _kernel_nodes(model: Any) -> dict[str, Any]:

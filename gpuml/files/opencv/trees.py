@@ -72,6 +72,10 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         model.n_estimators = len(trees)
         own |= {"tree_keys_": np.zeros(len(trees), np.uint64), "bag_check_": 0}
         settings |= _read_diagnostics(fields)
+        if len(shares := settings.get("VarImportance", ())) == chosen.get(
+            "NAllVars", forest.n_features
+        ):
+            own["oob_importances_"] = shares[chosen.get("VarIdx", slice(None)), 0].astype(float)
     model.max_depth = max(settings.get("MaxDepth", 0), 0) or None
     model.min_samples_split = max(settings.get("MinSampleCount", 1), 1) + 1
     model.categorical_features = list(header.categories) or None
