@@ -12,10 +12,10 @@ from gpuml.data import cells
 from gpuml.data.chunks import Chunk, joined
 from gpuml.data.columns import Columns
 from gpuml.data.growing_labels import union_of_labels
-from gpuml.data.labels import encode_labels
+from gpuml.data.labels import classes_among_numbers, encode_labels
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sources import ArraySource, Reading, RowSource, Task
-from gpuml.data.validation import is_frame
+from gpuml.data.validation import as_vector, is_frame
 
 
 def columns_of(backend: Backend, source: RowSource, categorical: Any = None) -> Columns:
@@ -50,26 +50,26 @@ def classes_of(rows: ChunkedRows) -> HostArray:
     return classes
 
 
-def class_codes(backend: Backend, chunk: Chunk, classes: HostArray) -> Array:
-    """Each row's index among sorted `classes`, which hold all its labels: int32 on the device."""
+def class_codes(backend: Backend, chunk: Chunk, classes: HostArray, dtype: Any = np.int32) -> Array:
+    """Each row's index among sorted `classes`, which hold all its labels, on the device."""
 
     def codes() -> Array:
         y: Array = chunk.y
-        # Where they serve, these two spare every pass over streamed rows a sort.
-        if "labels" not in chunk.cache and y.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        # Where they serve, these two spare every pass over streamed rows a search.
+        if y.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
             labels = backend.asarray(y).reshape(-1)
             if len(classes) == 2:
-                return (labels == classes[1]).astype(np.int32)
+                return labels == classes[1]
             is_count = np.array_equal(classes, np.arange(len(classes)))
-            if is_count and labels.min() >= 0 and labels.max() < len(classes):
-                return backend.contiguous(labels, np.int32)
+            if is_count and (labels.min() >= 0) & (labels.max() <= classes[-1]):
+                return labels
         seen, own = _labels(backend, chunk)
         places = np.searchsorted(classes, seen)
         if places[-1] >= len(classes) or (classes[places] != seen).any():
             raise ValueError("y changed between two passes over the rows.")
-        return own if len(seen) == len(classes) else backend.asarray(places, np.int32)[own]
+        return own if len(seen) == len(classes) else backend.asarray(places)[own]
 
-    return chunk.kept("codes", codes)
+    return chunk.kept(f"codes as {dtype}", lambda: backend.contiguous(codes(), dtype))
 
 
 def _labels(backend: Backend, chunk: Chunk) -> tuple[HostArray, Array]:
@@ -77,7 +77,9 @@ def _labels(backend: Backend, chunk: Chunk) -> tuple[HostArray, Array]:
 
 
 def _classes(backend: Backend, chunk: Chunk) -> HostArray:
-    return _labels(backend, chunk)[0]
+    if chunk.y is None or chunk.y.dtype.kind not in "biuf":
+        return _labels(backend, chunk)[0]
+    return classes_among_numbers(as_vector(chunk.y, "y", len(chunk)))
 
 
 def _columns(

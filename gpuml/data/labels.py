@@ -16,13 +16,22 @@ def encode_labels(backend: Backend, y: Any, n_rows: int) -> tuple[HostArray, Arr
     """The sorted classes, and each row's index among them as int32 on the device."""
     labels = as_vector(y, "y", n_rows)
     if labels.dtype.kind in "biuf":
+        classes, xp = classes_among_numbers(labels), namespace_of(labels)
         with where_it_lies(labels):
-            _refuse_continuous(labels)
-            classes, codes = _encode_numbers(labels)
+            codes = xp.searchsorted(xp.asarray(classes), labels)
     else:
         classes, codes = _encode_objects(labels)
-    limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
+        limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
     return classes, backend.contiguous(codes, np.int32)
+
+
+def classes_among_numbers(labels: Array) -> HostArray:
+    """The sorted classes of a vector of numbers."""
+    with where_it_lies(labels):
+        _refuse_continuous(labels)
+        classes = to_host(namespace_of(labels).unique(labels))
+    limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
+    return classes
 
 
 def decode_labels(backend: Backend, classes: HostArray, codes: Array) -> Array:
@@ -108,12 +117,6 @@ def _refuse_continuous(labels: Array) -> None:
             f"Unknown label type: continuous. y holds {float(labels[row])} in row "
             f"{row_number(row)}; use a regressor, or give the classes as whole numbers or text."
         )
-
-
-def _encode_numbers(labels: Array) -> tuple[HostArray, Array]:
-    xp = namespace_of(labels)
-    classes = xp.unique(labels)
-    return to_host(classes), xp.searchsorted(classes, labels)
 
 
 def _encode_objects(labels: HostArray) -> tuple[HostArray, HostArray]:
