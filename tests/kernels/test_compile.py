@@ -1,5 +1,6 @@
 """NVRTC compiles every variant of every kernel for each supported architecture."""
 
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +18,7 @@ LAUNCHERS = [
 ]
 LAUNCHERS = [launcher for launcher in LAUNCHERS if hasattr(launcher, "VARIANTS")]
 MODULES = [Kernel(item.SOURCE, "", **defines) for item in LAUNCHERS for defines in item.VARIANTS]
+FEWEST_WARPS = {"split_nodes": 12, "filter_rows": 12, "sum_tiles": 12, "merge_nearest": 16}
 
 
 def name_of(module):
@@ -29,12 +31,16 @@ def test_no_source_file_is_left_out():
 
 @pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
 @pytest.mark.parametrize("module", MODULES, ids=name_of)
-def test_compiles_without_spills(module, architecture):
+def test_compiles_without_spills_and_keeps_its_occupancy(module, architecture):
     require(nvrtc.missing_tool())
     source = module_source(module.path, module.defines)
     kernels = nvrtc.compile_source(source, architecture)
     assert len(kernels) == source.count("\nKERNEL")
     assert {name: used.spill_bytes for name, used in kernels.items() if used.spill_bytes} == {}
+    for name, used in kernels.items():
+        # Without bounds a block may have 32 warps, and a card refuses it if they do not fit.
+        is_bounded = re.search(rf"__launch_bounds__\(.*\)\s*{name}\b", source)
+        assert used.resident_warps >= (FEWEST_WARPS.get(name, 8) if is_bounded else 32), name
 
 
 @pytest.mark.parametrize("criterion", [0, 2])

@@ -21,6 +21,11 @@ class Resources:
     registers: int
     shared_bytes: int
 
+    @property
+    def resident_warps(self):
+        """As many as the registers of a multiprocessor's four parts hold, in steps of eight."""
+        return min(64, 4 * (512 // (-(-self.registers // 8) * 8)))
+
 
 @cache
 def missing_tool():

@@ -73,6 +73,8 @@ class Module:
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         if not 0 < prod(block) <= 1024 or prod(grid) == 0 or max(grid[1:]) > 65_535:
             raise KernelFault(f"{name}: grid {grid} or block {block} is out of range")
+        if prod(block) > ctypes.c_int.in_dll(self._library, f"most_threads_{name}").value:
+            raise KernelFault(f"{name}: block {block} is past the kernel's launch bounds")
         launch = _Launch(
             grid=grid,
             block=block,

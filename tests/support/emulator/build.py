@@ -23,7 +23,7 @@ _KERNEL_FLAGS = [
 ]
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?([\w ]+?) (\w+)\[\];")
 _STATIC_SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?([\w ]+?) (\w+)((?:\[[^\]]+\])*);")
-_KERNEL_NAME = re.compile(r"^KERNEL\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)", re.MULTILINE)
+_KERNEL_NAME = re.compile(r"^KERNEL\s+(?:__launch_bounds__\(([^),]*).*?\)\s*)?(\w+)", re.MULTILINE)
 
 
 def missing_tool():
@@ -41,7 +41,11 @@ def host_source(cuda_source):
         r"\2_type& \2 = *(\2_type*)emu::static_shared(&\2_tag, sizeof(\2_type));",
         source,
     )
-    entries = "".join(f"EMULATOR_ENTRY({name})\n" for name in _KERNEL_NAME.findall(source))
+    entries = "".join(
+        f'EMULATOR_ENTRY({name})\nextern "C" __attribute__((visibility("default"))) '
+        f"const int most_threads_{name} = {bound or 1024};\n"
+        for bound, name in _KERNEL_NAME.findall(source)
+    )
     return f'#include "cuda.h"\n{source}\n{entries}'
 
 

@@ -134,3 +134,11 @@ def test_runs_on_the_other_processor_family(tmp_path):
     right, planted = printed.stdout.splitlines()
     assert right == "1 96 []"
     assert "race in shared" in planted
+
+
+def test_a_block_past_the_launch_bounds_is_refused():
+    require(build.missing_tool())
+    module = emulator.Module(COMMON + "KERNEL __launch_bounds__(2 * WARP, 1) idle(i32* out) {}")
+    module.launch("idle", (1,), (64,), [VALUES])
+    with pytest.raises(KernelFault, match="launch bounds"):
+        module.launch("idle", (1,), (32, 3), [VALUES])
