@@ -44,6 +44,8 @@ def read_csv(
         cells = np.array(list(_records(Path(path), n_header_lines, delimiter)), object)
         if cells.size == 0:
             raise ValueError("it has no samples.")
+        if (cells[:, -1] == "").all():  # Each line ends with a delimiter.
+            cells = cells[:, :-1]
         return _table(cells, response_span, spec, missing_mark)
     except UnicodeError:
         raise ValueError(f"{os.fspath(path)}: it is not UTF-8 text.") from None

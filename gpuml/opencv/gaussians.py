@@ -1,6 +1,7 @@
 """`NormalBayesClassifier` and `EM`."""
 
 import math
+from collections import Counter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -54,10 +55,17 @@ class NormalBayesClassifier(_Gaussians):
         return 0.0, handed_out(labels, outputs, inputs), handed_out(densities, outputProbs, inputs)
 
     def _fit(self, data: TrainData, flags: int) -> Any:
-        examples = data._train_rows(), data._train_labels()
+        rows, labels = data._train_rows(), data._train_labels()
+        counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
+        model = bayes.NormalBayesClassifier(priors="uniform")
+        usual = model.shrinkage
         if flags & ml.STAT_MODEL_UPDATE_MODEL and self.estimator is not None:
-            return self.estimator.partial_fit(*examples)
-        return bayes.NormalBayesClassifier(priors="uniform", shrinkage=0).fit(*examples)
+            model = self.estimator
+            counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
+        # OpenCV has no shrinkage, but without it a class of so few rows has no density.
+        is_singular = min(counts.values()) <= rows.shape[1]
+        model.shrinkage = usual * is_singular
+        return (model.partial_fit if model is self.estimator else model.fit)(rows, labels)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         labels = self._model_for(rows).predict(rows)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.files.opencv import Stored
+from gpuml.kernels.direct import finite_copy
 from gpuml.models import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
@@ -25,6 +26,9 @@ class KNearest(StatModel):
             ml.KNEAREST_BRUTE_FORCE, (ml.KNEAREST_BRUTE_FORCE, ml.KNEAREST_KDTREE)
         ),
     }
+
+    _held: Any
+    """The estimator, or a list of the batches that it is still to be fitted on."""
 
     def isClassifier(self) -> bool:
         return bool(self._settings["IsClassifier"])
@@ -52,17 +56,35 @@ class KNearest(StatModel):
             handed_out((distances * distances).astype(np.float32), dist, samples),
         )
 
+    @property
+    def estimator(self) -> Any:
+        """Fitted when it is first needed, so that UPDATE_MODEL need not copy all earlier rows."""
+        held = self._held
+        if isinstance(held, list):
+            joined = held[0] if len(held) == 1 else map(np.concatenate, zip(*held, strict=True))
+            held = self._held = self._fitted(*joined)
+        return held
+
+    @estimator.setter
+    def estimator(self, held: Any) -> None:
+        self._held = held
+
     def _fit(self, data: TrainData, flags: int) -> Any:
-        rows, targets, earlier = data._train_rows(), data._train_targets(), self.estimator
-        if flags & ml.STAT_MODEL_UPDATE_MODEL and earlier is not None:
-            if rows.shape[1] != earlier.n_features_in_:
-                raise ValueError(
-                    f"UPDATE_MODEL needs {earlier.n_features_in_} values for each sample, not "
-                    f"{rows.shape[1]}."
-                )
-            rows = np.concatenate([earlier.rows_, rows])
-            targets = np.concatenate([self._responses(slice(None)), targets])
-        return self._fitted(rows, targets)
+        """The batches of rows and responses so far."""
+        given = data._train_rows(), data._train_targets()
+        rows, targets = finite_copy(given[0]), given[1].copy()
+        if rows is None or not np.isfinite(targets).all():
+            KNeighborsRegressor().fit(*given)  # It names the place.
+        assert rows is not None
+        batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL and self._held else []
+        if not isinstance(batches, list):
+            batches = [(batches.rows_, self._responses(slice(None)))]
+        if batches and rows.shape[1] != batches[0][0].shape[1]:
+            raise ValueError(
+                f"UPDATE_MODEL needs {batches[0][0].shape[1]} values for each sample, not "
+                f"{rows.shape[1]}."
+            )
+        return [*batches, (rows, targets)]
 
     def _fitted(self, rows: HostArray, targets: HostArray) -> Any:
         """Labels that are not whole need a regressor to hold them. They are still voted on."""
@@ -102,6 +124,7 @@ class KNearest(StatModel):
 
     def _stored(self) -> Stored:
         stored = super()._stored()
+        stored.settings["AlgorithmType"] = ml.KNEAREST_BRUTE_FORCE  # cv2 cannot load the other.
         if self.isClassifier() != hasattr(self.estimator, "classes_"):  # set after training
             responses = self._responses(slice(None))
             stored.estimator = self._fitted(self.estimator.rows_, responses)

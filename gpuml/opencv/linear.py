@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from gpuml.backend import HostArray
+from gpuml.models.direct import direct_form
 from gpuml.models.margins import logistic
 from gpuml.models.margins.svm_sgd import SVMSGDClassifier
 from gpuml.opencv import constants as ml
@@ -127,5 +128,7 @@ class SVMSGD(StatModel):
         return signs
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        scores = self._model_for(rows).decision_function(rows)
-        return 0.0, column(_SIGNS.take((scores >= 0).view(np.uint8)))
+        signs = direct_form(self.estimator).sweep(rows)
+        if signs is None:  # The estimator names the fault, or has the range.
+            signs = column(np.where(self.estimator.decision_function(rows) >= 0, 1, -1))
+        return 0.0, signs

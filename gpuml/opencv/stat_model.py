@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpuml.backend import HostArray
 from gpuml.files import opencv as files
-from gpuml.models.one_row import LARGEST, for_one_row
+from gpuml.models.direct import LARGEST, direct_form
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
 from gpuml.opencv.settings import Setting, accessors
@@ -53,7 +53,7 @@ class StatModel:
 
     def save(self, filename: Path) -> None:
         """In OpenCV's format: XML or JSON if the name says so, and otherwise YAML."""
-        files.write(filename, self._stored(), self.getDefaultName())
+        files.write(filename, self._stored(), StatModel.getDefaultName(self))
 
     def read(self, fn: Any) -> None:
         """From a cv2.FileNode."""
@@ -164,7 +164,7 @@ class StatModel:
     def _model_for(self, rows: HostArray) -> Any:
         """The estimator, or its quick stand-in for one row."""
         is_one_plain_row = len(rows) == 1 and np.maximum.reduce(np.abs(rows), None) <= LARGEST
-        return for_one_row(self.estimator) if is_one_plain_row else self.estimator
+        return direct_form(self.estimator) if is_one_plain_row else self.estimator
 
     def _stored(self) -> files.Stored:
         return files.Stored(self._kind(), self._trained(), self._settings | self._facts)

@@ -43,7 +43,8 @@ _GRIDS = {
     "Coef0": (0.1, 300, 14),
     "Degree": (0.01, 4, 7),
 }
-_FINEST, _USUAL_TOLERANCE = 1e-5, 1e-3  # Kernel values in float32 allow no finer.
+_USUAL_TOLERANCE = 1e-3
+_FINEST = 1e-5  # Kernel values in float32 allow no finer.
 
 
 class SVM(StatModel):
@@ -161,7 +162,13 @@ class SVM(StatModel):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         settings, targets = self._settings, self._targets(data)
-        model = _machine(settings, targets, _FINEST).fit(data._train_rows(), targets)
+        rows, (n_steps, epsilon) = (
+            data._train_rows(),
+            limits_of(settings["TermCriteria"], 2**31, _USUAL_TOLERANCE),
+        )
+        # With fewer steps than rows, as by default, a program cannot be counting on precision.
+        tolerance = max(epsilon, _FINEST if n_steps >= len(rows) else _USUAL_TOLERANCE)
+        model = _machine(settings, targets, tolerance).fit(rows, targets)
         used = _settings_in_use(settings)
         settings |= {name: float(name == "Gamma") for name in _GRIDS if name not in used}
         if model.kernel == "linear":
@@ -197,7 +204,7 @@ def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
     return _MACHINES[settings["Type"]][1] | {name: name.lower() for name in names}
 
 
-def _machine(settings: dict[str, Any], targets: Any, finest: float) -> Any:
+def _machine(settings: dict[str, Any], targets: Any, tolerance: float) -> Any:
     options = {own: settings[name] for name, own in _settings_in_use(settings).items()}
     if "degree" in options:
         if options["degree"] < 1 or options["degree"] % 1:
@@ -207,6 +214,5 @@ def _machine(settings: dict[str, Any], targets: Any, finest: float) -> Any:
         raise ValueError(f"Gamma must be above 0, not {options['gamma']}.")
     if settings["Type"] == ml.SVM_C_SVC:
         options["class_weight"] = class_weights(settings["ClassWeights"], targets, "ClassWeights")
-    tolerance = max(limits_of(settings["TermCriteria"], 0, _USUAL_TOLERANCE)[1], finest)
     kind = _MACHINES[settings["Type"]][0]
     return kind(kernel=KERNELS[settings["KernelType"]], tol=tolerance, **options)

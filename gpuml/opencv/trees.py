@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.models.one_row import for_one_row
+from gpuml.models.direct import direct_form
 from gpuml.models.trees.boost_classifier import BoostClassifier
 from gpuml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuml.models.trees.leaves import largest_classes
@@ -84,8 +84,12 @@ class DTrees(StatModel):
             return DecisionTreeClassifier(max_categories=most, pruning_cost="error", **pruning)
         return DecisionTreeRegressor(regression_accuracy=settings["RegressionAccuracy"], **pruning)
 
-    def _filled(self, rows: HostArray) -> HostArray:
+    def _fill(self) -> HostArray:
         """OpenCV's substitutes for missing values, or NaN where the trees place those."""
+        fill: HostArray | None = self._facts.get("Fill")
+        return np.full(self.getVarCount(), np.nan, np.float32) if fill is None else fill
+
+    def _filled(self, rows: HostArray) -> HostArray:
         if rows.size == 0 or np.maximum.reduce(rows, None) < MISSING:
             return rows
         fill = self._facts.get("Fill", np.float32(np.nan))
@@ -99,31 +103,39 @@ class DTrees(StatModel):
                 places = rows[:, at]
                 is_known = (places >= 0) & (places < len(values))
                 places[is_known], places[~is_known] = values[places[is_known].astype(int)], MISSING
-        return self._filled(rows)
+        return rows
 
     def _model_for(self, rows: HostArray) -> Any:
-        return for_one_row(self.estimator) if len(rows) == 1 else self.estimator
+        return direct_form(self.estimator) if len(rows) == 1 else self.estimator
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        mode, model = flags & ml.DTREES_PREDICT_MASK, self._model_for(rows)
         if not self.isClassifier():
-            return with_first(model.predict(rows))
+            return with_first(self._choices(rows))
+        mode, is_raw = flags & ml.DTREES_PREDICT_MASK, flags & ml.STAT_MODEL_RAW_OUTPUT
         classes = self.estimator.classes_
-        dtype = np.int32 if mode == ml.DTREES_PREDICT_MAX_VOTE else np.float32
-        if mode == ml.DTREES_PREDICT_SUM or (
-            flags & ml.STAT_MODEL_RAW_OUTPUT and not mode and len(classes) == 2
-        ):
-            return with_first(self._votes(rows) @ classes.astype(np.float64))
-        if model is self.estimator and not flags & ml.STAT_MODEL_RAW_OUTPUT:
-            return with_first(model.predict(rows), dtype)
-        codes = model.predict_proba(rows).argmax(axis=1)
-        return with_first(codes if flags & ml.STAT_MODEL_RAW_OUTPUT else classes[codes], dtype)
+        if mode == ml.DTREES_PREDICT_SUM or (is_raw and not mode and len(classes) == 2):
+            return with_first(self._label_sums(rows))
+        return self._labelled(self._choices(rows), flags)
 
-    def _votes(self, rows: HostArray) -> HostArray:
-        """How many trees choose each class."""
-        shares = self._model_for(rows).predict_proba(rows)
-        votes: HostArray = np.arange(shares.shape[1]) == shares.argmax(axis=1)[:, None]
-        return votes
+    def _choices(self, rows: HostArray) -> HostArray:
+        """Each row's class index, or its number."""
+        if self._sweeps():
+            return np.asarray(direct_form(self.estimator).sweep(rows, self._fill()))
+        model, rows = self._model_for(rows), self._filled(rows)
+        if self.isClassifier():
+            return np.asarray(model.predict_proba(rows).argmax(axis=1))
+        return np.asarray(model.predict(rows))
+
+    def _sweeps(self) -> bool:
+        return self.estimator.forest_.n_trees == 1 and bool(direct_form(self.estimator).can_sweep)
+
+    def _label_sums(self, rows: HostArray) -> HostArray:
+        return np.asarray(self.estimator.classes_[self._choices(rows)])
+
+    def _labelled(self, codes: HostArray, flags: int) -> tuple[float, HostArray]:
+        is_vote = flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_MAX_VOTE
+        answers = codes if flags & ml.STAT_MODEL_RAW_OUTPUT else self.estimator.classes_.take(codes)
+        return with_first(answers, np.int32 if is_vote else np.float32)
 
 
 class RTrees(DTrees):
@@ -150,7 +162,9 @@ class RTrees(DTrees):
             answers = forest.mean
             if self.isClassifier():
                 answers = self.estimator.classes_[largest_classes(forest)]
-            table = answers[self.estimator.apply(rows) + forest.roots].astype(np.float32)
+            table = answers[self.estimator.apply(self._filled(rows)) + forest.roots].astype(
+                np.float32
+            )
         return handed_out(table, results, samples)
 
     def _fit(self, data: TrainData, flags: int) -> Any:
@@ -181,8 +195,11 @@ class RTrees(DTrees):
             oob_importance=settings["CalculateVarImportance"],
         )
 
+    def _label_sums(self, rows: HostArray) -> HostArray:
+        return np.asarray(self._votes(rows) @ self.estimator.classes_)
+
     def _votes(self, rows: HostArray) -> HostArray:
-        shares = self._model_for(rows).predict_proba(rows)
+        shares = self._model_for(rows).predict_proba(self._filled(rows))
         votes: HostArray = np.rint(shares * self.estimator.n_estimators_)
         return votes
 
@@ -207,11 +224,10 @@ class Boost(DTrees):
         )
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        mode, scores = flags & ml.DTREES_PREDICT_MASK, self._model_for(rows).decision_function(rows)
-        if mode == ml.DTREES_PREDICT_SUM:
+        scores = self._model_for(rows).decision_function(self._filled(rows))
+        if flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_SUM:
             width = 1 if scores.ndim == 1 else scores.shape[1]
             first, results = with_first(scores)
             return first, results.reshape(len(rows), width)
         codes = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
-        answers = codes if flags & ml.STAT_MODEL_RAW_OUTPUT else self.estimator.classes_[codes]
-        return with_first(answers, np.int32 if mode == ml.DTREES_PREDICT_MAX_VOTE else np.float32)
+        return self._labelled(codes, flags)

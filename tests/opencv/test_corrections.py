@@ -102,7 +102,7 @@ def test_bayes_takes_float_labels_and_many_wide_columns():
 
 
 def test_svms_converge_and_nu_svr_honours_c():
-    model = trained(ml, "SVM", Type=ml.SVM_NU_SVR, Nu=0.5, C=30, TermCriteria=(3, 5, 1e-4))
+    model = trained(ml, "SVM", Type=ml.SVM_NU_SVR, Nu=0.5, C=30, TermCriteria=(3, 120, 1e-4))
     expected = svm.NuSVR(C=30, gamma=1, tol=1e-5).fit(*blobs(2)).predict(X_TEST)
     np.testing.assert_allclose(model.predict(X_TEST)[1][:, 0], expected, atol=2e-3)
     with pytest.raises(ValueError, match="largest feasible nu"):

@@ -86,6 +86,7 @@ def loaded(folder, text, *arguments, **named):
     [
         "size,colour,kind\n1.5,red,a\n?,blue,b\n# note\n3,?,a\n",
         '\ufeffsize,colour,kind\r\n1.5, "red",a\r\n\r\n,blue ,b\r\n3,"",a',
+        "size,colour,kind,\n1.5,red,a,\n?,blue,b,\n3,,a,\n",
         "size colour kind\n1.5  red a\n? blue\tb\n3 ? a\n",
     ],
 )

@@ -1,19 +1,29 @@
-"""Primitives prepared for one row at a time, where the cost of a call is what counts.
+"""Primitives for host rows whose work is less than that of moving them to a GPU.
 
-They have no CUDA body: moving one row to a GPU and its answer back takes longer than all the work.
-A row is a C-contiguous (1, columns) array on the host. Any thread may call them.
+That is one row of any model, or one pass over many rows, so they have no CUDA body. A single row
+is a C-contiguous (1, columns) array. Any thread may call them.
 """
 
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.kernels.gram.cpu_one_row import PairDecisions
+from gpuml.kernels.direct.sweeps import finite_copy, row_signs, whitened_squares
+from gpuml.kernels.gram.cpu_direct import PairDecisions
 from gpuml.kernels.jit import read_only
-from gpuml.kernels.neighbors.cpu_one_row import NearestRows
+from gpuml.kernels.neighbors.cpu_direct import NearestRows
 from gpuml.kernels.traverse import NodeTable, Votes
+from gpuml.kernels.traverse.cpu_direct import lone_leaves
 from gpuml.kernels.traverse.cpu_walk import N_WALK_ARRAYS, walk_block
 
-__all__ = ["NearestRows", "PairDecisions", "sum_votes"]
+__all__ = [
+    "NearestRows",
+    "PairDecisions",
+    "finite_copy",
+    "lone_leaves",
+    "row_signs",
+    "sum_votes",
+    "whitened_squares",
+]
 
 _NO_SKIPS, _NO_LEAVES = np.empty((0, 0), np.uint32), np.empty((0, 0), np.int32)
 _WALKS = 128
