@@ -1,0 +1,160 @@
+"""`gpuml.opencv` beside `cv2.ml`: the same calls on both modules."""
+
+from functools import partial
+from statistics import geometric_mean
+
+import numpy as np
+from PIL import Image
+from sklearn.metrics.cluster import contingency_matrix
+
+import gpuml.opencv
+from benchmarks import datasets, results
+from benchmarks.harness import Benchmark, Contender, Goal, Unavailable, figure
+
+_COUNT = 1
+_TWO_CLASSES = ("Boost", "SVMSGD")
+_SETTINGS = {
+    "NormalBayesClassifier": "Defaults.",
+    "KNearest": "10 neighbours. Training keeps a checked copy; the first query builds the index.",
+    "SVM": "RBF kernel, C=10, scikit-learn's gamma, tolerance 0.001.",
+    "DTrees": "Depth 20, no pruning.",
+    "RTrees": "50 trees of depth 20.",
+    "Boost": "Defaults: 100 stumps, for the first half of the classes against the second.",
+    "EM": "10 diagonal clusters, 20 steps. Quality is the clusters' purity.",
+    "ANN_MLP": "100 hidden units, 30 epochs of RPROP.",
+    "LogisticRegression": "100 steps over all rows.",
+    "SVMSGD": "Defaults, for the first half of the classes against the second.",
+}
+_LOOP_ROWS, _LOOP_ROUNDS, _TINY_ROWS = 100, 5, 130
+
+
+def _digits():
+    sheet = np.asarray(Image.open(datasets.data_file("digits.png")).convert("L"), np.float32)
+    cells = sheet.reshape(50, 20, 100, 20).transpose(2, 0, 1, 3).reshape(5000, 400)
+    labels = np.tile(np.arange(50, dtype=np.int32) // 5, 100)
+    return datasets.Split(cells[:2500], labels[:2500], cells[2500:], labels[2500:])
+
+
+_DATA = {"letter": datasets.letter, "digits": _digits}
+
+
+def _responses(kind, labels, n_classes):
+    if kind == "ANN_MLP":
+        return np.eye(n_classes, dtype=np.float32)[labels]
+    if kind in _TWO_CLASSES:
+        labels = np.where(labels < n_classes // 2, 1, -1).astype(np.int32)
+    return labels.astype(np.float32) if kind in ("LogisticRegression", "SVMSGD") else labels
+
+
+def _trainer(ml, kind, X, responses):
+    settings = {
+        "SVM": {"C": 10, "Gamma": 1 / X.shape[1] / X.var(), "TermCriteria": (3, 10**7, 1e-3)},
+        "DTrees": {"MaxDepth": 20, "CVFolds": 0},
+        "RTrees": {"MaxDepth": 20, "TermCriteria": (_COUNT, 50, 0)},
+        "EM": {"ClustersNumber": 10, "TermCriteria": (_COUNT, 20, 0)},
+        "ANN_MLP": {
+            "LayerSizes": np.int32([X.shape[1], 100, responses.shape[-1]]),
+            "ActivationFunction": ml.ANN_MLP_SIGMOID_SYM,
+            "TermCriteria": (_COUNT, 30, 0),
+        },
+        "LogisticRegression": {"Iterations": 100},
+    }.get(kind, {})
+
+    def train():
+        model = getattr(ml, kind).create()
+        for name, value in settings.items():
+            getattr(model, f"set{name}")(value)
+        model.train(X, ml.ROW_SAMPLE, responses)
+        return model
+
+    return train
+
+
+def _quality(kind, X, responses, model):
+    answers = model.predict(X)[1]
+    if kind == "EM":
+        return contingency_matrix(responses, answers.argmax(axis=1)).max(axis=0).sum() / len(X)
+    if kind == "ANN_MLP":
+        return np.mean(answers.argmax(axis=1) == responses.argmax(axis=1))
+    return np.mean(answers.ravel() == responses)
+
+
+def _extra_per_call(context, models, X):
+    rows = list(X[:_LOOP_ROWS, None])
+
+    def seconds(model):
+        return context.time(lambda: [model.predict(row) for row in rows])[0] / len(rows)
+
+    ours, theirs = np.min([[*map(seconds, models)] for _ in range(_LOOP_ROUNDS)], axis=0)
+    return float(ours - theirs)
+
+
+def _run(kind, context):
+    if not context.has("cv2"):
+        raise Unavailable("cv2 is not installed")
+    import cv2
+
+    modules, extras = {"gpuml": gpuml.opencv, "cv2": cv2.ml}, {}
+    for label, load in _DATA.items():
+        data = load()
+        data = data.head(context.size(len(data.X), 500), context.size(len(data.X_test), 100))
+        y, y_test = (_responses(kind, part, data.y.max() + 1) for part in (data.y, data.y_test))
+        quality = partial(_quality, kind, data.X_test, y_test)
+        ours, peer = (
+            Contender(name, _trainer(ml, kind, data.X, y), quality) for name, ml in modules.items()
+        )
+        yield _name(kind, "train", label), context.race(ours, [peer], np.inf)
+        models = ours.output, peer.output
+        ours, peer = (
+            Contender(name, partial(model.predict, data.X_test))
+            for name, model in zip(modules, models, strict=True)
+        )
+        yield _name(kind, "predict", label), context.race(ours, [peer])
+        extras[label] = _extra_per_call(context, models, data.X_test)
+        if label == "letter":
+            tiny = data.X[:_TINY_ROWS, :4].copy()
+            models = [_trainer(ml, kind, tiny, y[:_TINY_ROWS])() for ml in modules.values()]
+            extras["tiny"] = _extra_per_call(context, models, tiny)
+    yield f"OpenCV API, {kind}, one sample", figure(max(extras.values()), each=extras)
+
+
+def _name(kind, step, label):
+    return f"OpenCV API, {kind} {step}, {label}"
+
+
+def _races(kind):
+    return [_name(kind, step, label) for label in _DATA for step in ("train", "predict")]
+
+
+def _mean(context):
+    """Of the rows in the results file, which a whole run has just rewritten."""
+    stored = {row["name"]: row for row in results._read("cpu")["workloads"] if row["ratio"]}
+    rows = [stored.get(name) for kind in _SETTINGS for name in _races(kind)]
+    if None in rows:
+        raise Unavailable("some classes are not measured yet")
+    keys = ("seconds", "peer_seconds", "ratio")
+    yield _MEAN, {key: geometric_mean(row[key] for row in rows) for key in keys} | {"peer": "cv2"}
+
+
+_MEAN = "OpenCV API, geometric mean"
+_ONE_SAMPLE = Goal(
+    "A call's time in a loop over single samples, less cv2's: the worst of the two models above "
+    f"and one of {_TINY_ROWS} rows in 4 columns.",
+    limit=30e-6,
+)
+_ALL = (
+    "Of the 40 ratios above, each from the same calls on both modules. Letter has 16k rows to "
+    "train on and 4k to predict, and digits.png 2,500 of each, as 400 raw pixels."
+)
+BENCHMARKS = [
+    *(
+        Benchmark(
+            "cpu",
+            dict.fromkeys(_races(kind), Goal(method, target=1))
+            | {f"OpenCV API, {kind}, one sample": _ONE_SAMPLE},
+            partial(_run, kind),
+        )
+        for kind, method in _SETTINGS.items()
+    ),
+    Benchmark("cpu", {_MEAN: Goal(_ALL, target=3)}, _mean),
+]
