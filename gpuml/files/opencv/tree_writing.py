@@ -86,7 +86,7 @@ def _ordered_substitutes(model: Any, thresholds: HostArray) -> HostArray:
     left_weights = forest.weight[forest.left_children()[nodes]].astype(np.int64)
     is_learned = np.zeros(forest.n_features, bool)
     is_learned[columns[goes_left != (2 * left_weights > forest.weight[nodes])]] = True
-    is_learned[getattr(model, "columns_with_nan_", [])] = True
+    is_learned[getattr(model, "columns_with_nan_", [])] = True  # A model that was read has none.
     for column in np.flatnonzero(is_learned & (above >= at_most))[:1].tolist():
         refuse(
             f"the directions learned for missing values in {model.columns_.place(column)}", _FILL_IN

@@ -83,7 +83,7 @@ class BaggedTrees(VotingTrees):
         """The trees one by one, as fitted single-tree estimators."""
         self._require_fitted()
         names = self._tree_class().get_params().keys() & self.get_params().keys() - {"class_weight"}
-        shared = ("columns_", "table_layout_", "category_places_", "classes_")
+        shared = ("columns_", "table_layout_", "category_places_", "columns_with_nan_", "classes_")
         trees = []
         for tree in self.forest_.split():
             trees.append(self._tree_class(**{name: getattr(self, name) for name in names}))

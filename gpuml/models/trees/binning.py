@@ -58,11 +58,8 @@ def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable
         codes.mixed[xp.asarray(again)] = 0
         n_edges = encode(again)
 
-    traits = (
-        is_categorical * CATEGORICAL
-        | to_host(codes.has_missing) * HAS_MISSING
-        | to_host(codes.mixed.any(axis=1)) * HAS_MIXED
-    )
+    found = codes.has_missing * HAS_MISSING | codes.mixed.any(axis=1) * HAS_MIXED
+    traits = is_categorical * CATEGORICAL | to_host(found)
     n_bins = N_BINS if traits.any() else int(n_edges.max())
     device_traits = xp.asarray(traits, dtype=np.uint8)
     return BinnedTable(backend, X, codes, edges, device_traits, n_bins, bool(categorical))

@@ -1,9 +1,11 @@
 """What every estimator that holds a Forest over a table's columns shares."""
 
+import math
 from itertools import chain
 from typing import Any
 
-from gpuml.backend import Array, Backend, HostArray
+from gpuml.backend import Array, Backend, HostArray, namespace_of, to_host
+from gpuml.data.chunks import Chunk
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sources import Reading
 from gpuml.data.train_data import source_of
@@ -23,6 +25,8 @@ class TreeModel(Estimator):
 
     forest_: Forest
     category_places_: dict[int, HostArray]
+    columns_with_nan_: list[int]
+    """In the others, no split has learnt where a missing value goes."""
 
     @property
     def feature_importances_(self) -> HostArray:
@@ -67,6 +71,8 @@ class TreeModel(Estimator):
         rows = ChunkedRows(backend, source, self._encoding(), binned_bytes(self.columns_.count))
         if is_new:
             self.category_places_ = choose_places(rows)
+        earlier = vars(self).get("columns_with_nan_", [])
+        self.columns_with_nan_ = sorted(set(earlier).union(*rows.map(_columns_with_nan)))
         return rows
 
     def _training_arrays(
@@ -96,3 +102,11 @@ class TreeModel(Estimator):
         sums = backend.xp.zeros((len(rows), width))
         add_votes(backend, self._node_table(backend), votes, rows, sums)
         return sums
+
+
+def _columns_with_nan(backend: Backend, chunk: Chunk) -> list[int]:
+    matrix = chunk.matrix
+    if not math.isnan(float(matrix.min())):  # far quicker than a reduction by column
+        return []
+    has_nan = to_host(namespace_of(matrix).isnan(matrix).any(axis=0))
+    return [column for column, found in enumerate(has_nan) if found]

@@ -147,6 +147,18 @@ def test_learned_directions_are_written_if_a_substitute_takes_them(in_cv2, tmp_p
     assert_cv2_agrees(in_cv2, model, X, tmp_path)
 
 
+def test_learned_directions_that_look_like_the_default_are_refused(device, tmp_path):
+    """NaN goes to the heavier child of each split: with 1 in one tree, and with 6 in the next."""
+    X = np.array([1, 2, 3, 4, 5, 6] + [np.nan] * 9)[:, None]
+    model = gpuml.RandomForestRegressor(1, bootstrap=False, max_depth=1, warm_start=True)
+    model.fit(X, [0, 5, 5, 5, 5, 5] + [0] * 9)
+    model.set_params(n_estimators=2).fit(X, [5, 5, 5, 5, 5, 0] + [0] * 9)
+    forest = model.forest_
+    assert (forest.flags[forest.roots] == (forest.weight[[1, 4]] > forest.weight[[2, 5]])).all()
+    with pytest.raises(ValueError, match="learned for missing values in X column 0"):
+        gpuml.save(model, tmp_path / "model.yml")
+
+
 def test_given_substitutes_are_written(in_cv2, tmp_path):
     X, score = oracle.table(categorical=True, missing=True)
     substitutes = np.array([0.25, 0, 0, -1, 0], np.float32)
