@@ -105,14 +105,12 @@ class Backend:
             return True
         return (is_in_memory or self.budget is not None) and n_bytes <= self.spare_bytes()
 
-    def chunk_rows(self, work_bytes: int, row_bytes: int, encoded: Array | None) -> int:
+    def chunk_rows(self, work_bytes: int, row_bytes: int, encoded: Any) -> int:
         """How many rows stream through the device at a time, if each takes `work_bytes` beside its
         own. `encoded` is their table, if it might be read in place."""
-        is_in_place = (
-            hasattr(encoded, "strides")
-            and gpu_holding(encoded) == self.gpu_index
-            and encoded.flags.c_contiguous  # type: ignore[union-attr]
-        )
+        holder = gpu_holding(encoded)
+        is_array = isinstance(encoded, np.ndarray) or holder is not None
+        is_in_place = is_array and holder == self.gpu_index and encoded.flags.c_contiguous
         if self.gpu_index is None:
             room = min(self.memory_budget(), _CPU_CHUNK_BYTES)
             return max(1, room // max(work_bytes + row_bytes * (not is_in_place), 1))

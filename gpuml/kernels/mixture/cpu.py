@@ -16,6 +16,7 @@ from gpuml.kernels.threads import run_tasks, spans
 
 SET = TILE
 _FEWEST_TERMS = 2**24  # that are worth a task of their own
+_FEWEST_SUMMED_TERMS = 2**26  # for a task that must also set up sums of its own
 _MOST_TERMS = 2**35  # in one task, so that Ctrl-C is heard
 
 
@@ -94,7 +95,7 @@ def _block_spans(source: Source) -> list[tuple[int, int]]:
     height = source.n_columns + 8 if source.is_full else 8
     terms = BLOCK * source.n_components * source.stride * height
     return fixed_spans(
-        -(-len(source.X) // BLOCK), max(_FEWEST_TERMS // terms, 8), _MOST_TERMS // terms
+        -(-len(source.X) // BLOCK), max(_FEWEST_SUMMED_TERMS // terms, 8), _MOST_TERMS // terms
     )
 
 
