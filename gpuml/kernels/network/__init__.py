@@ -135,11 +135,16 @@ def learner_for(backend: Backend, network: Network, inputs: Inputs, targets: Tar
     return learner
 
 
+def copies_of_rows(backend: Backend) -> int:
+    """How many copies of its rows a `Learner` keeps."""
+    return int(backend.body(__name__).COPIES_OF_ROWS)
+
+
 def forward(backend: Backend, network: Network, weights: Array, inputs: Inputs) -> Array:
     """(rows, outputs), after the output activation."""
     return backend.body(__name__).forward(backend, network, weights, inputs)
 
 
 def placed(backend: Backend, flat: HostArray) -> Array:
-    """A copy of weights or of their state on the device, aligned as its body likes."""
+    """Weights or their state on the device, aligned as its body likes. Host arrays are copied."""
     return backend.body(__name__).placed(backend, flat)

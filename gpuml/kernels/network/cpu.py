@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from gpuml.kernels.network.cpu_kernels import BLOCK, STRIP
 from gpuml.kernels.network.cpu_layers import Buffers
 from gpuml.kernels.threads import run_tasks, spans
 
+COPIES_OF_ROWS = 0
 # Work is counted in rows times weights.
 _SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_SHARE_OF_A_STEP = 2**21, 2**31, 2**18
 _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
 _FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
+_SHARED_COUNT = 2**20
 _CELLS_IN_A_BLOCK = 2**15
 
 
@@ -36,6 +38,18 @@ def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
 def _weight_step(network: Network) -> int:
     """Between the weights that count: more than 1 where they are a lone column."""
     return int(network.widths[1]) if network.sizes[1:].tolist() == [1] else 1
+
+
+def _counting(count: int) -> HostArray:
+    """0, 1, 2 and so on. Streamed chunks, which each get a new learner, share one array."""
+    return (
+        _shared_counting()[:count] if count <= _SHARED_COUNT else np.arange(count, dtype=np.int32)
+    )
+
+
+@cache
+def _shared_counting() -> HostArray:
+    return np.arange(_SHARED_COUNT, dtype=np.int32)
 
 
 def _shares(backend: Backend, count: int, work_each: int) -> list[tuple[int, int]]:
@@ -66,7 +80,7 @@ class Learner:
         self._backend, self._network, self._dtype = backend, network, inputs.rows.dtype
         arrays = (read_only(array) for array in targets[:3])
         self._examples = Inputs(*map(read_only, inputs)), Targets._make((*arrays, *targets[3:]))
-        self._every_row = np.arange(len(inputs.rows), dtype=np.int32)
+        self._every_row = _counting(len(inputs.rows))
         self._flipped = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
         self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
         self._step = _weight_step(network)

@@ -8,6 +8,7 @@ from gpuml.kernels.launcher import blocks_for
 from gpuml.kernels.network import Inputs, Network, Rule, Targets
 from gpuml.kernels.network.cuda_passes import THREADS, Passes, TrainingPasses
 
+COPIES_OF_ROWS = 1
 _FEWEST_TILE_ROWS = 32  # Below this cuBLAS is better, once there are rows enough to fill the card.
 _MOST_PARTIAL_CELLS = 2**24
 _MOST_ROWS_IN_A_PRODUCT = 2**16  # Longer sums go on in float64.

@@ -2,29 +2,32 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.labels import decode_labels, encode_labels, weigh_classes
-from gpuml.data.train_data import unpack
-from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.moments import column_moments
+from gpuml.data.chunks import Chunk
+from gpuml.data.describing import class_codes, classes_of
+from gpuml.data.labels import class_factors, class_totals, decode_labels, refuse_weightless
+from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network, forward
 from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
+from gpuml.models.margins.logistic_descent import descend
 from gpuml.models.margins.logistic_objective import LogisticObjective
 from gpuml.models.margins.quasi_newton import minimise
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
+from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
+from gpuml.models.networks.learning import Learning, rows_to_learn
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
-_STEPS_BETWEEN_CHECKS = 100
 _WIDEST_SCALE = 100  # times a column's typical spread
 
 
@@ -79,23 +82,18 @@ class LogisticRegression(Classifier, MeasuringEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Minimise C times the weighted sum of the rows' losses, plus the penalty."""
-        _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             params.choice("solver", self.solver, ("lbfgs", "batch", "minibatch"))
             self.multi_class_ = params.choice("multi_class", self.multi_class, _MULTI_CLASS)
-            rows = checks.training_matrix(backend, self._learn_columns(X))
-            self.classes_, codes = encode_labels(backend, y, len(rows))
+            source = self._learn_source(backend, X, y, sample_weight)
+            rows = rows_to_learn(backend, source, self._encoding())
+            self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
-            given = as_sample_weight(backend, sample_weight, len(rows))
-            weights = weigh_classes(backend, self.class_weight, self.classes_, codes, given)
-            kept = checks.weighted_rows(backend, weights)
-            rows, codes = rows[kept], codes[kept]
-            weights = None if weights is None else weights[kept]
-            objective, scales = self._objective(backend, rows, codes, weights)
+            objective, scales = self._objective(self._examples(rows))
             point = objective.centred(backend.asarray(self._first_point(objective.shape, scales)))
             tol = params.real_number("tol", self.tol, 0)
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
-            solve = minimise if self.solver == "lbfgs" else self._descend
+            solve = minimise if self.solver == "lbfgs" else partial(descend, self)
             bar = progress_bar(max_iter, "step", shown=bool(self.verbose))
             with bar as advance, serial_blas(), np.errstate(all="ignore"):
                 point, n_iter, has_converged = solve(
@@ -137,34 +135,31 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         inputs.refuse_too_many_weights([self.columns_.count, n_outputs])
         return Network.of([self.columns_.count, n_outputs], self.columns_.dtype, loss)
 
-    def _objective(
-        self, backend: Backend, rows: Array, codes: Array, weights: Array | None
-    ) -> tuple[LogisticObjective, HostArray]:
-        """Also the columns' scales. Plain descent takes the columns as they are."""
-        has_intercept = params.flag("fit_intercept", self.fit_intercept)
-        centres, scales = np.zeros(rows.shape[1], rows.dtype), np.ones(rows.shape[1])
-        if self.solver == "lbfgs":
-            some = to_host(rows[typical.spaced_rows(len(rows))])
-            centres, scales = _units(*column_moments(backend, rows, weights), some, has_intercept)
-        elif self.solver == "minibatch" and params.flag("shuffle", self.shuffle):
-            random = np.random.default_rng(params.seed(self.random_state))
-            order = backend.asarray(random.permutation(len(rows)))
-            rows, codes, weights = (
-                rows[order],
-                codes[order],
-                None if weights is None else weights[order],
+    def _examples(self, rows: ChunkedRows) -> ExampleSet:
+        classes, factors = self.classes_, None
+        if self.class_weight is not None:
+            totals = partial(rows.map_responses, _class_totals, classes)
+            factors = (
+                classes,
+                class_factors(self.class_weight, classes, lambda: np.sum([*totals()], 0)),
             )
+        wanted = partial(codes_wanted, classes, len(classes) == 2)
+        examples = ExampleSet(rows, Selection("all", wanted, factors))
+        refuse_weightless(examples.total_weight)
+        return examples
+
+    def _objective(self, examples: ExampleSet) -> tuple[LogisticObjective, HostArray]:
+        """Also the columns' scales. Plain descent takes the columns as they are."""
+        has_intercept, rows = params.flag("fit_intercept", self.fit_intercept), examples.rows
+        centres, scales = np.zeros(rows.n_columns, rows.dtype), np.ones(rows.n_columns)
+        if self.solver == "lbfgs":
+            spaced = typical.spaced_rows(examples.n_rows)
+            some = to_host(examples.take(np.arange(spaced.start, spaced.stop, spaced.step)).rows)
+            centres, scales = _units(*examples.moments(), some, has_intercept)
         self.input_centres_ = centres
-        wanted = codes[:, None] if len(self.classes_) == 2 else codes
-        return LogisticObjective(
-            backend,
-            self._network(),
-            inputs.inputs_of(backend, rows, centres, scales),
-            inputs.targets_of(backend, wanted, weights, rows.dtype, (0.0, 1.0)),
-            scales,
-            self._strengths(len(rows) if weights is None else float(weights.sum())),
-            has_intercept,
-        ), scales
+        learning = Learning(examples, self._network(), centres, scales)
+        strengths = self._strengths(examples.total_weight)
+        return LogisticObjective(learning, strengths, has_intercept), scales
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         if self.penalty is None or np.array_equal(self.C, np.inf):
@@ -192,43 +187,6 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         if self._network().loss == SOFTMAX:  # Adding one number to them all changes nothing.
             self.intercept_ -= self.intercept_.mean()
 
-    def _descend(
-        self,
-        backend: Backend,
-        objective: LogisticObjective,
-        point: Array,
-        tol: float,
-        max_iter: int,
-        advance: Callable[[int], None],
-    ) -> tuple[Array, int, bool]:
-        """Gradient descent, where an L1 penalty shrinks the weights after each step."""
-        xp, n_rows = backend.xp, objective.n_rows
-        rate = checks.positive("learning_rate", self.learning_rate)
-        batch = (
-            n_rows
-            if self.solver == "batch"
-            else params.whole_number("batch_size", self.batch_size, 1)
-        )
-        n_batches = -(-n_rows // batch)
-
-        def stepped(start: int, stop: int) -> Array:
-            moved = point - rate * objective.evaluate(point, start, stop)[1]
-            if objective.lasso is None:
-                return moved
-            return xp.sign(moved) * xp.maximum(xp.abs(moved) - rate * objective.lasso, 0)
-
-        for step in range(1, max_iter + 1):
-            start = (step - 1) % n_batches * batch
-            point = stepped(start, min(start + batch, n_rows))
-            advance(1)
-            if step == max_iter or step % max(_STEPS_BETWEEN_CHECKS, n_batches) == 0:
-                steepest = float(xp.abs(stepped(0, n_rows) - point).max()) / rate
-                if not np.isfinite(steepest):
-                    raise ValueError("Gradient descent diverged. Lower learning_rate, or scale X.")
-                if steepest <= tol:
-                    return point, step, True
-        return point, max_iter, False
-
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         def compute(backend: Backend, rows: Array) -> Array:
             dtype, centres = self.columns_.dtype, self.input_centres_
@@ -248,6 +206,10 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
             scores = inputs.log_probabilities(backend, scores, exclusive=False)
         return inputs.log_probabilities(backend, scores, exclusive=True)
+
+
+def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:
+    return class_totals(class_codes(backend, chunk, classes), chunk.weights, len(classes))
 
 
 def _units(

@@ -1,13 +1,16 @@
 """The penalised mean loss of a linear classifier, in standardised coordinates."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray
-from gpuml.kernels.network import LOGISTIC, Inputs, Network, Targets, forward, learner_for, placed
+from gpuml.backend import Array
+from gpuml.kernels.network import LOGISTIC, Inputs, Learner, forward, placed
 from gpuml.models.margins.preconditioners import block_inverse, diagonal_inverse
+from gpuml.models.networks.examples import Examples
 from gpuml.models.networks.inputs import log_probabilities
+from gpuml.models.networks.learning import Learning
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
 _LEAST_CURVATURE = 1e-9
@@ -18,24 +21,16 @@ class LogisticObjective:
     """A point is the flat (columns + 1, outputs) matrix of weights, with the intercepts last."""
 
     def __init__(
-        self,
-        backend: Backend,
-        network: Network,
-        inputs: Inputs,
-        targets: Targets,
-        scales: HostArray,
-        strengths: tuple[float, float],
-        fit_intercept: bool,
+        self, learning: Learning, strengths: tuple[float, float], fit_intercept: bool
     ) -> None:
         """`strengths` are the L1 and L2 penalties' on weights in the columns' own units."""
-        self._backend, self._network, self._inputs = backend, network, inputs
-        self._learner, self._row_weights = (
-            learner_for(backend, network, inputs, targets),
-            targets.weights,
-        )
-        self.n_rows, self.shape = len(inputs.rows), (len(scales) + 1, int(network.sizes[1]))
-        self.noise = 8 * float(np.finfo(inputs.rows.dtype).eps)
-        self._weights = placed(backend, np.zeros(network.offsets[-1], inputs.rows.dtype))
+        backend, dtype = learning.backend, learning.examples.rows.dtype
+        network, scales = learning.lesson.network, learning.lesson.scales
+        self._backend, self._network, self.learning = backend, network, learning
+        self.n_rows, self.shape = learning.n_rows, (len(scales) + 1, int(network.sizes[1]))
+        self.noise = 8 * float(np.finfo(dtype).eps)
+        self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
+        self._samples: dict[int, Examples] = {}
         (self._layer,) = network.layers(self._weights)
         self._fit_intercept, per_unit = fit_intercept, np.append(1 / scales, 0)
         with np.errstate(over="ignore"):
@@ -45,17 +40,21 @@ class LogisticObjective:
         self.lasso = backend.asarray(lasso) if strengths[0] else None
 
     def evaluate(
-        self, point: Array, start: int = 0, stop: int | None = None
+        self, point: Array, minibatch: tuple[Learner, int, int] | None = None
     ) -> tuple[Array, Array]:
-        """The smooth part over a range of rows, and its gradient."""
-        matrix, stop = point.reshape(self.shape), self.n_rows if stop is None else stop
+        """The smooth part over all rows or over a minibatch, and its gradient."""
+        matrix = point.reshape(self.shape)
         self._layer[...] = matrix
-        loss, flat = self._learner.gradient(self._weights, start, stop)
+        if minibatch is None:
+            (loss, flat), count = self.learning.gradient(self._weights), self.n_rows
+        else:
+            learner, start, stop = minibatch
+            (loss, flat), count = learner.gradient(self._weights, start, stop), stop - start
         pull = self._ridge * matrix
-        gradient = self._network.layers(flat)[0] / (stop - start) + pull
+        gradient = self._network.layers(flat)[0] / count + pull
         if not self._fit_intercept:
             gradient[-1] = 0
-        return loss / (stop - start) + (pull * matrix).sum() / 2, gradient.ravel()
+        return loss / count + (pull * matrix).sum() / 2, gradient.ravel()
 
     def preconditioner(self, point: Array, n_evaluations: int) -> Callable[[Array], Array]:
         """Blocks, if they cost less than that many evaluations and fit in memory."""
@@ -66,7 +65,8 @@ class LogisticObjective:
             self.n_rows * height * min(6 * n_outputs, max(n_outputs, 16)) + _TERMS_IN_THE_OVERHEAD
         )
         room = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
-        has_blocks = cost <= n_evaluations * evaluation and room <= 2 * backend.memory_budget()
+        usual_budget = replace(backend, budget=None).memory_budget()  # A set one must not sway it.
+        has_blocks = cost <= n_evaluations * evaluation and room <= 2 * usual_budget
         sample, bends = self._curvatures(point, count if has_blocks else min(count, _SAMPLE_ROWS))
         if has_blocks:
             rows = xp.full((count, height), self._fit_intercept, sample.rows.dtype)
@@ -85,15 +85,25 @@ class LogisticObjective:
 
     def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
         """A sample of rows, and each one's share of each output's curvature."""
-        backend, sample, weights = self._backend, self._inputs, self._row_weights
-        if count < self.n_rows:
-            chosen = np.sort(np.random.default_rng(0).choice(self.n_rows, count, replace=False))
-            chosen = backend.asarray(chosen)
-            sample = sample._replace(rows=sample.rows[chosen])
-            weights = weights[chosen] if len(weights) else weights
+        backend, lesson = self._backend, self.learning.lesson
+        rows, _, weights = self._sample(count)
+        sample = lesson.inputs(backend, rows)
         self._layer[...] = point.reshape(self.shape)
         scores = forward(backend, self._network, self._weights, sample).astype(np.float64)
         is_softmax = self._network.loss != LOGISTIC
         chances = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
-        bends = chances * (1 - chances) * (weights[:, None] if len(weights) else 1)
+        bends = (
+            chances
+            * (1 - chances)
+            * (1 if weights is None else weights[:, None] / lesson.mean_weight)
+        )
         return sample, (bends + _LEAST_CURVATURE) / count
+
+    def _sample(self, count: int) -> Examples:
+        examples = self.learning.examples
+        if count == self.n_rows and (kept := examples.kept()) is not None:
+            return kept
+        if count not in self._samples:
+            chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
+            self._samples[count] = examples.take(np.sort(chosen))
+        return self._samples[count]

@@ -1,16 +1,20 @@
 """The perceptron for classes, and for sets of labels."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray
+from gpuml.backend import Array, Backend
+from gpuml.data.chunks import Chunk
+from gpuml.data.describing import classes_of
 from gpuml.data.labels import decode_labels, encode_labels
-from gpuml.data.validation import as_array
+from gpuml.data.rows import ChunkedRows
 from gpuml.models import params
 from gpuml.models.base import Classifier
 from gpuml.models.networks import inputs
 from gpuml.models.networks.activations import TARGET_RANGES
+from gpuml.models.networks.examples import Wanted, codes_wanted, target_count
 from gpuml.models.networks.perceptron import Perceptron
 
 _SMALL_SHARE = 1e-3
@@ -98,26 +102,10 @@ class MLPClassifier(Classifier, Perceptron):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _learn_targets(
-        self,
-        backend: Backend,
-        y: Any,
-        n_rows: int,
-        weights: Array | None,
-        is_new: bool,
-        classes: Any,
-    ) -> tuple[Array, int]:
-        labels = None if y is None else as_array(y, "y")
-        is_multilabel = labels is not None and labels.ndim == 2 and labels.shape[1] > 1
-        if is_multilabel:
-            wanted = inputs.target_matrix(backend, labels, n_rows)
-            found = np.arange(wanted.shape[1])
-            if ((wanted != 0) & (wanted != 1)).any():
-                raise ValueError(
-                    "A y of several columns must hold only 0 and 1, one column a label."
-                )
-        else:
-            found, wanted = encode_labels(backend, labels, n_rows)
+    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+        backend, width = rows.backend, target_count(rows)
+        is_multilabel = width > 1
+        found = np.arange(width) if is_multilabel else classes_of(rows)
         listed = (
             None
             if classes is None or is_multilabel
@@ -135,10 +123,11 @@ class MLPClassifier(Classifier, Perceptron):
         ):
             raise ValueError("y has another number of columns than the network was fitted on.")
         if is_multilabel:
-            off, on = self._levels()
-            return off + (on - off) * wanted, len(found)
-        wanted = backend.asarray(self._places(found))[wanted]
-        return wanted[:, None] if self._output_count() == 1 else wanted, self._output_count()
+            return partial(_label_sets, self._levels()), len(found)
+        known = set(self.classes_.tolist())
+        if unknown := [label for label in found.tolist() if label not in known]:
+            raise ValueError(f"y has labels that are not among the classes: {unknown[:10]}.")
+        return partial(codes_wanted, self.classes_, self._output_count() == 1), self._output_count()
 
     def _choose_outputs(self) -> None:
         self.loss_function_ = params.choice("loss", self.loss, ("log_loss", "squared_error"))
@@ -153,12 +142,6 @@ class MLPClassifier(Classifier, Perceptron):
     def _output_count(self) -> int:
         is_binary = len(self.classes_) == 2 and not self.is_multilabel_
         return 1 if is_binary and self.loss_function_ == "log_loss" else len(self.classes_)
-
-    def _places(self, found: HostArray) -> HostArray:
-        known = {label: place for place, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in found.tolist() if label not in known]:
-            raise ValueError(f"y has labels that are not among the classes: {unknown[:10]}.")
-        return np.array([known[label] for label in found.tolist()], np.int32)
 
     def _codes(self, outputs: Array) -> Array:
         if self.is_multilabel_:
@@ -185,3 +168,10 @@ class MLPClassifier(Classifier, Perceptron):
         truth = wanted if wanted.ndim == 1 else wanted > sum(self._levels()) / 2
         is_right = self._codes(outputs).reshape(len(truth), -1) == truth.reshape(len(truth), -1)
         return float((is_right.all(axis=1) * shares).sum())
+
+
+def _label_sets(levels: tuple[float, float], backend: Backend, chunk: Chunk) -> Array:
+    marks, (off, on) = inputs.target_matrix(backend, chunk.y, len(chunk)), levels
+    if ((marks != 0) & (marks != 1)).any():
+        raise ValueError("A y of several columns must hold only 0 and 1, one column a label.")
+    return off + (on - off) * marks

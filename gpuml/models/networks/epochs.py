@@ -3,26 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.backend import Array
 from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.networks.annealing import Annealing
+from gpuml.models.networks.examples import ExampleSet
 from gpuml.models.networks.solvers import Minibatches, Rprop, Solver, Training
 from gpuml.models.progress import progress_bar
 
 _BLOWN_UP = 100  # times the loss that training began with, or times 1 if that is more
-
-
-class Rows(NamedTuple):
-    rows: Array
-    wanted: Array
-    """Class codes, or a matrix of targets."""
-    weights: Array | None
 
 
 @dataclass
@@ -80,28 +74,22 @@ def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
 
 
 def hold_out(
-    backend: Backend, data: Rows, fraction: Any, random: np.random.Generator
-) -> tuple[Rows, Rows]:
+    examples: ExampleSet, fraction: Any, random: np.random.Generator
+) -> tuple[ExampleSet, ExampleSet]:
     """Rows to train on and rows to validate on."""
-    share, order = (
-        checks.positive("validation_fraction", fraction, 1),
-        random.permutation(len(data.rows)),
-    )
-    if data.wanted.size == len(data.rows):  # Evenly spaced rows then hold each class in proportion.
-        order = order[np.argsort(to_host(data.wanted).ravel()[order], kind="stable")]
+    share = checks.positive("validation_fraction", fraction, 1)
+    order = random.permutation(examples.n_rows)
+    if examples.take(order[:1]).wanted.size == 1:
+        # Evenly spaced rows then hold each class in proportion.
+        order = order[np.argsort(examples.all_wanted().ravel()[order], kind="stable")]
     n_held = math.ceil(share * len(order))
     if not 2 <= n_held < len(order):
         raise ValueError(
             f"validation_fraction={share} of {len(order)} rows must hold out two rows or more "
             "and leave some to train on."
         )
-
-    def part(rows: HostArray) -> Rows:
-        chosen = backend.asarray(np.sort(rows))
-        return Rows._make(None if array is None else array[chosen] for array in data)
-
     held = ((np.arange(n_held) + 0.5) * len(order) / n_held).astype(np.int64)
-    return part(np.delete(order, held)), part(order[held])
+    return examples.split(order[held])
 
 
 class _Patience:

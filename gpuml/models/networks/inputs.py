@@ -23,12 +23,12 @@ def inputs_of(backend: Backend, rows: Array, centres: HostArray, scales: HostArr
 def targets_of(
     backend: Backend, wanted: Array, weights: Array | None, dtype: Any, levels: tuple[float, float]
 ) -> Targets:
-    """From class codes, or from a matrix of values. Weights are divided by their mean."""
+    """From class codes, or from a matrix of values."""
     xp, has_codes = backend.xp, wanted.ndim == 1
     return Targets(
         wanted if has_codes else xp.empty(0, np.int32),
         xp.empty((0, 1), dtype) if has_codes else backend.contiguous(wanted, dtype),
-        xp.empty(0, dtype) if weights is None else (weights / weights.mean()).astype(dtype),
+        xp.empty(0, dtype) if weights is None else weights.astype(dtype),
         *levels,
     )
 

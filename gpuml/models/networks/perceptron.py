@@ -10,9 +10,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.train_data import unpack
-from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.moments import column_moments
+from gpuml.data.rows import ChunkedRows
+from gpuml.data.train_data import source_of
 from gpuml.kernels.network import (
     IDENTITY,
     LOGISTIC,
@@ -20,14 +19,15 @@ from gpuml.kernels.network import (
     SQUARED,
     Network,
     forward,
-    learner_for,
     placed,
 )
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import activations, inputs
-from gpuml.models.networks.epochs import Rows, hold_out, run_epochs
+from gpuml.models.networks.epochs import hold_out, run_epochs
+from gpuml.models.networks.examples import ExampleSet, Selection, Wanted
+from gpuml.models.networks.learning import Learning, rows_to_learn
 from gpuml.models.networks.solvers import Training
 
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
@@ -107,17 +107,9 @@ class Perceptron(MeasuringEstimator):
         n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
         checks.finite_array(self.solver_state_[2], (2, n_weights), "solver's numbers")
 
-    def _learn_targets(
-        self,
-        backend: Backend,
-        y: Any,
-        n_rows: int,
-        weights: Array | None,
-        is_new: bool,
-        classes: Any,
-    ) -> tuple[Array, int]:
-        """Class codes or a matrix of targets, and the number of outputs. For a new network it
-        also sets `loss_function_` and `out_activation_`."""
+    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+        """What gives a chunk's targets, and the number of outputs. For a new network it also sets
+        `loss_function_` and `out_activation_`."""
         raise NotImplementedError
 
     def _validation_score(
@@ -133,7 +125,6 @@ class Perceptron(MeasuringEstimator):
     def _train(
         self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
     ) -> Self:
-        _, y, sample_weight = unpack(X, y, sample_weight)
         before = {name: value for name, value in vars(self).items() if name.endswith("_")}
         with self._fitting(X) as backend:
             goes_on = params.flag("warm_start", self.warm_start) or is_partial
@@ -146,48 +137,46 @@ class Perceptron(MeasuringEstimator):
                 )
             else:
                 self.__dict__.update(before)
-            rows = checks.training_matrix(
-                backend, self._learn_columns(X) if is_new else self._encode(X)
+            source = (
+                self._learn_source(backend, X, y, sample_weight)
+                if is_new
+                else source_of(X, y, sample_weight)
             )
-            rows = backend.contiguous(rows, self.columns_.dtype)
-            weights = as_sample_weight(backend, sample_weight, len(rows))
-            wanted, n_outputs = self._learn_targets(backend, y, len(rows), weights, is_new, classes)
-            sizes = [rows.shape[1], *self._hidden_sizes(), n_outputs]
+            rows = rows_to_learn(backend, source, self._encoding())
+            wanted, n_outputs = self._learn_targets(rows, is_new, classes)
+            examples = ExampleSet(rows, Selection("all", wanted))
+            sizes = [rows.n_columns, *self._hidden_sizes(), n_outputs]
             key = [params.seed(self.random_state), 0 if is_new else self.t_]
             random = np.random.default_rng(key)
             if is_new:
-                self._start(backend, rows, weights, sizes, random)
+                self._start(examples, sizes, random)
             elif sizes != self._sizes():
                 raise ValueError(f"The fitted network has layers of {self._sizes()}, not {sizes}.")
-            kept = checks.weighted_rows(backend, weights)
-            data = Rows(rows[kept], wanted[kept], None if weights is None else weights[kept])
-            self._optimise(backend, data, random, is_partial)
+            self._optimise(examples, random, is_partial)
         return self
 
-    def _start(
-        self, backend: Backend, rows: Array, weights: Array | None, sizes: list[int], random: Any
-    ) -> None:
+    def _start(self, examples: ExampleSet, sizes: list[int], random: Any) -> None:
         inputs.refuse_too_many_weights(sizes)
         self.input_centres_, self.input_scales_ = np.zeros(sizes[0]), np.ones(sizes[0])
         if params.flag("scale_inputs", self.scale_inputs):
-            means, variances = column_moments(backend, rows, weights)
-            self.input_centres_ = means.astype(rows.dtype)
-            self.input_scales_ = inputs.scales_for(variances, rows.dtype)
+            means, variances = examples.moments()
+            self.input_centres_ = means.astype(examples.rows.dtype)
+            self.input_scales_ = inputs.scales_for(variances, examples.rows.dtype)
         activation = activations.activation_of(*self.activation_)
         self._keep_layers(activations.first_weights(random, sizes, activation, self.init))
         self.loss_curve_, self.t_, self.solver_state_ = [], 0, ("", 0, np.empty(0))
 
-    def _optimise(self, backend: Backend, data: Rows, random: Any, is_partial: bool) -> None:
+    def _optimise(self, examples: ExampleSet, random: Any, is_partial: bool) -> None:
         n_epochs = 1 if is_partial else params.whole_number("max_iter", self.max_iter, 1)
         network, validate = self._network(), None
         if self.early_stopping:
-            data, held = hold_out(backend, data, self.validation_fraction, random)
-            validate = partial(self._validate, backend, network, held)
+            examples, held = hold_out(examples, self.validation_fraction, random)
+            validate = partial(self._validate, self._learning(held))
         places = network.places()
-        state, n_steps = np.zeros((2, network.offsets[-1]), data.rows.dtype), 0
+        state, n_steps = np.zeros((2, network.offsets[-1]), examples.rows.dtype), 0
         if is_partial and self.solver_state_[0] == self.solver:
             _, n_steps, state[:, places] = self.solver_state_
-        work = self._training(backend, network, data, state, n_steps)
+        work = self._training(self._learning(examples), state, n_steps)
         run = run_epochs(self, work, random, n_epochs, validate)
         self._keep_layers(network.layers(to_host(run.weights)))
         self.solver_state_ = self.solver, work.n_steps, to_host(work.state)[:, places]
@@ -200,29 +189,27 @@ class Perceptron(MeasuringEstimator):
             message = f"Training had not settled after max_iter={n_epochs} epochs."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _training(
-        self, backend: Backend, network: Network, data: Rows, state: HostArray, n_steps: int
-    ) -> Training:
-        rows, wanted, weights = data
-        targets = inputs.targets_of(backend, wanted, weights, rows.dtype, self._levels())
-        mean_weight = 1.0 if weights is None else float(weights.mean())
+    def _learning(self, examples: ExampleSet) -> Learning:
+        centres, scales = self.input_centres_, self.input_scales_
+        return Learning(examples, self._network(), centres, scales, self._levels())
+
+    def _training(self, learning: Learning, state: HostArray, n_steps: int) -> Training:
+        backend, network, dtype = learning.backend, learning.lesson.network, state.dtype
         return Training(
             backend,
-            learner_for(backend, network, self._inputs(backend, rows), targets),
-            len(rows),
-            inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, rows.dtype),
+            learning,
+            learning.n_rows,
+            inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype),
             placed(backend, state),
             network.places(),
-            backend.asarray(network.penalised(rows.dtype)),
-            params.real_number("alpha", self.alpha, 0) / mean_weight,
+            backend.asarray(network.penalised(dtype)),
+            params.real_number("alpha", self.alpha, 0) / learning.lesson.mean_weight,
             n_steps,
             self.t_,
         )
 
-    def _validate(self, backend: Backend, network: Network, held: Rows, flat: Array) -> float:
-        weights = backend.xp.ones(len(held.rows)) if held.weights is None else held.weights
-        outputs = forward(backend, network, flat, self._inputs(backend, held.rows))
-        return self._validation_score(backend, outputs, held.wanted, weights / weights.sum())
+    def _validate(self, held: Learning, flat: Array) -> float:
+        return self._validation_score(held.backend, *held.answers(flat))
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
@@ -234,7 +221,8 @@ class Perceptron(MeasuringEstimator):
                 "weights",
                 lambda: inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype),
             )
-            given = self._inputs(backend, backend.contiguous(rows, dtype))
+            rows = backend.contiguous(rows, dtype)
+            given = inputs.inputs_of(backend, rows, self.input_centres_, self.input_scales_)
             outputs = forward(backend, network, weights, given)
             checks.refuse_overflow(backend, outputs)
             return finish(backend, outputs)
@@ -242,9 +230,6 @@ class Perceptron(MeasuringEstimator):
         self._require_fitted()
         network = self._network()
         return self._map_rows(X, compute, 16 * int(network.widths.sum()))
-
-    def _inputs(self, backend: Backend, rows: Array) -> Any:
-        return inputs.inputs_of(backend, rows, self.input_centres_, self.input_scales_)
 
     def _network(self) -> Network:
         hidden, name = activations.activation_of(*self.activation_), self.out_activation_

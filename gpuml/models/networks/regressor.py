@@ -1,15 +1,18 @@
 """The perceptron for one or several real targets."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.kernels.moments import column_moments
+from gpuml.backend import Array, Backend, HostArray
+from gpuml.data.chunks import Chunk
+from gpuml.data.rows import ChunkedRows
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Regressor
 from gpuml.models.networks import inputs
+from gpuml.models.networks.examples import ExampleSet, Selection, Wanted, target_count
 from gpuml.models.networks.perceptron import Perceptron
 
 
@@ -91,43 +94,27 @@ class MLPRegressor(Regressor, Perceptron):
         tags.target_tags.multi_output = True
         return tags
 
-    def _learn_targets(
-        self,
-        backend: Backend,
-        y: Any,
-        n_rows: int,
-        weights: Array | None,
-        is_new: bool,
-        classes: Any,
-    ) -> tuple[Array, int]:
-        targets = inputs.target_matrix(backend, y, n_rows)
-        count = targets.shape[1]
+    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+        count = target_count(rows)
         if is_new:
             self.loss_function_ = params.choice("loss", self.loss, ("squared_error",))
             is_activated = params.flag("activate_output", self.activate_output)
             self.out_activation_ = self.activation if is_activated else "identity"
-            self.target_centres_, self.target_scales_ = self._scaling(backend, targets, weights)
+            self.target_centres_, self.target_scales_ = self._scaling(rows, count)
         elif count != self.n_outputs_:
             raise ValueError(
                 f"y has {count} columns, but the network has {self.n_outputs_} outputs."
             )
-        centres, scales = map(backend.asarray, (self.target_centres_, self.target_scales_))
-        return (targets - centres) / scales, count
+        return partial(_scaled_targets, self.target_centres_, self.target_scales_), count
 
-    def _scaling(
-        self, backend: Backend, targets: Array, weights: Array | None
-    ) -> tuple[HostArray, HostArray]:
+    def _scaling(self, rows: ChunkedRows, count: int) -> tuple[HostArray, HostArray]:
         if not params.flag("scale_targets", self.scale_targets):
-            return np.zeros(targets.shape[1]), np.ones(targets.shape[1])
+            return np.zeros(count), np.ones(count)
+        examples = ExampleSet(rows, Selection("unscaled", _targets))
         if self.out_activation_ == "identity":
-            means, variances = column_moments(backend, targets, weights)
+            means, variances = examples.moments(of_wanted=True)
             return means, inputs.scales_for(variances, np.float64)
-        targets = targets[checks.weighted_rows(backend, weights)]
-        least, most, (low, high) = (
-            to_host(targets.min(axis=0)),
-            to_host(targets.max(axis=0)),
-            self._levels(),
-        )
+        (least, most), (low, high) = examples.wanted_range(), self._levels()
         scales = np.where(most > least, (most - least) / (high - low), 1.0)
         return (least + most - (low + high) * scales) / 2, scales
 
@@ -140,3 +127,11 @@ class MLPRegressor(Regressor, Perceptron):
         return float(
             (1 - shares @ xp.square(wanted - outputs) / xp.where(spread > 0, spread, 1)).mean()
         )
+
+
+def _targets(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.kept("targets", lambda: inputs.target_matrix(backend, chunk.y, len(chunk)))
+
+
+def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:
+    return (_targets(backend, chunk) - backend.asarray(centres)) / backend.asarray(scales)

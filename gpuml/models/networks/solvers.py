@@ -6,9 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.kernels.network import Learner, Rule
+from gpuml.kernels.network import Rule
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
+from gpuml.models.networks.learning import Learning
 
 _USUAL_BATCH = 200
 _SMALLEST_RATE, _SLOWDOWN = 1e-6, 5
@@ -19,7 +20,7 @@ class Training:
     """What a solver works on. `state` has two numbers for each weight, and starts at zero."""
 
     backend: Backend
-    learner: Learner
+    learning: Learning
     n_rows: int
     weights: Array
     state: Array
@@ -34,7 +35,7 @@ class Training:
         return self.penalty / 2 * (weights * weights * self.penalised).sum()
 
     def mean_loss(self, weights: Array) -> Array:
-        loss, _ = self.learner.gradient(weights, 0, self.n_rows)
+        loss, _ = self.learning.gradient(weights)
         return (loss + self.penalty_loss(weights)) / self.n_rows
 
 
@@ -68,7 +69,7 @@ class Rprop:
 
     def run_epoch(self) -> Array:
         work, xp = self._training, self._training.backend.xp
-        loss, gradient = work.learner.gradient(work.weights, 0, work.n_rows)
+        loss, gradient = work.learning.gradient(work.weights)
         loss = (loss + work.penalty_loss(work.weights)) / work.n_rows
         signs = xp.sign(gradient + work.penalty * work.penalised * work.weights)
         signs, steps = signs.astype(work.weights.dtype), work.state[0]
@@ -118,7 +119,9 @@ class Minibatches:
         if self._shuffles:
             self._random.shuffle(order)
         rates = self._rates(-(-work.n_rows // self._batch))
-        loss = work.learner.descend(work.weights, work.state, self._rule, self._batch, order, rates)
+        loss = work.learning.descend(
+            work.weights, work.state, self._rule, self._batch, order, rates
+        )
         work.n_steps += len(rates)
         return (loss + len(rates) * work.penalty_loss(work.weights)) / work.n_rows
 

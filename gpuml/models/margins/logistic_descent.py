@@ -1,0 +1,60 @@
+"""Plain gradient descent for logistic regression, with the settings that a model names."""
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from gpuml.backend import Array, Backend
+from gpuml.models import params
+from gpuml.models import weight_checks as checks
+from gpuml.models.margins.logistic_objective import LogisticObjective
+from gpuml.models.networks.learning import Learning
+
+_STEPS_BETWEEN_CHECKS = 100
+
+
+def descend(
+    model: Any,
+    backend: Backend,
+    objective: LogisticObjective,
+    point: Array,
+    tol: float,
+    max_iter: int,
+    advance: Callable[[int], None],
+) -> tuple[Array, int, bool]:
+    """Gradient descent, where an L1 penalty shrinks the weights after each step."""
+    xp = backend.xp
+    rate = checks.positive("learning_rate", model.learning_rate)
+    minibatches, n_batches = _minibatches(model, objective.learning)
+
+    def stepped(minibatch: Any = None) -> Array:
+        moved = point - rate * objective.evaluate(point, minibatch)[1]
+        if objective.lasso is None:
+            return moved
+        return xp.sign(moved) * xp.maximum(xp.abs(moved) - rate * objective.lasso, 0)
+
+    for step in range(1, max_iter + 1):
+        point = stepped(next(minibatches))
+        advance(1)
+        if step == max_iter or step % max(_STEPS_BETWEEN_CHECKS, n_batches) == 0:
+            steepest = float(xp.abs(stepped() - point).max()) / rate
+            if not np.isfinite(steepest):
+                raise ValueError("Gradient descent diverged. Lower learning_rate, or scale X.")
+            if steepest <= tol:
+                return point, step, True
+    return point, max_iter, False
+
+
+def _minibatches(model: Any, learning: Learning) -> tuple[Iterator[Any], int]:
+    """Without end, and how many make an epoch. None stands for all the rows."""
+    if model.solver == "batch":
+        return repeat(None), 1
+    batch, order = (
+        params.whole_number("batch_size", model.batch_size, 1),
+        np.arange(learning.n_rows),
+    )
+    if params.flag("shuffle", model.shuffle):
+        np.random.default_rng(params.seed(model.random_state)).shuffle(order)
+    return learning.minibatches(order, batch), -(-len(order) // batch)
