@@ -27,6 +27,7 @@ _METRICS = {
     "cosine": Metric.COSINE,
 }
 _QUERIES_PER_TICK = 4096
+_FLOAT32 = np.dtype(np.float32)
 _WANTS_TREE = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
 
 Finish = Callable[[Backend, Array, Array], tuple[Array, ...]]
@@ -130,9 +131,9 @@ class NeighborSearch(MeasuringEstimator):
     def _unrounded(self, table: Any) -> Encoding:
         """As `_encoding`, but float64 stays float64 even if the stored rows are float32."""
         encoding = self._encoding()
-        if encoding.columns.dtype == "float64" or str(getattr(table, "dtype", "")).endswith(
-            "float32"
-        ):
+        dtype = getattr(table, "dtype", None)
+        is_narrow = dtype is _FLOAT32 or str(dtype).endswith("float32")  # The first is quicker.
+        if is_narrow or encoding.columns.dtype == "float64":
             return encoding
         return encoding._replace(columns=replace(encoding.columns, dtype="float64"))
 
@@ -143,13 +144,14 @@ class NeighborSearch(MeasuringEstimator):
         self, X: Any, finish: Finish, bytes_per_query: int = 0, n_neighbors: int | None = None
     ) -> tuple[Array, ...]:
         """Search in chunks of queries, and join what `finish` makes of each where X was."""
-        backend, metric, is_own = self._backend_for(X), self._metric(), X is None
+        self._require_fitted()
+        metric, is_own = self._metric(), X is None
         asked = self.n_neighbors if n_neighbors is None else n_neighbors
         k, n_done = neighbor_count(asked, len(self.rows_), is_own) + is_own, 0
         queries, table = (self.rows_, self.rows_) if is_own else (X, samples_at_hand(X))
         room = search_bytes(self.columns_.count, k) + bytes_per_query
         if self.verbose:
-            room = max(room, backend.memory_budget() // _QUERIES_PER_TICK)
+            room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
 
         def answer(backend: Backend, points: Array) -> tuple[Array, ...]:
             nonlocal n_done
