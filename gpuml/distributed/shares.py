@@ -17,6 +17,7 @@ from gpuml.memory import MemoryBudgetError
 from gpuml.models.progress import progress_bar
 
 _USABLE_SHARE = 0.6  # of a worker's memory; Dask starts to spill there
+_PROCESS_BYTES = 300 * 10**6  # Python, the libraries and the compiled kernels
 
 
 class ShardWarning(UserWarning):
@@ -33,7 +34,8 @@ def count_shards(
         on_host, on_device = needs(1 if card else n_threads)
         places = [(on_host, host), (on_device, card)] if card else [(on_host + on_device, host)]
         for row_bytes, size in places:
-            room = int(_USABLE_SHARE * size)
+            # Dask ends a worker at 95%, which a small one would reach with the process itself.
+            room = int(min(_USABLE_SHARE * size, max(0.9 * size - _PROCESS_BYTES, 0.1 * size)))
             own = math.ceil(n_rows / (room // row_bytes)) if room >= row_bytes else n_rows + 1
             if own > count:
                 count, worst = own, (n_rows * row_bytes, room)
