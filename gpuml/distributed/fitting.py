@@ -43,12 +43,10 @@ def fit(
     model.device = "cpu"  # This process sees only the model, and may have no GPU.
     if kind == "DepthForest":
         fit_depth_forest(model, client, placement, X, y, mask)
+    elif kind in _BY_TREES:
+        fit_forest(model, DaskSource(client, placement, X, y, sample_weight, spread=False))
     else:
-        source = DaskSource(client, placement, X, y, sample_weight)
-        if kind in _BY_TREES:
-            fit_forest(model, source)
-        else:
-            model.fit(source)
+        model.fit(DaskSource(client, placement, X, y, sample_weight))
     fitted = vars(model) | {name: vars(estimator)[name] for name in estimator.get_params(False)}
     estimator.__dict__.clear()
     estimator.__dict__.update(fitted)

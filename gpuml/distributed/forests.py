@@ -3,7 +3,7 @@
 import copy
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.base import is_classifier
 
@@ -27,18 +27,23 @@ _FIRST_TREES_PER_WORKER = 16
 @dataclass(frozen=True)
 class _Job:
     model: BaggedTrees
-    """It knows its columns and classes."""
+    """It knows its columns and, if there are shards, its classes."""
     keys: HostArray
     placement: Placement
     n_shards: int
 
-    def bags(self, backend: Backend, parts: list[list[Any]]) -> Bags:
-        pieces = (piece for part in parts for piece in part)
+    def start(self, backend: Backend, parts: list[list[Any]]) -> tuple[BaggedTrees, Bags]:
+        """A copy of the model for one task, and its bags."""
+        model, pieces = copy.copy(self.model), (piece for part in parts for piece in part)
         matrix, y, weights = map(joined, zip(*pieces, strict=True))
-        is_shard = self.n_shards > 1
-        return self.model._bags(
-            backend, backend.kernel_input(matrix), y, weights, is_shard=is_shard
-        )
+        matrix = backend.kernel_input(matrix)
+        return model, model._bags(backend, matrix, y, weights, is_shard=self.n_shards > 1)
+
+
+class _Share(NamedTuple):
+    forest: Forest
+    checksum: int
+    classes: HostArray | None
 
 
 def fit_forest(model: Any, source: DaskSource) -> None:
@@ -46,8 +51,6 @@ def fit_forest(model: Any, source: DaskSource) -> None:
     with model._fitting(source) as backend:
         keys, needs_bags = model._plan(), model._needs_out_of_bag()
         rows, n_kept = model._learn_rows(backend, source, None, None), model._n_kept()
-        if is_classifier(model):
-            model._keep_classes(classes_of(rows))
         value_bytes = rows.n_columns * rows.dtype.itemsize
 
         def needs(n_threads: int) -> tuple[int, int]:
@@ -62,6 +65,8 @@ def fit_forest(model: Any, source: DaskSource) -> None:
                 "oob_score, oob_importance and oob_tol need workers that can hold all the rows, "
                 f"but these make {n_shards} shards."
             )
+        if n_shards > 1 and is_classifier(model):
+            model._keep_classes(classes_of(rows))
         options = model.category_places_, is_classifier(model), int(keys[0]), n_shards
         shards = [
             source.submit(
@@ -76,8 +81,10 @@ def fit_forest(model: Any, source: DaskSource) -> None:
             job.model._forget("forest_")
             trees, sent = range(n_kept, len(keys)), shipped(client, job)
             grown = shares.grow_in_shares(client, _grow, sent, trees, shards, verbose=model.verbose)
-            checksum = grown[0][1] if grown else model.bag_check_
-            model._keep_trees(keys, [forest for forest, _ in grown], checksum, None)
+            if grown and is_classifier(model):
+                model._keep_classes(grown[0].classes)
+            checksum = grown[0].checksum if grown else model.bag_check_
+            model._keep_trees(keys, [share.forest for share in grown], checksum, None)
         model.n_shards_ = max(n_shards, getattr(model, "n_shards_", 1))
         shares.warn_of_shards(n_shards)
 
@@ -91,7 +98,7 @@ def _fit_with_bags(model: Any, client: Any, job: Any, trees: range, shards: list
     while True:
         batch, trees, step = trees[:step], trees[step:], 2 * step
         grown = shares.grow_in_shares(client, _grow, job, batch, shards, verbose=model.verbose)
-        forests += [shipped(client, forest) for forest, _ in grown]
+        forests += [shipped(client, share.forest) for share in grown]
         judging = client.submit(_judge, job, forests, shards[0], pure=False)
         judged, is_enough, caught = judging.result()
         if is_enough or not trees:
@@ -117,17 +124,17 @@ def _shard_of(
     return batch.rows(shares.rows_of_shard(key, chunk.start, len(chunk), shard, n_shards))[:3]
 
 
-def _grow(job: _Job, numbers: range, parts: list[list[Any]]) -> tuple[Forest, int]:
+def _grow(job: _Job, numbers: range, parts: list[list[Any]]) -> _Share:
     with job.placement.on_worker(is_alone=True) as backend:
-        bags = job.bags(backend, parts)
-        forest = Forest.join(list(job.model._grown(bags, job.keys[numbers.start : numbers.stop])))
-        return forest, bags.checksum() if job.n_shards == 1 else 0
+        model, bags = job.start(backend, parts)
+        forest = Forest.join(list(model._grown(bags, job.keys[numbers.start : numbers.stop])))
+        checksum = bags.checksum() if job.n_shards == 1 else 0
+        return _Share(forest, checksum, getattr(model, "classes_", None))
 
 
 def _judge(job: _Job, forests: list[Forest], parts: list[Any]) -> tuple[Any, bool, list[Any]]:
-    model = copy.copy(job.model)
     with job.placement.on_worker(is_alone=True) as backend:
-        bags = job.bags(backend, parts)
+        model, bags = job.start(backend, parts)
         with warnings.catch_warnings(record=True, action="always") as caught:
             is_enough = model._keep_trees(job.keys, forests, bags.checksum(), bags)
     return model, is_enough, [warning.message for warning in caught or ()]

@@ -85,9 +85,12 @@ class _Chunked:
         ]
 
 
-def cut_into_parts(client: Any, build: Callable[..., Any], X: Any, **others: Any) -> Parts:
+def cut_into_parts(
+    client: Any, build: Callable[..., Any], X: Any, *, spread: bool = False, **others: Any
+) -> Parts:
     """`build(start, block, *others)` for each block of X, given the same rows of the others. Those
-    may be chunked in any way, lie in this process, or be None."""
+    may be chunked in any way, lie in this process, or be None. With `spread`, the workers get
+    even shares of the parts."""
     given = {name: data for name, data in {"X": X, **others}.items() if data is not None}
     blocks = {name: row_blocks(data, name) for name, data in given.items() if is_dask(data)}
     # In one call, so that what their graphs share is computed once.
@@ -107,11 +110,15 @@ def cut_into_parts(client: Any, build: Callable[..., Any], X: Any, **others: Any
         return [] if data is None else [[data[start:stop], stop - start, 0, stop - start]]
 
     bounds, futures, names = sorted(set(given["X"].bounds)), [], ["X", *others]
-    make = partial(_part, build, names)
+    make, homes = partial(_part, build, names), given["X"].homes(client) if spread else []
     with large_graphs_allowed():
-        for (start, stop), worker in zip(pairwise(bounds), given["X"].homes(client), strict=True):
+        for at, (start, stop) in enumerate(pairwise(bounds)):
             own = [pieces(given.get(name), start, stop) for name in names]
-            futures.append(client.submit(make, start, own, pure=False, **preferring(worker)))
+            futures.append(
+                client.submit(
+                    make, start, own, pure=False, **(preferring(homes[at]) if homes else {})
+                )
+            )
     return Parts(futures, bounds)
 
 

@@ -43,12 +43,23 @@ class Part(ArraySource):
 class DaskSource(RowSource):
     """`y` may name a column of X."""
 
-    def __init__(self, client: Any, placement: Placement, X: Any, y: Any, weights: Any) -> None:
+    def __init__(
+        self,
+        client: Any,
+        placement: Placement,
+        X: Any,
+        y: Any,
+        weights: Any,
+        *,
+        spread: bool = True,
+    ) -> None:
         self.client, self.placement = client, placement
         column, y = (y, None) if isinstance(y, str) else (None, y)
         if column is not None and column not in getattr(X, "columns", ()):
             raise ValueError(f"y names {column!r}, which is not a column of X.")
-        self.parts = cut_into_parts(client, partial(_part, column), X, y=y, sample_weight=weights)
+        self.parts = cut_into_parts(
+            client, partial(_part, column), X, spread=spread, y=y, sample_weight=weights
+        )
         self._rows_per_worker = self.parts.bounds[-1] // len(threads_by_worker(client))
 
     def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:

@@ -48,7 +48,7 @@ def test_equal_to_one_machine(case):
 
 def test_rows_that_one_worker_holds_are_spread_over_both(client):
     crowded = client.persist(da.from_array(X, (75, 4)) * 1, workers=[min(client.nthreads())])
-    parts = cut_into_parts(client, slice, crowded)
+    parts = cut_into_parts(client, slice, crowded, spread=True)
     client.gather(parts.futures)
     holders = {min(workers) for workers in client.who_has(parts.futures).values()}
     assert len(holders) == 2
