@@ -3,8 +3,10 @@
 import copy
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import is_classifier
 
 from gpuml.backend import Backend, HostArray
@@ -18,7 +20,7 @@ from gpuml.distributed.source import DaskSource
 from gpuml.kernels.forest import Forest
 from gpuml.models.trees.bagging import BaggedTrees, Bags
 from gpuml.models.trees.binning import binned_bytes
-from gpuml.models.trees.categories import apply_places
+from gpuml.models.trees.categories import apply_places, choose_places
 
 _TREE_BYTES_PER_ROW = 64  # of each tree in the making: its weights, its lists and its nodes
 _FIRST_TREES_PER_WORKER = 16
@@ -44,33 +46,38 @@ class _Share(NamedTuple):
     forest: Forest
     checksum: int
     classes: HostArray | None
+    columns_with_nan: list[int]
 
 
 def fit_forest(model: Any, source: DaskSource) -> None:
     client, placement = source.client, source.placement
     with model._fitting(source) as backend:
         keys, needs_bags = model._plan(), model._needs_out_of_bag()
-        rows, n_kept = model._learn_rows(backend, source, None, None), model._n_kept()
-        value_bytes = rows.n_columns * rows.dtype.itemsize
+        model._training_source(backend, source, None, None)
+        columns, n_kept, n_rows = model.columns_, model._n_kept(), source.parts.bounds[-1]
+        rows = cache(lambda: model._chunked(backend, source))  # Most fits need not wait for it.
+        if not n_kept:
+            model.category_places_ = choose_places(columns, rows)
+        value_bytes = columns.count * np.dtype(columns.dtype).itemsize
 
         def needs(n_threads: int) -> tuple[int, int]:
             """The values arrive in parts and are joined. Splits are refined on them."""
-            growing = binned_bytes(rows.n_columns) + n_threads * _TREE_BYTES_PER_ROW
+            growing = binned_bytes(columns.count) + n_threads * _TREE_BYTES_PER_ROW
             return value_bytes + 16, value_bytes + growing
 
         n_new = len(keys) - n_kept or len(keys)
-        n_shards = shares.count_shards(client, placement, n_new, len(rows), needs)
+        n_shards = shares.count_shards(client, placement, n_new, n_rows, needs)
         if n_shards > 1 and needs_bags:
             raise ValueError(
                 "oob_score, oob_importance and oob_tol need workers that can hold all the rows, "
                 f"but these make {n_shards} shards."
             )
         if n_shards > 1 and is_classifier(model):
-            model._keep_classes(classes_of(rows))
+            model._keep_classes(classes_of(rows()))
         options = model.category_places_, is_classifier(model), int(keys[0]), n_shards
         shards = [
             source.submit(
-                Task(_shard_of, (at, *options)), Reading(rows.encoding, needs_matrix=False)
+                Task(_shard_of, (at, *options)), Reading(model._encoding(), needs_matrix=False)
             )
             for at in range(n_shards)
         ]
@@ -83,6 +90,7 @@ def fit_forest(model: Any, source: DaskSource) -> None:
             grown = shares.grow_in_shares(client, _grow, sent, trees, shards, verbose=model.verbose)
             if grown and is_classifier(model):
                 model._keep_classes(grown[0].classes)
+            model._note_nan(column for share in grown for column in share.columns_with_nan)
             checksum = grown[0].checksum if grown else model.bag_check_
             model._keep_trees(keys, [share.forest for share in grown], checksum, None)
         model.n_shards_ = max(n_shards, getattr(model, "n_shards_", 1))
@@ -95,15 +103,18 @@ def _fit_with_bags(model: Any, client: Any, job: Any, trees: range, shards: list
     if model.oob_tol is not None:
         step = _FIRST_TREES_PER_WORKER * len(threads_by_worker(client))
     forests: list[Any] = []
+    with_nan: list[int] = []
     while True:
         batch, trees, step = trees[:step], trees[step:], 2 * step
         grown = shares.grow_in_shares(client, _grow, job, batch, shards, verbose=model.verbose)
         forests += [shipped(client, share.forest) for share in grown]
+        with_nan += [column for share in grown for column in share.columns_with_nan]
         judging = client.submit(_judge, job, forests, shards[0], pure=False)
         judged, is_enough, caught = judging.result()
         if is_enough or not trees:
             break
     vars(model).update(vars(judged))
+    model._note_nan(with_nan)
     for warning in caught:
         warnings.warn(warning, stacklevel=4)
 
@@ -119,8 +130,8 @@ def _shard_of(
 ) -> tuple[Any, ...]:
     y = chunk.y if has_classes else as_targets(backend, chunk.y, len(chunk))
     assert chunk.encoding is not None
-    matrix = apply_places(chunk.encoding.matrix_of(chunk.batch, checked=False), places)
-    batch = chunk.batch._replace(table=matrix, y=y)
+    matrix = apply_places(chunk.encoding.matrix_of(chunk.batch, checked=True), places)
+    batch = chunk.batch._replace(table=matrix, y=y, weights=chunk.weights)
     return batch.rows(shares.rows_of_shard(key, chunk.start, len(chunk), shard, n_shards))[:3]
 
 
@@ -129,7 +140,7 @@ def _grow(job: _Job, numbers: range, parts: list[list[Any]]) -> _Share:
         model, bags = job.start(backend, parts)
         forest = Forest.join(list(model._grown(bags, job.keys[numbers.start : numbers.stop])))
         checksum = bags.checksum() if job.n_shards == 1 else 0
-        return _Share(forest, checksum, getattr(model, "classes_", None))
+        return _Share(forest, checksum, getattr(model, "classes_", None), model.columns_with_nan_)
 
 
 def _judge(job: _Job, forests: list[Forest], parts: list[Any]) -> tuple[Any, bool, list[Any]]:

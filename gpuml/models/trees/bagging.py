@@ -15,7 +15,6 @@ from gpuml.kernels.grow import Limits, Targets, grow_trees
 from gpuml.kernels.hashing import FOR_TREE, draws
 from gpuml.models import params
 from gpuml.models.progress import progress_bar
-from gpuml.models.trees.binning import bin_table
 from gpuml.models.trees.out_of_bag import OutOfBag
 from gpuml.models.trees.pruning import prune
 from gpuml.models.trees.sampling import RowSampler
@@ -160,7 +159,7 @@ class BaggedTrees(VotingTrees):
     ) -> Iterator[Forest]:
         """The trees for some keys: at once, or in batches if `oob_tol` may not want them all."""
         n_grown = 0
-        source = bin_table(bags.backend, bags.matrix, list(self.columns_.categories))
+        source = self._binned(bags.backend, bags.matrix)
         while n_grown < len(keys):
             step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
             batch = keys[n_grown : n_grown + step]

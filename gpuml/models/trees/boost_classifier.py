@@ -17,7 +17,6 @@ from gpuml.kernels.traverse import Votes, add_votes
 from gpuml.models import params
 from gpuml.models.base import Classifier
 from gpuml.models.progress import progress_bar
-from gpuml.models.trees.binning import bin_table
 from gpuml.models.trees.boosting import VARIANTS
 from gpuml.models.trees.leaves import as_shares, column_gains
 from gpuml.models.trees.settings import growth_limits
@@ -102,7 +101,7 @@ class BoostClassifier(Classifier, TreeModel):
             weights = weigh_classes(backend, self.class_weight, self.classes_, codes, weights)
             weights = backend.xp.ones(len(rows)) if weights is None else weights / weights.max()
             keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_rounds * self._width)
-            source, rounds = bin_table(backend, rows, list(self.columns_.categories)), []
+            source, rounds = self._binned(backend, rows), []
             with progress_bar(len(keys), "tree", shown=bool(self.verbose)) as advance:
                 for label, own_keys in enumerate(
                     keys.reshape(self._width, -1, 1), start=self._width == 1

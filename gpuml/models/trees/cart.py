@@ -15,7 +15,6 @@ from gpuml.kernels.hashing import FOR_SHUFFLE, FOR_TREE, draws
 from gpuml.kernels.traverse import find_leaves, node_table
 from gpuml.models import params
 from gpuml.models.trees import cost_complexity, drawing
-from gpuml.models.trees.binning import bin_table
 from gpuml.models.trees.node_sums import cost_drops, leaf_costs, levels
 from gpuml.models.trees.pruning import SAME_ALPHA, collapse, prune
 from gpuml.models.trees.sampling import RowSampler
@@ -131,7 +130,7 @@ class SingleTree(TreeModel):
                     else whole * (backend.asarray(batch)[:, None] != held_out)
                 )
 
-            source = bin_table(backend, rows, list(self.columns_.categories))
+            source = self._binned(backend, rows)
             trees = grow_trees(source, targets, tree_weights, keys, growth)
             self.forest_ = prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
             self.ccp_alpha_ = float(self.ccp_alpha)

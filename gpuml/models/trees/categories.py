@@ -5,10 +5,13 @@ handed to the trees as a number that rounds up to its bin, so a node that has no
 between bins can still tell those inside one apart.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.data.chunks import Chunk
+from gpuml.data.columns import Columns
 from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.bins import MISSING_BIN
 
@@ -16,17 +19,17 @@ _OWN_BINS = 192
 _SHARED_BINS = MISSING_BIN - _OWN_BINS
 
 
-def choose_places(rows: ChunkedRows) -> dict[int, HostArray]:
-    """For each column that needs it, the number that stands for each category."""
-    categories = rows.encoding.columns.categories
-    sizes = {index: len(own) for index, own in categories.items() if len(own) > MISSING_BIN}
+def choose_places(columns: Columns, rows: Callable[[], ChunkedRows]) -> dict[int, HostArray]:
+    """For each column that needs it, the number that stands for each category. The rows are
+    asked for only if some column does."""
+    sizes = {index: len(own) for index, own in columns.categories.items() if len(own) > MISSING_BIN}
     places = {}
-    totals = rows.total(_counts, sizes) if sizes else ()
+    totals = rows().total(_counts, sizes) if sizes else ()
     for index, counts in zip(sizes, map(to_host, totals), strict=True):
         n_rare = len(counts) - _OWN_BINS
         # Evenly spaced, from just above the last own bin to the last shared one.
         rare = _OWN_BINS - 1 + np.arange(1, n_rare + 1) * _SHARED_BINS / n_rare
-        places[index] = np.empty(len(counts), rows.dtype)
+        places[index] = np.empty(len(counts), columns.dtype)
         places[index][np.argsort(-counts, kind="stable")] = np.append(np.arange(_OWN_BINS), rare)
     return places
 

@@ -1,19 +1,19 @@
 """What every estimator that holds a Forest over a table's columns shares."""
 
-import math
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from gpuml.backend import Array, Backend, HostArray, namespace_of, to_host
-from gpuml.data.chunks import Chunk
+from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.rows import ChunkedRows
-from gpuml.data.sources import Reading
+from gpuml.data.sources import Reading, RowSource
 from gpuml.data.train_data import source_of
 from gpuml.kernels.aside import set_aside
 from gpuml.kernels.forest import Forest
+from gpuml.kernels.grow import BinnedTable
 from gpuml.kernels.traverse import NodeTable, Votes, add_votes, find_leaves, node_table
 from gpuml.models.base import Estimator
-from gpuml.models.trees.binning import binned_bytes
+from gpuml.models.trees.binning import bin_table, binned_bytes
 from gpuml.models.trees.categories import apply_places, choose_places, placed_matrix
 from gpuml.models.trees.leaves import impurity_importances
 
@@ -61,27 +61,33 @@ class TreeModel(Estimator):
         ):
             raise ValueError("its trees do not fit its columns")
 
-    def _learn_rows(self, backend: Backend, X: Any, y: Any, sample_weight: Any) -> ChunkedRows:
-        """The training rows. Their columns are learnt, unless a warm start has kept some."""
-        is_new = not self.__sklearn_is_fitted__()
-        if is_new:
-            source = self._learn_source(backend, X, y, sample_weight, self.categorical_features)
-        else:
-            source = source_of(X, y, sample_weight)
-        rows = ChunkedRows(backend, source, self._encoding(), binned_bytes(self.columns_.count))
-        if is_new:
-            self.category_places_ = choose_places(rows)
-        earlier = vars(self).get("columns_with_nan_", [])
-        self.columns_with_nan_ = sorted(set(earlier).union(*rows.map(_columns_with_nan)))
-        return rows
-
     def _training_arrays(
         self, backend: Backend, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Array, Any, Any]:
         """The matrix to bin, with all responses and weights."""
-        rows = self._learn_rows(backend, X, y, sample_weight)
+        source = self._training_source(backend, X, y, sample_weight)
+        rows = self._chunked(backend, source)
+        if "category_places_" not in vars(self):
+            self.category_places_ = choose_places(self.columns_, lambda: rows)
         backend.require_memory(len(rows) * binned_bytes(rows.n_columns), "the binned rows")
         return self._whole_matrix(rows), *rows.responses()
+
+    def _training_source(self, backend: Backend, X: Any, y: Any, sample_weight: Any) -> RowSource:
+        """Its columns are learnt, unless a warm start has kept some."""
+        if self.__sklearn_is_fitted__():
+            return source_of(X, y, sample_weight)
+        return self._learn_source(backend, X, y, sample_weight, self.categorical_features)
+
+    def _chunked(self, backend: Backend, source: RowSource) -> ChunkedRows:
+        return ChunkedRows(backend, source, self._encoding(), binned_bytes(self.columns_.count))
+
+    def _binned(self, backend: Backend, matrix: Array) -> BinnedTable:
+        table = bin_table(backend, matrix, list(self.columns_.categories))
+        self._note_nan(to_host(table.codes.has_missing).nonzero()[0].tolist())
+        return table
+
+    def _note_nan(self, columns: Iterable[int]) -> None:
+        self.columns_with_nan_ = sorted({*vars(self).get("columns_with_nan_", []), *columns})
 
     def _whole_matrix(self, rows: ChunkedRows) -> Array:
         """Where kernels can read it: in the device's memory only if the budget has room."""
@@ -102,11 +108,3 @@ class TreeModel(Estimator):
         sums = backend.xp.zeros((len(rows), width))
         add_votes(backend, self._node_table(backend), votes, rows, sums)
         return sums
-
-
-def _columns_with_nan(backend: Backend, chunk: Chunk) -> list[int]:
-    matrix = chunk.matrix
-    if not math.isnan(float(matrix.min())):  # far quicker than a reduction by column
-        return []
-    has_nan = to_host(namespace_of(matrix).isnan(matrix).any(axis=0))
-    return [column for column, found in enumerate(has_nan) if found]
