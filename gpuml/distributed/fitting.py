@@ -21,6 +21,11 @@ _BY_SUMS = (
     "NormalBayesClassifier",
     "VariationalPCA",
 )
+_SOLVERS_BY_SUMS = {
+    "LogisticRegression": ("lbfgs", "batch"),
+    "MLPClassifier": ("rprop",),
+    "MLPRegressor": ("rprop",),
+}
 _BY_TREES = ("DepthForest", "RandomForestClassifier", "RandomForestRegressor")
 
 
@@ -64,8 +69,10 @@ def _kind_of(estimator: Any) -> str:
     if kind is None:
         having = ", ".join(sorted(_BY_SUMS + _BY_TREES))
         raise ValueError(f"{name} has no distributed fit. These have one: {having}.")
-    if kind.startswith("MLP") and estimator.solver != "rprop":
+    solvers = _SOLVERS_BY_SUMS.get(kind)
+    if solvers and estimator.solver not in solvers:
         raise ValueError(
-            f"{name} has no distributed fit with solver={estimator.solver!r}. Use solver='rprop'."
+            f"{name} has no distributed fit with solver={estimator.solver!r}. Use "
+            f"solver={solvers[0]!r}."
         )
     return kind

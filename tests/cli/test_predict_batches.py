@@ -91,13 +91,14 @@ def test_a_late_mistake_leaves_no_output(in_batches, values, cells, message):
     assert message in done.err
 
 
+@pytest.mark.parametrize("last", [np.nan, "big"])
 @pytest.mark.parametrize("output", ["", "-o out.csv"])
-def test_parquet_in_batches(in_batches, output):
+def test_parquet_in_batches(in_batches, last, output):
     save(KNeighborsRegressor(1).fit(pd.DataFrame({"x": [0.0, 1.0]}), [5, 7]), "m")
     table = pd.DataFrame({"x": np.arange(5000) % 2}).astype(str)
     table.to_parquet("new.parquet")
     assert in_batches("predict m new.parquet").out == "prediction\n" + "5.0\n7.0\n" * 2500
-    table.loc[4999, "x"] = "1e200"
+    table.loc[4999, "x"] = last
     table.to_parquet("new.parquet")
     Path("out.csv").write_text("earlier")
     done = in_batches(f"predict m new.parquet {output}")

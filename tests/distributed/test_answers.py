@@ -104,6 +104,11 @@ def test_searching_on_the_workers_cards(cards):
         (lambda: distributed.fit(gpuml.BoostClassifier(), LAZY, Y), "BoostClassifier has no"),
         (lambda: distributed.fit(gpuml.NearestNeighbors(), LAZY), "NearestNeighbors.*kneighbors"),
         (lambda: distributed.fit(gpuml.MLPRegressor(solver="adam"), LAZY), "MLPRegressor.*'adam'"),
+        (
+            lambda: distributed.fit(gpuml.LogisticRegression(solver="minibatch"), LAZY, Y),
+            "LogisticRegression has no distributed fit with solver='minibatch'",
+        ),
+        (lambda: fit_forest(da.where(X[200, 1] == LAZY, np.inf, LAZY), Y), "1 .*inf.* row 200"),
         (lambda: distributed.fit(gpuml.KMeans(), X), "must be a Dask array or DataFrame"),
         (lambda: distributed.fit(gpuml.KMeans(), LAZY, mask=X), "KMeans takes no mask"),
         (lambda: fit_forest(LAZY, Y[1:]), "X has 240 rows, but y has 239"),

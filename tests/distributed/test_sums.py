@@ -11,9 +11,12 @@ import gpuml
 from gpuml import distributed
 from gpuml.distributed.parts import cut_into_parts
 from tests.support.clusters import clusters
-from tests.support.dask_cluster import losing_a_worker
+from tests.support.dask_cluster import bytes_to_device, losing_a_worker
 
-pytestmark = pytest.mark.usefixtures("client")
+pytestmark = [
+    pytest.mark.usefixtures("client"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 X, Y = clusters(450)
 X, Y = X[np.argsort(Y)], np.array(["a", "b", "c"])[np.sort(Y)]  # So chunks lack classes,
@@ -21,11 +24,15 @@ WEIGHTS = np.arange(450) % 4 * (np.arange(450) > 60)  # and one has no weight at
 GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
 CHUNKS = ((0, 1, 199, 0, 250), (1, 3))
 LAZY = da.from_array(X, CHUNKS)
+RPROP = {"hidden_layer_sizes": 5, "solver": "rprop", "max_iter": 6, "random_state": 0}
 CASES = {
     "mixture": (gpuml.GaussianMixture(3, random_state=0), "means_ covariances_ lower_bounds_"),
     "k-means": (gpuml.KMeans(4, random_state=0), "cluster_centers_ labels_ inertia_ n_iter_"),
     "Bayes": (gpuml.NormalBayesClassifier(), "class_count_ scatters_ precisions_cholesky_"),
     "PCA": (gpuml.VariationalPCA(2, random_state=0), "components_ mean_ noise_variance_"),
+    "logistic": (gpuml.LogisticRegression(class_weight="balanced"), "coef_ intercept_ n_iter_"),
+    "network": (gpuml.MLPClassifier(early_stopping=True, **RPROP), "coefs_ loss_curve_"),
+    "regressor": (gpuml.MLPRegressor(**RPROP), "coefs_ intercepts_ loss_curve_"),
 }
 
 
@@ -72,14 +79,22 @@ def test_a_frame_under_a_budget():
 
 
 def test_on_the_workers_cards(cards):
-    for model, names in CASES.values():
+    for model, names in (CASES[case] for case in CASES if case != "regressor"):
         found = distributed.fit(clone(model).set_params(device="cuda"), LAZY, Y)
         assert_close(found, clone(model).fit(X, Y), names, 1e-6)
 
 
+def test_rows_stay_on_the_cards_between_iterations(client, cards):
+    rows = np.random.default_rng(0).normal(size=(4000, 8))
+    model = gpuml.KMeans(3, init=rows[:3], max_iter=12, tol=0, device="cuda")
+    assert distributed.fit(model, da.from_array(rows, (1000, 8))).n_iter_ == 12
+    assert rows.nbytes < sum(client.run(bytes_to_device).values()) < 3 * rows.nbytes
+
+
 def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
     model, names = CASES["mixture"]
-    expected = distributed.fit(clone(model), LAZY)
-    with losing_a_worker(client, "_apply", n_survived=12):
-        found = distributed.fit(clone(model), LAZY)
+    model, lazy = clone(model).set_params(tol=0, max_iter=20), da.from_array(X, (75, 4))
+    expected = distributed.fit(clone(model), lazy)
+    with losing_a_worker(client, "_apply", n_survived=25):  # Its three chunks are in the EM steps.
+        found = distributed.fit(clone(model), lazy)
     assert_close(found, expected, names, tolerance=0)

@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 from distributed import Client, LocalCluster, WorkerPlugin
 
+from tests.support import stand_in
+
 _installed = ExitStack()
 
 
@@ -54,13 +56,15 @@ def losing_a_worker(client, task_name, n_survived=0):
 
 
 def _emulate(is_on):
-    from tests.support import stand_in
-
     if is_on:
         _installed.enter_context(stand_in.installed())
     else:
         _installed.close()
     return stand_in.counters.launches
+
+
+def bytes_to_device():
+    return stand_in.counters.bytes_to_device
 
 
 @contextmanager
