@@ -30,7 +30,7 @@ KINDS = {
         ("sv_total", "kernel.type"),
         ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"),
     ),
-    "EM": Kind("em", "mixture", ("training_params.nclusters",), ("GaussianMixture",)),
+    "EM": Kind("em", "mixture", ("training_params.nclusters", "covMatType"), ("GaussianMixture",)),
     "ANN_MLP": Kind("ann_mlp", "networks", ("layer_sizes",), ("MLPClassifier", "MLPRegressor")),
     "LogisticRegression": Kind("lr", "logistic", ("learnt_thetas",), ("LogisticRegression",)),
     "SVMSGD": Kind("svmsgd", "svm_sgd", ("svmsgdType",), ("SVMSGDClassifier",)),

@@ -20,11 +20,13 @@ _SPHERICAL = "gpuml_is_spherical"
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    training, means = fields.child("training_params"), fields.matrix("means")
+    is_legacy = "covMatType" in fields  # OpenCV 2 kept its settings at the top.
+    training = fields if is_legacy else fields.child("training_params")
+    type_key, means = "covMatType" if is_legacy else "cov_mat_type", fields.matrix("means")
     count, n = means.shape
     if training.whole("nclusters", 1) != count or not n:
         fields.refuse("means", "do not fit nclusters")
-    type_index = 0 if _SPHERICAL in fields else training.word("cov_mat_type", list(_TYPES))
+    type_index = 0 if _SPHERICAL in fields else training.word(type_key, list(_TYPES))
     kind, weights = list(_TYPES.values())[type_index], fields.reals("weights", count)
     covariances = fields.stacked("covs", count, n * n).reshape(count, n, n)
     if (weights < 0).any() or not weights.any() or (diagonals(covariances) < 0).any():

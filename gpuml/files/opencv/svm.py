@@ -47,8 +47,7 @@ Function = tuple[HostArray, HostArray]
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    is_legacy = "svmType" not in fields
-    type_index = fields.word("svm_type" if is_legacy else "svmType", list(_TYPES))
+    type_index = fields.word("svm_type" if "svm_type" in fields else "svmType", list(_TYPES))
     estimator_class, used = list(_TYPES.values())[type_index]
     kernel, settings = _read_kernel(fields.child("kernel"))
     settings |= {key.capitalize(): fields.real(key, 0.0) for key in _PARAMETER_OF}
@@ -77,7 +76,8 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     functions, rhos = _read_functions(fields, n_groups, len(vectors))
     if kernel[0] == "linear":
         vectors, functions = _as_weights(vectors, functions)
-    if kernel[0] == "sigmoid" and is_legacy:  # OpenCV 2's kernel was the negative of today's.
+    # Until 2019 the kernel was the negative of today's. Only files before 3.2 show their age.
+    if kernel[0] == "sigmoid" and "format" not in fields:
         functions = [(rows, -alphas) for rows, alphas in functions]
     sign, (support, counts, duals) = (-1 if n_groups == 2 else 1), _by_class(functions, n_groups)
     if len(support) > 2 * len(vectors) + n_groups:

@@ -13,7 +13,6 @@ from gpuml.files.opencv.storage.reading import NodeColumns
 from gpuml.kernels.bins import MISSING_BIN
 from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
 
-_MOST_SIDE_CELLS = 2**28
 _NO_SPLIT: dict[str, Any] = {}
 
 
@@ -171,7 +170,9 @@ def _subsets(
     places = {}
     for column, categories in header.categories.items():
         own = np.flatnonzero(columns == column)
-        limits.refuse_above(_MOST_SIDE_CELLS, len(own) * len(categories), "splits times categories")
+        limits.refuse_above(
+            limits.MAX_OPENCV_SPLIT_CELLS, len(own) * len(categories), "splits times categories"
+        )
         goes_left = _sides([listings[at] for at in own.tolist()], len(categories))
         if header.substitutes is not None:
             stand_in = np.flatnonzero(categories == header.substitutes[column])[:1]
@@ -181,10 +182,9 @@ def _subsets(
         if len(categories) > MISSING_BIN:
             goes_left, groups = np.unique(goes_left, axis=1, return_inverse=True)
             what = f"groups of categories that its trees tell apart in column {column}"
-            limits.refuse_above(MISSING_BIN, goes_left.shape[1], what)
+            limits.refuse_above(limits.MAX_OPENCV_CATEGORY_GROUPS, goes_left.shape[1], what)
             places[column] = groups.ravel().astype(np.float32)
         bits[own, : goes_left.shape[1]] = goes_left
-    bits[:, MISSING_BIN] = missing_left
     words = np.packbits(bits, axis=1, bitorder="little").view("<u4").astype(np.uint32)
     return words, missing_left, places
 

@@ -1,5 +1,6 @@
 """DTrees, RTrees and Boost: their headers, and the estimators around their trees."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 def _read_diagnostics(fields: Fields) -> Settings:
     error = fields.node.get("oob_error", 0.0)  # NaN, if no row was out of bag
     found: Settings = {"OOBError": float(error) if isinstance(error, int | float) else 0.0}
-    if "var_importance" in fields:
+    with suppress(ValueError):  # They may be absent, or NaN if no column mattered.
         shares = fields.reals("var_importance", None, np.float32)
         found |= {"VarImportance": shares[:, None], "CalculateVarImportance": True}
     return found

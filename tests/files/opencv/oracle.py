@@ -42,7 +42,7 @@ def train(kind, task, settings, paths, *, columns=None, flags=0, **options):
         arguments = value if name == "ActivationFunction" else (value,)
         getattr(model, f"set{name}")(*arguments)
     X, score = table(**options)
-    y = targets(task, score)
+    y = targets(task, score).reshape(len(X), -1)
     kinds = None
     if options.get("categorical"):
         kinds = np.array([0, 0, 0, 1, 0, y.dtype == np.int32], np.uint8)

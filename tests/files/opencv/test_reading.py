@@ -137,6 +137,12 @@ def test_a_model_of_chosen_columns(in_cv2, kind, tmp_path):
     assert np.array_equal(in_cv2(oracle.predict, kind, path, X), expected)
 
 
+def test_a_forest_keeps_its_importances(in_cv2, tmp_path):
+    in_cv2(oracle.train, "RTrees", "many", FOREST, [path := tmp_path / "m.xml"])
+    expected = in_cv2(oracle.ask, "RTrees", path, "getVarImportance").ravel()
+    np.testing.assert_allclose(gpuml.load(path).oob_importances_, expected, 1e-6)
+
+
 def test_spherical_densities_are_right_although_cv2s_are_not(in_cv2, tmp_path):
     path, settings = tmp_path / "m.yml", {"ClustersNumber": 3, "CovarianceMatrixType": 0}
     in_cv2(oracle.train, "EM", "number", settings, [path])
@@ -213,6 +219,24 @@ def test_an_opencv_2_sigmoid_kernel_keeps_its_sign(tmp_path):
         "  decision_functions:[ { sv_count:1, rho:1., alpha:[ 3. ] } ] }\n"
     )
     assert gpuml.load(path).predict([[0.25]]) == pytest.approx(-3 * np.tanh(0.5) - 1)
+
+
+def test_an_opencv_2_mixture(tmp_path):
+    (path := tmp_path / "m.yml").write_text(
+        '%YAML:1.0\nname: "StatModel.EM"\ncovMatType: 1\nnclusters: 1\nmaxIters: 100\n'
+        "covs:\n   - !!opencv-matrix { rows:1, cols:1, dt:d, data:[ 4. ] }\n"
+        "means: !!opencv-matrix { rows:1, cols:1, dt:d, data:[ 3. ] }\n"
+        "weights: !!opencv-matrix { rows:1, cols:1, dt:d, data:[ 1. ] }\n"
+    )
+    assert gpuml.load(path).score([[1]]) == pytest.approx(multivariate_normal(3, 4).logpdf(1))
+
+
+def test_determinants_that_overflowed_in_cv2(in_cv2, tmp_path):
+    in_cv2(oracle.train, "NormalBayesClassifier", "two", {}, [path := tmp_path / "m.yml"])
+    X, _ = oracle.table(seed=1)
+    expected, text = in_cv2(oracle.predict, "NormalBayesClassifier", path, X), path.read_text()
+    path.write_text(text[: text.rindex("[")] + "[ .Inf, -.Inf ]\n")
+    assert np.array_equal(gpuml.load(path).predict(X), expected)
 
 
 def test_a_matrix_as_opencv_5_writes_it(tmp_path):

@@ -116,7 +116,7 @@ def test_a_last_number_that_may_be_cut_is_not_trusted(folder, tmp_path):
         ("mixed forest", r"\bsplits\b", "other", "nodes do not match its splits"),
         ("svc", r"(var_count\W+)5", r"\g<1>2000000000", "has 5 numbers where 2,000,000,000"),
         ("svc", r"(index\W+)\d+", r"\g<1>9999", "index holds other than whole numbers from 0"),
-        ("svc", r"(rho\W+?)-?\d[\d.]*", r"\g<1>.Nan", "rho holds a number that is not finite"),
+        ("svc", r"(rho\W+?)-?\d[-+.\de]*", r"\g<1>.Nan", "rho holds a number that is not finite"),
         ("svc", r"(rows\W+)\d+", r"\g<1>99999", "data has 4 numbers where"),
         ("svc", "RBF", "CUSTOM", "kernel.type is 'CUSTOM', not one of"),
         ("sigmoid mlp", r"(layer_sizes\W+)\d+", r"\g<1>999999999", "Too many weights"),

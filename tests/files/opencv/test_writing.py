@@ -141,6 +141,15 @@ def test_categories_with_their_directions_for_missing_values(in_cv2, categories,
     assert_cv2_agrees(in_cv2, model.fit(X, y), X, tmp_path)
 
 
+def test_more_groups_of_categories_than_bits_are_written_but_not_read(in_cv2, tmp_path):
+    X = np.arange(300.0)[:, None]
+    model = gpuml.DecisionTreeRegressor(categorical_features=[0]).fit(X, X[:, 0])
+    gpuml.save(model, path := tmp_path / "model.yml")
+    assert np.array_equal(in_cv2(oracle.predict, "DTrees", path, X), X[:, 0])
+    with pytest.raises(ValueError, match="Too many groups of categories"):
+        gpuml.load(path)
+
+
 def test_learned_directions_are_written_if_a_substitute_takes_them(in_cv2, tmp_path):
     X = np.array([[1], [2], [3], [4], [np.nan], [np.nan]] * 3)
     model = gpuml.DecisionTreeRegressor().fit(X, [1, 2, 3, 4, 3, 3] * 3)
