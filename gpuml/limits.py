@@ -24,6 +24,8 @@ MAX_HEADER_NESTING = 32
 MAX_OPENCV_BYTES = 2**31
 MAX_OPENCV_ENTRIES = 2**24
 MAX_GZIP_RATIO = 250
+MAX_OPENCV_CATEGORY_GROUPS = 256
+MAX_OPENCV_SPLIT_CELLS = 2**28
 
 
 def refuse_above(limit: float, value: float, what: str) -> None:
