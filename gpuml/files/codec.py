@@ -122,9 +122,9 @@ def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
 def _check_types(owner: Any, values: dict[str, Any]) -> None:
     """Of tuples and of optional records, which the classes' own checks take as declared."""
     for name, declared in _annotations(type(owner)).items():
-        kinds, value = get_args(declared), values.get(name)
         if name not in values:
             continue
+        kinds, value = get_args(declared), values[name]
         if get_origin(declared) is tuple and ... not in kinds:
             fits = len(value) == len(kinds) and all(item is not None for item in value)
         else:

@@ -184,7 +184,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         vectors = vectors[firsts]
         functions = [(places[rows], sign * alphas) for rows, alphas in _by_pair(model)]
         if n_groups == 1:
-            functions = [(np.arange(len(vectors)), np.bincount(*functions[0]))]
+            functions = [(np.arange(len(vectors)), np.bincount(*functions[0]).astype(float))]
         functions = [own if len(own[0]) else (np.zeros(1, int), np.zeros(1)) for own in functions]
     if not len(vectors):  # OpenCV needs a vector, also for a constant.
         vectors = np.zeros((1, model.n_features_in_), np.float32)
