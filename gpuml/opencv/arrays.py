@@ -29,7 +29,9 @@ def as_mat(value: Any, name: str) -> HostArray:
 
 
 def is_absent(value: Any) -> bool:
-    return value is None or (value.get() is None if is_umat(value) else np.size(value) == 0)
+    if value is None or isinstance(value, np.ndarray):
+        return value is None or value.size == 0
+    return value.get() is None if is_umat(value) else np.size(value) == 0
 
 
 def as_matrix(value: Any, name: str, dtype: Any = np.float32) -> HostArray:

@@ -73,7 +73,7 @@ class KNearest(StatModel):
         """The batches of rows and responses so far."""
         given = data._train_rows(), data._train_targets()
         rows, targets = finite_copy(given[0]), given[1].copy()
-        if rows is None or not np.isfinite(targets).all():
+        if rows is None or (targets.dtype.kind == "f" and not np.isfinite(targets).all()):
             KNeighborsRegressor().fit(*given)  # It names the place.
         assert rows is not None
         batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL and self._held else []

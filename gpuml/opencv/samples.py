@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.models import params
 from gpuml.opencv.arrays import (
     MISSING,
     as_indices,
@@ -31,7 +30,9 @@ class Samples:
         sampleWeights: Any = None,
         varType: Any = None,
     ) -> None:
-        self._layout = params.whole_number("layout", layout, ROW_SAMPLE, COL_SAMPLE)
+        if not isinstance(layout, int | np.integer) or layout not in (ROW_SAMPLE, COL_SAMPLE):
+            raise ValueError(f"layout must be ROW_SAMPLE or COL_SAMPLE, not {layout!r:.40}.")
+        self._layout = int(layout)
         matrix = as_matrix(samples, "samples")
         self._rows = matrix.T if layout == COL_SAMPLE else matrix
         n_rows, n_columns = self._rows.shape
@@ -130,7 +131,7 @@ def _responses(responses: Any, n_rows: int, layout: int) -> tuple[HostArray, Hos
     given = as_mat(responses, "responses")
     if given.dtype.kind == "f":
         given = given.astype(np.float32, copy=False)
-    else:
+    elif given.dtype != np.int32:
         given = as_labels(given.ravel(), "Integer responses").reshape(given.shape)
     if given.size == n_rows:
         return given, given.reshape(n_rows, 1)

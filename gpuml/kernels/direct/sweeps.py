@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.kernels.intrinsics import advance, choose, pointer, prefetch
-from gpuml.kernels.jit import kernel, read_only
+from gpuml.kernels.jit import kernel
 from gpuml.kernels.lanes import fma, lane_count, load, spread, store, total
 
 _CELLS_AHEAD = 1024
@@ -13,14 +13,14 @@ _CELLS_AHEAD = 1024
 def finite_copy(rows: HostArray) -> HostArray | None:
     """A C-ordered copy of floats, or None if one of them is NaN or infinite."""
     copy = np.empty(rows.shape, rows.dtype)
-    return copy if _copy(read_only(np.ascontiguousarray(rows)), copy) == 0 else None
+    return copy if _copy(_in_c_order(rows), copy) == 0 else None
 
 
 def row_signs(rows: HostArray, weights: HostArray, shift: float) -> HostArray | None:
     """A column with 1 where row . weights + shift >= 0, and otherwise -1; or None if some sum is
     not finite. Everything is float32."""
     signs = np.empty((len(rows), 1), np.float32)
-    is_finite = _signs(read_only(np.ascontiguousarray(rows)), weights, shift, signs)
+    is_finite = _signs(_in_c_order(rows), weights, shift, signs)
     return signs if is_finite else None
 
 
@@ -30,6 +30,11 @@ def whitened_squares(row: HostArray, means: HostArray, whiteners: HostArray) -> 
     squares = np.empty((1, len(means)))
     _whiten(row.astype(np.float64), means, whiteners, np.empty(row.size), squares)
     return squares
+
+
+def _in_c_order(rows: HostArray) -> HostArray:
+    """Without the usual read-only view: beside one pass, each call of NumPy's counts."""
+    return rows if rows.flags.c_contiguous else rows.copy()
 
 
 @kernel
