@@ -99,14 +99,17 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     ), settings
 
 
-def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, int], Settings]:
+def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, float], Settings]:
     index = fields.word("type", list(_KERNELS))
     name, used = list(_KERNELS.values())[index]
     unused = {"gamma": 1.0, "coef0": 0.0, "degree": 0.0}
     values = unused | {
         key: fields.real(key, 1.0 if name == "intersection" else None) for key in used
     }
-    degree = fields.whole("degree", 1) if "degree" in used else 3
+    degree = values["degree"] if "degree" in used else 3
+    if degree <= 0:
+        raise ValueError(f"its degree is {degree}, and not above 0")
+    degree = degree if degree % 1 else int(degree)
     settings = {key.capitalize(): value for key, value in values.items()}
     return (name, values["gamma"], values["coef0"], degree), {"KernelType": index, **settings}
 
@@ -223,7 +226,7 @@ def _kernel_nodes(model: Any) -> dict[str, Any]:
         coef0
     )
     if (name == "sigmoid" and reach > _LARGEST_SIGMOID_INPUT) or (
-        name == "poly" and reach > _LARGEST_KERNEL_VALUE ** (1 / degree)
+        name == "poly" and reach > _LARGEST_KERNEL_VALUE ** (1 / max(degree, 1))
     ):
         refuse(f"this {name} kernel, which overflows in OpenCV", f"{RESCALE}, lower gamma")
     return {"type": word, **{key: float(values[key]) for key in used}}

@@ -36,8 +36,8 @@ class SupportVectorMachine(MeasuringEstimator):
     verbose: bool | int
     max_iter: int
 
-    kernel_: tuple[str, float, float, int]
-    """The kernel's name, gamma, coef0 and degree, as they were fitted."""
+    kernel_: tuple[str, float, float, float]
+    """The kernel's name, gamma, coef0 and degree. Only OpenCV fits fractional degrees."""
     support_: HostArray
     support_vectors_: HostArray
     n_support_: HostArray
@@ -62,7 +62,7 @@ class SupportVectorMachine(MeasuringEstimator):
         params.choice("its kernel", name, KERNELS)
         params.real_number("its gamma", gamma, 0)
         params.real_number("its coef0", coef0, -np.inf)
-        params.whole_number("its degree", degree, 0, 2**31 - 1)
+        params.real_number("its degree", degree, 0, 2**31 - 1)
         n_groups, n_vectors = len(self.n_support_), len(self.support_)
         shape = (0, 0) if name == "precomputed" else (n_vectors, self.columns_.count)
         checks.finite_array(self.support_vectors_, shape, "support vectors")
@@ -173,7 +173,10 @@ class SupportVectorMachine(MeasuringEstimator):
             return finish(backend, decisions)
 
         self._require_fitted()
-        return self._map_rows(X, compute, 48 * len(self.intercept_) + 16 * self.n_features_in_)
+        row_bytes = 48 * len(self.intercept_) + 16 * self.n_features_in_
+        return self._map_rows(
+            X, compute, row_bytes + 24 * len(self.support_) * self._is_fractional()
+        )
 
     def _decisions(self, backend: Backend, rows: Array) -> Array:
         if self.kernel_[0] == "linear":
@@ -186,13 +189,29 @@ class SupportVectorMachine(MeasuringEstimator):
         vectors, duals, intercepts, terms = self._cached(
             backend, "vectors", lambda: self._expansion(backend)
         )
-        if self.kernel_[0] == "precomputed":
-            values = rows[:, backend.asarray(self.support_)].T.astype(np.float64)
+        if self.kernel_[0] == "precomputed" or self._is_fractional():
+            values = self._kernel_values(backend, vectors, rows)
             sums = backend.xp.stack([duals[:, own] @ values[own] for own in _slices(groups)])
         else:
             rows = backend.contiguous(rows, vectors.dtype)
             sums = expand(backend, self._function(), vectors, groups, duals, rows)
         return _joined(sums, terms) + intercepts
+
+    def _is_fractional(self) -> bool:
+        return self.kernel_[0] == "poly" and bool(self.kernel_[3] % 1)
+
+    def _kernel_values(self, backend: Backend, vectors: Array, rows: Array) -> Array:
+        """float64 (vectors, rows), for the kernels that `expand` does not have."""
+        name, gamma, coef0, degree = self.kernel_
+        if name == "precomputed":
+            return rows[:, backend.asarray(self.support_)].T.astype(np.float64)
+        bases = gamma * (vectors @ rows.T.astype(np.float64)) + coef0
+        if bases.size and float(bases.min()) < 0:
+            raise ValueError(
+                f"The polynomial kernel of degree {degree:g} has no value for these rows, since "
+                "gamma * (row . vector) + coef0 is negative. Train with a whole degree."
+            )
+        return bases**degree
 
     def _expansion(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
         """Vectors, coefficients, intercepts and terms. Large terms that cancel need float64."""
@@ -229,7 +248,7 @@ class SupportVectorMachine(MeasuringEstimator):
 
     def _function(self) -> KernelFunction:
         name, gamma, coef0, degree = self.kernel_
-        return KernelFunction(KINDS.index(name), float(gamma), float(coef0), degree)
+        return KernelFunction(KINDS.index(name), float(gamma), float(coef0), int(degree))
 
     def _groups(self) -> HostArray:
         return np.append(0, self.n_support_.cumsum(dtype=np.int64))

@@ -33,6 +33,8 @@ CASES = {
     "knn past its rows": ("KNearest", "number", {"IsClassifier": False, "DefaultK": 999}, {}),
     "svc": ("SVM", "many", {"ClassWeights": np.array([[1.0, 2, 3, 4]]), "C": 3}, {}),
     "svc, two classes": ("SVM", "two", {"Kernel": 1, "Degree": 3, "Coef0": 1}, {}),
+    "fractional degree": ("SVM", "two", {"Kernel": 1, "Degree": 0.49, "Coef0": 0.1}, {}),
+    "fractional degree, many classes": ("SVM", "many", {"Kernel": 1, "Degree": 1.3}, {}),
     "linear svc": ("SVM", "many", {"Kernel": 0}, {}),
     "linear svc, two classes": ("SVM", "two", {"Kernel": 0}, {}),
     "nu svc": ("SVM", "many", {"Type": 101, "Nu": 0.3, "Kernel": 4}, {}),
@@ -110,6 +112,7 @@ def test_every_class_in_every_syntax_and_back(in_cv2, case, tmp_path):
     ("case", "flags", "scores"),
     [
         ("svc, two classes", RAW, lambda model, X: -model.decision_function(X)),
+        ("fractional degree", RAW, lambda model, X: -model.decision_function(X)),
         ("linear svc, two classes", RAW, lambda model, X: -model.decision_function(X)),
         ("linear one class", RAW, lambda model, X: model.decision_function(X)),
         ("boost 2", SUM, lambda model, X: model.decision_function(with_nan(X))),
@@ -122,6 +125,12 @@ def test_raw_outputs_on_every_device(device, in_cv2, case, flags, scores, tmp_pa
     X, _ = oracle.table(40, seed=1, **options)
     expected = in_cv2(oracle.predict, kind, path, X, flags)
     np.testing.assert_allclose(scores(gpuml.load(path), X), expected, 1e-4, 5e-4)
+
+
+def test_a_fractional_power_of_a_negative_base_is_refused(device, in_cv2, tmp_path):
+    in_cv2(oracle.train, *CASES["fractional degree"][:3], [path := tmp_path / "m.yml"])
+    with pytest.raises(ValueError, match=r"degree 0\.49 has no value for these rows"):
+        gpuml.load(path).predict(-oracle.table(3)[0])
 
 
 @pytest.mark.parametrize("kind", ["DTrees", "NormalBayesClassifier"])
