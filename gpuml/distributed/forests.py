@@ -45,6 +45,7 @@ class _Job:
 class _Share(NamedTuple):
     forest: Forest
     checksum: int
+    """Of the bags, if this is the first share and all have the same ones; otherwise 0."""
     classes: HostArray | None
     columns_with_nan: list[int]
 
@@ -139,7 +140,8 @@ def _grow(job: _Job, numbers: range, parts: list[list[Any]]) -> _Share:
     with job.placement.on_worker(is_alone=True) as backend:
         model, bags = job.start(backend, parts)
         forest = Forest.join(list(model._grown(bags, job.keys[numbers.start : numbers.stop])))
-        checksum = bags.checksum() if job.n_shards == 1 else 0
+        is_first = numbers.start == model._n_kept()
+        checksum = bags.checksum() if is_first and job.n_shards == 1 else 0
         return _Share(forest, checksum, getattr(model, "classes_", None), model.columns_with_nan_)
 
 

@@ -109,17 +109,21 @@ def cut_into_parts(
             return data.pieces(start, stop)
         return [] if data is None else [[data[start:stop], stop - start, 0, stop - start]]
 
-    bounds, futures, names = sorted(set(given["X"].bounds)), [], ["X", *others]
-    make, homes = partial(_part, build, names), given["X"].homes(client) if spread else []
+    futures: dict[int, Any] = {}
+    bounds, names = sorted(set(given["X"].bounds)), ["X", *others]
+    rows = {
+        span[0]: [pieces(given.get(name), *span) for name in names] for span in pairwise(bounds)
+    }
+    homes = given["X"].homes(client) if spread else [""] * len(rows)
     with large_graphs_allowed():
-        for at, (start, stop) in enumerate(pairwise(bounds)):
-            own = [pieces(given.get(name), start, stop) for name in names]
-            futures.append(
-                client.submit(
-                    make, start, own, pure=False, **(preferring(homes[at]) if homes else {})
-                )
+        for worker in set(homes):
+            starts = [start for start, home in zip(rows, homes, strict=True) if home == worker]
+            options = {"pure": False} | (preferring(worker) if worker else {})
+            own = client.map(
+                partial(_part, build, names), starts, [*map(rows.get, starts)], **options
             )
-    return Parts(futures, bounds)
+            futures.update(zip(starts, own, strict=True))
+    return Parts([futures[start] for start in rows], bounds)
 
 
 def lazy_rows(blocks: list[Any], counts: list[float], like: Any) -> Any:
