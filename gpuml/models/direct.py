@@ -24,7 +24,7 @@ from gpuml.kernels.network import GAUSSIAN, TANH, Activation
 from gpuml.models.gaussian.covariances import diagonals
 from gpuml.models.gaussian.density import DensityEstimator
 from gpuml.models.margins.logistic import LogisticRegression
-from gpuml.models.margins.machine import SupportVectorMachine, _joined
+from gpuml.models.margins.machine import SupportVectorMachine
 from gpuml.models.margins.svm_sgd import SVMSGDClassifier
 from gpuml.models.neighbors.search import NeighborSearch
 from gpuml.models.networks.regressor import MLPRegressor
@@ -159,7 +159,6 @@ class _Machine:
         self._linear = _Linear(model) if model.kernel_[0] == "linear" else None
         if self._linear is None:
             vectors = _CPU.contiguous(model.support_vectors_, self._dtype)
-            self._terms = model._terms()
             self._sums = PairDecisions(
                 _CPU, model._function(), vectors, model._groups(), model.dual_coef_
             )
@@ -167,10 +166,10 @@ class _Machine:
     def decision_function(self, row: HostArray) -> HostArray:
         if self._linear:
             return self._linear.decision_function(row)
-        sums = self._sums.expand(row.astype(self._dtype))
-        if not np.isfinite(sums).all() or (self._needs_histograms and row.min() < 0):
+        values: HostArray = self._model.intercept_[None].astype(np.float64)
+        self._sums.expand(row.astype(self._dtype), values)
+        if not np.isfinite(values).all() or (self._needs_histograms and row.min() < 0):
             self._model.predict(row)  # It names the fault.
-        values: HostArray = _joined(sums, self._terms).T + self._model.intercept_
         return values[0] if values.shape[1] == 1 else values
 
     def predict(self, row: HostArray) -> HostArray:

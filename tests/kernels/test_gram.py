@@ -47,10 +47,15 @@ def test_expand(backend, name, n_vectors, n_queries, depth, dtype):
     cut, function = n_vectors // 4, KernelFunction(KINDS.index(name), 0.3, -0.5, 5)
     groups = np.array([0, cut, cut, n_vectors])
     placed = [backend.contiguous(array) for array in (vectors, coefficients, queries)]
-    sums = expand(backend, function, placed[0], groups, *placed[1:])
-    values = by_formula(name, vectors, queries)
-    parts = slice(cut), slice(0), slice(cut, None)
-    assert_close(sums, np.stack([coefficients[:, own] @ values[own] for own in parts]), dtype)
+    sums = backend.xp.ones((3, n_queries))
+    expand(backend, function, placed[0], groups, *placed[1:], sums)
+    values, first, last = by_formula(name, vectors, queries), slice(cut), slice(cut, None)
+    expected = [
+        coefficients[0, first] @ values[first],
+        coefficients[1, first] @ values[first] + coefficients[0, last] @ values[last],
+        coefficients[1, last] @ values[last],
+    ]
+    assert_close(sums, np.stack(expected) + 1, dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,7 +4,10 @@ Rows are finite, C-ordered, and all float32 or all float64. Distances are summed
 differences, so an offset costs no accuracy. The bodies agree to rounding.
 """
 
+from functools import lru_cache
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
 
@@ -39,6 +42,17 @@ def gram_of(backend: Backend, function: KernelFunction, rows: Array, groups: Hos
     return gram
 
 
+@lru_cache(8)
+def pair_places(n_groups: int) -> HostArray:
+    """For each group, the places of its pairs among (0, 1), (0, 2) ... (1, 2) ... A lone group is
+    paired with itself."""
+    places = np.zeros((n_groups, max(n_groups - 1, 1)), np.int64)
+    first, second = np.triu_indices(n_groups, 1)
+    places[first, second - 1] = places[second, first] = np.arange(len(first))
+    places.flags.writeable = False
+    return places
+
+
 def expand(
     backend: Backend,
     function: KernelFunction,
@@ -46,7 +60,9 @@ def expand(
     groups: HostArray,
     coefficients: Array,
     queries: Array,
-) -> Array:
-    """float64 (groups, len(coefficients), queries): for each group, the sum over its vectors v
-    of `coefficients[:, v]` times the kernel of v and the query. All three have one dtype."""
-    return backend.body(__name__).expand(backend, function, vectors, groups, coefficients, queries)
+    out: Array,
+) -> None:
+    """Add to `out`, which is float64 (pairs, queries): for each vector v and each line of
+    `coefficients`, its coefficient times the kernel of v and the query, at the `pair_places` of
+    its group. Vectors, coefficients and queries have one dtype."""
+    backend.body(__name__).expand(backend, function, vectors, groups, coefficients, queries, out)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels.gram import CHI2, INTERSECTION, POLY, RBF, SIGMOID, KernelFunction
+from gpuml.kernels.gram import CHI2, INTERSECTION, POLY, RBF, SIGMOID, KernelFunction, pair_places
 from gpuml.kernels.intrinsics import Pointer, advance, pointer, wide
 from gpuml.kernels.jit import helper, kernel, read_only
 from gpuml.kernels.lane_functions import exp, tanh
@@ -82,18 +82,18 @@ def expand(
     groups: HostArray,
     coefficients: HostArray,
     queries: HostArray,
-) -> HostArray:
-    out = np.zeros((len(groups) - 1, len(coefficients), len(queries)))
-    model = read_only(vectors), read_only(groups), read_only(coefficients)
+    out: HostArray,
+) -> None:
+    places = pair_places(len(groups) - 1)
+    model = read_only(vectors), read_only(groups), read_only(coefficients), places
     height = queries.shape[1] + _STRIP + len(coefficients)
 
     def work(span: tuple[int, int]) -> None:
         scratch = aligned_zeros((height, _PANEL), queries.dtype)
         _expand(function, *model, read_only(queries), *span, scratch, out)
 
-    terms = _PANEL * len(vectors) * (queries.shape[1] + _TERMS_PER_VALUE)
+    terms = _PANEL * len(vectors) * (queries.shape[1] + len(coefficients) + _TERMS_PER_VALUE)
     run_tasks(work, _shares(backend, -(-len(queries) // _PANEL), terms), backend.n_threads)
-    return out
 
 
 @helper
@@ -239,6 +239,7 @@ def _expand(
     vectors: HostArray,
     groups: HostArray,
     coefficients: HostArray,
+    places: HostArray,
     queries: HostArray,
     first: int,
     stop: int,
@@ -261,6 +262,6 @@ def _expand(
                     n_sums, width, height, terms, n_vectors, 1, tile, _PANEL, sums, _PANEL, False
                 )
                 for row in range(n_sums):
-                    home = advance(pointer(out), (group * n_sums + row) * n_queries + start)
+                    home = advance(pointer(out), places[group, row] * n_queries + start)
                     for column in range(width):
                         home[column] += sums[row * _PANEL + column]

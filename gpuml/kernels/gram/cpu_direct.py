@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels.gram import KernelFunction
+from gpuml.kernels.gram import KernelFunction, pair_places
 from gpuml.kernels.gram.cpu import _PANEL, Gram, _values
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
@@ -25,20 +25,18 @@ class PairDecisions:
         terms = aligned_zeros((len(gram._panels), len(coefficients), _PANEL), vectors.dtype)
         for panel, start, width in zip(terms, gram._starts, gram._widths, strict=True):
             panel[:, :width] = coefficients[:, start : start + width]
-        self._model = function, gram._panels, gram._panel_groups, gram._widths, terms
-        self._shape, self._dtype = (len(groups) - 1, len(coefficients), 1), vectors.dtype
+        places = pair_places(len(groups) - 1)[gram._panel_groups]
+        self._model = function, gram._panels, places, gram._widths, terms
 
-    def expand(self, query: HostArray) -> HostArray:
-        sums, values = np.zeros(self._shape), np.empty(_PANEL, self._dtype)
-        _expand_one(*self._model, read_only(query), values, sums)
-        return sums
+    def expand(self, query: HostArray, out: HostArray) -> None:
+        _expand_one(*self._model, read_only(query), np.empty(_PANEL, query.dtype), out)
 
 
 @kernel
 def _expand_one(
     function: KernelFunction,
     panels: HostArray,
-    groups: HostArray,
+    places: HostArray,
     widths: HostArray,
     terms: HostArray,
     query: HostArray,
@@ -53,4 +51,4 @@ def _expand_one(
             own, sums = advance(pointer(terms), (index * n_sums + line) * _PANEL), spread(values, 0)
             for at in range(0, widths[index], lane_count(values)):
                 sums = fma(load(own, at), load(values, at), sums)
-            pointer(out)[groups[index] * n_sums + line] += total(sums)
+            pointer(out)[places[index, line]] += total(sums)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.kernels.gram import KINDS, KernelFunction
+from gpuml.kernels.gram import KINDS, KernelFunction, pair_places
 from gpuml.kernels.launcher import Kernel, blocks_for
 
 SOURCE = Path(__file__).with_name("gram.cu")
@@ -84,9 +84,9 @@ def expand(
     groups: HostArray,
     coefficients: Array,
     queries: Array,
-) -> Array:
-    xp = backend.xp
-    out = xp.zeros((len(groups) - 1, len(coefficients), len(queries)))
+    out: Array,
+) -> None:
+    xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
     room = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
     step = max(1, min(_VECTORS_PER_SUM, room // max(len(queries), 1)))
     for group, (first, stop) in enumerate(pairwise(groups.tolist())):
@@ -104,6 +104,4 @@ def expand(
                 n_queries=len(queries),
                 out=values,
             )
-            sums = out[group]
-            sums += coefficients[:, own] @ values
-    return out
+            out[places[group]] += coefficients[:, own] @ values

@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.kernels.gram import KINDS, Gram, KernelFunction, expand, gram_of
+from gpuml.kernels.gram import KINDS, Gram, KernelFunction, gram_of
 from gpuml.kernels.moments import column_moments
 from gpuml.kernels.smo import Rules
 from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
+from gpuml.models.margins.decisions import bytes_per_row, decisions_of, linear_model
 from gpuml.models.margins.duals import Problems, Solution, set_size, solve
 from gpuml.models.margins.kernel_cache import PrecomputedGram, whole_if_small
 from gpuml.models.measuring import MeasuringEstimator
@@ -21,7 +22,6 @@ from gpuml.models.progress import progress_bar
 KERNELS = (*KINDS, "precomputed")
 _DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW = 10_000_000, 100
 _WIDE = 512  # columns from which a kernel value costs far more than looking one up
-_LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
 
 class SupportVectorMachine(MeasuringEstimator):
@@ -52,7 +52,7 @@ class SupportVectorMachine(MeasuringEstimator):
         """One weight vector for each decision function of a linear model."""
         if self.kernel_[0] != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel.")
-        centre, weights, _ = self._linear_model()
+        centre, weights, _ = linear_model(self)
         weights += np.outer(self._coefficient_sums(), centre)
         return weights
 
@@ -168,79 +168,13 @@ class SupportVectorMachine(MeasuringEstimator):
         def compute(backend: Backend, rows: Array) -> Array:
             self._refuse_negative(rows)
             with np.errstate(over="ignore", invalid="ignore"):
-                decisions = self._decisions(backend, backend.contiguous(rows, self.columns_.dtype))
+                decide = self._cached(backend, "decisions", lambda: decisions_of(backend, self))
+                decisions = decide(rows)
             checks.refuse_overflow(backend, decisions)
             return finish(backend, decisions)
 
         self._require_fitted()
-        row_bytes = 48 * len(self.intercept_) + 16 * self.n_features_in_
-        return self._map_rows(
-            X, compute, row_bytes + 24 * len(self.support_) * self._is_fractional()
-        )
-
-    def _decisions(self, backend: Backend, rows: Array) -> Array:
-        if self.kernel_[0] == "linear":
-            centre, weights, offsets = self._cached(
-                backend, "linear", lambda: [backend.asarray(a) for a in self._linear_model()]
-            )
-            along = backend.asarray(self._coefficient_sums())[:, None] * (rows @ centre)[None, :]
-            return weights @ (rows - centre).T + offsets[:, None] + along
-        groups = self._groups()
-        vectors, duals, intercepts, terms = self._cached(
-            backend, "vectors", lambda: self._expansion(backend)
-        )
-        if self.kernel_[0] == "precomputed" or self._is_fractional():
-            values = self._kernel_values(backend, vectors, rows)
-            sums = backend.xp.stack([duals[:, own] @ values[own] for own in _slices(groups)])
-        else:
-            rows = backend.contiguous(rows, vectors.dtype)
-            sums = expand(backend, self._function(), vectors, groups, duals, rows)
-        return _joined(sums, terms) + intercepts
-
-    def _is_fractional(self) -> bool:
-        return self.kernel_[0] == "poly" and bool(self.kernel_[3] % 1)
-
-    def _kernel_values(self, backend: Backend, vectors: Array, rows: Array) -> Array:
-        """float64 (vectors, rows), for the kernels that `expand` does not have."""
-        name, gamma, coef0, degree = self.kernel_
-        if name == "precomputed":
-            return rows[:, backend.asarray(self.support_)].T.astype(np.float64)
-        bases = gamma * (vectors @ rows.T.astype(np.float64)) + coef0
-        if bases.size and float(bases.min()) < 0:
-            raise ValueError(
-                f"The polynomial kernel of degree {degree:g} has no value for these rows, since "
-                "gamma * (row . vector) + coef0 is negative. Train with a whole degree."
-            )
-        return bases**degree
-
-    def _expansion(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
-        """Vectors, coefficients, intercepts and terms. Large terms that cancel need float64."""
-        size = np.linalg.norm(self.dual_coef_, axis=1).max() * self._largest_value()
-        dtype = self.columns_.dtype if size <= _LARGEST_FLOAT32_TERMS else np.float64
-        return (
-            backend.contiguous(self.support_vectors_, dtype),
-            backend.contiguous(self.dual_coef_, dtype),
-            backend.asarray(self.intercept_[:, None]),
-            backend.asarray(self._terms()),
-        )
-
-    def _largest_value(self) -> float:
-        """A bound on the kernel among the support vectors."""
-        (name, gamma, coef0, degree), vectors = self.kernel_, self.support_vectors_
-        if name == "poly":
-            return float((gamma * np.square(vectors).sum(1).max(initial=0) + abs(coef0)) ** degree)
-        if name == "intersection":
-            return float(vectors.sum(axis=1).max(initial=0))
-        return np.inf if name == "precomputed" else 1.0
-
-    def _linear_model(self) -> tuple[HostArray, HostArray, HostArray]:
-        """The support vectors' mean, and the weights and intercepts about it."""
-        vectors = self.support_vectors_.astype(np.float64)
-        centre = vectors.sum(axis=0) / max(len(vectors), 1)
-        vectors -= centre
-        sums = [self.dual_coef_[:, own] @ vectors[own] for own in _slices(self._groups())]
-        weights = _joined(np.stack(sums), self._terms())
-        return centre, weights, self.intercept_ + weights @ centre
+        return self._map_rows(X, compute, bytes_per_row(self))
 
     def _coefficient_sums(self) -> HostArray:
         """Of each decision function. Only a one-class model's are not held at zero."""
@@ -256,12 +190,6 @@ class SupportVectorMachine(MeasuringEstimator):
     def _pairs(self) -> HostArray:
         return class_pairs(len(self.n_support_))
 
-    def _terms(self) -> HostArray:
-        """For each decision function, the two flat (group, row of dual_coef_) that it sums."""
-        first, second = self._pairs().T
-        height = len(self.dual_coef_)
-        return np.stack([first * height + second - 1, second * height + first])
-
     def _refuse_negative(self, rows: Array) -> None:
         if self.kernel_[0] in ("chi2", "intersection") and len(rows) and float(rows.min()) < 0:
             row, column = divmod(int(rows.argmin()), rows.shape[1])
@@ -274,12 +202,3 @@ class SupportVectorMachine(MeasuringEstimator):
 def class_pairs(n_groups: int) -> HostArray:
     """(0, 1), (0, 2) ... (1, 2) ... A lone group is paired with itself."""
     return np.stack(np.triu_indices(n_groups, min(n_groups - 1, 1)), axis=1)
-
-
-def _slices(groups: HostArray) -> list[slice]:
-    return [slice(int(groups[at]), int(groups[at + 1])) for at in range(len(groups) - 1)]
-
-
-def _joined(sums: Array, terms: Array) -> Array:
-    flat = sums.reshape(sums.shape[0] * sums.shape[1], sums.shape[2])
-    return flat if len(flat) == 1 else flat[terms[0]] + flat[terms[1]]

@@ -9,6 +9,7 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.tally import tally
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
@@ -108,23 +109,8 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
 
     def _votes(self, backend: Backend, decisions: Array, with_margins: bool) -> Array:
         """(classes, rows). Margins add less than a third of a vote, so they only settle ties."""
-        xp, n_classes = backend.xp, len(self.classes_)
-
-        def balance(per_pair: Array, dtype: Any) -> Array:
-            """For each class, the sum over its pairs as the first less that as the second."""
-            sums, start = xp.zeros((n_classes, per_pair.shape[1]), dtype), 0
-            for first in range(n_classes - 1):
-                own = per_pair[start : start + n_classes - 1 - first]
-                sums[first] += own.sum(axis=0, dtype=dtype)
-                sums[first + 1 :] -= own
-                start += len(own)
-            return sums
-
-        votes = balance(decisions > 0, np.int32) + xp.arange(n_classes)[:, None]
-        if not with_margins:
-            return votes
-        margins = balance(decisions, np.float64)
-        return votes + margins / (3 * (xp.abs(margins) + 1))
+        votes, margins = tally(backend, backend.contiguous(decisions), len(self.classes_))
+        return votes + margins / (3 * (backend.xp.abs(margins) + 1)) if with_margins else votes
 
 
 class SVC(_PairwiseClassifier):
