@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
@@ -25,11 +26,11 @@ class Parts(NamedTuple):
 
 
 def is_dask(data: Any) -> bool:
-    return isinstance(data, da.Array) or hasattr(data, "npartitions")
+    return bool(dask.is_dask_collection(data))
 
 
 def require_dask(data: Any, name: str) -> None:
-    if not is_dask(data) or not getattr(data, "ndim", 0):
+    if not is_dask(data) or not (hasattr(data, "npartitions") and getattr(data, "ndim", None)):
         raise ValueError(
             f"{name} must be a Dask array or DataFrame, not {type(data).__name__}. Make one with "
             "dask.array.from_array or dask.dataframe.from_pandas."
@@ -98,7 +99,7 @@ def cut_into_parts(
     for name, data in given.items():
         if name in blocks:
             given[name] = _Chunked(client, data, [next(computed) for _ in blocks[name]])
-        else:
+        elif not hasattr(data, "iloc"):
             array = as_array(data, name)
             given[name] = array if array.ndim else np.broadcast_to(array, len(given["X"]))
         if len(given[name]) != len(given["X"]):
@@ -107,7 +108,7 @@ def cut_into_parts(
     def pieces(data: Any, start: int, stop: int) -> list[list[Any]]:
         if isinstance(data, _Chunked):
             return data.pieces(start, stop)
-        return [] if data is None else [[data[start:stop], stop - start, 0, stop - start]]
+        return [] if data is None else [[_rows(data, start, stop), stop - start, 0, stop - start]]
 
     futures: dict[int, Any] = {}
     bounds, names = sorted(set(given["X"].bounds)), ["X", *others]
@@ -158,17 +159,24 @@ def _part(build: Callable[..., Any], names: list[str], start: int, pieces: list[
                 )
     block, arrays = pieces[0][0][0], []
     for name, own in zip(names[1:], pieces[1:], strict=True):
-        cut = [getattr(whole, "iloc", whole)[first:stop] for whole, _, first, stop in own]
+        cut = [_rows(whole, first, stop) for whole, _, first, stop in own]
         if is_frame(block) and len(cut) == 1 and hasattr(cut[0], "iloc"):
             _refuse_other_order(block.index, cut[0].index, name)
         arrays.append(joined([as_array(piece, name) for piece in cut]) if cut else None)
     return build(start, block, *arrays)
 
 
+def _rows(data: Any, start: int, stop: int) -> Any:
+    return getattr(data, "iloc", data)[start:stop]
+
+
 def _refuse_other_order(own: Any, other: Any, name: str) -> None:
-    """Dask may shuffle X and a column of the same frame separately, and so differently."""
-    if not own.equals(other) and own.isin(other).all() and other.isin(own).all():
+    """Dask sorts a frame that it takes from pandas, and may shuffle X and a column of the same
+    frame differently. Matching by position would then pair the wrong rows."""
+    are_sorted = own.is_monotonic_increasing and other.is_monotonic_increasing
+    if not (are_sorted or own.equals(other)) and own.isin(other).any():
         raise ValueError(
-            f"X and {name} hold the same index in different orders. Persist their frame before "
-            "taking them from it, or give y as the name of a column of X."
+            f"The indices of X and {name} are in different orders. Give y as the name of a column "
+            f"of X, persist their frame before splitting it or, to match by position, give {name} "
+            "as an array."
         )

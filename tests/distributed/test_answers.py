@@ -1,5 +1,8 @@
 """Predicting, searching, and what the three functions refuse."""
 
+import subprocess
+import sys
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -19,6 +22,7 @@ X, CODES = clusters()
 Y = np.array(["a", "bb", "ccc"])[CODES]
 CHUNKS = ((0, 1, 99, 0, 140), (1, 3))
 LAZY, TABLE = da.from_array(X, CHUNKS), pd.DataFrame(X, columns=list("pqrs"))
+SHUFFLED = TABLE.sample(frac=1, random_state=0)
 TIED = np.random.default_rng(0).integers(-2, 3, (240, 4)).astype(np.float32)
 
 
@@ -126,7 +130,11 @@ def test_searching_on_the_workers_cards(cards):
                 dd.from_pandas(TABLE, npartitions=1),
                 dd.from_pandas(pd.Series(Y)[::-1], npartitions=1, sort=False),
             ),
-            "same index in different orders",
+            "X and y are in different orders",
+        ),
+        (
+            lambda: fit_forest(dd.from_pandas(SHUFFLED, npartitions=3), SHUFFLED["p"] > 0),
+            "X and y are in different orders",
         ),
         (lambda: distributed.predict(gpuml.KMeans().fit(X), LAZY[:, 1:]), "has 3 features"),
         (
@@ -145,6 +153,12 @@ def test_mistakes(call, message):
 
 def fit_forest(X, y, **options):
     return distributed.fit(gpuml.RandomForestClassifier(2, **options), X, y)
+
+
+def test_no_client():
+    script = "import dask.array as a, gpuml as g; g.distributed.fit(g.KMeans(), a.ones((9, 2)))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "ValueError: gpuml.distributed needs a client" in done.stderr
 
 
 def test_an_unfitted_model():

@@ -86,6 +86,7 @@ def test_a_frame_whose_partitions_lack_categories():
     expected = forest().fit(table.drop(columns="y"), table["y"])
     assert_same_fit(distributed.fit(forest(), lazy, "y"), expected)
     assert_same_fit(distributed.fit(forest(), lazy.drop(columns="y"), lazy["y"]), expected)
+    assert_same_fit(distributed.fit(forest(), lazy.drop(columns="y"), table["y"]), expected)
 
 
 def test_stopping_and_warm_starts():
