@@ -15,7 +15,8 @@ from gpuml.distributed import shares
 from gpuml.distributed.cluster import Placement, shipped
 from gpuml.distributed.parts import cut_into_parts, empty_like
 from gpuml.kernels.forest import Forest
-from gpuml.models.depth.depth_forest import DepthForest, Plan
+from gpuml.models.depth.depth_forest import DepthForest
+from gpuml.models.depth.growing import Plan
 
 _BYTES_PER_SAMPLED_PIXEL = 160
 

@@ -18,6 +18,7 @@ from gpuml.data.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
 from gpuml.data.tables.options import ReadOptions
 from gpuml.data.tables.text import copy_text, single_spaces, tidy
+from gpuml.memory import free_host_bytes
 
 MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 """Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""
@@ -165,7 +166,9 @@ def _keep_little(connection: Any, width: int) -> None:
     (n_threads,) = connection.execute("SELECT current_setting('threads')").fetchone()
     n_threads = min(n_threads, _STREAMING_THREADS)
     n_bytes = (n_threads + 2) * (_THREAD_BYTES + width * _THREAD_BYTES_PER_COLUMN)
-    connection.execute(f"SET threads = {n_threads}; SET memory_limit = '{n_bytes}B'")
+    connection.execute(f"SET threads = {n_threads}")
+    if n_bytes < free_host_bytes():  # Otherwise DuckDB's own limit serves better.
+        connection.execute(f"SET memory_limit = '{n_bytes}B'")
 
 
 def _load(connection: Any, path: Path, dialect: Dialect) -> None:

@@ -1,0 +1,107 @@
+"""Finding a model's columns in a file, by name or by position."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+
+from gpuml.data.cells import Kind, meaning_of
+from gpuml.data.columns import Columns
+from gpuml.data.tables.column_types import is_missing
+from gpuml.data.tables.options import TableLayout
+from gpuml.data.tables.sheets import Sheet
+
+_MOST_SHOWN = 8
+
+
+def match_columns(
+    sheet: Sheet, columns: Columns, layout: TableLayout
+) -> tuple[dict[int, Kind], int | None]:
+    """The kind wanted at each of the file's positions, and the target's position. Columns are
+    matched by name, or by position if either side has no names."""
+    if sheet.names and columns.names:
+        positions, target_at = _match_names(sheet, columns.names, layout)
+    else:
+        positions, target_at = _match_positions(sheet, layout)
+    return {at: columns.kind(index) for index, at in enumerate(positions)}, target_at
+
+
+def confirm_target(sheet: Sheet, at: int, classes: Any) -> None:
+    """If the extra column were an identifier, every other would be read one place off."""
+    if classes is not None:
+        known, has_others = set(map(_loose_meaning, classes)), False
+        for batch in sheet.batches({at: "category"}):
+            values = pd.Series(batch[at]).dropna().unique()
+            found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
+            has_others = bool(found or has_others) and not found & known
+            if found & known:
+                break
+        if has_others:
+            raise ValueError(
+                f"it has one column more than the model takes, and {sheet.place(at)}, where the "
+                "target would be, holds none of the classes. Remove the extra column."
+            )
+    sheet.notes.append(f"Matched by position, with {sheet.place(at)} taken for the target.")
+
+
+def listing(values: Any) -> str:
+    """Some of the values, for a message."""
+    values = list(values)
+    more = f" and {len(values) - _MOST_SHOWN} more" * (len(values) > _MOST_SHOWN)
+    return ", ".join(map(repr, values[:_MOST_SHOWN])) + more
+
+
+def label_of(sheet: Sheet, position: int) -> str | int:
+    return (sheet.names[position] or f"column {position}") if sheet.names else position
+
+
+def find_name(names: list[str], name: str) -> int | None:
+    if name in names:
+        return names.index(name)
+    alike = [at for at, other in enumerate(names) if other.casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _match_names(
+    sheet: Sheet, names: list[str], layout: TableLayout
+) -> tuple[list[int], int | None]:
+    labels = [str(label_of(sheet, at)) for at in range(sheet.width)]
+    exact = {label: at for at, label in enumerate(labels)}
+    found = {name: exact[name] if name in exact else find_name(labels, name) for name in names}
+    claims = Counter(found.values())
+    absent = [
+        name for name, at in found.items() if at is None or (claims[at] > 1 and name not in exact)
+    ]
+    if absent:
+        raise ValueError(f"it lacks columns that the model needs: {listing(absent)}.")
+    positions = [at for at in found.values() if at is not None]
+    target_at = None if layout.target_name is None else find_name(labels, layout.target_name)
+    return positions, target_at
+
+
+def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int | None]:
+    start = int(bool(sheet.names and not sheet.names[0]))  # an index, as in training
+    places, n_features = range(start, sheet.width), len(layout.feature_positions)
+    used = sorted(
+        at for at in (*layout.feature_positions, layout.target_position) if at is not None
+    )
+    while len(places) > len(used) and sheet.is_blank(places[-1]):
+        places = places[:-1]
+    if len(places) == n_features:
+        return list(places), None
+    if len(places) == len(used):
+        if layout.target_position != used[-1] and sheet.is_blank(places[-1]):
+            raise ValueError(
+                "each line ends in a separator, so it is unclear whether the target is there. "
+                "Remove those separators, or write ? for a missing last value."
+            )
+        place_of: dict[int | None, int] = dict(zip(used, places, strict=True))
+        return [place_of[at] for at in layout.feature_positions], place_of[layout.target_position]
+    with_target = f", or {len(used)} with the target" * (len(used) > n_features)
+    raise ValueError(
+        f"it has {len(places)} columns, but the model takes {n_features}{with_target}."
+    )
+
+
+def _loose_meaning(label: Any) -> Any:
+    return meaning_of(str(label).casefold().strip(" ."))
