@@ -29,7 +29,7 @@ def classes_among_numbers(labels: Array) -> HostArray:
     """The sorted classes of a vector of numbers."""
     with where_it_lies(labels):
         _refuse_continuous(labels)
-        classes = to_host(namespace_of(labels).unique(labels))
+        classes = _distinct(labels)
     limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
     return classes
 
@@ -104,6 +104,15 @@ def _factors_from_mapping(class_weight: Mapping[Any, Any], classes: HostArray) -
         if not (isinstance(factor, int | float | np.number) and 0 <= factor < np.inf):
             raise ValueError(f"class_weight[{label!r}] must be a number >= 0, not {factor!r}.")
     return np.array(factors, np.float64)
+
+
+def _distinct(labels: Array) -> HostArray:
+    """Small whole numbers are counted, which is several times faster than hashing them."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind == "i" and len(labels):
+        is_small = labels.min() >= 0 and int(labels.max()) < len(labels)
+        if is_small:
+            return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)
+    return to_host(namespace_of(labels).unique(labels))
 
 
 def _refuse_continuous(labels: Array) -> None:
