@@ -1,5 +1,7 @@
 """A drop-in for `cv2.ml`: `import gpuml.opencv as ml`. docs/opencv.md lists the differences."""
 
+from types import ModuleType as _Module
+
 from gpuml.opencv.ann_mlp import ANN_MLP as ANN_MLP
 from gpuml.opencv.constants import *  # noqa: F403
 from gpuml.opencv.gaussians import EM as EM
@@ -35,3 +37,8 @@ SVMSGD_create, SVMSGD_load = SVMSGD.create, SVMSGD.load
 ParamGrid_create, SVM_getDefaultGridPtr = ParamGrid.create, SVM.getDefaultGridPtr
 TrainData_create, TrainData_loadFromCSV = TrainData.create, TrainData.loadFromCSV
 TrainData_getSubMatrix, TrainData_getSubVector = TrainData.getSubMatrix, TrainData.getSubVector
+
+# Without the submodules, whose names (`svm`, `samples`) are those of a program's variables.
+__all__ = [
+    name for name, value in globals().items() if name[0] != "_" and not isinstance(value, _Module)
+]

@@ -109,9 +109,17 @@ class ANN_MLP(StatModel):
         model = self.estimator
         if model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS:
             model = self._untrained(rows, targets, flags)
-        model.set_params(**self._solver(), alpha=0, random_state=0, warm_start=True)
-        fit_within_budget(model, rows, targets, data._train_weights())
-        return model.set_params(warm_start=False)
+        options = self._solver(len(rows))
+        if len(rows) == 1 and options["solver"] == "sgd":
+            # Sample by sample, OpenCV takes one step for an error that is already below epsilon.
+            gaps = (np.ravel(model.predict(rows)) - targets[0]) / model.target_scales_
+            if gaps @ gaps / 2 < options["tol"]:
+                options["max_iter"] = 1
+        vars(model).update(options, alpha=0, random_state=0, warm_start=True)  # set_params is slow
+        try:
+            return fit_within_budget(model, rows, targets, data._train_weights())
+        finally:
+            model.warm_start = False
 
     def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
         """A network that has learned its scaling from one epoch, with OpenCV's first weights."""
@@ -135,7 +143,7 @@ class ANN_MLP(StatModel):
         model.loss_curve_ = []
         return model
 
-    def _solver(self) -> dict[str, Any]:
+    def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings
         n_epochs, epsilon = limits_of(settings["TermCriteria"], _MOST_EPOCHS, FLT_EPSILON)
         method = settings["TrainMethod"]
@@ -157,7 +165,8 @@ class ANN_MLP(StatModel):
                 "learning_rate_init": settings["BackpropWeightScale"],
                 "momentum": settings["BackpropMomentumScale"],
                 "nesterovs_momentum": False,
-                "n_iter_no_change": 10,  # The loss is noisy, and is compared with its best.
+                # The loss of shuffled rows is noisy, and is compared with its best.
+                "n_iter_no_change": 10 if n_rows > 1 else 0,
             }
         return {
             "solver": "anneal",

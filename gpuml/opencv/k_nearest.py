@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuml import limits
 from gpuml.backend import HostArray
 from gpuml.files.opencv import Stored
 from gpuml.kernels.direct import finite_copy
@@ -87,9 +88,13 @@ class KNearest(StatModel):
         return [*batches, (rows, targets)]
 
     def _fitted(self, rows: HostArray, targets: HostArray) -> Any:
-        """Labels that are not whole need a regressor to hold them. They are still voted on."""
-        is_whole = targets.dtype.kind != "f" or np.array_equal(targets, np.rint(targets))
-        kind = KNeighborsClassifier if self.isClassifier() and is_whole else KNeighborsRegressor
+        """A regressor holds labels that are not whole, or too many. They are still voted on."""
+        are_classes = (
+            self.isClassifier()
+            and (targets.dtype.kind != "f" or np.array_equal(targets, np.rint(targets)))
+            and (len(rows) <= limits.MAX_CLASSES or len(np.unique(targets)) <= limits.MAX_CLASSES)
+        )
+        kind = KNeighborsClassifier if are_classes else KNeighborsRegressor
         algorithm = "kd_tree" if self._settings["AlgorithmType"] == ml.KNEAREST_KDTREE else "auto"
         count = min(self._settings["DefaultK"], len(rows))
         return kind(count, algorithm=algorithm).fit(rows, targets)

@@ -11,7 +11,6 @@ from gpuml.models.margins import logistic
 from gpuml.models.margins.svm_sgd import SVMSGDClassifier
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
-from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
 from gpuml.opencv.stat_model import StatModel, fit_within_budget, with_first
 from gpuml.opencv.train_data import TrainData
@@ -120,7 +119,7 @@ class SVMSGD(StatModel):
             margin="hard" if settings["MarginType"] == ml.SVMSGD_HARD_MARGIN else "soft",
             max_iter=n_steps,
             tol=epsilon,
-            random_state=next_seed(),
+            random_state=0,  # As in OpenCV, the same samples give the same model.
         ).fit(data._train_rows(), self._comparable(targets))
 
     def _comparable(self, responses: HostArray) -> HostArray:

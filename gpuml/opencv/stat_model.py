@@ -12,12 +12,14 @@ from gpuml.files import opencv as files
 from gpuml.models.direct import LARGEST, direct_form
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
+from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.settings import Setting, accessors
 from gpuml.opencv.train_data import TrainData
 
 Path = str | os.PathLike[str]
 
 
+@raise_as_cv2
 class StatModel:
     """A subclass lists its `_SETTINGS`, which become getters and setters, and translates."""
 
@@ -36,6 +38,7 @@ class StatModel:
             for method, function in accessors(name).items():
                 if not hasattr(cls, method):
                     setattr(cls, method, function)
+        raise_as_cv2(cls)
 
     def __init__(self) -> None:
         self._settings = {name: setting.default for name, setting in self._SETTINGS.items()}

@@ -10,11 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuml.backend import HostArray
 from gpuml.models import params
 from gpuml.models.margins.machine import class_pairs
+from gpuml.models.margins.step_budget import fit_in_steps
 from gpuml.models.margins.svc import SVC, NuSVC
 from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
 from gpuml.opencv import constants as ml
-from gpuml.opencv import seeds
 from gpuml.opencv.arrays import column, handed_out
+from gpuml.opencv.folds import folds_of
 from gpuml.opencv.param_grid import ParamGrid, values_of
 from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, class_weights
@@ -45,6 +46,8 @@ _GRIDS = {
 }
 _USUAL_TOLERANCE = 1e-3
 _FINEST = 1e-5  # Kernel values in float32 allow no finer.
+# One of OpenCV's steps reads all the rows, and one of the solver's only a working set.
+_STEPS_PER_COUNT, _ROWS_PER_STEP, _FEWEST_STEPS, _AMPLE_STEPS = 20, 25, 4000, 10_000_000
 
 
 class SVM(StatModel):
@@ -118,10 +121,10 @@ class SVM(StatModel):
         candidates = self._candidates(Cgrid, gammaGrid, pGrid, nuGrid, coeffGrid, degreeGrid)
         rows, targets = data._train_rows(), self._targets(data)
         n_folds = min(params.whole_number("kFold", kFold, 2), len(rows))
-        order = seeds.stream().permutation(len(rows))
-        if self.isClassifier():  # Whatever `balanced` says: no fold should lack a class.
-            order = order[np.argsort(targets[order], kind="stable")]
-        folds = np.argsort(order) % n_folds
+        is_stratified = balanced and self.isClassifier()
+        folds = list(folds_of(len(rows), n_folds, targets if is_stratified else None))
+        if self.isClassifier():  # One class alone cannot be fitted, whatever the settings.
+            folds = [fold for fold in folds if np.ptp(targets[fold[0]])]
         errors = [self._fold_error(earlier | tried, rows, targets, folds) for tried in candidates]
         self._settings |= candidates[int(np.argmin(errors))]
         try:
@@ -140,16 +143,14 @@ class SVM(StatModel):
         return [dict(zip(tried, values, strict=True)) for values in product(*tried.values())]
 
     def _fold_error(
-        self, settings: dict[str, Any], rows: HostArray, targets: HostArray, folds: HostArray
+        self, settings: dict[str, Any], rows: HostArray, targets: HostArray, folds: list[Any]
     ) -> float:
         """Infinite for settings that cannot be fitted. If none can, the last fit says why."""
-        model, error = _machine(settings, targets, _USUAL_TOLERANCE), 0.0
-        for fold in range(int(folds.max()) + 1):
-            is_held = folds == fold
+        machine, error = _machine(settings, targets, len(rows), _USUAL_TOLERANCE), 0.0
+        for kept, held in folds:
             try:
-                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                    model.fit(rows[~is_held], targets[~is_held])
-                gaps = model.predict(rows[is_held]) - targets[is_held].astype(np.float64)
+                model = fit_in_steps(machine, rows[kept], targets[kept])
+                gaps = model.predict(rows[held]) - targets[held].astype(np.float64)
             except ValueError:
                 return np.inf
             error += np.count_nonzero(gaps) if self.isClassifier() else gaps @ gaps
@@ -161,14 +162,15 @@ class SVM(StatModel):
         return data._train_labels() if self.isClassifier() else data._train_targets()
 
     def _fit(self, data: TrainData, flags: int) -> Any:
-        settings, targets = self._settings, self._targets(data)
-        rows, (n_steps, epsilon) = (
-            data._train_rows(),
-            limits_of(settings["TermCriteria"], 2**31, _USUAL_TOLERANCE),
-        )
-        # With fewer steps than rows, as by default, a program cannot be counting on precision.
-        tolerance = max(epsilon, _FINEST if n_steps >= len(rows) else _USUAL_TOLERANCE)
-        model = _machine(settings, targets, tolerance).fit(rows, targets)
+        settings, rows, targets = self._settings, data._train_rows(), self._targets(data)
+        model = fit_in_steps(_machine(settings, targets, len(rows), _FINEST), rows, targets)
+        if model.fit_status_:
+            warnings.warn(
+                "The SVM did not converge within its TermCriteria. Scale the samples, lower C or "
+                "raise the count.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
         used = _settings_in_use(settings)
         settings |= {name: float(name == "Gamma") for name in _GRIDS if name not in used}
         if model.kernel == "linear":
@@ -204,7 +206,7 @@ def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
     return _MACHINES[settings["Type"]][1] | {name: name.lower() for name in names}
 
 
-def _machine(settings: dict[str, Any], targets: Any, tolerance: float) -> Any:
+def _machine(settings: dict[str, Any], targets: Any, n_rows: int, finest: float) -> Any:
     options = {own: settings[name] for name, own in _settings_in_use(settings).items()}
     if "degree" in options:
         if options["degree"] < 1 or options["degree"] % 1:
@@ -214,5 +216,9 @@ def _machine(settings: dict[str, Any], targets: Any, tolerance: float) -> Any:
         raise ValueError(f"Gamma must be above 0, not {options['gamma']}.")
     if settings["Type"] == ml.SVM_C_SVC:
         options["class_weight"] = class_weights(settings["ClassWeights"], targets, "ClassWeights")
-    kind = _MACHINES[settings["Type"]][0]
-    return kind(kernel=KERNELS[settings["KernelType"]], tol=tolerance, **options)
+    count, epsilon = limits_of(settings["TermCriteria"], _AMPLE_STEPS, _USUAL_TOLERANCE)
+    # With fewer steps than rows, as by default, a program cannot be counting on precision.
+    options["tol"] = max(epsilon, finest if count >= n_rows else _USUAL_TOLERANCE)
+    steps = max(count * max(_STEPS_PER_COUNT, n_rows // _ROWS_PER_STEP), _FEWEST_STEPS)
+    options["max_iter"] = min(steps, max(_AMPLE_STEPS, 100 * n_rows, count))
+    return _MACHINES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.models import params
-from gpuml.opencv import seeds
 from gpuml.opencv.arrays import (
     MISSING,
     as_indices,
@@ -15,9 +14,12 @@ from gpuml.opencv.arrays import (
     is_absent,
 )
 from gpuml.opencv.constants import COL_SAMPLE, ROW_SAMPLE
+from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.samples import Samples
+from gpuml.opencv.seeds import next_seed
 
 
+@raise_as_cv2
 class TrainData(Samples):
     """As in cv2, a getter returns a copy, and None for an empty matrix."""
 
@@ -75,8 +77,8 @@ class TrainData(Samples):
 
     def shuffleTrainTest(self) -> None:
         if self._split:
-            mixed, count = seeds.stream().permutation(np.hstack(self._split)), len(self._split[0])
-            self._split = mixed[:count], mixed[count:]
+            mixed = np.random.default_rng(next_seed()).permutation(np.hstack(self._split))
+            self._split = mixed[: len(self._split[0])], mixed[len(self._split[0]) :]
 
     def getLayout(self) -> int:
         return self._layout

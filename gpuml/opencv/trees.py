@@ -59,7 +59,7 @@ class DTrees(StatModel):
             "min_samples_split": self._fewest_to_split() if settings["MaxDepth"] else _UNLIMITED,
             "use_surrogates": settings["UseSurrogates"],
             "categorical_features": np.flatnonzero(is_categorical).tolist(),
-            "random_state": next_seed(),
+            "random_state": next_seed() if isinstance(self, RTrees) else 0,
         }
         is_classifier = isinstance(self, Boost) or bool(data.getResponseType())
         targets = data._train_labels() if is_classifier else data._train_targets()

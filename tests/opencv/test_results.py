@@ -192,3 +192,33 @@ def tuned(ml, svm_type):
 def test_train_auto_finds_the_one_good_width(both, svm_type):
     ours, theirs = both(tuned, svm_type)
     assert ours == theirs == (10, pytest.approx(1), True)
+
+
+def tuned_on_default_grids(ml, n_classes, n_folds, balanced):
+    model, (X, y) = ml.SVM_create(), blobs(n_classes, 103, seed=n_folds - 5)
+    model.trainAuto(X, ml.ROW_SAMPLE, y, kFold=n_folds, balanced=balanced)
+    return model.getC(), model.getGamma()
+
+
+@pytest.mark.parametrize("case", [(3, 6, False), (2, 6, False), (2, 7, False), (2, 7, True)])
+def test_train_auto_has_cv2s_folds(both, case):
+    assert_alike(*both(tuned_on_default_grids, *case), 1e-9)
+
+
+def sample_by_sample(ml, term):
+    (X, y), model = blobs(3, 20), ml.ANN_MLP_create()
+    model.setLayerSizes(np.array([4, 6, 3]))
+    model.setActivationFunction(ml.ANN_MLP_SIGMOID_SYM, 0.6, 1)
+    model.setTrainMethod(ml.ANN_MLP_BACKPROP, 0.1, 0.1)
+    model.setTermCriteria(term)
+    flags = ml.ANN_MLP_NO_INPUT_SCALE | ml.ANN_MLP_NO_OUTPUT_SCALE
+    for row, target in zip(X, np.float32(y[:, None] == np.unique(y)), strict=True):
+        data = ml.TrainData_create(row[None], ml.ROW_SAMPLE, target[None])
+        model.train(data, flags | ml.ANN_MLP_UPDATE_WEIGHTS * model.isTrained())
+    return model.predict(QUERIES)
+
+
+@pytest.mark.parametrize("term", [(3, 100, 1.0), (3, 100, 0.01)])
+def test_backpropagation_sample_by_sample(both, term):
+    """cv2 passes the error back through weights that it has already moved, so they drift apart."""
+    assert_alike(*both(sample_by_sample, term), 5e-3)
