@@ -185,8 +185,9 @@ class StatModel:
 
 def fit_within_budget(estimator: Any, *arguments: Any, **named: Any) -> Any:
     """For models whose TermCriteria count is the usual end of training, and so is no fault."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return estimator.fit(*arguments, **named)
+    # A lasting filter for this call alone: catch_warnings is not safe among threads.
+    warnings.filterwarnings("ignore", category=ConvergenceWarning, module=__name__)
+    return estimator.fit(*arguments, **named)
 
 
 def with_first(answers: HostArray, dtype: Any = np.float32) -> tuple[float, HostArray]:

@@ -66,9 +66,8 @@ class DTrees(StatModel):
         if is_classifier:
             options["class_weight"] = class_weights(settings["Priors"], targets, "Priors")
         estimator = self._estimator(is_classifier, *rows.shape).set_params(**options)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Every tree drew")
-            return estimator.fit(self._filled(rows), targets, data._train_weights())
+        warnings.filterwarnings("ignore", "Every tree drew", module=__name__)
+        return estimator.fit(self._filled(rows), targets, data._train_weights())
 
     def _fewest_to_split(self) -> int:
         return int(self._settings["MinSampleCount"]) + 1

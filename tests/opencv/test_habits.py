@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -67,6 +68,15 @@ def test_training_twice_gives_one_model(kind, settings):
     assert_alike(others, [first] * 4, 0)
 
 
+def test_training_in_threads_is_quiet_and_silences_none_of_a_programs_warnings():
+    kinds = ["EM", "ANN_MLP", "LogisticRegression", "RTrees"] * 6
+    with warnings.catch_warnings(action="always", record=True) as seen:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda kind: trained(ml, kind, TermCriteria=(3, 3, 1e-9)), kinds))
+        warnings.warn("The program's own.", ConvergenceWarning, stacklevel=1)
+    assert [str(warning.message) for warning in seen] == ["The program's own."]
+
+
 def test_a_star_import_leaves_a_programs_variables_alone():
     names = {"svm": 1, "samples": 2}
     exec("from gpuml.opencv import *", names)
@@ -101,6 +111,16 @@ def test_an_svms_count_bounds_its_steps_and_it_still_beats_cv2(both, load, kerne
     assert loss <= min(their_loss, 3600 if load is load_diabetes else 0.12)
     assert steps <= max(20 * count, 4000)
     assert C == 100
+
+
+def test_a_nu_svc_that_runs_out_of_steps_gets_a_softer_margin():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    settings = {"Kernel": ml.SVM_LINEAR, "Nu": 0.02, "TermCriteria": (1, 100, 0)}
+    model = created(ml, "SVM", Type=ml.SVM_NU_SVC, **settings)
+    with pytest.warns(ConvergenceWarning):
+        model.train(rows, ml.ROW_SAMPLE, labels)
+    assert (model.predict(rows)[1][:, 0] == labels).mean() > 0.9
+    assert model.getNu() == model.estimator.nu == 0.02
 
 
 def test_an_svm_that_runs_out_of_steps_says_so(device):
