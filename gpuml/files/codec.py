@@ -9,6 +9,7 @@ import decimal
 import inspect
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, get_args, get_origin
 
 import numpy as np
@@ -133,10 +134,12 @@ def _check_types(owner: Any, values: dict[str, Any]) -> None:
             raise ValueError(f"its {name} has the wrong type")
 
 
-def _annotations(cls: type) -> dict[str, Any]:
+@cache
+def _annotations(cls: Any) -> dict[str, Any]:
     own = (inspect.get_annotations(base).items() for base in reversed(cls.__mro__))
     return {name: declared for items in own for name, declared in items}
 
 
-def _fitted_names(cls: type) -> set[str]:
+@cache
+def _fitted_names(cls: Any) -> set[str]:
     return {name for name in _annotations(cls) if name.endswith("_") and not name.startswith("_")}

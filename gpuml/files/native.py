@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zipfile
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gpuml.files.damage import reported
 
 FORMAT_VERSION = 1
 _HEADER = "model.json"
+_PIECE_BYTES = 2**18  # A piece stays in the cache between its checksum and its copy.
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -31,7 +32,19 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for index, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array, order="C"), (1, 0), False)
+                _write_array(member, np.asarray(array, order="C"))
+
+
+def _write_array(member: IO[bytes], array: HostArray) -> None:
+    """NumPy's own function would copy the array first."""
+    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+    member.writelines(_pieces(array))
+
+
+def _pieces(array: HostArray) -> list[memoryview]:
+    """Views of a C-ordered array's bytes."""
+    content = array.reshape(-1).view(np.uint8).data
+    return [content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)]
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -69,13 +82,14 @@ def _read_model(stream: BinaryIO) -> Any:
 def _read_array(archive: zipfile.ZipFile, item: zipfile.ZipInfo) -> HostArray:
     with archive.open(item) as member:
         np.lib.format.read_magic(member)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
         n_bytes = math.prod(shape) * dtype.itemsize
-        if dtype.itemsize == 0 or n_bytes != item.file_size - member.tell():
+        if dtype.hasobject or dtype.itemsize == 0 or n_bytes != item.file_size - member.tell():
             raise ValueError(f"the size of {item.filename} does not match its shape")
-        member.seek(0)
-        array = np.lib.format.read_array(member, allow_pickle=False)
-    return np.asarray(array, dtype=dtype.newbyteorder("="), order="C")
+        array = np.empty(shape[::-1] if is_fortran else shape, dtype)
+        for piece in _pieces(array):
+            piece[:] = member.read(len(piece))
+    return np.asarray(array.T if is_fortran else array, dtype=dtype.newbyteorder("="), order="C")
 
 
 def _is_model(tree: Any) -> bool:

@@ -2,6 +2,7 @@ import contextlib
 import datetime
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -118,12 +119,25 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
     def disk_full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
+    monkeypatch.setattr(os, "fsync", disk_full)
     with pytest.raises(OSError, match="No space"):
         gpuml.save(small_model(), path)
     assert [(item.name, item.read_bytes()) for item in tmp_path.iterdir()] == [
         (path.name, b"earlier")
     ]
+
+
+def test_a_long_array_is_a_plain_npy_member_with_a_checksum(tmp_path):
+    rows = np.random.default_rng(0).random((20_001, 7))
+    gpuml.save(gpuml.NearestNeighbors().fit(rows), path := tmp_path / "model")
+    content = members(path)
+    assert content["0.npy"] == as_npy(rows)
+    assert np.array_equal(gpuml.load(path).rows_, rows)
+    path.write_bytes(path.read_bytes().replace(rows[9000].tobytes(), rows[0].tobytes()))
+    with pytest.raises(ValueError, match="CRC"):
+        gpuml.load(path)
+    write(path, content | {"0.npy": as_npy(np.asfortranarray(rows, ">f8"))})
+    assert np.array_equal(gpuml.load(path).rows_, rows)
 
 
 def test_saving_over_a_private_file_keeps_it_private(tmp_path):
@@ -143,7 +157,7 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
         ("entry_class", lambda a: a + 3, "classes are out of range"),
         ("threshold", lambda a: a.astype(np.float32), "do not fit its"),
         ("weight", lambda a: a * 0, "impossible number"),
-        ("gain", lambda a: a.astype(object), "size of|Object arrays"),
+        ("gain", lambda a: a.astype(object), "size of"),
     ],
 )
 def test_trees_that_would_misguide_a_kernel_are_refused(saved, tmp_path, field, change, message):
