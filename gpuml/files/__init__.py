@@ -11,7 +11,9 @@ from gpuml.files.damage import reported
 __all__ = ["load", "save"]
 
 _OPENCV_SUFFIX = re.compile(r"\.(xml|json|ya?ml)(\.gz)?\Z", re.IGNORECASE)
-_OPENCV_OPENING = re.compile(rb"\x1f\x8b|(\xef\xbb\xbf)?\s*(%YAML|---|<\?xml|<opencv_storage|\{)")
+OPENCV_OPENING = re.compile(  # gzip, UTF-16, or one of the three syntaxes
+    rb"\x1f\x8b|\xff\xfe|\xfe\xff|(\xef\xbb\xbf)?\s*(%YAML|---|<\?xml|<opencv_storage|\{)"
+)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -21,7 +23,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if hasattr(model, "__sklearn_is_fitted__") and not model.__sklearn_is_fitted__():
         raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit before save.")
-    if not (isinstance(path, str | os.PathLike) and _OPENCV_SUFFIX.search(os.fspath(path))):
+    if type(model).__module__.startswith("gpuml.opencv."):
+        raise ValueError("As in cv2, a model of gpuml.opencv is saved by its own save method.")
+    if not has_opencv_name(path):
         native.save(model, path)
         return
     from gpuml.files import opencv
@@ -48,5 +52,8 @@ def load(path: str | os.PathLike[str], node_name: str | None = None) -> Any:
 def is_opencv_file(path: str | os.PathLike[str]) -> bool:
     with Path(path).open("rb") as stream:
         head = stream.read(256)
-    is_named = _OPENCV_SUFFIX.search(os.fspath(path)) and not head.startswith(b"PK")
-    return bool(is_named or _OPENCV_OPENING.match(head))
+    return bool(OPENCV_OPENING.match(head)) or (has_opencv_name(path) and head[:2] != b"PK")
+
+
+def has_opencv_name(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and bool(_OPENCV_SUFFIX.search(os.fspath(path)))

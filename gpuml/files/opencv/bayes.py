@@ -16,6 +16,8 @@ _ROUNDING = 1e-6
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
+    if fields.real("var_count") == 0:
+        fields.refuse("var_count", "is 0, so it was not trained")
     n, classes = fields.whole("var_count", 1), fields.labels("cls_labels")
     count = len(classes)
     means, precisions = (fields.stacked(key, count, n) for key in ("avg", "inv_eigen_values"))

@@ -25,6 +25,9 @@ def stored_of(model: Any) -> Stored:
         model = _with_scaling_inside(model)
     names = {own.__name__ for own in type(model).__mro__ if own.__module__.startswith("gpuml.")}
     kind = next((name for name, own in KINDS.items() if names & set(own.estimators)), None)
+    if not names:
+        name = f"{type(model).__module__}.{type(model).__name__}"
+        raise ValueError(f"save takes one of gpuml's models and then a path, not a {name}.")
     if kind is None:
         refuse(f"a {type(model).__name__}", "Train one of the models that cv2.ml has")
     if model.columns_.dates:
@@ -34,6 +37,8 @@ def stored_of(model: Any) -> Stored:
     if isinstance(model, MLPClassifier):
         return _as_regressor(model)
     precision.check(kind, model)
+    if kind == "LogisticRegression":
+        return Stored(kind, model, {"IsDivided": True})
     return Stored(kind, _with_ties_turned(kind, model, -2))  # Loading turns back only half.
 
 

@@ -113,6 +113,13 @@ class Fields:
         stored = np.float32 if str(own.node.get("dt")) == "f" else dtype
         return own.reals("data", math.prod(shape), stored).astype(dtype, copy=False).reshape(shape)
 
+    def learnt(self, key: str, dtype: Any = np.float64) -> HostArray:
+        """A matrix that training fills."""
+        matrix = self.matrix(key, dtype)
+        if matrix.size == 0:
+            self.refuse(key, "are empty, so it was not trained")
+        return matrix
+
     def stacked(self, key: str, count: int, size: int, dtype: Any = np.float64) -> HostArray:
         """A list of `count` lists or matrices, as (count, size)."""
         return np.stack([own.reals(name, size, dtype) for own, name in self.entries(key, count)])

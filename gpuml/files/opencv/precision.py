@@ -13,6 +13,7 @@ from gpuml.models.gaussian.covariances import is_full
 # The most that rounding may move a row, as a share of the rows' spread; and a score, as a share
 # of the margin, of one unit of log-odds, or of a regressor's spread.
 _ROW_BLUR, _SCORE_BLUR = 1e-3, 1e-2
+_SMALLEST, _LARGEST = 1e-16, 1e16  # Sums of products of such numbers stay within float32.
 _WIDEST_RANGE = 1e14  # of a matrix's eigenvalues, which OpenCV finds to 16 digits of the largest
 
 
@@ -23,6 +24,7 @@ def check(kind: str, model: Any) -> None:
         for label in labels[labels.astype(np.float32) != labels][:1].tolist():
             refuse(f"the class {label}, which float32 rounds", "Train on classes numbered from 0")
     if kind == "KNearest":
+        _check_range(model.rows_)
         _check_rows(model.rows_)
     elif kind == "LogisticRegression":
         _check_scores(np.abs(model.coef_) @ np.abs(model.input_centres_))
@@ -32,6 +34,12 @@ def check(kind: str, model: Any) -> None:
         _check_machine(model)
     elif kind == "EM":
         _check_mixture(model)
+
+
+def _check_range(rows: HostArray) -> None:
+    lows, highs = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    if max(-lows.min(), highs.max()) > _LARGEST or 0 < (highs - lows).max() < _SMALLEST:
+        refuse("these rows, since their squares are beyond the range of float32", RESCALE)
 
 
 def _check_rows(rows: HostArray) -> None:
@@ -49,24 +57,26 @@ def _check_scores(term_sizes: HostArray, unit: float = 1.0) -> None:
 
 def _check_machine(model: Any) -> None:
     vectors, unit = model.support_vectors_, 1.0
+    _check_range(vectors)
+    some = vectors[:: -(-len(vectors) // 256)]
     if not hasattr(model, "classes_"):
-        some = vectors[:: -(-len(vectors) // 256)]
         values = getattr(model, "decision_function", model.predict)(some)
         unit = max(np.ptp(values), np.abs(model.intercept_[0]) * 1e-3, getattr(model, "epsilon", 0))
     if model.kernel_[0] == "linear":
         _check_scores(np.abs(model.coef_) @ np.abs(vectors.mean(axis=0)), unit)
     else:
         _check_rows(vectors)
-        _check_scores(np.linalg.norm(model.dual_coef_, axis=1) * _typical_value(model), unit)
+        _check_scores(np.linalg.norm(model.dual_coef_, axis=1) * _typical_value(model, some), unit)
 
 
-def _typical_value(model: Any) -> float:
+def _typical_value(model: Any, vectors: HostArray) -> float:
     """Of the kernel, between support vectors."""
     name, gamma, coef0, degree = model.kernel_
-    centre = model.support_vectors_.mean(axis=0, dtype=float)
+    vectors = vectors.astype(float)
     if name == "poly":
-        return float((gamma * centre @ centre + abs(coef0)) ** degree)
-    return float(centre.sum()) if name == "intersection" else 1.0
+        values = np.abs(gamma * vectors @ vectors.T + coef0) ** degree
+        return float(np.median(np.sqrt(np.square(values).mean(axis=1))))
+    return float(vectors.sum(axis=1).mean()) if name == "intersection" else 1.0
 
 
 def _check_mixture(model: Any) -> None:

@@ -14,6 +14,7 @@ from gpuml.kernels.bins import MISSING_BIN
 from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
 
 _NO_SPLIT: dict[str, Any] = {}
+_SPLIT_KEYS = {"var", "quality", "le", "gt", "in", "not_in"}
 
 
 class Header(NamedTuple):
@@ -43,6 +44,8 @@ def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees
         field.name: list(chain.from_iterable(getattr(part, field.name) for part in parts))
         for field in dataclass_fields(NodeColumns)
     }
+    if cells["norm_class_idx"][-1:] == [None] != cells["norm_class_idx"][:1]:
+        raise ValueError("its last node lacks norm_class_idx, so it is cut short")
     var, tree_of = _numbers(cells["var"]), np.repeat(np.arange(len(sizes)), sizes)
     is_split = ~np.isnan(var)
     ends = _subtree_ends(is_split, sizes)
@@ -92,6 +95,8 @@ def _columns(tree: Fields) -> NodeColumns:
         return nodes
     try:
         splits = [node["splits"][0] if node.get("splits") else _NO_SPLIT for node in nodes]
+        for key in sorted(set().union(*splits) - _SPLIT_KEYS)[:1]:  # as from a decimal comma
+            tree.refuse("nodes", f"have a split with the unknown key {key[:40]!r}")
         heads = [[node.get(key) for node in nodes] for key in ("value", "norm_class_idx", "Tn")]
         var = [None if split is _NO_SPLIT else split.get("var", -1) for split in splits]
         tests = [[split.get(key) for split in splits] for key in ("le", "in", "not_in")]

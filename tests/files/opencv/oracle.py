@@ -80,3 +80,9 @@ def append_notes(path):
     storage.write("mean", np.array([[np.nan, -np.inf, 1]], np.float32))
     storage.write("pixels", np.zeros((2, 2, 3), np.uint8))
     storage.release()
+
+
+def save_untrained(kind, path):
+    import cv2
+
+    getattr(cv2.ml, kind).create().save(str(path))

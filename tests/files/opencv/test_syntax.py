@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from gpuml import limits
 from gpuml.files import opencv
 from tests.files.opencv import oracle
 from tests.files.opencv.test_reading import CASES, MIXED, with_nan
+from tests.support.requirements import data_file
 
 SUFFIXES = ("xml", "yml", "json")
 ROWS = with_nan(oracle.table(seed=1, **MIXED)[0])
@@ -60,8 +62,9 @@ def test_files_as_people_keep_them(folder, case, suffix, tmp_path):
     for variant, content in variants.items():
         (path := tmp_path / f"model.{suffix}").write_bytes(content)
         assert np.array_equal(answers(path), expected), variant
-    (path := tmp_path / "model.dat").write_text(text)
-    assert np.array_equal(answers(path), expected)
+    for encoding in ("utf-8", "utf-16"):
+        (path := tmp_path / "model.dat").write_text(text, encoding)
+        assert np.array_equal(answers(path), expected)
 
 
 def test_files_that_other_tools_laid_out_anew(folder, tmp_path):
@@ -101,6 +104,25 @@ def test_a_last_number_that_may_be_cut_is_not_trusted(folder, tmp_path):
         (path := tmp_path / "model.yml").write_text((folder / f"{case}.yml").read_text()[:-9])
         with pytest.raises(ValueError, match="may be cut short; if it is whole, add the line"):
             gpuml.load(path)
+
+
+@pytest.mark.parametrize("case", ["mixed tree", "regression forest", "boost 0", "OpenCV 2"])
+def test_a_cut_tree_loads_only_if_cv2_could_have_written_those_bytes(in_cv2, case, tmp_path):
+    path, last_key = tmp_path / "model.yml", "value" if "regression" in case else "norm_class_idx"
+    if case in CASES:
+        in_cv2(oracle.train, *CASES[case][:3], [path], **CASES[case][3])
+        text = path.read_text()
+    else:
+        text = (data_file("opencv-models") / "rtrees_cv2_spencer.yml").read_text()
+        text, last_key = text[: text.index("splits:") + 40], "tree_error"
+    n_loaded = 0
+    for stop in range(len(text) - 600, len(text) + 1):
+        path.write_text(text[:stop])
+        with suppress(ValueError):
+            gpuml.load(path)
+            assert re.search(rf"{last_key}: \S+\n?\Z", text[stop - 60 : stop])
+            n_loaded += 1
+    assert n_loaded
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -149,6 +171,27 @@ def test_inconsistent_files(folder, suffix, case, old, new, message, tmp_path):
 def test_files_that_hold_no_model(content, message, tmp_path):
     (path := tmp_path / "model.yml").write_text(content)
     with pytest.raises(ValueError, match=message):
+        gpuml.load(path)
+
+
+@pytest.mark.parametrize("kind", ["KNearest", "EM", "LogisticRegression", "NormalBayesClassifier"])
+def test_a_model_saved_before_training(in_cv2, kind, tmp_path):
+    in_cv2(oracle.save_untrained, kind, path := tmp_path / "model.yml")
+    with pytest.raises(ValueError, match="so it was not trained"):
+        gpuml.load(path)
+
+
+def test_decimal_commas_do_not_shorten_thresholds(folder, tmp_path):
+    text = (folder / "mixed forest.yml").read_text()
+    (path := tmp_path / "model.yml").write_text(re.sub(r"(le: ?-?\d+)\.(?=\d)", r"\1,", text))
+    with pytest.raises(ValueError, match="a split with the unknown key"):
+        gpuml.load(path)
+
+
+def test_a_gzipped_native_file_is_named_as_such(folder, tmp_path):
+    gpuml.save(gpuml.load(folder / "sgd.yml"), path := tmp_path / "model.gpuml.gz")
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(ValueError, match="gunzip it"):
         gpuml.load(path)
 
 

@@ -5,9 +5,11 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import svm
 from sklearn.datasets import load_digits
 
 import gpuml
+import gpuml.opencv as ml
 from gpuml.files import opencv
 from gpuml.files.opencv.estimators import stored_of
 from gpuml.models.prepared import PreparedModel
@@ -189,11 +191,13 @@ def test_a_row_on_the_boundary_gets_the_same_class(in_cv2, kernel, tied, tmp_pat
     assert gpuml.load(path).predict(X)[0] == in_cv2(oracle.predict, "SVM", path, X)[0] == 9
 
 
-def test_large_multinomial_scores_keep_their_order(in_cv2, tmp_path):
+@pytest.mark.parametrize("kind", ["multinomial", "ovr"])
+def test_large_scores_keep_their_order(in_cv2, kind, tmp_path):
     X, y = load_digits(return_X_y=True)
-    model = gpuml.LogisticRegression(C=100).fit(X, y)
-    assert (np.sort(model.decision_function(2 * X))[:, -2] > 17).sum() > 100
-    assert_cv2_agrees(in_cv2, model, 2 * X, tmp_path, ["yml"])
+    model = gpuml.LogisticRegression(C=100, multi_class=kind).fit(X, y)
+    X = np.maximum(X[1:], X[:-1]) * 2
+    assert (np.sort(model.decision_function(X))[:, -2] > 17).sum() > 10
+    assert_cv2_agrees(in_cv2, model, X, tmp_path, ["yml"])
 
 
 def test_ill_conditioned_gaussians(in_cv2, tmp_path):
@@ -228,6 +232,14 @@ WORDS = pd.DataFrame({"colour": np.where(SCORE > 0, "red", "blue")})
         (gpuml.SVC(), X + np.float64(1e7), TWO, "blurs.*Centre and scale"),
         (gpuml.SVC(kernel="linear"), X + np.float64(1e7), TWO, "lost in float32"),
         (gpuml.LogisticRegression(), X + np.float64(1e7), TWO, "lost in float32"),
+        (gpuml.KNeighborsClassifier(), X * np.float64(1e-25), TWO, "squares are beyond"),
+        (gpuml.SVR(), X * np.float64(1e22), SCORE, "squares are beyond"),
+        (
+            gpuml.SVC(kernel="poly", C=1e7, max_iter=10**6),
+            X - np.float64(1),
+            TWO,
+            "lost in float32",
+        ),
         (gpuml.SVC(kernel="precomputed"), X @ X.T, TWO, "precomputed"),
         (gpuml.SVC(kernel="sigmoid", gamma=50), X, TWO, "overflows.*lower gamma"),
         (gpuml.SVC(kernel="poly", degree=0), X, TWO, "degree above 0"),
@@ -254,6 +266,13 @@ def test_an_unfitted_model_and_a_strange_name_are_refused(tmp_path):
         gpuml.save(gpuml.SVC(), tmp_path / "model.xml")
     with pytest.raises(ValueError, match="letters, digits"):
         opencv.write(tmp_path / "model.xml", stored_of(gpuml.SVC().fit(X, TWO)), "a><b")
+
+
+def test_a_model_that_is_not_an_estimator_of_gpuml_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"one of gpuml's models.* not a sklearn\.svm"):
+        gpuml.save(svm.SVC().fit(X, TWO), tmp_path / "model.xml")
+    with pytest.raises(ValueError, match="its own save method"):
+        gpuml.save(ml.SVM_create(), tmp_path / "model.xml")
 
 
 def test_equal_models_give_equal_files(tmp_path):

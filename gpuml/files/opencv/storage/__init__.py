@@ -12,7 +12,7 @@ from gpuml import limits
 from gpuml.files.atomic import replacing
 from gpuml.files.opencv.storage import json_text, xml_text, yaml_text
 
-_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
 _FREE_EXPANSION = 2**26
 _GZIP_LEVEL = 3  # OpenCV's own, which stays below the limit on expansion.
 
@@ -55,6 +55,8 @@ def _content(path: Path) -> bytes:
             content = gzip.GzipFile(fileobj=stream).read(most + 1)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"its compression is damaged or cut short ({error})") from None
+    if content.startswith(_ZIP_MAGIC):
+        raise ValueError("it is gzipped, which a file in gpuml's own format must not be; gunzip it")
     if len(content) > most:
         raise ValueError(f"it expands past {most:,} bytes, the limit for a gzip file of its size")
     return content

@@ -31,6 +31,12 @@ _TIGHT_KEY = re.compile(r"([{,]\s*+[A-Za-z_]\w*+:)(?=\S)")
 _ESCAPE = re.compile(r"\\[\\']")
 # The numbers that can end a model, and whose loss of digits nothing else would show.
 _OPEN_END = re.compile(r"(value:|shift:|\s-) +[-+.\deE]+\Z")
+# A tree's node that breaks off before its splits would pass for a leaf.
+_OPEN_NODE = re.compile(
+    r"""(splits|norm_class_idx):\s*\Z | (value|norm_class_idx|tree_error):\ \S+\n\ +\Z
+    | depth:\ \d+\s+sample_count:(?!.*tree_error:\ \S)""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 class _Run(tuple[Any, ...]):
@@ -43,6 +49,8 @@ def parse(text: str) -> Any:
             "it ends in a number with no line break, so it may be cut short; if it is whole, "
             "add the line break"
         )
+    if _OPEN_NODE.search(text[-1024:]):
+        raise ValueError("it ends inside a tree's node, so it is cut short")
     if "#" in text:
         text = _COMMENT_LINE.sub("\n", text)
     lifted = Lifted()
