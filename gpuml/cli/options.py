@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuml.backend import resolve, use_device
 from gpuml.data.tables.options import ReadOptions
+from gpuml.files import OPENCV_OPENING
 
 MODEL_SIGNATURE = rb"PK.{28}model\.json"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -64,7 +65,15 @@ def check_output(path: Path | None, others: list[Path | None], signature: bytes 
         both_exist = path.exists() and other.exists()
         if path.samefile(other) if both_exist else path.resolve() == other.resolve():
             raise ValueError(f"{path} is named twice, and writing it would destroy the other use.")
-    if signature and path.is_file() and path.stat().st_size:
-        with path.open("rb") as stream:
-            if not re.match(signature, stream.read(64), re.DOTALL):
-                raise ValueError(f"{path} holds something else. Remove it, or choose another name.")
+    if signature and path.is_file() and path.stat().st_size and not _is_like(path, signature):
+        raise ValueError(f"{path} holds something else. Remove it, or choose another name.")
+
+
+def _is_like(path: Path, signature: bytes) -> bool:
+    with path.open("rb") as stream:
+        head = stream.read(64)
+    if not OPENCV_OPENING.match(head):
+        return bool(re.match(signature, head, re.DOTALL))
+    from gpuml.files import opencv
+
+    return signature == MODEL_SIGNATURE and opencv.is_one_model(path)

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gpuml
-from gpuml.cli import options, plots, report
+from gpuml.cli import options, plots, report, saving
 from gpuml.cli.models import MODELS, build_model
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
+from gpuml.files import has_opencv_name
 from gpuml.files.atomic import replacing
 
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     with options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
         model = build_model(arguments.model, train.task or TASKS[0], arguments.set, arguments.seed)
+        if has_opencv_name(arguments.output):
+            saving.prepare_for_opencv(model, train, arguments.set)
         outcome = report.fit_and_measure(model, train, test)
         with ExitStack() as outputs:  # The picture takes its place only once the model is saved.
             if arguments.plot:
@@ -59,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
                 picture = plots.training_picture(outcome, *answers, rows)
                 outputs.enter_context(replacing(arguments.plot)).write(picture)
             if arguments.output:
-                gpuml.save(model, arguments.output)
+                saving.save_or_keep(model, arguments.output)
     for text in notes:
         note(text)
     if arguments.json:
