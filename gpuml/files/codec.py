@@ -67,7 +67,7 @@ def encode(value: Any, arrays: list[HostArray], place: str) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": "record", "class": type(value).__name__, "fields": named(fields)}
-    declared = _fitted_names(type(value))
+    declared = _fitted_names(value.__class__)
     return {
         "type": "estimator",
         "class": type(value).__name__,
@@ -110,7 +110,7 @@ def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) ->
 
 
 def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
-    unknown = fitted.keys() - _fitted_names(type(estimator))
+    unknown = fitted.keys() - _fitted_names(estimator.__class__)
     if unknown:
         raise ValueError(f"a {type(estimator).__name__} has no attribute {min(unknown)!r}")
     _check_types(estimator, fitted)
@@ -122,7 +122,7 @@ def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
 
 def _check_types(owner: Any, values: dict[str, Any]) -> None:
     """Of tuples and of optional records, which the classes' own checks take as declared."""
-    for name, declared in _annotations(type(owner)).items():
+    for name, declared in _annotations(owner.__class__).items():
         if name not in values:
             continue
         kinds, value = get_args(declared), values[name]
@@ -135,11 +135,11 @@ def _check_types(owner: Any, values: dict[str, Any]) -> None:
 
 
 @cache
-def _annotations(cls: Any) -> dict[str, Any]:
+def _annotations(cls: type) -> dict[str, Any]:
     own = (inspect.get_annotations(base).items() for base in reversed(cls.__mro__))
     return {name: declared for items in own for name, declared in items}
 
 
 @cache
-def _fitted_names(cls: Any) -> set[str]:
+def _fitted_names(cls: type) -> set[str]:
     return {name for name in _annotations(cls) if name.endswith("_") and not name.startswith("_")}
