@@ -1,5 +1,7 @@
 """Both bodies return the bits of a direct float64 search."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,11 @@ def check(backend, rows, queries, k, metric):
         found = find_neighbors(backend, index, backend.contiguous(queries, float), k)
         np.testing.assert_array_equal(to_host(found[1]), expected[1])
         np.testing.assert_array_equal(to_host(found[0]), expected[0])
+        if tree is False:  # The CPU has two scans, and takes one by the size of the work.
+            for slight in (0, 2**62):
+                with mock.patch("gpuml.kernels.neighbors.cpu_scan._SLIGHT_CELLS", slight):
+                    found = find_neighbors(backend, index, backend.contiguous(queries, float), k)
+                np.testing.assert_array_equal(found, expected)
 
 
 @METRICS
@@ -97,7 +104,7 @@ def test_hard_rows(backend, metric, case):
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
-@pytest.mark.parametrize(("n_columns", "n_queries"), [(100, 2), (8, 50)])
+@pytest.mark.parametrize(("n_columns", "n_queries"), [(100, 1), (100, 2), (8, 50)])
 def test_threads_share_rows_or_queries(n_threads, n_columns, n_queries):
     rows = np.random.default_rng(2).integers(0, 2, (32_000, n_columns)).astype(np.float32)
     check(Backend(np, None, n_threads), rows, rows[:n_queries], 20, Metric.EUCLIDEAN)

@@ -69,16 +69,21 @@ class Gauge(NamedTuple):
         # Between unit vectors, the squared distance is twice the cosine distance.
         return (self.scale**2, self.scale, 2 * self.scale**2)[self.metric]
 
-    def bound(self, backend: Backend, rows: Array, order: Array | None = None) -> Bounded:
-        values, sizes, _ = pack_rows(
-            backend, rows, self.frame, np.float32, Size(self.metric), order
-        )
-        roundings = 4 * (rows.shape[1] + 4)
+    def allowance(self) -> tuple[float, float]:
+        """For each row: a share of its size, and a fixed amount."""
+        roundings = 4 * (len(self.frame.centre) + 4)
         share, slack = math.expm1(roundings * 2.0**-24), _UNDERFLOW
         if self.metric == Metric.COSINE:  # Its direct formula cancels, and errs by a fixed amount.
             slack += roundings * 2.0**-53 * self.stretch
         if share > 0.25:  # With a million columns, float32 proves nothing.
-            share, slack = 0, _BEYOND_ANY_SUM
+            return 0.0, _BEYOND_ANY_SUM
+        return share, slack
+
+    def bound(self, backend: Backend, rows: Array, order: Array | None = None) -> Bounded:
+        values, sizes, _ = pack_rows(
+            backend, rows, self.frame, np.float32, Size(self.metric), order
+        )
+        share, slack = self.allowance()
         allowance, largest = sizes * share + slack, largest_coordinate(np.float32)
         if self.metric == Metric.MANHATTAN:
             floors, was_cut = -allowance, sizes >= largest

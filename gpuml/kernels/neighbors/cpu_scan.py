@@ -4,6 +4,7 @@ Where the rows have sketches, similar rows share a panel and similar queries a t
 those are then passed over after a product of the sketches alone.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,16 @@ from gpuml.kernels import packs
 from gpuml.kernels.intrinsics import advance, pointer, pointers, trailing_zeros
 from gpuml.kernels.jit import inlined, kernel, read_only
 from gpuml.kernels.neighbors.bounds import Bounded, Gauge, Metric, scattering_step
+from gpuml.kernels.neighbors.cpu_pairs import NO_ROW
 from gpuml.kernels.neighbors.cpu_shortlist import Problem, Shortlists, finish, list_rows
+from gpuml.kernels.neighbors.cpu_single import SingleScan
 from gpuml.kernels.neighbors.cpu_sketch import LEADING, Sketcher
 from gpuml.kernels.pack_tiles import TILE, sum_gaps, sum_products
 from gpuml.kernels.threads import new_stop_flag, run_tasks, spans
 
 _QUERY_CACHE_BYTES = 2**20  # The queries of a task share each panel while it is in the cache.
 _CELLS_FOR_A_THREAD = 2**20
+_SLIGHT_CELLS = 2**20  # Up to here, preparing tiles takes longer than they save.
 _BRIEF_CELLS = 2**32  # A task up to this size needs no flag to call it off.
 
 
@@ -48,16 +52,34 @@ class Scan:
             self._coarse = self._sketcher.gauge.bound(backend, sketches, self._order)
             self._panel_centres = self._coarse.values[:, :LEADING].mean(axis=2)
         self._bounded = self._gauge.bound(backend, rows, self._order)
+        is_plain = self._sketcher is None and metric != Metric.COSINE
+        self._single = SingleScan(self._rows, self._gauge, self._bounded) if is_plain else None
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        single = self._single
+        if single and len(queries) * (self._rows.size + 2**10 * k) <= _SLIGHT_CELLS:
+            return single.find(queries, k, single.panels)
+        if single and len(queries) == 1:
+            n_parts = self._part_count(backend.n_threads, k)
+            shares = [
+                single.panels[slice(*own)] for own in spans(len(single.panels), n_parts, 1, NO_ROW)
+            ]
+            parts = run_tasks(partial(single.find, queries, k), shares, n_parts)
+            return _merged(*zip(*parts, strict=True))
+        return self._find_by_tiles(backend, queries, k)
+
+    def _part_count(self, n_threads: int, k: int) -> int:
+        """Among how many threads the rows are worth sharing out."""
+        n_panels, _, width = self._bounded.values.shape
+        worthwhile = min(self._rows.size // _CELLS_FOR_A_THREAD, n_panels // (8 * k // width + 2))
+        return int(max(min(n_threads, worthwhile), 1))
+
+    def _find_by_tiles(
+        self, backend: Backend, queries: HostArray, k: int
+    ) -> tuple[HostArray, HostArray]:
         (n_queries, n_columns), n_threads = queries.shape, backend.n_threads
-        n_tiles, (n_panels, _, width) = -(-n_queries // TILE), self._bounded.values.shape
-        n_parts = 1
-        if n_tiles < 4 * n_threads:  # Too few to occupy the threads, which share out the rows.
-            worthwhile = min(
-                self._rows.size // _CELLS_FOR_A_THREAD, n_panels // (8 * k // width + 2)
-            )
-            n_parts = max(min(n_threads, worthwhile), 1)
+        n_tiles, width = -(-n_queries // TILE), self._bounded.values.shape[2]
+        n_parts = self._part_count(n_threads, k) if n_tiles < 4 * n_threads else 1
         most_tiles = max(_QUERY_CACHE_BYTES // (TILE * (4 * n_columns + 24 * k + 256)), 4)
         fewest_tiles = _CELLS_FOR_A_THREAD // self._rows.size
         tile_spans = spans(n_tiles, n_threads // n_parts, fewest_tiles, most_tiles)
@@ -121,9 +143,9 @@ class Scan:
         return sketched, np.argsort((gaps**2).sum(axis=1))
 
 
-def _merged(distances: HostArray, neighbors: HostArray) -> tuple[HostArray, HostArray]:
+def _merged(distances: Any, neighbors: Any) -> tuple[HostArray, HostArray]:
     """The k nearest over all the parts of (parts, queries, k)."""
-    _, n_queries, k = distances.shape
+    n_queries, k = distances[0].shape
     distances, neighbors = np.concatenate(distances, axis=1), np.concatenate(neighbors, axis=1)
     best = np.arange(n_queries)[:, None], np.lexsort((neighbors, distances))[:, :k]
     return distances[best], neighbors[best]

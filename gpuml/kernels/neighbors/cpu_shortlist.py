@@ -131,14 +131,16 @@ def _measure(problem: Problem, lists: Shortlists, query: int) -> None:
     for at in range(count):
         row = wide(problem.order[lists.places[query * lists.capacity + at]])
         values = advance(problem.rows, row * n_columns)
-        lists.keys[at] = lists.measured[at] = _distance(point, values, n_columns, problem.metric)
+        lists.keys[at] = lists.measured[at] = direct_distance(
+            point, values, n_columns, problem.metric
+        )
         lists.key_rows[at] = row
     if count > problem.k:
         select_pairs(lists.keys, lists.key_rows, count, problem.k - 1)
 
 
 @inlined
-def _distance(query: Pointer, row: Pointer, n_columns: int, metric: int) -> float:
+def direct_distance(query: Pointer, row: Pointer, n_columns: int, metric: int) -> float:
     total = 0.0
     if metric != Metric.COSINE.value:
         for column in range(n_columns):

@@ -64,6 +64,9 @@ class Tree:
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
         distances, neighbors = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
+        if len(queries) == 1:
+            self._search(queries, distances, neighbors)
+            return distances, neighbors
 
         def work(span: tuple[int, int]) -> None:
             own = slice(*span)

@@ -13,6 +13,8 @@ from gpuml.models import params
 from gpuml.models.base import Classifier, Regressor
 from gpuml.models.neighbors.search import NeighborSearch
 
+_FEW_VOTES = 2048
+
 
 class _Predictor(NeighborSearch):
     weights: Any
@@ -41,6 +43,9 @@ class _Predictor(NeighborSearch):
 
     def _check_params(self) -> None:
         super()._check_params()
+        self._check_weights()
+
+    def _check_weights(self) -> None:
         if not (callable(self.weights) or self.weights is None):
             params.choice("weights", self.weights, ("uniform", "distance"))
 
@@ -53,7 +58,7 @@ class _Predictor(NeighborSearch):
             targets = self._cached(backend, "targets", lambda: backend.asarray(self.targets_))
             return (combine(backend, targets[rows], self._weights_at(backend, distances)),)
 
-        self._check_params()
+        self._check_weights()
         return self._map_neighbors(X, finish, bytes_per_query)[0]
 
     def _weights_at(self, backend: Backend, distances: Array) -> Array:
@@ -113,10 +118,15 @@ class KNeighborsClassifier(Classifier, _Predictor):
             raise ValueError("its labels do not fit its classes")
 
     def _votes(self, backend: Backend, codes: Array, weights: Array) -> Array:
-        """By neighbour or by class, whichever are fewer. No two additions meet in one cell."""
+        """All at once for a few queries, or else by neighbour or by class, whichever are fewer.
+        Each way adds the nearest first, and no two additions meet in one cell."""
         xp, (n_queries, k), n_classes = backend.xp, codes.shape, len(self.classes_)
+        if codes.size * n_classes <= _FEW_VOTES:
+            is_for = codes[:, :, None] == xp.arange(n_classes, dtype=np.int32)
+            return (weights[:, :, None] * is_for).cumsum(axis=1)[:, -1]
         if n_classes < k:
-            return xp.stack([(weights * (codes == c)).sum(axis=1) for c in range(n_classes)], 1)
+            own = ((weights * (codes == c)).cumsum(axis=1) for c in range(n_classes))
+            return xp.stack([sums[:, -1].copy() for sums in own], 1)
         votes, queries = xp.zeros((n_queries, n_classes)), xp.arange(n_queries)
         for place in range(k):
             votes[queries, codes[:, place]] += weights[:, place]

@@ -148,23 +148,29 @@ class NeighborSearch(MeasuringEstimator):
         metric, is_own = self._metric(), X is None
         asked = self.n_neighbors if n_neighbors is None else n_neighbors
         k, n_done = neighbor_count(asked, len(self.rows_), is_own) + is_own, 0
-        queries, table = (self.rows_, self.rows_) if is_own else (X, samples_at_hand(X))
+        queries = self.rows_ if is_own else X
         room = search_bytes(self.columns_.count, k) + bytes_per_query
-        if self.verbose:
-            room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
+        advance: Callable[[int], None] | None = None
 
         def answer(backend: Backend, points: Array) -> tuple[Array, ...]:
             nonlocal n_done
             found = self._nearest(backend, points, k)
             found = finished(backend.xp, found, metric, n_done if is_own else None)
             n_done += len(points)
-            advance(len(points))
+            if advance:
+                advance(len(points))
             return finish(backend, *found)
 
-        total = len(table) if hasattr(table, "__len__") and self.verbose else None
-        with progress_bar(total, "query", shown=bool(self.verbose)) as advance:
-            answers: tuple[Array, ...] = self._map_rows(queries, answer, room)
-        return answers
+        if not self.verbose:
+            return tuple(self._map_rows(queries, answer, room))
+        room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
+        table = samples_at_hand(queries)
+        total = len(table) if hasattr(table, "__len__") else None
+        with progress_bar(total, "query", shown=True) as advance:
+            return tuple(self._map_rows(queries, answer, room))
+
+    def _cells_read_per_row(self) -> int:
+        return self.rows_.size
 
     def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
         metric, points = self._metric(), backend.contiguous(queries, np.float64)
