@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
@@ -24,12 +24,15 @@ Array: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
 
 _DLPACK_GPU_KINDS = (2, 13)  # device memory and managed memory
+_DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 _OLDEST_ARCHITECTURE = 75
 _CPU_WORK_BYTES = 256 * 2**20
 _CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, without page faults.
+_ROWS_FOR_A_THREAD = 64  # Kernels take rows in panels.
 _PINNED_CHUNK_BYTES = 128 * 2**20
 _CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
 _INSTALL_HINT = 'In the gpuml checkout, run: pip install ".[cuda12]" (or ".[cuda13]").'
+_NO_SWITCH = nullcontext()
 
 _scoped_device: ContextVar[str | None] = ContextVar("gpuml_device", default=None)
 
@@ -58,12 +61,12 @@ class Backend:
 
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the current device for the arrays and kernels of a `with` block."""
-        return nullcontext() if self.gpu_index is None else self.xp.cuda.Device(self.gpu_index)
+        return _NO_SWITCH if self.gpu_index is None else self.xp.cuda.Device(self.gpu_index)
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """Bring an array to this device, without a copy if it is there already."""
         if self.gpu_index is None:
-            return np.asarray(to_host(array), dtype=dtype)
+            return np.asarray(array if type(array) is np.ndarray else to_host(array), dtype)
         if isinstance(array, np.ndarray) and array.nbytes > memory.SURELY_FREE_BYTES:
             n_bytes = array.size * np.dtype(dtype or array.dtype).itemsize
             self.require_memory(n_bytes, f"an array of shape {array.shape}")
@@ -79,7 +82,7 @@ class Backend:
 
     def body(self, primitive: str) -> Any:
         """The module with this device's body of a primitive: its `cpu` or its `cuda`."""
-        return import_module(f"{primitive}.{'cpu' if self.gpu_index is None else 'cuda'}")
+        return _body(primitive, "cpu" if self.gpu_index is None else "cuda")
 
     def memory_budget(self) -> int:
         """Bytes that one step of work may take for its temporary arrays."""
@@ -112,8 +115,9 @@ class Backend:
         is_array = isinstance(encoded, np.ndarray) or holder is not None
         is_in_place = is_array and holder == self.gpu_index and encoded.flags.c_contiguous
         if self.gpu_index is None:
-            room = min(self.memory_budget(), _CPU_CHUNK_BYTES)
-            return max(1, room // max(work_bytes + row_bytes * (not is_in_place), 1))
+            each = max(work_bytes + row_bytes * (not is_in_place), 1)
+            wanted = max(_CPU_CHUNK_BYTES // each, _ROWS_FOR_A_THREAD * self.n_threads)
+            return max(1, min(wanted, self.memory_budget() // each))
         count = self.memory_budget() // (work_bytes + _CHUNKS_IN_FLIGHT * row_bytes)
         return max(1, count if is_in_place else min(count, _PINNED_CHUNK_BYTES // row_bytes))
 
@@ -143,17 +147,23 @@ def use_device(device: str) -> Iterator[None]:
 
 
 def resolve(
-    device: str | None = None, n_jobs: int | None = None, data: Any = None, *, strict: bool = True
+    device: str | None = None,
+    n_jobs: int | None = None,
+    data: Any = None,
+    *,
+    strict: bool = True,
+    is_slight: bool = False,
 ) -> Backend:
     """Choose the backend for one public call.
 
     The order is `device`, `use_device`, GPUML_DEVICE, then "auto". Without an index, the GPU
     that holds `data` is preferred. Unless `strict`, a GPU that is absent gives way to the CPU
-    with a warning, so that a model fitted on one predicts anywhere.
+    with a warning, so that a model fitted on one predicts anywhere. "auto" keeps work that
+    `is_slight`, beside the cost of one trip to a GPU, on the CPU.
     """
     name = _requested_name(device)
     n_threads, budget = _thread_count(n_jobs), memory.requested_budget()
-    if name != "cpu":
+    if name != "cpu" and not (is_slight and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = gpu_problem(index)
         if problem is None:
@@ -162,7 +172,7 @@ def resolve(
             raise DeviceError(f"Device {name!r} cannot be used: {problem}")
         if name != "auto" or _has_nvidia_card():
             _warn_once(f"gpuml is running on the CPU: {problem}")
-    return Backend(np, None, n_threads, budget)
+    return _host_backend(n_threads, budget)
 
 
 @cache
@@ -209,7 +219,7 @@ def gpu_holding(data: Any) -> int | None:
 def where_it_lies(data: Any) -> AbstractContextManager[Any]:
     """Make the GPU that holds `data` current, for work on it before it moves to the backend."""
     index = gpu_holding(data)
-    return nullcontext() if index is None else import_module("cupy").cuda.Device(index)
+    return _NO_SWITCH if index is None else import_module("cupy").cuda.Device(index)
 
 
 def namespace_of(array: Array) -> Any:
@@ -243,6 +253,16 @@ def deliver(result: Array, like: Any) -> Array:
         return import_module("cupy").asarray(result)
 
 
+@lru_cache(16)
+def _host_backend(n_threads: int, budget: int | None) -> Backend:
+    return Backend(np, None, n_threads, budget)
+
+
+@cache
+def _body(primitive: str, kind: str) -> Any:
+    return import_module(f"{primitive}.{kind}")
+
+
 def _requested_name(device: str | None) -> str:
     if device is not None:
         return _checked_name(device, "device")
@@ -252,7 +272,7 @@ def _requested_name(device: str | None) -> str:
 
 
 def _checked_name(name: object, origin: str) -> str:
-    if not (isinstance(name, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name)):
+    if not (isinstance(name, str) and _DEVICE_NAME.fullmatch(name)):
         raise ValueError(f"{origin} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
     return name
 

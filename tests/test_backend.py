@@ -89,3 +89,16 @@ def test_asking_pytest_for_a_card_fails_without_one(request, monkeypatch):
     done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert done.returncode != 0
     assert "--device cuda needs a GPU" in done.stderr
+
+
+def test_auto_answers_a_lone_host_row_on_the_cpu(emulated):
+    X = np.arange(8.0)[:, None]
+    model = gpuml.LogisticRegression(device="cpu").fit(X, X[:, 0] > 3)
+    for device, rows, uses_gpu in (
+        ("auto", X[:1], False),
+        ("auto", X, True),
+        ("cuda", X[:1], True),
+    ):
+        emulated.counters.reset()
+        model.set_params(device=device).predict(rows)
+        assert (emulated.counters.launches > 0) == uses_gpu

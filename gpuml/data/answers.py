@@ -9,9 +9,19 @@ from gpuml.backend import Array, Backend, deliver, gpu_holding, namespace_of, wh
 from gpuml.data.chunks import Batch, joined
 from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.sources import ArraySource, LocalSource
+from gpuml.data.validation import is_frame
 from gpuml.kernels.staging import staged
+from gpuml.memory import SURELY_FREE_BYTES
 
 _MOST_AT_ONCE = 256 * 2**20  # Below this, cutting the rows up costs more than it gains.
+
+
+def needs_no_staging(backend: Backend, X: Any, work_bytes: int) -> bool:
+    """Whether X is a small table that lies where it is to be answered for."""
+    if backend.xp is not np or backend.budget is not None:
+        return False
+    is_table = X.ndim == 2 if type(X) is np.ndarray else is_frame(X)
+    return is_table and len(X) * (work_bytes + 8 * X.shape[1]) <= SURELY_FREE_BYTES
 
 
 def answers_for(

@@ -9,7 +9,7 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import Array, HostArray, gpu_holding, namespace_of, to_host
 from gpuml.data import cells
-from gpuml.data.validation import as_table, is_frame, refuse_non_finite
+from gpuml.data.validation import as_table, dtypes_of, is_frame, refuse_non_finite
 from gpuml.memory import require_host_memory
 
 
@@ -39,7 +39,7 @@ class Columns:
         limits.refuse_above(limits.MAX_ROWS, len(table), "rows")
         count, names = table.shape[1], column_names(table)
         declared = column_indices(categorical, count, names, "categorical_features")
-        dtypes = set(table.dtypes) if is_frame(table) else {table.dtype}
+        dtypes = dtypes_of(table)
         categories, dates, number_dtypes = {}, [], []
         if not declared and all(map(cells.is_plain_number, dtypes)):
             number_dtypes = list(dtypes)
@@ -69,7 +69,7 @@ class Columns:
         and infinity itself.
         """
         table = self._matched(as_table(X), reader)
-        dtypes = set(table.dtypes) if is_frame(table) else (table.dtype,)
+        dtypes = dtypes_of(table)
         if self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
             self._require_room_for(table)
             matrix = self._encode_by_column(table)
@@ -82,6 +82,11 @@ class Columns:
         if scan:
             refuse_non_finite(matrix, self.place, allow_nan=allow_nan)
         return matrix
+
+    def is_encoded(self, X: Any) -> bool:
+        """Whether X is a host array that `encode` would leave as it is."""
+        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self.count
+        return is_matrix and X.dtype == self.dtype and not (self.categories or self.dates)
 
     def kind(self, index: int) -> cells.Kind:
         return (

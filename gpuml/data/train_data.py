@@ -228,6 +228,8 @@ def responses_of(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
 
 def samples_at_hand(X: Any) -> Any:
     """The table in X, which shows where results belong. None for rows that come in batches."""
+    if isinstance(X, np.ndarray):  # The last test below is slow.
+        return X
     if isinstance(X, TrainData):
         return X.X if X.source() is None else None
     return None if isinstance(X, RowSource) else X

@@ -13,11 +13,16 @@ from gpuml.backend import Array, Backend, adopt, gpu_holding, namespace_of
 from gpuml.data.row_numbers import row_number
 
 _SCAN_ELEMENTS = 2**22
+_FEW_ELEMENTS = 8192  # Past this, BLAS would wake its threads.
 
 
 def is_frame(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(data, pandas.DataFrame)
+
+
+def dtypes_of(table: Any) -> set[Any]:
+    return set(table.dtypes.tolist()) if is_frame(table) else {table.dtype}
 
 
 def as_array(data: Any, name: str) -> Array:
@@ -55,7 +60,7 @@ def as_table(X: Any) -> Any:
     if not is_frame(X) and hasattr(X, "to_pandas"):
         X = X.to_pandas()  # Polars, Arrow and cuDF: keep the names and the types.
     table = X if is_frame(X) else as_array(X, "X")
-    if is_frame(table) and any(dtype.kind == "c" for dtype in set(table.dtypes)):
+    if is_frame(table) and any(dtype.kind == "c" for dtype in dtypes_of(table)):
         raise ValueError("Complex data not supported: X has a column of complex numbers.")
     if table.ndim != 2:
         raise ValueError(
@@ -154,16 +159,27 @@ def numbers_from_cells(cells: Any, place: str) -> Array:
     return numbers
 
 
+def is_surely_below(limit: float, matrix: Array) -> bool:
+    """Whether one quick pass on the host finds no NaN, and no magnitude of `limit` or more. It
+    stops at the first doubt, and a GPU's matrix is left to the exact checks."""
+    if not isinstance(matrix, np.ndarray):
+        return False
+    if matrix.size <= _FEW_ELEMENTS:
+        return float(np.vdot(matrix, matrix)) < limit * limit
+    step = max(1, _SCAN_ELEMENTS // matrix.shape[1])
+    chunks = (matrix[start : start + step] for start in range(0, len(matrix), step))
+    return all(float(np.einsum("ij,ij->", chunk, chunk)) < limit * limit for chunk in chunks)
+
+
 def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: bool) -> None:
     """Raise at the first infinity, or NaN unless allowed. `place` describes a column."""
+    if is_surely_below(math.inf, matrix):
+        return
     xp = namespace_of(matrix)
     # A GPU takes the whole matrix in one pass; the host keeps its temporary array small.
     step = max(1, _SCAN_ELEMENTS // matrix.shape[1] if xp is np else len(matrix))
     for start in range(0, len(matrix), step):
         chunk = matrix[start : start + step]
-        # A finite sum clears a chunk in one pass, and einsum's is the quickest NumPy has.
-        if xp is np and math.isfinite(np.einsum("ij->", chunk)):
-            continue
         bad = xp.isinf(chunk) if allow_nan else ~xp.isfinite(chunk)
         if bad.any():
             row, column = divmod(int(bad.argmax()), matrix.shape[1])

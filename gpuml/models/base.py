@@ -1,7 +1,7 @@
 """What every estimator shares: device choice, its table's columns, and device caches."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from gpuml.backend import Array, Backend, HostArray, resolve, to_host, where_it_lies
-from gpuml.data.answers import answers_for
+from gpuml.data.answers import answers_for, needs_no_staging
 from gpuml.data.chunks import Batch, Encoding
 from gpuml.data.columns import Columns
 from gpuml.data.describing import columns_of
@@ -17,9 +17,10 @@ from gpuml.data.row_numbers import row_number
 from gpuml.data.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
 from gpuml.data.train_data import TrainData, responses_of, samples_at_hand, source_of
-from gpuml.data.validation import as_table, as_vector, refuse_non_finite
+from gpuml.data.validation import as_array, as_table, as_vector, refuse_non_finite
 
 Cached = TypeVar("Cached")
+_SLIGHT_CELLS = 2**20
 
 
 class Estimator(BaseEstimator):
@@ -61,6 +62,11 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._accepts_nan
         return tags
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("_"):  # Whatever was built from the old value is stale.
+            self.__dict__.pop("_cache", None)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_cache"}
@@ -125,7 +131,14 @@ class Estimator(BaseEstimator):
     def _backend_for(self, X: Any) -> Backend:
         """The backend for a call on the fitted model; use it under `activate()`."""
         self._require_fitted()
-        return resolve(self.device, getattr(self, "n_jobs", None), samples_at_hand(X), strict=False)
+        table, n_jobs = samples_at_hand(X), self.__dict__.get("n_jobs")
+        is_lone = type(table) is np.ndarray and table.shape[:1] == (1,)
+        is_slight = is_lone and self._cells_read_per_row() <= _SLIGHT_CELLS
+        return resolve(self.device, n_jobs, table, strict=False, is_slight=is_slight)
+
+    def _cells_read_per_row(self) -> int:
+        """Of the models that compare a row with many that they store."""
+        return 0
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -133,24 +146,53 @@ class Estimator(BaseEstimator):
 
     def _encode(self, X: Any) -> Array:
         """A table as a float matrix, still on the host if it came from there."""
-        return self._encoding().matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
+        encoding = self._encoding()
+        if not self.columns_.is_encoded(X):
+            return encoding.matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
+        if encoding.check is not None:
+            encoding.check(self.columns_, X)
+        return X
 
     def _map_rows(
-        self, X: Any, compute: Callable[[Backend, Array], Any], bytes_per_row: int
+        self,
+        X: Any,
+        compute: Callable[[Backend, Array], Any],
+        bytes_per_row: int,
+        *,
+        refuses_bad_cells: bool = False,
     ) -> Any:
         """`compute` over the rows, encoded chunk by chunk, with the result where X was. It gives
-        an array or a tuple of arrays, and `bytes_per_row` is the room that it needs."""
-        backend, source = self._backend_for(X), _rows_to_answer(X)
+        an array or a tuple of arrays, and `bytes_per_row` is the room that it needs.
+
+        If it raises a ValueError at any NaN or infinity, say that it `refuses_bad_cells`: the
+        pass that looks for them is then made only to name the place.
+        """
+        backend, is_encoded = self._backend_for(X), self.columns_.is_encoded(X)
+        if refuses_bad_cells and is_encoded:
+            with suppress(ValueError):
+                return self._answers(backend, X, lambda rows: rows, compute, bytes_per_row)
+        return self._answers(backend, X, self._encode, compute, bytes_per_row)
+
+    def _answers(
+        self,
+        backend: Backend,
+        X: Any,
+        encode: Callable[[Any], Array],
+        compute: Callable[[Backend, Array], Any],
+        work_bytes: int,
+    ) -> Any:
+        if needs_no_staging(backend, X, work_bytes):
+            return compute(backend, encode(X))
+        source, like = _rows_to_answer(X), samples_at_hand(X)
         row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         with backend.activate():
-            return answers_for(
-                backend, source, self._encode, compute, bytes_per_row, row_bytes, samples_at_hand(X)
-            )
+            return answers_for(backend, source, encode, compute, work_bytes, row_bytes, like)
 
-    def _cached(self, backend: Backend, key: Any, build: Callable[[], Cached]) -> Cached:
-        """A device copy, built on first use and dropped by the next fit."""
+    def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
+        """A device copy, or with no backend a fact. It is built on first use, and dropped when a
+        fitted attribute is set."""
         cache: dict[Any, Cached] = self.__dict__.setdefault("_cache", {})
-        slot = backend.xp, backend.gpu_index, key
+        slot = backend and (backend.xp, backend.gpu_index, backend.n_threads), key
         if slot not in cache:
             cache[slot] = build()
         return cache[slot]
@@ -179,7 +221,9 @@ class Regressor(RegressorMixin):
 def _score(metric: Callable[..., float], model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     predicted = to_host(model.predict(X))
     y, sample_weight = responses_of(X, y, sample_weight)
-    truth = to_host(as_vector(y, "y", len(predicted)))
+    truth = to_host(as_vector(y, "y", len(predicted)) if predicted.ndim == 1 else as_array(y, "y"))
+    if truth.shape != predicted.shape:
+        raise ValueError(f"y has the shape {truth.shape}, but the answers have {predicted.shape}.")
     weights = None if sample_weight is None else to_host(sample_weight)
     return float(metric(truth, predicted, sample_weight=weights))
 
@@ -190,7 +234,8 @@ def _accuracy(truth: HostArray, predicted: HostArray, sample_weight: HostArray |
         raise ValueError(
             f"y holds labels like {truth[0]!r}, but the model's are like {predicted[0]!r}."
         )
-    return float(np.average(truth == predicted, weights=sample_weight))
+    is_right = (truth == predicted).reshape(len(truth), -1).all(axis=1)
+    return float(np.average(is_right, weights=sample_weight))
 
 
 def _rows_to_answer(X: Any) -> LocalSource:

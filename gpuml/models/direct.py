@@ -14,20 +14,15 @@ import numpy as np
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels.direct import (
     NearestRows,
-    PairDecisions,
     lone_leaves,
     row_signs,
     sum_votes,
     whitened_squares,
 )
-from gpuml.kernels.network import GAUSSIAN, TANH, Activation
 from gpuml.models.gaussian.covariances import diagonals
 from gpuml.models.gaussian.density import DensityEstimator
-from gpuml.models.margins.logistic import LogisticRegression
-from gpuml.models.margins.machine import SupportVectorMachine
 from gpuml.models.margins.svm_sgd import SVMSGDClassifier
 from gpuml.models.neighbors.search import NeighborSearch
-from gpuml.models.networks.regressor import MLPRegressor
 from gpuml.models.trees.boost_classifier import BoostClassifier
 from gpuml.models.trees.leaves import largest_classes, leaf_votes
 from gpuml.models.trees.tree_model import TreeModel
@@ -40,9 +35,9 @@ def direct_form(estimator: Any) -> Any:
     """Built on first use, and dropped by the estimator's next fit."""
 
     def build() -> Any:
-        return next(kind for base, kind in _KINDS if isinstance(estimator, base))(estimator)
+        return next((kind(estimator) for base, kind in _KINDS if isinstance(estimator, base)), None)
 
-    return estimator._cached(_CPU, "direct", build)
+    return estimator._cached(_CPU, "direct", build) or estimator
 
 
 class _Trees:
@@ -149,76 +144,9 @@ class _Linear:
         return self._weights[:, 0].astype(np.float32), float(self._intercepts[0])
 
 
-class _Machine:
-    """Of several classes, `decision_function` has a column for each pair."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self._dtype = model, np.dtype(model.columns_.dtype)
-        self._classes, self._pairs = getattr(model, "classes_", None), model._pairs().T.copy()
-        self._needs_histograms = model.kernel_[0] in ("chi2", "intersection")
-        self._linear = _Linear(model) if model.kernel_[0] == "linear" else None
-        if self._linear is None:
-            vectors = _CPU.contiguous(model.support_vectors_, self._dtype)
-            self._sums = PairDecisions(
-                _CPU, model._function(), vectors, model._groups(), model.dual_coef_
-            )
-
-    def decision_function(self, row: HostArray) -> HostArray:
-        if self._linear:
-            return self._linear.decision_function(row)
-        values: HostArray = self._model.intercept_[None].astype(np.float64)
-        self._sums.expand(row.astype(self._dtype), values)
-        if not np.isfinite(values).all() or (self._needs_histograms and row.min() < 0):
-            self._model.predict(row)  # It names the fault.
-        return values[0] if values.shape[1] == 1 else values
-
-    def predict(self, row: HostArray) -> HostArray:
-        """Of a classifier or a regressor."""
-        values = self.decision_function(row)
-        if self._classes is None:
-            return values
-        if values.ndim == 1:
-            winner = int(values[0] > 0)
-        else:
-            winner = int(np.bincount(np.where(values[0] > 0, *self._pairs)).argmax())
-        label: HostArray = self._classes[winner : winner + 1].copy()
-        return label
-
-
-class _Network:
-    def __init__(self, model: Any) -> None:
-        network = model._network()
-        activations = [network.hidden] * (len(model.coefs_) - 1) + [network.output]
-        matrices = [matrix.astype(np.float64) for matrix in model.coefs_]
-        matrices[0] /= model.input_scales_[:, None]
-        self._centres = model.input_centres_.astype(np.float64)
-        self._layers = list(zip(matrices, model.intercepts_, activations, strict=True))
-        self._scales, self._targets = model.target_scales_, model.target_centres_
-
-    def predict(self, row: HostArray) -> HostArray:
-        values = row[0] - self._centres
-        for matrix, biases, activation in self._layers:
-            values = _activated(values.dot(matrix) + biases, activation)
-        outputs: HostArray = values * self._scales + self._targets
-        return outputs if len(outputs) == 1 else outputs[None]
-
-
-def _activated(sums: HostArray, activation: Activation) -> HostArray:
-    kind, rate, height, shift = activation
-    if kind == GAUSSIAN:
-        values: HostArray = np.exp(sums * sums * -rate) * height
-    elif kind == TANH:
-        values = np.tanh(sums * rate) * height
-    else:
-        values = np.where(sums > 0, sums, sums * rate)
-    return values + shift if shift else values
-
-
 _KINDS: tuple[tuple[Any, Any], ...] = (
     (TreeModel, _Trees),
     (NeighborSearch, _Neighbors),
     (DensityEstimator, _Gaussians),
-    (LogisticRegression | SVMSGDClassifier, _Linear),
-    (SupportVectorMachine, _Machine),
-    (MLPRegressor, _Network),
+    (SVMSGDClassifier, _Linear),
 )

@@ -11,6 +11,7 @@ from gpuml.backend import Array, Backend, namespace_of
 from gpuml.data.chunks import Encoding
 from gpuml.data.columns import Columns
 from gpuml.data.row_numbers import row_number
+from gpuml.data.validation import is_surely_below
 from gpuml.models.base import Estimator
 
 
@@ -27,8 +28,9 @@ class MeasuringEstimator(Estimator):
 
     @classmethod
     def _check_values(cls, columns: Columns, matrix: Array) -> None:
-        super()._check_values(columns, matrix)
-        refuse_huge(matrix, columns.place)
+        if not is_surely_below(limits.MAX_MEASURED_MAGNITUDE, matrix):
+            super()._check_values(columns, matrix)
+            refuse_huge(matrix, columns.place)
 
     @contextmanager
     def _fitting_batch(self, X: Any, *, append: bool) -> Iterator[Backend]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray
+from gpuml.data.validation import is_surely_below
 from gpuml.models import params
 
 
@@ -38,7 +39,7 @@ def several_classes(classes: HostArray) -> None:
 
 
 def refuse_overflow(backend: Backend, outputs: Array) -> None:
-    if not backend.xp.isfinite(outputs).all():
+    if not (is_surely_below(np.inf, outputs) or backend.xp.isfinite(outputs).all()):
         raise ValueError("X holds values so far from the training data that the model overflows.")
 
 

@@ -173,8 +173,9 @@ def test_input_past_a_limit_is_refused():
     count = limits.MAX_CLASSES + 1
     with pytest.raises(ValueError, match="classes in y: 65,536, and the limit is 65,535"):
         RandomForestClassifier().fit(np.zeros((count, 1)), np.arange(count))
+    zeros = np.broadcast_to(0.0, (limits.MAX_ROWS + 1, 1))
     with pytest.raises(ValueError, match="Too many rows"):
-        RandomForestClassifier().fit(np.broadcast_to(0.0, (limits.MAX_ROWS + 1, 1)), [0])
+        RandomForestClassifier().fit(zeros, zeros[:, 0])
     with pytest.raises(ValueError, match="Too many categories in X column 0"):
         Columns.of(np.arange(limits.MAX_CATEGORIES + 1)[:, None], [0])
     with pytest.raises(ValueError, match="y in row 1 is larger"):

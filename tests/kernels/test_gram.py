@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuml.backend import to_host
-from gpuml.kernels.gram import KINDS, KernelFunction, expand, gram_of
+from gpuml.kernels.gram import KINDS, KernelFunction, expansion_of, gram_of
 
 
 def by_formula(name, A, B):
@@ -34,6 +34,7 @@ def assert_close(actual, expected, dtype):
     ("name", "n_vectors", "n_queries", "depth", "dtype"),
     [
         *((name, 33, 31, 9, dtype) for name in KINDS for dtype in (np.float32, np.float64)),
+        *((name, 131, 3, 9, np.float32) for name in KINDS),
         ("rbf", 0, 1, 1, np.float32),
         ("rbf", 1, 0, 1, np.float32),
         ("rbf", 1, 1, 131, np.float32),
@@ -48,7 +49,7 @@ def test_expand(backend, name, n_vectors, n_queries, depth, dtype):
     groups = np.array([0, cut, cut, n_vectors])
     placed = [backend.contiguous(array) for array in (vectors, coefficients, queries)]
     sums = backend.xp.ones((3, n_queries))
-    expand(backend, function, placed[0], groups, *placed[1:], sums)
+    expansion_of(backend, function, placed[0], groups, placed[1]).add_to(sums, placed[2])
     values, first, last = by_formula(name, vectors, queries), slice(cut), slice(cut, None)
     expected = [
         coefficients[0, first] @ values[first],

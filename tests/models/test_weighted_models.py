@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+from sklearn.metrics import accuracy_score, r2_score
 
 import gpuml
 from gpuml.backend import gpu_holding, to_host
@@ -82,3 +83,39 @@ def test_an_endless_fit_can_be_interrupted(model):
         timer.cancel()
         signal.signal(signal.SIGINT, handler)
     np.testing.assert_array_equal(model.predict(rows), before)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_several_outputs_are_scored_as_scikit_learn_scores_them():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    for model, y, metric in (
+        (gpuml.MLPRegressor(max_iter=30, random_state=0), X[:, :2], r2_score),
+        (gpuml.MLPClassifier(max_iter=30, random_state=0), (X > 0).astype(int), accuracy_score),
+    ):
+        assert model.fit(X, y).score(X, y) == pytest.approx(metric(y, model.predict(X)))
+        with pytest.raises(ValueError, match="shape"):
+            model.score(X, y[:, 0])
+
+
+def test_weights_that_a_program_changes_are_used():
+    X, y = np.arange(8.0)[:, None], np.arange(8) > 3
+    linear, network = gpuml.LogisticRegression().fit(X, y), gpuml.MLPRegressor((), tol=1).fit(X, y)
+    linear.predict(X), network.predict(X)
+    linear.coef_[...], linear.intercept_[...] = 2, 1
+    np.testing.assert_allclose(linear.decision_function(X), 2 * X[:, 0] + 1)
+    network.coefs_ = [np.zeros((1, 1))]
+    assert np.ptp(network.predict(X)) == 0
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("activation", [None, "relu", "tanh", "gaussian"])
+def test_a_bad_cell_is_named_even_where_its_weight_is_zero(device, activation, value):
+    X, y = np.arange(8.0)[:, None] * [1, 0], np.arange(8) > 3
+    model = (
+        gpuml.MLPClassifier(2, activation, max_iter=1) if activation else gpuml.LogisticRegression()
+    )
+    model.fit(X, y)
+    X[5, 1] = value
+    with pytest.raises(ValueError, match=r"column 1 contains .* in row 5"):
+        model.predict(X)

@@ -8,7 +8,6 @@ import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.kernels.direct.sweeps import finite_copy, row_signs, whitened_squares
-from gpuml.kernels.gram.cpu_direct import PairDecisions
 from gpuml.kernels.jit import read_only
 from gpuml.kernels.neighbors.cpu_direct import NearestRows
 from gpuml.kernels.traverse import NodeTable, Votes
@@ -17,7 +16,6 @@ from gpuml.kernels.traverse.cpu_walk import N_WALK_ARRAYS, walk_block
 
 __all__ = [
     "NearestRows",
-    "PairDecisions",
     "finite_copy",
     "lone_leaves",
     "row_signs",

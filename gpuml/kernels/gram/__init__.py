@@ -53,16 +53,17 @@ def pair_places(n_groups: int) -> HostArray:
     return places
 
 
-def expand(
-    backend: Backend,
-    function: KernelFunction,
-    vectors: Array,
-    groups: HostArray,
-    coefficients: Array,
-    queries: Array,
-    out: Array,
-) -> None:
-    """Add to `out`, which is float64 (pairs, queries): for each vector v and each line of
-    `coefficients`, its coefficient times the kernel of v and the query, at the `pair_places` of
-    its group. Vectors, coefficients and queries have one dtype."""
-    backend.body(__name__).expand(backend, function, vectors, groups, coefficients, queries, out)
+class Expansion(Protocol):
+    def add_to(self, out: Array, queries: Array) -> None:
+        """`out` is float64 (pairs, queries). For each vector and each line of coefficients, add
+        the coefficient times the kernel of vector and query, at the `pair_places` of its group.
+        Any thread may call it."""
+
+
+def expansion_of(
+    backend: Backend, function: KernelFunction, vectors: Array, groups: HostArray, lines: Array
+) -> Expansion:
+    """Vectors, their `lines` of coefficients and queries have one dtype."""
+    body = backend.body(__name__)
+    expansion: Expansion = body.Expansion(backend, function, vectors, groups, lines)
+    return expansion

@@ -1,6 +1,6 @@
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,31 +77,31 @@ class Gram:
         _launch(self._backend, name, self._function, self._rows, grid, **arguments)
 
 
-def expand(
-    backend: Backend,
-    function: KernelFunction,
-    vectors: Array,
-    groups: HostArray,
-    coefficients: Array,
-    queries: Array,
-    out: Array,
-) -> None:
-    xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
-    room = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
-    step = max(1, min(_VECTORS_PER_SUM, room // max(len(queries), 1)))
-    for group, (first, stop) in enumerate(pairwise(groups.tolist())):
-        for top in range(first, stop, step):
-            own = slice(top, min(top + step, stop))
-            values = xp.empty((own.stop - top, len(queries)), vectors.dtype)
-            _launch(
-                backend,
-                "kernel_matrix",
-                function,
-                vectors[own],
-                _tiles(values, len(values)) * _tiles(values, len(queries)),
-                n_rows=len(values),
-                queries=queries,
-                n_queries=len(queries),
-                out=values,
-            )
-            out[places[group]] += coefficients[:, own] @ values
+class Expansion(NamedTuple):
+    backend: Backend
+    function: KernelFunction
+    vectors: Array
+    groups: HostArray
+    coefficients: Array
+
+    def add_to(self, out: Array, queries: Array) -> None:
+        backend, function, vectors, groups, coefficients = self
+        xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
+        room = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
+        step = max(1, min(_VECTORS_PER_SUM, room // max(len(queries), 1)))
+        for group, (first, stop) in enumerate(pairwise(groups.tolist())):
+            for top in range(first, stop, step):
+                own = slice(top, min(top + step, stop))
+                values = xp.empty((own.stop - top, len(queries)), vectors.dtype)
+                _launch(
+                    backend,
+                    "kernel_matrix",
+                    function,
+                    vectors[own],
+                    _tiles(values, len(values)) * _tiles(values, len(queries)),
+                    n_rows=len(values),
+                    queries=queries,
+                    n_queries=len(queries),
+                    out=values,
+                )
+                out[places[group]] += coefficients[:, own] @ values

@@ -5,6 +5,7 @@ rows unless stated. Sums have a fixed order, which on the CPU does not depend on
 threads. The bodies agree to rounding.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -140,9 +141,17 @@ def copies_of_rows(backend: Backend) -> int:
     return int(backend.body(__name__).COPIES_OF_ROWS)
 
 
+def forward_of(
+    backend: Backend, network: Network, weights: Array, centres: Array, factors: Array
+) -> Callable[[Array], Array]:
+    """From rows to (rows, outputs), after the output activation. Any thread may call it."""
+    body = backend.body(__name__)
+    run: Callable[[Array], Array] = body.Forward(backend, network, weights, centres, factors)
+    return run
+
+
 def forward(backend: Backend, network: Network, weights: Array, inputs: Inputs) -> Array:
-    """(rows, outputs), after the output activation."""
-    return backend.body(__name__).forward(backend, network, weights, inputs)
+    return forward_of(backend, network, weights, inputs.centres, inputs.factors)(inputs.rows)
 
 
 def placed(backend: Backend, flat: HostArray) -> Array:

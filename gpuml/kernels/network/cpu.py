@@ -21,6 +21,7 @@ _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
 _FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
 _SHARED_COUNT = 2**20
 _CELLS_IN_A_BLOCK = 2**15
+_WORK_OF_A_ROW = 512  # what loading and storing it cost
 
 
 def placed(backend: Backend, flat: HostArray) -> HostArray:
@@ -56,21 +57,41 @@ def _shares(backend: Backend, count: int, work_each: int) -> list[tuple[int, int
     return spans(count, backend.n_threads, _SMALLEST_TASK // work_each, _LARGEST_TASK // work_each)
 
 
-def forward(backend: Backend, network: Network, weights: HostArray, inputs: Inputs) -> HostArray:
-    out = np.empty((len(inputs.rows), network.sizes[-1]), weights.dtype)
-    inputs, step = Inputs(*map(read_only, inputs)), _weight_step(network)
-    used = np.ascontiguousarray(weights[::step])
-    # Wide rows go through a few at a time, so that their copies stay in the cache.
-    fewest = 1 if step > 1 else STRIP
-    block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * int(network.widths[0]))))
+class Forward:
+    def __init__(
+        self,
+        backend: Backend,
+        network: Network,
+        weights: HostArray,
+        centres: HostArray,
+        factors: HostArray,
+    ) -> None:
+        self._backend, self._network, step = backend, network, _weight_step(network)
+        self._weights, self._n_outputs = np.ascontiguousarray(weights[::step]), network.sizes[-1]
+        self._scaling = read_only(centres), read_only(factors)
+        # Wide rows go through a few at a time, so that their copies stay in the cache.
+        fewest, width = 1 if step > 1 else STRIP, int(network.widths[0])
+        self._block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
+        self._work_each = len(self._weights) + _WORK_OF_A_ROW
+        self._idle_buffers: list[Buffers] = []
 
-    def work(span: tuple[int, int]) -> None:
-        order = np.arange(*span, dtype=np.int32)
-        buffers = _buffers(network, min(len(order), block), weights.dtype)
-        compiled.predict(network, used, inputs, order, block, buffers, out)
+    def __call__(self, rows: HostArray) -> HostArray:
+        out = np.empty((len(rows), self._n_outputs), rows.dtype)
+        if len(rows) * self._work_each < 2 * _SMALLEST_TASK:
+            self._run(rows, out)
+        else:
+            shares = (slice(*span) for span in _shares(self._backend, len(rows), self._work_each))
+            run_tasks(lambda at: self._run(rows[at], out[at]), [*shares], self._backend.n_threads)
+        return out
 
-    run_tasks(work, _shares(backend, len(out), len(weights)), backend.n_threads)
-    return out
+    def _run(self, rows: HostArray, out: HostArray) -> None:
+        try:
+            buffers = self._idle_buffers.pop()
+        except IndexError:
+            buffers = _buffers(self._network, self._block, rows.dtype)
+        inputs, order = Inputs(read_only(rows), *self._scaling), _counting(self._block)
+        compiled.predict(self._network, self._weights, inputs, order, buffers, out)
+        self._idle_buffers.append(buffers)
 
 
 class Learner:

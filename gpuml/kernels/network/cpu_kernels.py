@@ -50,24 +50,27 @@ def predict(
     network: Network,
     weights: HostArray,
     inputs: Inputs,
-    order: HostArray,
-    block: int,
+    counting: HostArray,
     buffers: Buffers,
     out: HostArray,
 ) -> None:
+    """`counting` is 0, 1, 2 ... for as many rows as the buffers hold."""
     last = len(network.sizes) - 1
     n_out, width = network.sizes[last], network.widths[last]
     sums = rows_of(network, buffers, buffers.sums, last, 0)
-    for top in range(0, len(order), block):
-        rows, count = advance(pointer(order), top), min(block, len(order) - top)
+    for top in range(0, len(out), len(counting)):
+        count = min(len(counting), len(out) - top)
+        block = Inputs(inputs.rows[top:], inputs.centres, inputs.factors)
         if len(weights) == network.widths[0]:
-            _run_linear(network, weights, inputs, rows, count, buffers)
+            _run_linear(network, weights, block, pointer(counting), count, buffers)
         else:
-            run_forwards(network, pointer(weights), inputs, rows, count, buffers, wide(0))
+            run_forwards(
+                network, pointer(weights), block, pointer(counting), count, buffers, wide(0)
+            )
         activate(network.output, sums, sums, count * width)
-        for row in range(count):
-            for unit in range(n_out):
-                pointer(out)[rows[row] * n_out + unit] = sums[row * width + unit]
+        for unit in range(n_out):
+            for row in range(count):
+                pointer(out)[(top + row) * n_out + unit] = sums[row * width + unit]
 
 
 @helper

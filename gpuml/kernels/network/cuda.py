@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,16 @@ def placed(backend: Backend, flat: HostArray) -> Array:
     return backend.contiguous(flat)
 
 
-def forward(backend: Backend, network: Network, weights: Array, inputs: Inputs) -> Array:
-    return Passes(backend, network, inputs).outputs(weights)
+class Forward(NamedTuple):
+    backend: Backend
+    network: Network
+    weights: Array
+    centres: Array
+    factors: Array
+
+    def __call__(self, rows: Array) -> Array:
+        inputs = Inputs(rows, self.centres, self.factors)
+        return Passes(self.backend, self.network, inputs).outputs(self.weights)
 
 
 class Learner:

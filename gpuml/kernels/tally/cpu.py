@@ -7,8 +7,11 @@ _SMALLEST_TASK, _MOST_QUERIES = 2**18, 512
 
 
 def tally(backend: Backend, decisions: HostArray, wins: HostArray, margins: HostArray) -> None:
-    shares = spans(wins.shape[1], backend.n_threads, _SMALLEST_TASK // len(decisions), 2**16)
-    given = read_only(decisions)
+    given, n_queries = read_only(decisions), wins.shape[1]
+    if decisions.size <= _SMALLEST_TASK:
+        _tally(given, 0, n_queries, wins, margins)
+        return
+    shares = spans(n_queries, backend.n_threads, _SMALLEST_TASK // len(decisions), 2**16)
     run_tasks(lambda span: _tally(given, *span, wins, margins), shares, backend.n_threads)
 
 

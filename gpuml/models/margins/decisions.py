@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.kernels.gram import expand, pair_places
+from gpuml.kernels.gram import expansion_of, pair_places
 
 _LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
@@ -45,13 +45,13 @@ class _Linear:
         self._centre, self._weights, self._offsets = map(backend.asarray, arrays)
 
     def __call__(self, rows: Array) -> Array:
-        return self._weights @ (rows - self._centre).T + self._offsets
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._weights @ (rows - self._centre).T + self._offsets
 
 
 class _Expansion:
     def __init__(self, backend: Backend, model: Any) -> None:
         self._backend, self._kernel, self._groups = backend, model.kernel_, model._groups()
-        self._function = None if _needs_values(model.kernel_) else model._function()
         self._support = backend.asarray(model.support_)
         # Large terms that cancel need float64.
         size = np.linalg.norm(model.dual_coef_, axis=1).max() * _largest_value(model)
@@ -59,16 +59,19 @@ class _Expansion:
         self._vectors = backend.contiguous(model.support_vectors_, dtype)
         self._duals = backend.contiguous(model.dual_coef_, dtype)
         self._intercepts = backend.asarray(model.intercept_[:, None])
+        self._expansion = None
+        if not _needs_values(model.kernel_):
+            terms = self._vectors, self._groups, self._duals
+            self._expansion = expansion_of(backend, model._function(), *terms)
 
     def __call__(self, rows: Array) -> Array:
         backend, groups = self._backend, self._groups
         decisions = backend.xp.empty((len(self._intercepts), len(rows)))
         decisions[...] = self._intercepts
-        if self._function is None:
+        if self._expansion is None:
             _add_by_pairs(backend.xp, decisions, groups, self._duals, self._values(rows))
         else:
-            rows = backend.contiguous(rows, self._vectors.dtype)
-            expand(backend, self._function, self._vectors, groups, self._duals, rows, decisions)
+            self._expansion.add_to(decisions, backend.contiguous(rows, self._vectors.dtype))
         return decisions
 
     def _values(self, rows: Array) -> Array:
@@ -82,11 +85,12 @@ class _Expansion:
                 f"The polynomial kernel of degree {degree:g} has no value for these rows, since "
                 "gamma * (row . vector) + coef0 is negative. Train with a whole degree."
             )
-        return bases**degree
+        with np.errstate(over="ignore"):
+            return bases**degree
 
 
 def _needs_values(kernel: tuple[str, float, float, float]) -> bool:
-    """Whether it is one of the kernels that `expand` does not have."""
+    """Whether it is one of the kernels that an `Expansion` does not have."""
     return kernel[0] == "precomputed" or (kernel[0] == "poly" and bool(kernel[3] % 1))
 
 
@@ -101,7 +105,7 @@ def _largest_value(model: Any) -> float:
 
 
 def _add_by_pairs(xp: Any, out: Array, groups: HostArray, duals: Array, values: Array) -> None:
-    """As `expand`, with a row of given `values` for each support vector."""
+    """As an `Expansion`, with a row of given `values` for each support vector."""
     places = xp.asarray(pair_places(len(groups) - 1))
     for group, bounds in enumerate(pairwise(groups.tolist())):
         out[places[group]] += duals[:, slice(*bounds)] @ values[slice(*bounds)]

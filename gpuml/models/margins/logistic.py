@@ -13,7 +13,7 @@ from gpuml.data.chunks import Chunk
 from gpuml.data.describing import class_codes, classes_of
 from gpuml.data.labels import class_factors, class_totals, decode_labels, refuse_weightless
 from gpuml.data.rows import ChunkedRows
-from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network, forward
+from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network
 from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params, typical
 from gpuml.models import weight_checks as checks
@@ -25,6 +25,7 @@ from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
 from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
 from gpuml.models.networks.learning import Learning, rows_to_learn
+from gpuml.models.networks.predictor import Predictor, needs_of
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
@@ -188,19 +189,23 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             self.intercept_ -= self.intercept_.mean()
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+        def ready(backend: Backend) -> Predictor:
+            centres = self.input_centres_
+            layers = [self.coef_.T], [self.intercept_ + self.coef_ @ centres]
+            scaling = centres, np.ones(len(centres))
+            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
+
         def compute(backend: Backend, rows: Array) -> Array:
-            dtype, centres = self.columns_.dtype, self.input_centres_
-            biases = self.intercept_ + self.coef_ @ centres
-            weights = inputs.flat_weights(backend, network, [self.coef_.T], [biases], dtype)
-            rows = backend.contiguous(rows, dtype)
-            given = inputs.inputs_of(backend, rows, centres, np.ones(len(centres)))
-            scores = forward(backend, network, weights, given)
-            checks.refuse_overflow(backend, scores)
-            return finish(backend, scores)
+            return finish(backend, self._cached(backend, "ready", lambda: ready(backend))(rows))
 
         self._require_fitted()
-        network = self._network()
-        return self._map_rows(X, compute, 16 * int(network.widths.sum()))
+        # Programs often change a linear model's weights in place.
+        weights = self.coef_.tobytes(), np.asarray(self.intercept_).tobytes()
+        if self._cached(None, "weights", lambda: weights) != weights:
+            self._forget("_cache")
+            return self._run(X, finish)
+        row_bytes, _ = self._cached(None, "needs", lambda: needs_of(self._network()))
+        return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
 
     def _logarithms(self, backend: Backend, scores: Array) -> Array:
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:

@@ -167,14 +167,15 @@ class SupportVectorMachine(MeasuringEstimator):
 
         def compute(backend: Backend, rows: Array) -> Array:
             self._refuse_negative(rows)
-            with np.errstate(over="ignore", invalid="ignore"):
-                decide = self._cached(backend, "decisions", lambda: decisions_of(backend, self))
-                decisions = decide(rows)
+            decisions = self._cached(backend, "ready", lambda: decisions_of(backend, self))(rows)
             checks.refuse_overflow(backend, decisions)
             return finish(backend, decisions)
 
         self._require_fitted()
-        return self._map_rows(X, compute, bytes_per_row(self))
+        return self._map_rows(X, compute, self._cached(None, "bytes", lambda: bytes_per_row(self)))
+
+    def _cells_read_per_row(self) -> int:
+        return 0 if self.kernel_[0] == "linear" else self.support_vectors_.size
 
     def _coefficient_sums(self) -> HostArray:
         """Of each decision function. Only a one-class model's are not held at zero."""

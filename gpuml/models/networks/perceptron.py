@@ -18,7 +18,6 @@ from gpuml.kernels.network import (
     SOFTMAX,
     SQUARED,
     Network,
-    forward,
     placed,
 )
 from gpuml.models import params
@@ -28,6 +27,7 @@ from gpuml.models.networks import activations, inputs
 from gpuml.models.networks.epochs import hold_out, run_epochs
 from gpuml.models.networks.examples import ExampleSet, Selection, Wanted
 from gpuml.models.networks.learning import Learning, rows_to_learn
+from gpuml.models.networks.predictor import Predictor, needs_of
 from gpuml.models.networks.solvers import Training
 
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
@@ -214,22 +214,19 @@ class Perceptron(MeasuringEstimator):
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
 
-        def compute(backend: Backend, rows: Array) -> Array:
-            dtype = self.columns_.dtype
-            weights = self._cached(
-                backend,
-                "weights",
-                lambda: inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype),
+        def ready(backend: Backend) -> Predictor:
+            layers, scaling = (
+                (self.coefs_, self.intercepts_),
+                (self.input_centres_, self.input_scales_),
             )
-            rows = backend.contiguous(rows, dtype)
-            given = inputs.inputs_of(backend, rows, self.input_centres_, self.input_scales_)
-            outputs = forward(backend, network, weights, given)
-            checks.refuse_overflow(backend, outputs)
-            return finish(backend, outputs)
+            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
+
+        def compute(backend: Backend, rows: Array) -> Array:
+            return finish(backend, self._cached(backend, "ready", lambda: ready(backend))(rows))
 
         self._require_fitted()
-        network = self._network()
-        return self._map_rows(X, compute, 16 * int(network.widths.sum()))
+        row_bytes, is_open = self._cached(None, "needs", lambda: needs_of(self._network()))
+        return self._map_rows(X, compute, row_bytes, refuses_bad_cells=is_open)
 
     def _network(self) -> Network:
         hidden, name = activations.activation_of(*self.activation_), self.out_activation_
