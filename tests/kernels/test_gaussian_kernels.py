@@ -6,10 +6,10 @@ from scipy.special import logsumexp
 
 from gpuml.backend import Backend, resolve, to_host
 from gpuml.kernels import mixture
-from gpuml.kernels.centres import centre_distances, nearest_centres
+from gpuml.kernels.centres import Centres, centre_distances, nearest_centres
 from gpuml.kernels.factors import eigen_pairs, inverse_factors
 from gpuml.kernels.groups import sum_groups
-from gpuml.kernels.panels import Frame, Size, pack_rows
+from gpuml.kernels.panels import Frame, Size, Unpacked, pack_rows
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 SHAPES = pytest.mark.parametrize(
@@ -86,10 +86,12 @@ def test_centres(backend, dtype, n_rows, n_columns, k):
     centres = np.random.default_rng(1).normal(size=(k, n_columns))
     centres[-1] = centres[0]  # a tie
     expected = ((Z - centres[:, None]) ** 2).sum(axis=2)
-    labels, distances = nearest_centres(backend, panels, backend.asarray(centres))
-    np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
-    assert_close(distances, expected.min(axis=0), dtype)
-    assert_close(centre_distances(backend, panels, backend.asarray(centres)), expected, dtype)
+    placed = Centres.of(backend, centres, dtype)
+    for given in (panels, Unpacked(rows.X, rows.frame)):
+        labels, distances, _ = nearest_centres(backend, given, placed)
+        np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
+        assert_close(distances, expected.min(axis=0), dtype)
+        assert_close(centre_distances(backend, given, placed).distances, expected, dtype)
 
 
 @DTYPES
@@ -98,7 +100,7 @@ def test_near_centres_are_told_apart_far_from_the_origin(backend, dtype):
     X = (random.normal(size=(70, 3)) + far).astype(dtype)
     frame = Frame(np.zeros(3), np.ones(3)).on(backend)
     panels = pack_rows(backend, backend.asarray(X), frame)
-    labels, distances = nearest_centres(backend, panels, backend.asarray(X[:7], float))
+    labels, distances, _ = nearest_centres(backend, panels, Centres.of(backend, X[:7], dtype))
     expected = ((X.astype(float) - X[:7, None]) ** 2).sum(axis=2)
     np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
     assert_close(distances, expected.min(axis=0), dtype)
@@ -134,7 +136,7 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
 
     components = mixture.components_of(backend, means, whiteners, offsets, dtype)
     panels = pack_rows(backend, rows.X, rows.frame)
-    found = mixture.posterior(backend, panels, components)
+    found = mixture.posterior(backend, Unpacked(rows.X, rows.frame), components)
     assert_close(np.exp(to_host(found.log_shares)), shares, dtype)
     assert_close(found.log_densities, log_densities, dtype)
     np.testing.assert_array_equal(to_host(found.best), joints.argmax(axis=0))

@@ -2,58 +2,47 @@ import numpy as np
 
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import packs
-from gpuml.kernels.centres import least_safe_share
+from gpuml.kernels.centres import Centres, least_safe_share
+from gpuml.kernels.centres.cpu_panel import all_distances, nearest_in_panel
 from gpuml.kernels.intrinsics import advance, pointer
-from gpuml.kernels.jit import kernel
-from gpuml.kernels.pack_tiles import TILE, sum_products, sum_squared_gaps
-from gpuml.kernels.panels import Panels
-from gpuml.kernels.threads import run_tasks, spans
+from gpuml.kernels.jit import kernel, read_only
+from gpuml.kernels.pack_tiles import TILE
+from gpuml.kernels.panels import Panels, Size, Unpacked
+from gpuml.kernels.panels.cpu import PACKING_TERMS, over_panels
+from gpuml.kernels.panels.cpu_turning import IN_ORDER, aligned_start, pack_panel, room_for
 
 SET = TILE
+_NO_VECTOR = np.empty(0)
 
 
-def measure_centres(
-    backend: Backend,
-    panels: Panels,
-    sets: HostArray,
-    centre_sizes: HostArray,
-    keeps_all: bool,
-    labels: HostArray,
-    distances: HostArray,
-) -> None:
-    values, share = panels.values, least_safe_share(sets.dtype)
+def measure(
+    backend: Backend, rows: Panels | Unpacked, centres: Centres, keeps_all: bool
+) -> tuple[HostArray, HostArray, float]:
+    sets, sizes = centres
+    dtype, n_columns = sets.dtype, sets.shape[1]
+    width, share = packs.PACK_BYTES // dtype.itemsize, least_safe_share(dtype)
+    n_panels = -(-rows.n_rows // width)
+    labels = np.empty(0 if keeps_all else n_panels * width, np.int32)
+    distances = np.empty((len(sizes) if keeps_all else 1, n_panels * width), dtype)
 
-    def work(span: tuple[int, int]) -> None:
-        if keeps_all:
-            _keep_all(values, sets, *span, distances)
+    def work(span: tuple[int, int]) -> float:
+        if isinstance(rows, Panels):
+            X, frame = np.empty((0, n_columns), dtype), (_NO_VECTOR, _NO_VECTOR)
+            packed = rows.values.reshape(-1), rows.sizes
         else:
-            spilled = np.empty(panels.width, sets.dtype)
-            inputs = values, panels.sizes, sets, centre_sizes, share
-            _keep_nearest(*inputs, *span, spilled, labels, distances)
+            X, frame = rows
+            packed = room_for(X, 1), np.empty(width, dtype)
+        return _measure(read_only(X), *frame, *packed, sets, sizes, share, *span, labels, distances)
 
-    terms = sets.size * panels.width
-    tasks = spans(len(values), backend.n_threads, 2**22 // terms, 2**32 // terms)
-    run_tasks(work, tasks, backend.n_threads)
-
-
-@kernel
-def _keep_all(
-    values: HostArray, sets: HostArray, start: int, stop: int, distances: HostArray
-) -> None:
-    n_columns, zero = values.shape[1], packs.zeros(values)
-    width, (n_centres, stride) = packs.lane_count(zero), distances.shape
-    for place in range(start * width, stop * width, width):
-        rows = advance(pointer(values), place * n_columns)
-        for first in range(0, n_centres, TILE):
-            centres = advance(pointer(sets), first * n_columns)
-            sums = sum_squared_gaps(zero, centres, TILE, rows, width, n_columns)
-            for at in range(TILE):
-                if first + at < n_centres:
-                    packs.store(pointer(distances), (first + at) * stride + place, sums[at])
+    terms = width * (sets.size + n_columns * PACKING_TERMS * isinstance(rows, Unpacked))
+    return labels, distances, over_panels(backend, work, n_panels, terms)
 
 
 @kernel
-def _keep_nearest(
+def _measure(
+    X: HostArray,
+    centre: HostArray,
+    scale: HostArray,
     values: HostArray,
     row_sizes: HostArray,
     sets: HostArray,
@@ -61,44 +50,23 @@ def _keep_nearest(
     safe_share: float,
     start: int,
     stop: int,
-    spilled: HostArray,
     labels: HostArray,
     distances: HostArray,
-) -> None:
-    n_columns, zero = values.shape[1], packs.zeros(values)
-    width, n_centres = packs.lane_count(zero), len(centre_sizes)
-    for place in range(start * width, stop * width, width):
-        rows, out = advance(pointer(values), place * n_columns), advance(pointer(distances), place)
-        for is_direct in (False, True):
-            # The best so far waits in memory, since the sums need the registers.
-            packs.store(out, 0, packs.add(zero, np.inf))
-            packs.store(pointer(spilled), 0, zero)
-            for first in range(0, n_centres, TILE):
-                centres = advance(pointer(sets), first * n_columns)
-                if is_direct:
-                    sums = sum_squared_gaps(zero, centres, TILE, rows, width, n_columns)
-                else:
-                    # Each of the first sweeps fetches a part of the next panel.
-                    part = min(
-                        first // TILE * packs.line_length(zero), width - packs.line_length(zero)
-                    )
-                    upcoming = advance(rows, (width + part) * n_columns)
-                    sums = sum_products(zero, centres, TILE, rows, width, n_columns, upcoming)
-                best, label = packs.load(out, 0, zero), packs.load(pointer(spilled), 0, zero)
-                for at in range(TILE):
-                    if first + at < n_centres:
-                        score = sums[at]
-                        if not is_direct:
-                            score = packs.multiply_add(score, -2.0, centre_sizes[first + at])
-                        label = packs.where_below(score, best, first + at, label)
-                        best = packs.least(score, best)
-                packs.store(out, 0, best)
-                packs.store(pointer(spilled), 0, label)
-            if not is_direct:
-                sizes = packs.load(pointer(row_sizes), place, zero)
-                best = packs.add(packs.load(out, 0, zero), sizes)
-                packs.store(out, 0, best)
-                if not packs.at_most(best, packs.multiply(sizes, safe_share)):
-                    break
-        for lane in range(width):
-            pointer(labels)[place + lane] = np.int32(pointer(spilled)[lane])
+) -> float:
+    """If there are rows in X, `values` and `row_sizes` are room for one panel."""
+    n_columns, width, reach = X.shape[1], packs.lane_count(packs.zeros(X)), 0.0
+    for first in range(start * width, stop * width, width):
+        if len(X):
+            panel, sizes, frame = aligned_start(values), pointer(row_sizes), pointer(centre)
+            size = Size.SQUARES.value
+            reach += pack_panel(X, IN_ORDER, first, frame, pointer(scale), size, panel, sizes)
+        else:
+            panel = advance(pointer(values), first * n_columns)
+            sizes = advance(pointer(row_sizes), first)
+        out = advance(pointer(distances), first)
+        if len(labels):
+            own = advance(pointer(labels), first)
+            nearest_in_panel(panel, sizes, sets, centre_sizes, safe_share, own, out)
+        else:
+            all_distances(panel, sets, len(centre_sizes), out, distances.shape[1])
+    return reach

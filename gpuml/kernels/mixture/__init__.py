@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend
-from gpuml.kernels.panels import Frame, Panels, interleave
+from gpuml.kernels.panels import Frame, Panels, Unpacked, interleave
 
 
 class Rows(NamedTuple):
@@ -42,6 +42,8 @@ class Posterior(NamedTuple):
     """(rows,): finite, however far the row."""
     best: Array
     """int32 (rows,): the likeliest component, the first of equals."""
+    reach: float
+    """As `Unpacked` describes it."""
 
 
 class Moments(NamedTuple):
@@ -67,9 +69,9 @@ def negligible_share(dtype: Any) -> float:
     return 1e-9 if np.dtype(dtype) == np.float32 else 1e-25
 
 
-def farthest(dtype: Any) -> float:
+def farthest(dtype: np.dtype[Any]) -> float:
     """Squared distances stop here, so that no density is zero."""
-    return 1e30 if np.dtype(dtype) == np.float32 else 1e280
+    return 1e30 if dtype.itemsize == 4 else 1e280
 
 
 def components_of(
@@ -83,13 +85,12 @@ def components_of(
     return Components(means, whiteners, offsets)
 
 
-def posterior(backend: Backend, panels: Panels, components: Components) -> Posterior:
-    """The E-step alone."""
-    xp, n_places, dtype = backend.xp, len(panels.sizes), panels.values.dtype
-    log_shares = xp.empty((len(components.means), n_places), dtype)
-    result = Posterior(log_shares, xp.empty(n_places, dtype), xp.empty(n_places, np.int32))
-    backend.body(__name__).posterior(backend, panels, components, result)
-    return Posterior(*(part[..., : panels.n_rows] for part in result))
+def posterior(
+    backend: Backend, rows: Unpacked, components: Components, *, best_only: bool = False
+) -> Posterior:
+    """The E-step alone. With `best_only`, the logarithms are not to be read."""
+    found: Posterior = backend.body(__name__).posterior(backend, rows, components, best_only)
+    return found
 
 
 def expected_moments(

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend
-from gpuml.kernels import mixture
 from gpuml.kernels.launcher import Kernel, blocks_for
 from gpuml.kernels.mixture import Components, Moments, Posterior, Rows, farthest, negligible_share
-from gpuml.kernels.panels import Panels
+from gpuml.kernels.panels import Panels, Unpacked, packed
 from gpuml.kernels.panels.cuda import PANEL
 
 SOURCE = Path(__file__).with_name("mixture.cu")
@@ -28,14 +27,21 @@ _BLOCKS_WANTED = 512
 _MOST_CELLS = 2**25  # in all blocks' sums, and in stored responsibilities
 
 
-def posterior(backend: Backend, panels: Panels, components: Components, out: Posterior) -> None:
-    Kernel(SOURCE, "weigh_rows", REAL=panels.values.dtype, IS_FULL=components.is_full).launch(
-        backend,
-        len(panels.values),
-        PANEL,
-        **_density_arguments(panels, components),
-        **out._asdict(),
+def posterior(
+    backend: Backend, rows: Panels | Unpacked, components: Components, best_only: bool
+) -> Posterior:
+    xp, panels = backend.xp, packed(backend, rows)
+    n_places, dtype = len(panels.sizes), panels.values.dtype
+    out = {
+        "log_shares": xp.empty((len(components.means), n_places), dtype),
+        "log_densities": xp.empty(n_places, dtype),
+        "best": xp.empty(n_places, np.int32),
+    }
+    Kernel(SOURCE, "weigh_rows", REAL=dtype, IS_FULL=components.is_full).launch(
+        backend, len(panels.values), PANEL, **_density_arguments(panels, components), **out
     )
+    log_shares, log_densities, best = (part[..., : rows.n_rows] for part in out.values())
+    return Posterior(log_shares, log_densities, best, np.inf)
 
 
 def expected_moments(
@@ -100,7 +106,7 @@ def _in_two_steps(
     xp, own = backend.xp, slice(chunk.start * PANEL, chunk.stop * PANEL)
     rows = Rows(rows.X[own], rows.frame, rows.weights[own])
     panels = Panels(panels.values[chunk], panels.sizes[own], len(rows.X))
-    log_shares, log_densities, _ = mixture.posterior(backend, panels, components)
+    log_shares, log_densities, *_ = posterior(backend, panels, components, False)
     shares = xp.exp(log_shares)
     shares = backend.contiguous(shares * (shares >= negligible_share(shares.dtype)))
     moments = shared_moments(backend, rows, shares, components.means, components.is_full)

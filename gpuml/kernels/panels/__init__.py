@@ -46,6 +46,22 @@ class Panels(NamedTuple):
         return int(self.values.shape[2])
 
 
+class Unpacked(NamedTuple):
+    """Rows for a primitive that reads them once, and so packs them as it goes.
+
+    Their values need not be finite. The primitive gives back their *reach*: a number that no
+    magnitude in X exceeds, which is infinite or NaN if it has not made sure of one.
+    """
+
+    X: Array
+    """C-contiguous, float32 or float64."""
+    frame: Frame
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X)
+
+
 def scale_for(spread: Any, dtype: Any) -> HostArray:
     """The powers of two that bring each spread close to 1, within what `dtype` can square."""
     most = 120 if np.dtype(dtype) == np.float32 else 400
@@ -65,7 +81,7 @@ def pack_rows(
     size: Size = Size.SQUARES,
     order: Array | None = None,
 ) -> Panels:
-    """The rows of X, finite and C-contiguous, in `frame`. `dtype` defaults to that of X.
+    """The rows of X, which is C-contiguous, in `frame`. `dtype` defaults to that of X.
     They are taken in `order`, an int32 permutation, if there is one.
 
     A coordinate is computed in float64, cut to `largest_coordinate` and rounded once. The bodies
@@ -75,6 +91,10 @@ def pack_rows(
     order = backend.xp.empty(0, np.int32) if order is None else order
     values, sizes = body.pack_rows(backend, X, order, frame, np.dtype(dtype or X.dtype), size)
     return Panels(values, sizes, len(X))
+
+
+def packed(backend: Backend, rows: Panels | Unpacked) -> Panels:
+    return rows if isinstance(rows, Panels) else pack_rows(backend, *rows)
 
 
 def interleave(backend: Backend, vectors: Array, count: int) -> Array:

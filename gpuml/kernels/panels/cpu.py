@@ -1,17 +1,20 @@
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import packs
-from gpuml.kernels.intrinsics import advance, pointer, wide
-from gpuml.kernels.jit import inlined, kernel, read_only
-from gpuml.kernels.pack_tiles import add_gap
-from gpuml.kernels.panels import ZERO_LENGTH_SQUARED, Frame, Size, largest_coordinate
+from gpuml.kernels.intrinsics import advance, pointer
+from gpuml.kernels.jit import kernel, read_only
+from gpuml.kernels.panels import Frame, Size
+from gpuml.kernels.panels.cpu_turning import pack_panel
 from gpuml.kernels.threads import run_tasks, spans
 
-_STRIP = 16  # columns turned at a time, so that they stay in the nearest cache
+PACKING_TERMS = 24
+"""Packing a cell takes about as long as this many multiply-adds."""
+_FEWEST_TERMS = 2**22  # that are worth a thread
+_MOST_TERMS = 2**34  # in one task, so that Ctrl-C is heard
 
 
 def pack_rows(
@@ -21,22 +24,23 @@ def pack_rows(
     n_panels = -(-len(X) // width)
     values = packs.aligned((n_panels, n_columns, width), dtype)
     sizes = np.empty(n_panels * width, dtype)
-    centre, scale = map(read_only, frame)
-    inputs = read_only(X), order, centre, scale, largest_coordinate(dtype), int(size)
+    inputs = read_only(X), order, *map(read_only, frame), int(size)
 
-    def work(span: tuple[int, int]) -> None:
-        _pack_rows(*inputs, *span, np.ones(width), np.empty(_STRIP * width, X.dtype), values, sizes)
+    def work(span: tuple[int, int]) -> float:
+        return _pack_rows(*inputs, *span, values, sizes)
 
-    cells = width * n_columns
-    tasks = spans(n_panels, backend.n_threads, 2**17 // cells, 2**23 // cells)
-    run_tasks(work, tasks, backend.n_threads)
+    over_panels(backend, work, n_panels, width * n_columns * PACKING_TERMS)
     return values, sizes
 
 
-@inlined
-def _row_at(place: int, n_rows: int, order: HostArray) -> int:
-    place = min(place, n_rows - 1)
-    return wide(pointer(order)[place]) if len(order) else place
+def over_panels(
+    backend: Backend, work: Callable[[tuple[int, int]], float], n_panels: int, terms: int
+) -> float:
+    """The sum of `work` over spans of panels, each of which takes `terms` multiply-adds."""
+    if n_panels * terms < _FEWEST_TERMS:
+        return work((0, n_panels))
+    tasks = spans(n_panels, backend.n_threads, _FEWEST_TERMS // terms, _MOST_TERMS // terms)
+    return sum(run_tasks(work, tasks, backend.n_threads))
 
 
 @kernel
@@ -45,46 +49,14 @@ def _pack_rows(
     order: HostArray,
     centre: HostArray,
     scale: HostArray,
-    largest: float,
     size: int,
     start: int,
     stop: int,
-    factors: HostArray,
-    strip: HostArray,
     values: HostArray,
     sizes: HostArray,
-) -> None:
-    n_rows, n_columns = X.shape
-    zero, turned = packs.zeros(values), pointer(strip)
-    width = packs.lane_count(zero)
-    for panel in range(start, stop):
-        out, first = advance(pointer(values), panel * n_columns * width), panel * width
-        if size == Size.SQUARES_OF_DIRECTION.value:
-            for lane in range(width):
-                row, squares = _row_at(first + lane, n_rows, order), 0.0
-                for column in range(n_columns):
-                    squares += np.float64(X[row, column]) ** 2
-                factors[lane] = 0 if squares < ZERO_LENGTH_SQUARED else 1 / math.sqrt(squares)
-        sums, row_factors = zero, packs.load(pointer(factors), 0, zero)
-        for left in range(0, n_columns, _STRIP):
-            n_here = min(_STRIP, n_columns - left)
-            for lane in range(width):
-                cells = advance(pointer(X), _row_at(first + lane, n_rows, order) * n_columns + left)
-                for at in range(n_here):
-                    turned[at * width + lane] = cells[at]
-            for column in range(left, left + n_here):
-                pack = packs.multiply(
-                    row_factors, packs.load(turned, (column - left) * width, zero)
-                )
-                pack = packs.multiply(packs.subtract(pack, centre[column]), scale[column])
-                pack = packs.least(packs.greatest(pack, -largest), largest)
-                packs.store(out, column * width, pack)
-                rounded = packs.load(out, column * width, zero)
-                if size == Size.MAGNITUDES.value:
-                    sums = add_gap(rounded, 0.0, sums)
-                else:
-                    sums = packs.multiply_add(rounded, rounded, sums)
-        packs.store(pointer(sizes), first, sums)
-        for lane in range(width if size == Size.SQUARES_OF_DIRECTION.value else 0):
-            if factors[lane] == 0:
-                sizes[first + lane] += scale[0] * scale[0]
+) -> float:
+    width, magnitudes = values.shape[2], 0.0
+    for first in range(start * width, stop * width, width):
+        panel, own = advance(pointer(values), first * X.shape[1]), advance(pointer(sizes), first)
+        magnitudes += pack_panel(X, order, first, pointer(centre), pointer(scale), size, panel, own)
+    return magnitudes

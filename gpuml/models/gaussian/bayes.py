@@ -64,7 +64,9 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
     def predict(self, X: Any) -> Array:
         """The likeliest class; of equals, the first in `classes_`."""
         return self._map_posterior(
-            X, lambda backend, found, _: decode_labels(backend, self.classes_, found.best)
+            X,
+            lambda backend, found, _: decode_labels(backend, self.classes_, found.best),
+            best_only=True,
         )
 
     def check_loaded(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.kernels.mixture import Components, Posterior, components_of, posterior
-from gpuml.kernels.panels import Frame, largest_coordinate, pack_rows, scale_for
+from gpuml.kernels.panels import Frame, Unpacked, largest_coordinate, scale_for
 from gpuml.models.gaussian.covariances import diagonals
 from gpuml.models.gaussian.units import SampleEstimator
 
@@ -91,6 +91,15 @@ class DensityEstimator(SampleEstimator):
             X, lambda backend, found, _: backend.contiguous(found.log_shares.T, np.float64)
         )
 
+    def predict_joint_log_proba(self, X: Any) -> Array:
+        """The logarithm of each Gaussian's weight times its density: (rows, Gaussians)."""
+
+        def joint(backend: Backend, found: Posterior, shift: Any) -> Array:
+            totals = found.log_densities.astype(np.float64) + shift
+            return backend.contiguous(found.log_shares.T + totals[:, None])
+
+        return self._map_posterior(X, joint)
+
     def _gaussians(self) -> Gaussians:
         """In the units of X, on the host."""
         raise NotImplementedError
@@ -100,31 +109,34 @@ class DensityEstimator(SampleEstimator):
         if not ((diagonals(whiteners) if whiteners.ndim == 3 else whiteners) > 0).all():
             raise ValueError("its precisions are not positive definite")
 
-    def _map_posterior(self, X: Any, finish: Callable[[Backend, Posterior, Any], Array]) -> Array:
+    def _map_posterior(
+        self, X: Any, finish: Callable[[Backend, Posterior, Any], Array], *, best_only: bool = False
+    ) -> Array:
         """`finish` also takes what must be added to the log densities."""
 
-        def answer(backend: Backend, rows: Array) -> Array:
-            frame, components, shift = self._cached(backend, "density", lambda: self._on(backend))
-            idle, whiteners = self._cached(backend, "idle", lambda: self._idle_on(backend))
-            if len(idle):
-                # Their term is the same for every Gaussian, and could round the differences away.
-                centre = frame.centre[idle]
-                shift = shift - (((rows[:, idle] - centre) * whiteners) ** 2).sum(axis=1) / 2
-                rows = rows.copy()
-                rows[:, idle] = centre.astype(rows.dtype)
-            panels = pack_rows(backend, backend.contiguous(rows), frame)
-            return finish(backend, posterior(backend, panels, components), shift)
+        def answer(backend: Backend, rows: Array) -> tuple[Array, float]:
+            frame, components, shift, idle = self._cached(
+                backend, "density", lambda: self._on(backend)
+            )
+            found = posterior(backend, Unpacked(rows, frame), components, best_only=best_only)
+            if idle is not None and not best_only:
+                columns, centre, whiteners = idle
+                with np.errstate(over="ignore"):
+                    shift = shift - (((rows[:, columns] - centre) * whiteners) ** 2).sum(axis=1) / 2
+            return finish(backend, found, shift), found.reach
 
         self._require_fitted()
-        return self._map_rows(X, answer, 40 * len(self.means_) + 16 * self.n_features_in_ + 32)
+        return self._map_reaching(X, answer, (8 if best_only else 40) * len(self.means_))
 
-    def _idle_on(self, backend: Backend) -> tuple[Array, ...]:
-        return tuple(map(backend.asarray, self._gaussians().idle_columns()))
-
-    def _on(self, backend: Backend) -> tuple[Frame, Components, float]:
+    def _on(self, backend: Backend) -> tuple[Frame, Components, float, tuple[Array, ...] | None]:
         gaussians, dtype = self._gaussians(), self.columns_.dtype
         centre, whiteners = gaussians.means[gaussians.weights.argmax()], gaussians.whiteners
         widths = 1 / (diagonals(whiteners) if whiteners.ndim == 3 else whiteners)
         spread = np.maximum(widths.max(axis=0), np.abs(gaussians.means - centre).max(axis=0))
-        frame = Frame(centre, scale_for(spread, dtype)).on(backend)
-        return frame, gaussians.into(backend, frame).components(backend, dtype), log_volume(frame)
+        frame = Frame(centre.copy(), scale_for(spread, dtype))
+        components = gaussians.into(backend, frame.on(backend)).components(backend, dtype)
+        shift, (columns, roots) = log_volume(frame), gaussians.idle_columns()
+        # Their term is the same for every Gaussian, and could round the differences away.
+        frame.scale[columns] = 0
+        idle = tuple(map(backend.asarray, (columns, centre[columns], roots)))
+        return frame.on(backend), components, shift, idle if len(columns) else None

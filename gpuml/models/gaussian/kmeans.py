@@ -1,7 +1,7 @@
 """The k-means estimator. docs/gaussian.md describes its parameters."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +12,14 @@ from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, deliver, to_host
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.train_data import samples_at_hand, source_of
-from gpuml.kernels.panels import Frame
+from gpuml.kernels.centres import Centres, centre_distances, nearest_centres
+from gpuml.kernels.panels import Frame, Unpacked
 from gpuml.models import params
 from gpuml.models.gaussian.given import given_array, given_points
 from gpuml.models.gaussian.lloyd import inertia_of, run_lloyd, step_to
-from gpuml.models.gaussian.points import Points, Space
+from gpuml.models.gaussian.points import Points, Space, framed_centres
 from gpuml.models.gaussian.seeding import random_centres, representatives, spread_centres
-from gpuml.models.gaussian.units import Sample, SampleEstimator, Spread, Units
+from gpuml.models.gaussian.units import SampleEstimator, Spread, Units
 from gpuml.models.progress import progress_bar
 
 _STARTS = {"k-means++": spread_centres, "random": random_centres}
@@ -97,17 +98,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
 
     def predict(self, X: Any) -> Array:
         """The index of the nearest centre; of equals, the first."""
-        return self._map_points(X, lambda points, centres: points.nearest(centres)[0], 0)
+
+        def labels(backend: Backend, rows: Array) -> tuple[Array, float]:
+            frame, centres, _ = self._cached(backend, "centres", lambda: self._on(backend))
+            found = nearest_centres(backend, Unpacked(rows, frame), centres)
+            return found.labels, found.reach
+
+        self._require_fitted()
+        return self._map_reaching(X, labels, 0)
 
     def transform(self, X: Any) -> Array:
         """The distance to each centre: (rows, clusters)."""
 
-        def distances(points: Points, centres: Array) -> Array:
-            framed = points.backend.xp.sqrt(points.squared_distances(centres))
-            return points.backend.contiguous(framed.T) / points.scale
+        def distances(backend: Backend, rows: Array) -> tuple[Array, float]:
+            frame, centres, scale = self._cached(backend, "centres", lambda: self._on(backend))
+            found = centre_distances(backend, Unpacked(rows, frame), centres)
+            return backend.contiguous(backend.xp.sqrt(found.distances).T) / scale, found.reach
 
         self._require_fitted()
-        return self._map_points(X, distances, 32 * len(self.cluster_centers_))
+        return self._map_reaching(X, distances, 32 * len(self.cluster_centers_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
@@ -160,15 +169,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
         else:
             yield backend.asarray(given_points("init", self.init, shape))
 
-    def _map_points(
-        self, X: Any, compute: Callable[[Points, Array], Array], bytes_per_row: int
-    ) -> Array:
-        def answer(backend: Backend, rows: Array) -> Array:
-            points = Points(backend, Sample(backend.contiguous(rows), None, 1.0), self._frame())
-            return compute(points, backend.asarray(self.cluster_centers_))
-
-        self._require_fitted()
-        return self._map_rows(X, answer, bytes_per_row + 16 * self.n_features_in_ + 32)
+    def _on(self, backend: Backend) -> tuple[Frame, Centres, float]:
+        frame, dtype = self._frame(), self.columns_.dtype
+        placed = frame.on(backend)
+        centres = framed_centres(backend, self.cluster_centers_, placed, dtype)
+        return placed, centres, float(frame.scale[0])
 
     def _warn_of_shortfalls(self, converged: bool, n_found: int) -> None:
         if not converged:

@@ -124,7 +124,9 @@ class GaussianMixture(DensityMixin, DensityEstimator):
 
     def predict(self, X: Any) -> Array:
         """The likeliest component; of equals, the first."""
-        return self._map_posterior(X, lambda _, found, __: found.best.astype(np.int64))
+        return self._map_posterior(
+            X, lambda _, found, __: found.best.astype(np.int64), best_only=True
+        )
 
     def score_samples(self, X: Any) -> Array:
         """The logarithm of the density at each row, as float64."""

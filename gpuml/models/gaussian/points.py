@@ -1,12 +1,12 @@
 """Rows made ready for distances to centres. Centres are float64, in the units of X."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuml.backend import Array, Backend
 from gpuml.data.chunks import Chunk
-from gpuml.kernels.centres import centre_distances, nearest_centres
+from gpuml.kernels.centres import Centres, centre_distances, nearest_centres
 from gpuml.kernels.panels import Frame, largest_coordinate, pack_rows
 from gpuml.models.gaussian.units import Sample
 
@@ -21,11 +21,11 @@ class Points:
 
     def nearest(self, centres: Array) -> tuple[Array, Array]:
         """Each row's centre, and the squared distance to it in the frame."""
-        return nearest_centres(self.backend, self._panels, self._framed(centres))
+        return nearest_centres(self.backend, self._panels, self._framed(centres))[:2]
 
     def squared_distances(self, centres: Array) -> Array:
         """(centres, rows), in the frame."""
-        return centre_distances(self.backend, self._panels, self._framed(centres))
+        return centre_distances(self.backend, self._panels, self._framed(centres)).distances
 
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
@@ -33,9 +33,15 @@ class Points:
     def inertia(self, squared_distances: Array) -> float:
         return float(self.weighted(squared_distances).sum(dtype=np.float64)) / self.scale**2
 
-    def _framed(self, centres: Array) -> Array:
-        largest, centres = largest_coordinate(self.X.dtype), self.backend.asarray(centres)
-        return self.backend.xp.clip((centres - self.frame.centre) * self.scale, -largest, largest)
+    def _framed(self, centres: Array) -> Centres:
+        return framed_centres(self.backend, centres, self.frame, self.X.dtype)
+
+
+def framed_centres(backend: Backend, centres: Array, frame: Frame, dtype: Any) -> Centres:
+    """`frame` is on the device."""
+    largest = largest_coordinate(dtype)
+    framed = (backend.asarray(centres) - frame.centre) * frame.scale
+    return Centres.of(backend, backend.xp.clip(framed, -largest, largest), dtype)
 
 
 class Space(NamedTuple):

@@ -1,12 +1,15 @@
 """Where a table's columns lie and how widely they spread: the units of a Gaussian fit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.chunks import Chunk
+from gpuml.data.chunks import Chunk, Encoding
+from gpuml.data.row_numbers import counting_rows_from, row_number
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sampling import spread_rows
 from gpuml.data.sources import RowSource
@@ -122,7 +125,28 @@ class SampleEstimator(MeasuringEstimator):
         """Each row needs room for `n_copies` of itself in panels, and for `extra_bytes`."""
         row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         work_bytes = n_copies * row_bytes + extra_bytes + _BYTES_BESIDE_PANELS
-        return ChunkedRows(backend, source, self._encoding(), work_bytes)
+        return ChunkedRows(backend, source, super()._encoding(), work_bytes)
+
+    def _encoding(self) -> Encoding:
+        """Answers go through `_map_reaching`, whose kernels show whether a check is needed."""
+        return Encoding(*super()._encoding()[:2], None)
+
+    def _map_reaching(
+        self, X: Any, compute: Callable[[Backend, Array], tuple[Array, float]], bytes_per_row: int
+    ) -> Array:
+        """As `_map_rows`, for a function that also gives the reach of its unchecked rows."""
+        n_done = 0
+
+        def answer(backend: Backend, rows: Array) -> Array:
+            nonlocal n_done
+            result, reach = compute(backend, backend.contiguous(rows))
+            if not reach <= limits.MAX_MEASURED_MAGNITUDE:
+                with counting_rows_from(row_number(n_done)):
+                    self._check_values(self.columns_, rows)
+            n_done += len(rows)
+            return result
+
+        return self._map_rows(X, answer, bytes_per_row + 16 * self.columns_.count + 32)
 
     def _measured(
         self, backend: Backend, source: RowSource, n_copies: int, extra_bytes: int = 0

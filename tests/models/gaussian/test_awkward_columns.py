@@ -90,3 +90,26 @@ def test_an_outlier_does_not_blur_a_mixture(device, extreme, kind):
 def test_a_component_may_hold_an_outlier_among_other_rows():
     rows = np.r_[[[1e30, 1e30, 0]], X]
     assert GaussianMixture().fit(rows).means_[0, 0] == pytest.approx(1e30 / len(rows))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "words"),
+    [(np.float32, np.nan, "NaN"), (np.float32, -np.inf, "infinity"), (float, 1e101, "larger")],
+)
+def test_answers_name_the_row_of_a_value_that_is_refused(device, monkeypatch, dtype, value, words):
+    X = np.random.default_rng(0).normal(size=(300, 19)).astype(dtype)
+    X[:, 17] = 1  # Its value is never needed for a label.
+    means, mixture = KMeans(2, device=device).fit(X), GaussianMixture(2, device=device).fit(X)
+    X[270, 17] = value
+    monkeypatch.setenv("GPUML_MEMORY_BUDGET", "64KB")
+    for answer in (means.predict, means.transform, mixture.predict, mixture.score_samples):
+        with pytest.raises(ValueError, match=f"17 .*{words}.* row 270"):
+            answer(X)
+
+
+def test_joint_logarithms_are_weights_times_densities(device):
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    model = GaussianMixture(2, random_state=0, device=device).fit(X)
+    parts = zip(model.weights_, model.means_, model.covariances_, strict=True)
+    expected = [np.log(weight) + multivariate_normal.logpdf(X, *rest) for weight, *rest in parts]
+    np.testing.assert_allclose(model.predict_joint_log_proba(X), np.transpose(expected))

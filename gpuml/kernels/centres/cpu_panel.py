@@ -1,0 +1,78 @@
+"""Distances from the rows of one panel, with a row in each lane."""
+
+import numpy as np
+
+from gpuml.backend import HostArray
+from gpuml.kernels import packs
+from gpuml.kernels.intrinsics import Pointer, advance, pointer
+from gpuml.kernels.jit import helper, inlined
+from gpuml.kernels.pack_tiles import TILE, sum_products, sum_squared_gaps
+from gpuml.kernels.panels.cpu_turning import on_stack
+
+
+@helper
+def all_distances(
+    panel: Pointer, sets: HostArray, n_centres: int, out: Pointer, stride: int
+) -> None:
+    n_columns, zero = sets.shape[1], packs.zeros(panel)
+    for first in range(0, n_centres, TILE):
+        centres = advance(pointer(sets), first * n_columns)
+        sums = sum_squared_gaps(zero, centres, TILE, panel, packs.lane_count(zero), n_columns)
+        for at in range(TILE):
+            if first + at < n_centres:
+                packs.store(out, (first + at) * stride, sums[at])
+
+
+@helper
+def nearest_in_panel(
+    panel: Pointer,
+    row_sizes: Pointer,
+    sets: HostArray,
+    centre_sizes: HostArray,
+    safe_share: float,
+    labels: Pointer,
+    distances: Pointer,
+) -> None:
+    zero, found = packs.zeros(panel), on_stack(panel)
+    width = packs.lane_count(zero)
+    _least_scores(panel, sets, centre_sizes, False, found)
+    sizes = packs.load(row_sizes, 0, zero)
+    best = packs.add(packs.load(found, 0, zero), sizes)
+    packs.store(distances, 0, best)
+    for lane in range(width):
+        labels[lane] = np.int32(found[width + lane])
+    unsafe = packs.at_most(best, packs.multiply(sizes, safe_share))
+    if unsafe:
+        _least_scores(panel, sets, centre_sizes, True, found)
+        for lane in range(width):
+            if unsafe >> lane & 1:
+                distances[lane], labels[lane] = found[lane], np.int32(found[width + lane])
+
+
+@inlined
+def _least_scores(
+    panel: Pointer, sets: HostArray, centre_sizes: HostArray, is_direct: bool, found: Pointer
+) -> None:
+    """A pack of scores and a pack of labels. They wait in memory: the sums need the registers."""
+    n_columns, n_centres, zero = sets.shape[1], len(centre_sizes), packs.zeros(panel)
+    width, line = packs.lane_count(zero), packs.line_length(zero)
+    packs.store(found, 0, packs.add(zero, np.inf))
+    packs.store(found, width, zero)
+    for first in range(0, n_centres, TILE):
+        centres = advance(pointer(sets), first * n_columns)
+        if is_direct:
+            sums = sum_squared_gaps(zero, centres, TILE, panel, width, n_columns)
+        else:
+            # Each of the first sweeps fetches a part of the next panel.
+            upcoming = advance(panel, (width + min(first // TILE * line, width - line)) * n_columns)
+            sums = sum_products(zero, centres, TILE, panel, width, n_columns, upcoming)
+        best, label = packs.load(found, 0, zero), packs.load(found, width, zero)
+        for at in range(TILE):
+            if first + at < n_centres:
+                score = sums[at]
+                if not is_direct:
+                    score = packs.multiply_add(score, -2.0, centre_sizes[first + at])
+                label = packs.where_below(score, best, first + at, label)
+                best = packs.least(score, best)
+        packs.store(found, 0, best)
+        packs.store(found, width, label)
