@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -138,6 +139,8 @@ class NeighborSearch(MeasuringEstimator):
         return encoding._replace(columns=replace(encoding.columns, dtype="float64"))
 
     def _encode(self, X: Any) -> Array:
+        if self.columns_.is_encoded(X):
+            return super()._encode(X)
         return self._unrounded(X).matrix_of(Batch(X, start=row_number(0)), checked=True)
 
     def _map_neighbors(
@@ -150,9 +153,8 @@ class NeighborSearch(MeasuringEstimator):
         k, n_done = neighbor_count(asked, len(self.rows_), is_own) + is_own, 0
         queries = self.rows_ if is_own else X
         room = search_bytes(self.columns_.count, k) + bytes_per_query
-        advance: Callable[[int], None] | None = None
 
-        def answer(backend: Backend, points: Array) -> tuple[Array, ...]:
+        def answer(backend: Backend, points: Array, advance: Any = None) -> tuple[Array, ...]:
             nonlocal n_done
             found = self._nearest(backend, points, k)
             found = finished(backend.xp, found, metric, n_done if is_own else None)
@@ -167,7 +169,7 @@ class NeighborSearch(MeasuringEstimator):
         table = samples_at_hand(queries)
         total = len(table) if hasattr(table, "__len__") else None
         with progress_bar(total, "query", shown=True) as advance:
-            return tuple(self._map_rows(queries, answer, room))
+            return tuple(self._map_rows(queries, partial(answer, advance=advance), room))
 
     def _cells_read_per_row(self) -> int:
         return self.rows_.size
