@@ -21,7 +21,7 @@ _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
 _FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
 _SHARED_COUNT = 2**20
 _CELLS_IN_A_BLOCK = 2**15
-_WORK_OF_A_ROW = 512  # what loading and storing it cost
+_WORK_OF_A_ROW = 512  # beside that of its columns
 
 
 def placed(backend: Backend, flat: HostArray) -> HostArray:
@@ -36,9 +36,18 @@ def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
     return Buffers(values, sums if network.hidden.kind == GAUSSIAN else values, errors, starts)
 
 
-def _weight_step(network: Network) -> int:
-    """Between the weights that count: more than 1 where they are a lone column."""
-    return int(network.widths[1]) if network.sizes[1:].tolist() == [1] else 1
+def _is_narrow(network: Network) -> bool:
+    """Whether it has no hidden layer, and so few outputs that vectors should run along rows."""
+    n_in, *later = network.sizes.tolist()
+    return later == [1] or (
+        later == later[:1] and later[0] <= min(n_in // 24, network.widths[1] // 2)
+    )
+
+
+def _by_output(network: Network, flat: HostArray) -> HostArray:
+    """A view of a narrow network's weights, as (outputs, padded inputs)."""
+    matrix: HostArray = network.matrices(flat)[0]
+    return matrix[:, : network.sizes[1]].T
 
 
 def _counting(count: int) -> HostArray:
@@ -66,13 +75,16 @@ class Forward:
         centres: HostArray,
         factors: HostArray,
     ) -> None:
-        self._backend, self._network, step = backend, network, _weight_step(network)
-        self._weights, self._n_outputs = np.ascontiguousarray(weights[::step]), network.sizes[-1]
+        self._backend, self._network, is_narrow = backend, network, _is_narrow(network)
+        self._weights = (
+            placed(backend, _by_output(network, weights)).ravel() if is_narrow else weights
+        )
+        self._n_outputs = int(network.sizes[-1])
         self._scaling = read_only(centres), read_only(factors)
         # Wide rows go through a few at a time, so that their copies stay in the cache.
-        fewest, width = 1 if step > 1 else STRIP, int(network.widths[0])
+        fewest, width = 3 if is_narrow else STRIP, int(network.widths[0])
         self._block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
-        self._work_each = len(self._weights) + _WORK_OF_A_ROW
+        self._work_each = len(self._weights) + 8 * width + _WORK_OF_A_ROW
         self._idle_buffers: list[Buffers] = []
 
     def __call__(self, rows: HostArray) -> HostArray:
@@ -104,7 +116,7 @@ class Learner:
         self._every_row = _counting(len(inputs.rows))
         self._flipped = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
         self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
-        self._step = _weight_step(network)
+        self._is_narrow = _is_narrow(network)
         self._idle_buffers: list[tuple[Buffers, HostArray]] = []
 
     def gradient(self, weights: HostArray, start: int, stop: int) -> tuple[Any, HostArray]:
@@ -160,10 +172,14 @@ class Learner:
         chunk = BLOCK * min(-(-len(order) // (_CHUNKS * BLOCK)), _MOST_BLOCKS_IN_A_CHUNK)
         wave = chunk * max(4, _BYTES_OF_PARTIALS // weights.nbytes)
         loss, gradient = np.float64(0), np.zeros(len(weights))
+        sums = gradient
+        if self._is_narrow:
+            sums = _by_output(self._network, gradient)
+            weights = placed(self._backend, _by_output(self._network, weights)).ravel()
         for start in range(0, len(order), wave):
             losses, partials = self._sum_chunks(weights, order[start : start + wave], chunk)
             loss += losses.sum()
-            gradient[:: self._step] += partials.sum(axis=0, dtype=np.float64)
+            sums += partials.sum(axis=0, dtype=np.float64).reshape(sums.shape)
         return loss, gradient
 
     def _sum_chunks(
@@ -171,12 +187,12 @@ class Learner:
     ) -> tuple[HostArray, HostArray]:
         n_chunks = -(-len(order) // chunk)
         losses = np.zeros((n_chunks, BLOCK))
-        partials = aligned_zeros((n_chunks, len(weights) // self._step), self._dtype)
+        partials = aligned_zeros((n_chunks, len(weights)), self._dtype)
         add: Callable[..., None] = partial(
             compiled.sum_chunks, self._network, weights, self._flipped
         )
-        if self._step > 1:
-            add = partial(compiled.sum_linear_chunks, self._network, weights[:: self._step].copy())
+        if self._is_narrow:
+            add = partial(compiled.sum_linear_chunks, self._network, weights)
 
         def work(span: tuple[int, int]) -> None:
             try:
@@ -188,6 +204,6 @@ class Learner:
             add(*self._examples, rows, chunk, *room, losses[own], partials[own])
             self._idle_buffers.append(room)
 
-        tasks = _shares(self._backend, n_chunks, chunk * len(weights))
+        tasks = _shares(self._backend, n_chunks, chunk * int(self._network.offsets[-1]))
         run_tasks(work, tasks, self._backend.n_threads)
         return losses, partials

@@ -27,22 +27,29 @@ _NEGLIGIBLE = 1e-30  # Running means below this become zero, before they are sub
 @helper
 def _run_linear(
     network: Network,
-    column: HostArray,
+    columns: HostArray,
     inputs: Inputs,
     order: Pointer,
     count: int,
     buffers: Buffers,
 ) -> None:
-    """As `run_forwards` for a lone output and no hidden layer, where a vector across the outputs
-    would be all but empty. The weights are only the first column of their matrix."""
+    """As `run_forwards` for few outputs and no hidden layer, where a vector across the outputs
+    would be all but empty. `columns` has the weights of one output after another."""
     values = rows_of(network, buffers, buffers.values, 0, wide(0))
     sums = rows_of(network, buffers, buffers.sums, 1, wide(0))
+    width, stride = network.widths[0], network.widths[1]
     load_rows(network, inputs, order, count, values)
-    for row in range(count):
-        terms = spread(values, 0.0)
-        for at in range(0, len(column), lane_count(values)):
-            terms = fma(load(values, row * len(column) + at), load(pointer(column), at), terms)
-        sums[row * network.widths[1]] = total(terms)
+    for row in range(0, count, 3):  # Three sums at once hide each other's latency.
+        second, third = min(row + 1, count - 1), min(row + 2, count - 1)
+        for unit in range(network.sizes[1]):
+            a = b = c = spread(values, 0.0)
+            for at in range(0, width, lane_count(values)):
+                weight = load(pointer(columns), unit * width + at)
+                a = fma(load(values, row * width + at), weight, a)
+                b = fma(load(values, second * width + at), weight, b)
+                c = fma(load(values, third * width + at), weight, c)
+            sums[row * stride + unit], sums[second * stride + unit] = total(a), total(b)
+            sums[third * stride + unit] = total(c)
 
 
 @kernel
@@ -61,7 +68,7 @@ def predict(
     for top in range(0, len(out), len(counting)):
         count = min(len(counting), len(out) - top)
         block = Inputs(inputs.rows[top:], inputs.centres, inputs.factors)
-        if len(weights) == network.widths[0]:
+        if len(weights) < network.offsets[-1]:
             _run_linear(network, weights, block, pointer(counting), count, buffers)
         else:
             run_forwards(
@@ -126,7 +133,7 @@ def sum_chunks(
 @kernel
 def sum_linear_chunks(
     network: Network,
-    column: HostArray,
+    columns: HostArray,
     inputs: Inputs,
     targets: Targets,
     order: HostArray,
@@ -136,18 +143,21 @@ def sum_linear_chunks(
     losses: HostArray,
     partials: HostArray,
 ) -> None:
-    """As `sum_chunks` for the networks of `_run_linear`. A gradient is one column too."""
+    """As `sum_chunks` for the networks of `_run_linear`. A gradient has their layout."""
     zero, one, width, stride = wide(0), wide(1), network.widths[0], network.widths[1]
+    n_out = network.sizes[1]
     values = rows_of(network, buffers, buffers.values, 0, zero)
     errors = rows_of(network, buffers, buffers.errors, 1, zero)
-    block = 30 if width <= 1024 else 6  # Both divide BLOCK.
+    block = 30 if width <= 1024 else 12  # Both divide BLOCK.
     for top in range(0, len(order), block):
         rows, count = advance(pointer(order), top), min(block, len(order) - top)
-        _run_linear(network, column, inputs, rows, count, buffers)
+        _run_linear(network, columns, inputs, rows, count, buffers)
         own_losses = advance(pointer(losses), top // chunk * BLOCK)
         measure_losses(network, targets, rows, count, buffers, zero, pointer(scratch), own_losses)
-        out = advance(pointer(partials), top // chunk * width)
-        multiply(one, width, count, errors, zero, stride, values, width, out, zero, top % chunk > 0)
+        out = advance(pointer(partials), top // chunk * len(columns))
+        multiply(
+            n_out, width, count, errors, one, stride, values, width, out, width, top % chunk > 0
+        )
 
 
 @helper

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gpuml.backend import Array
 from gpuml.kernels.network import LOGISTIC, Inputs, Learner, forward, placed
-from gpuml.models.margins.preconditioners import block_inverse, diagonal_inverse
+from gpuml.models.margins.preconditioners import Inverse, block_inverse, diagonal_inverse
 from gpuml.models.networks.examples import Examples
 from gpuml.models.networks.inputs import log_probabilities
 from gpuml.models.networks.learning import Learning
@@ -38,6 +39,8 @@ class LogisticObjective:
         self._ridge = backend.asarray(ridge[:, None])
         lasso = np.repeat(strengths[0] * per_unit, self.shape[1])
         self.lasso = backend.asarray(lasso) if strengths[0] else None
+        self._is_centred = network.loss != LOGISTIC and self.lasso is None
+        self._blocks: Inverse | None = None
 
     def evaluate(
         self, point: Array, minibatch: tuple[Learner, int, int] | None = None
@@ -56,7 +59,7 @@ class LogisticObjective:
             gradient[-1] = 0
         return loss / count + (pull * matrix).sum() / 2, gradient.ravel()
 
-    def preconditioner(self, point: Array, n_evaluations: int) -> Callable[[Array], Array]:
+    def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Blocks, if they cost less than that many evaluations and fit in memory."""
         backend, xp, (height, n_outputs) = self._backend, self._backend.xp, self.shape
         count = min(self.n_rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * height))
@@ -67,6 +70,8 @@ class LogisticObjective:
         room = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
         usual_budget = replace(backend, budget=None).memory_budget()  # A set one must not sway it.
         has_blocks = cost <= n_evaluations * evaluation and room <= 2 * usual_budget
+        if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
+            return self._blocks
         sample, bends = self._curvatures(point, count if has_blocks else min(count, _SAMPLE_ROWS))
         if has_blocks:
             rows = xp.full((count, height), self._fit_intercept, sample.rows.dtype)
@@ -75,13 +80,13 @@ class LogisticObjective:
             inverse = block_inverse(backend, rows, bends, self._ridge, active.reshape(self.shape))
         else:
             inverse = diagonal_inverse(bends, self._ridge)
-        return lambda flat: self.centred(inverse(flat.reshape(-1, *self.shape))).reshape(flat.shape)
+        apply = partial(_flat_inverse, inverse, self.shape, self._is_centred)
+        self._blocks = apply if has_blocks else None
+        return apply
 
     def centred(self, matrices: Array) -> Array:
         """A softmax ignores what its outputs share, and an L2 penalty wants none of it."""
-        if self._network.loss == LOGISTIC or self.lasso is not None:
-            return matrices
-        return matrices - matrices.mean(axis=-1, keepdims=True)
+        return _centred(matrices) if self._is_centred else matrices
 
     def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
         """A sample of rows, and each one's share of each output's curvature."""
@@ -107,3 +112,13 @@ class LogisticObjective:
             chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
             self._samples[count] = examples.take(np.sort(chosen))
         return self._samples[count]
+
+
+def _centred(matrices: Array) -> Array:
+    n_outputs = matrices.shape[-1]
+    return matrices - matrices.sum(axis=-1, keepdims=True) / n_outputs
+
+
+def _flat_inverse(inverse: Inverse, shape: tuple[int, int], is_centred: bool, flat: Array) -> Array:
+    matrices = inverse(flat.reshape(-1, *shape))
+    return (_centred(matrices) if is_centred else matrices).reshape(flat.shape)

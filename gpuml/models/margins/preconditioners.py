@@ -15,6 +15,7 @@ Inverse = Callable[[Array], Array]
 """Acts on an array of shape (vectors, columns + 1, outputs)."""
 
 _FLAT = 0.05  # of the mean curvature: rows below it are left out of a block
+_WORTH_A_THREAD = 2**20  # products in a block
 _DAMPING = 1e-4  # float32 does not resolve smaller eigenvalues
 
 
@@ -40,9 +41,10 @@ def block_inverse(
         block *= (units * coupled)[:, None] * (units * coupled)
         return xp.linalg.inv(xp.where(identity > 0, 1.0, block)).astype(rows.dtype), units
 
-    inverses, units = map(
-        xp.stack, zip(*side_by_side(backend, invert, bends.shape[1]), strict=True)
-    )
+    is_small = rows.size * rows.shape[1] < _WORTH_A_THREAD
+    n_outputs = bends.shape[1]
+    parts = map(invert, range(n_outputs)) if is_small else side_by_side(backend, invert, n_outputs)
+    inverses, units = map(xp.stack, zip(*parts, strict=True))
 
     def apply(vectors: Array) -> Array:
         scaled = xp.ascontiguousarray(vectors.transpose(2, 0, 1) * units[:, None], inverses.dtype)

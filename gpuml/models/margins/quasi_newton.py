@@ -4,17 +4,19 @@ With an L1 term each step stays in one orthant, and a coordinate that would leav
 exactly zero. Vectors stay on the device; their inner products come to the host.
 """
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsv
 
 from gpuml.backend import Array, Backend, to_host
 
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _SUFFICIENT = 1e-4
 _MOST_TRIALS = 300  # One huge value in X can make the first step too long by its square.
+_PLUNGE, _STRETCH = 0.5, 3
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
 _EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
 
@@ -28,7 +30,7 @@ class Objective(Protocol):
     def evaluate(self, point: Array) -> tuple[Array, Array]:
         """The smooth part and its gradient."""
 
-    def preconditioner(self, point: Array, n_evaluations: int) -> Callable[[Array], Array]:
+    def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Roughly the inverse of the Hessian there, to apply to the rows of a matrix. It should
         take no longer to make than `n_evaluations` do."""
 
@@ -65,13 +67,13 @@ class _History:
         used = by_age[products[by_age, by_age] > 0]
         if len(used) == 0:
             return -precondition(slope[None])[0]
-        upper, factors = np.triu(products[np.ix_(used, used)]), np.zeros(count)
-        factors[used] = solve_triangular(upper, products[used, -1], check_finite=False)
+        upper, factors = products[used[:, None], used], np.zeros(count)  # Only that half is read.
+        factors[used] = dtrsv(upper, products[used, -1])
         newest = changes[int(used[-1])]
         both = precondition(xp.stack([slope - xp.asarray(factors) @ changes, newest]))
         guess = both[0] * (upper[-1, -1] / (newest @ both[1]))
-        residuals = np.diag(upper) * factors[used] - to_host(changes @ guess)[used]
-        factors[used] = solve_triangular(upper, residuals, trans="T", check_finite=False)
+        residuals = upper.diagonal() * factors[used] - to_host(changes @ guess)[used]
+        factors[used] = dtrsv(upper, residuals, trans=1)
         return -(guess + xp.asarray(factors) @ steps)
 
 
@@ -90,13 +92,13 @@ def minimise(
     """
     xp, lasso = backend.xp, objective.lasso
     history, refresh_at = _History(backend, len(point)), 0
+    slopes: list[float] = []
     smooth, gradient = objective.evaluate(point)
     value = float(smooth if lasso is None else smooth + lasso @ xp.abs(point))
     for iteration in range(max_iter + 1):
         if iteration == refresh_at:
-            precondition = objective.preconditioner(
-                point, _EVALUATIONS_PER_ITERATION * (iteration + 1)
-            )
+            worth = min(_EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(slopes, tol))
+            precondition = objective.preconditioner(point, worth)
             refresh_at = max(_FIRST_REFRESH, _REFRESH_GROWTH * iteration)
         slope, free, orthant = gradient, None, None
         if lasso is not None:
@@ -108,6 +110,7 @@ def minimise(
         if orthant is not None:
             direction = direction * (free & ((point != 0) | (direction * orthant >= 0)))
         steepest, promise = xp.stack([xp.abs(slope).max(), -(slope @ direction)]).tolist()
+        slopes.append(steepest)
         if steepest <= tol and promise <= tol * tol * max(value, 0.01):
             return point, iteration, True
         if iteration == max_iter:
@@ -122,6 +125,14 @@ def minimise(
     return point, max_iter, False
 
 
+def _iterations_left(slopes: list[float], tol: float) -> float:
+    """If the steepest slope goes on falling as it has in the later half of the run."""
+    half = len(slopes) // 2
+    if half == 0 or not 0 < tol < slopes[-1] < slopes[-1 - half]:
+        return math.inf
+    return half * math.log(slopes[-1] / tol) / math.log(slopes[-1 - half] / slopes[-1])
+
+
 def _search(
     backend: Backend,
     objective: Objective,
@@ -132,8 +143,9 @@ def _search(
     direction: Array,
     orthant: Array | None,
 ) -> tuple[Array, float, Array] | None:
-    """Backtrack to a point that is better by enough, with its value and gradient."""
+    """A point that is better by enough, with its value and gradient."""
     xp, lasso, length = backend.xp, objective.lasso, 1.0
+    found: tuple[Array, float, Array] | None = None
     for _ in range(_MOST_TRIALS):
         point = start + length * direction
         if orthant is not None:
@@ -147,8 +159,20 @@ def _search(
             change = expected + bend / 2
             if -expected <= objective.noise**2 * value and length < 1:
                 return None
+        if found is not None and not new_value < found[1]:
+            break
         if expected < 0 and change <= _SUFFICIENT * expected:
-            return point, new_value, new_gradient
+            # Where classes separate, the loss is far from quadratic, and a step of another size
+            # can gain much more.
+            is_plunging = new_value < _PLUNGE * (value if found is None else found[1])
+            factor = _STRETCH if expected + bend < 0 else 1 / _STRETCH
+            found = point, new_value, new_gradient
+            if not is_plunging or (length - 1) * (factor - 1) < 0:
+                break
+            length *= factor
+            continue
+        if found is not None:
+            break
         best = expected / (2 * (expected - change)) if expected < 0 < change < np.inf else 0.5
         length *= min(max(best, 0.1), 0.5) if np.isfinite(change) else 0.1
-    return None
+    return found
