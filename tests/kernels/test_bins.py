@@ -1,9 +1,13 @@
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
 from gpuml.backend import to_host
-from gpuml.kernels.bins import Codes, encode_bins
+from gpuml.kernels.bins import NO_EDGE, Codes, edges_of, encode_bins
 from gpuml.kernels.ranks import from_ranks, to_ranks
+from gpuml.models.trees.binning import bin_table
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -16,8 +20,32 @@ def test_ranks_keep_the_order_and_come_back(backend, dtype):
     assert np.array_equal(to_host(from_ranks(backend.xp, ranks, values.dtype)), values)
 
 
+def direct_edges(column):
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if len(values) + np.isnan(column).any() <= 256:
+        return values if len(values) else np.zeros(1, column.dtype), True
+    counted = np.repeat(values, np.minimum(counts, math.ceil(len(column) / 255)))
+    ends = [math.ceil(Fraction(code * len(counted), 255)) - 1 for code in range(1, 256)]
+    return np.unique(counted[ends]), False
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(0, 2), (1, 1), (31, 33), (33, 31), (700, 70)])
+@pytest.mark.parametrize("n_rows", [1, 256, 257, 3000])
+def test_edges_share_the_values_evenly(backend, n_rows, dtype):
+    random, places = np.random.default_rng(0), np.arange(n_rows)
+    normal, is_rare = random.normal(size=n_rows), places % 7 == 0
+    columns = [normal, normal * is_rare, normal * 1e-42, normal.round(2), normal + np.nan]
+    columns += [np.where(is_rare, np.nan, own) for own in (normal, places % 255, places % 256)]
+    sample = np.array([*columns, places % 256, places % 257], dtype)
+    edges, has_few = map(to_host, edges_of(backend, backend.asarray(sample.copy())))
+    for column, own, is_few in zip(sample, edges, has_few, strict=True):
+        expected, expected_few = direct_edges(column)
+        assert own.tolist() == to_ranks(np, expected).tolist() + [NO_EDGE] * (256 - len(expected))
+        assert is_few == expected_few
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(0, 2), (1, 1), (31, 33), (33, 31), (700, 70), (140, 300)])
 def test_codes_match_searchsorted(backend, shape, dtype):
     random = np.random.default_rng(0)
     n_rows, n_columns = shape
@@ -42,3 +70,13 @@ def test_codes_match_searchsorted(backend, shape, dtype):
     assert np.array_equal(to_host(codes.by_column), expected.T)
     assert np.array_equal(to_host(codes.mixed), mixed)
     assert np.array_equal(to_host(codes.has_missing)[listed], np.isnan(X).any(axis=0)[listed])
+
+
+def test_values_that_the_sample_misses_still_get_bins(backend):
+    X = np.zeros((40_000, 4), np.float32)
+    X[:, 0], X[:, 1] = np.arange(len(X)), np.arange(len(X)) % 3
+    X[::200, 3] = np.arange(200)
+    table = bin_table(backend, backend.asarray(X), [1])
+    codes = to_host(table.codes.by_row)
+    assert np.array_equal(codes[:, 1:], X[:, 1:])
+    assert np.abs(np.bincount(codes[:, 0]) - len(X) / 255).max() < 12

@@ -138,9 +138,9 @@ def test_refined_splits_describe_their_rows_and_end_in_pure_leaves(
             assert bool(forest.flags[node] & 1) == (2 * left.sum() > len(rows))
 
 
-@pytest.mark.parametrize("boundary", [1, 4321, 8999])
+@pytest.mark.parametrize("boundary", [1, 4321, 19_999])
 def test_a_cut_inside_a_bin_is_found_at_once(backend, boundary):
-    X = np.random.default_rng(0).permutation(9000).astype(np.float32)[:, None]
+    X = np.random.default_rng(0).permutation(20_000).astype(np.float32)[:, None]
     forest = grow(backend, X, X[:, 0] >= boundary, np.ones(len(X)), GINI, 2)
     assert forest.feature.tolist() == [0, -1, -1]
     assert forest.threshold[0] == boundary - 0.5

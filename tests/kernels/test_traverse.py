@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuml
-from gpuml.backend import to_host
+from gpuml.backend import resolve, to_host
 from gpuml.kernels.traverse import (
     LOSS_UNIT,
     add_votes,
@@ -40,7 +40,7 @@ def test_leaves_match_a_direct_walk(backend, n_rows, dtype, plain):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("max_depth", [1, 6, None])
 def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_depth):
-    X, signal = trees.awkward_table(9000, dtype=dtype)
+    X, signal = trees.awkward_table(17_000, dtype=dtype)
     X, signal = np.nan_to_num(X), signal + 99 * (X[:, 0] == X[:, 0].max())
     model = gpuml.DecisionTreeRegressor(max_depth=max_depth, min_samples_split=200, device="cpu")
     tree = model.fit(X, signal).forest_
@@ -49,13 +49,31 @@ def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
-def test_trees_of_even_depth_vote_alike(backend, n_classes):
+def test_trees_of_even_depth_vote_alike(backend, n_classes, monkeypatch):
+    monkeypatch.setattr("gpuml.kernels.traverse.cpu.sweep_pays", lambda *_: False)
     forest, X = forest_and_rows(300, n_classes, plain=True)
     table, votes = node_table(backend, forest), leaf_votes(backend, forest, hard=False)
     sums = [backend.xp.zeros((300, n_classes or 1)) for _ in range(2)]
     for is_even, own in enumerate(sums):
         add_votes(backend, table._replace(is_even=bool(is_even)), votes, backend.asarray(X), own)
     assert np.array_equal(*map(to_host, sums))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(1, 0), (64, 3), (65, 9), (2100, 0)])
+def test_swept_votes_match_a_direct_walk(n_rows, n_classes, dtype, monkeypatch):
+    monkeypatch.setattr("gpuml.kernels.traverse.cpu.sweep_pays", lambda *_: True)
+    backend, (forest, X) = resolve("cpu"), forest_and_rows(n_rows, n_classes, dtype, plain=True)
+    X[0, forest.feature[0]] = forest.threshold[0]
+    X[2000:, 0] = np.nan  # Its block is left to the walks.
+    answers = forest.mean[:, None]
+    if n_classes:
+        owners = np.repeat(np.arange(len(forest.feature)), forest.n_entries)
+        answers = np.zeros((len(forest.feature), n_classes))
+        answers[owners, forest.entry_class] = forest.entry_weight / forest.weight[owners]
+    sums, votes = np.zeros((n_rows, n_classes or 1)), leaf_votes(backend, forest, hard=False)
+    add_votes(backend, node_table(backend, forest), votes, X, sums)
+    assert np.array_equal(sums, answers[trees.leaves_of(forest, X)].cumsum(axis=1)[:, -1])
 
 
 def test_a_value_on_the_threshold_goes_left(backend):

@@ -6,6 +6,7 @@ from gpuml.backend import Array, Backend
 
 N_BINS = 256
 MISSING_BIN = 255
+NO_EDGE = 2**63 - 1
 
 
 class Codes(NamedTuple):
@@ -19,6 +20,18 @@ class Codes(NamedTuple):
     """uint8 (columns,)"""
 
 
+def edges_of(backend: Backend, sample: Array) -> tuple[Array, Array]:
+    """Edges as `encode_bins` takes them, from C-contiguous floats (columns, rows), which may be
+    reordered. Also says of each column whether its values, NaN among them, fit the codes.
+
+    Those that fit are the edges. Otherwise MISSING_BIN bins share the values evenly, counting at
+    most one bin's worth of each, which leaves the other bins to the rarer ones. A column with no
+    values has the edge 0. The bodies agree exactly.
+    """
+    found: tuple[Array, Array] = backend.body(__name__).edges_of(backend, sample)
+    return found
+
+
 def encode_bins(
     backend: Backend, X: Array, edges: Array, n_edges: Array, columns: Array, codes: Codes
 ) -> None:
@@ -26,7 +39,7 @@ def encode_bins(
 
     X is float32 or float64 (rows, columns), and must be C-contiguous on a GPU. `edges` is int64
     (columns, N_BINS): for each column `n_edges` (int32, at least 1) rising ranks, and after them
-    the largest int64. A value's code is the index of the first edge that is not below it, or of
+    NO_EDGE. A value's code is the index of the first edge that is not below it, or of
     the last edge. NaN takes MISSING_BIN. Flags are only ever set. The bodies agree exactly.
     """
     backend.body(__name__).encode_bins(backend, X, edges, n_edges, columns, codes)

@@ -1,7 +1,7 @@
 """Integer histograms of a node's rows. Twin: histogram.cuh."""
 
 from gpuml.kernels.bins import N_BINS
-from gpuml.kernels.grow.cpu_state import ORDER_STRIDE, Column, Node, Problem, Work
+from gpuml.kernels.grow.cpu_state import ORDER_STRIDE, SLOT_GAP, Column, Node, Problem, Work
 from gpuml.kernels.grow.nodes import ROW_MASK
 from gpuml.kernels.intrinsics import (
     Pointer,
@@ -18,8 +18,14 @@ _PREFETCH_ROWS = 12
 
 
 @inlined
+def cells_per_slot(problem: Problem, node: Node) -> int:
+    """With a gap, or a code that many columns share would crowd one set of the cache."""
+    return problem.n_bins * node.n_channels + SLOT_GAP
+
+
+@inlined
 def slot_cells(problem: Problem, work: Work, node: Node, slot: int) -> Pointer:
-    return advance(work.cells, slot * problem.n_bins * node.n_channels)
+    return advance(work.cells, slot * cells_per_slot(problem, node))
 
 
 @inlined
@@ -33,7 +39,7 @@ def fill_histograms(
     problem: Problem, work: Work, node: Node, n_rows: int, table: Column, n_slots: int
 ) -> None:
     """Add the first `n_rows` items to each slot, whose column lies at `work.offsets[slot]`."""
-    n_channels, slot_size = node.n_channels, problem.n_bins * node.n_channels
+    n_channels, slot_size = node.n_channels, cells_per_slot(problem, node)
     for i in range(n_rows):
         item, mark = node.items[i], work.marks[i]
         codes = advance(table.codes, (item & ROW_MASK) * table.row_stride)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels.bins import N_BINS
+from gpuml.kernels.grow.cpu_histogram import cells_per_slot
 from gpuml.kernels.grow.cpu_state import MAX_SLOTS, Node, Problem, Work
 from gpuml.kernels.grow.nodes import ROW_MASK
 from gpuml.kernels.intrinsics import advance, pointer_at, wide
@@ -50,7 +51,7 @@ def fill_probe_histograms(
 ) -> None:
     for slot in range(n_slots):
         _load_offsets(problem, work, slot, features[slot])
-    slot_size = problem.n_bins * node.n_channels
+    slot_size = cells_per_slot(problem, node)
     for i in range(node.n_rows):
         item = node.items[i]
         image = _place_probes(problem, work, item, 2 * n_slots)

@@ -9,6 +9,7 @@ from gpuml.kernels.grow.cpu_categories import order_categories
 from gpuml.kernels.grow.cpu_cuts import gain_of, scan_cuts
 from gpuml.kernels.grow.cpu_histogram import (
     add_to_base,
+    cells_per_slot,
     clear_histograms,
     fill_histograms,
     list_bins,
@@ -103,7 +104,7 @@ def search_candidates(
             feature = work.features[partner]
             work.features[partner], candidates[slot] = candidates[slot], feature
             work.offsets[slot] = feature * column_step
-        first_cells, slot_size = work.cells, problem.n_bins * node.n_channels
+        first_cells, slot_size = work.cells, cells_per_slot(problem, node)
         if has_whole:
             first_cells, slot_size = advance(whole, n_drawn * WHOLE_CELLS), WHOLE_CELLS
         elif problem.images_address:

@@ -14,6 +14,7 @@ MAX_SLOTS = 32
 """The most candidates whose histograms are filled in one pass over a node's rows."""
 SLOT_CELLS = 2**13
 """The cells that those histograms may take together, so that they stay in the nearest cache."""
+SLOT_GAP = 8
 ORDER_STRIDE = N_BINS + 8
 TERM_TABLE_SIZE = 2**20
 NO_SCORE = -np.inf
@@ -134,7 +135,7 @@ class Work(NamedTuple):
 
         return Work(
             marks=np.empty(problem.n_rows, np.int64),
-            cells=zeros(max(SLOT_CELLS, N_BINS * n_channels)),
+            cells=zeros(max(SLOT_CELLS, N_BINS * n_channels) + MAX_SLOTS * SLOT_GAP),
             bin_flags=zeros(MAX_SLOTS * N_BINS, np.uint8),
             orders=zeros(MAX_SLOTS * ORDER_STRIDE, np.uint8),
             order_sizes=zeros(MAX_SLOTS),

@@ -35,6 +35,8 @@ class NodeTable(NamedTuple):
     mean_depth: int
     is_even: bool
     """Whether no row takes more than `mean_depth` steps. Both describe only the first tree."""
+    most_nodes: int
+    """In any tree."""
     surrogate_starts: Array
     """int64 (nodes + 1,), or empty if the forest has no surrogates."""
     surrogates: Array
@@ -68,8 +70,9 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
     feature, roots = backend.asarray(forest.feature), backend.asarray(forest.roots, np.int32)
     is_leaf, flags = feature == LEAF, backend.asarray(forest.flags)
     feature_bits = (forest.n_features - 1).bit_length()
+    most_nodes = int(forest.tree_sizes.max())
     # A child lies at most half a tree further on.
-    link_bits = feature_bits + FLAG_BITS + (int(forest.tree_sizes.max()) // 2 + 1).bit_length()
+    link_bits = feature_bits + FLAG_BITS + (most_nodes // 2 + 1).bit_length()
     word: Any = np.dtype("i4" if link_bits < 32 and forest.threshold.itemsize == 4 else "i8")
     nodes = xp.empty((len(feature), 2), word)
     ranks = to_ranks(xp, backend.asarray(forest.threshold))
@@ -85,6 +88,7 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
         backend.contiguous(forest.subsets),
         roots,
         *_depth_hints(forest),
+        most_nodes,
         *map(backend.contiguous, _surrogate_table(forest.surrogates)),
     )
 

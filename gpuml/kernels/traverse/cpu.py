@@ -7,9 +7,12 @@ from gpuml.kernels.threads import run_tasks, spans
 from gpuml.kernels.traverse import NodeTable, Votes
 from gpuml.kernels.traverse.cpu_codes import MOST_NODES, find_code_tests, walk_codes
 from gpuml.kernels.traverse.cpu_permute import add_permutation_losses
+from gpuml.kernels.traverse.cpu_sweep import sweep_pays, sweep_votes
 from gpuml.kernels.traverse.cpu_walk import N_WALK_ARRAYS, walk_block
 
 _BLOCK_BYTES = 2**19  # of rows, which stay in a core's own cache while the trees pass by
+_UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
+_RANKS_FOR_A_STEP = 8  # Ranking this many cells costs what ranks save on one step down a tree.
 _MOST_WALKS, _FEWEST_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
 _CODE_BLOCK_ROWS = 2**13
@@ -64,16 +67,28 @@ def _walk_blocks(
     sums: HostArray,
     leaves: HostArray,
 ) -> None:
+    (n_rows, n_columns), n_trees = X.shape, len(table.roots)
+    reads_few = n_trees * table.mean_depth * _RANKS_FOR_A_STEP < n_columns
+    is_ranked = not (reads_few or table.subsets.size)
+
     def walk(span: tuple[int, int]) -> None:
         start, stop = span
         block = read_only(np.ascontiguousarray(X[start:stop]))
+        may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
+        if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
+            return
         scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _FEWEST_WALKS)), np.int32)
-        ranks = np.empty(block.size, table.nodes.dtype)
+        ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
         walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
 
-    most_rows = min(_BLOCK_BYTES // (X.shape[1] * X.itemsize), _MOST_WALKS)
-    fewest_rows = _WALKS_WORTH_A_THREAD // len(table.roots)
-    run_tasks(walk, spans(len(X), backend.n_threads, fewest_rows, most_rows), backend.n_threads)
+    if n_rows == 1:
+        walk((0, 1))
+        return
+    block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
+    most_rows = min(block_bytes // (n_columns * X.itemsize), _MOST_WALKS)
+    fewest_rows = _WALKS_WORTH_A_THREAD // n_trees
+    n_threads = backend.n_threads if n_rows >= 2 * fewest_rows or not reads_few else 1
+    run_tasks(walk, spans(n_rows, n_threads, fewest_rows, most_rows), n_threads)
 
 
 def permutation_losses(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.kernels.bins import N_BINS
+from gpuml.kernels.bins import N_BINS, NO_EDGE
 from gpuml.kernels.intrinsics import Pointer, advance, choose, flip_top_bit, pointer, pointers, wide
 from gpuml.kernels.jit import inlined, kernel
 from gpuml.kernels.ranks import rank_at
@@ -14,7 +14,6 @@ from gpuml.kernels.traverse.cpu_step import distance, feature_of, is_leaf
 
 MOST_NODES = 128
 _NODE_BITS = MOST_NODES - 1
-_NO_EDGE = 2**63 - 1
 
 
 @kernel
@@ -29,7 +28,7 @@ def find_code_tests(
         code, step = 0, N_BINS // 2
         while step:
             is_below = flip_top_bit(own[code + step - 1], table.nodes) < threshold
-            code += step * (own[code + step] != _NO_EDGE and is_below)
+            code += step * (own[code + step] != NO_EDGE and is_below)
             step >>= 1
         if is_leaf(table, node):
             tests[node] = 2 * N_BINS

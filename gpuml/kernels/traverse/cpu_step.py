@@ -15,7 +15,7 @@ from gpuml.kernels.intrinsics import (
 )
 from gpuml.kernels.jit import inlined
 from gpuml.kernels.ranks import rank_of
-from gpuml.kernels.traverse import FLAG_BITS, SURROGATE_WORDS
+from gpuml.kernels.traverse import FLAG_BITS, MAX_DENSE_WIDTH, SURROGATE_WORDS
 
 
 @inlined
@@ -77,3 +77,17 @@ def child_of(table: Any, node: int, value: Any, row: Pointer, has_surrogates: bo
 def plain_child_of(table: Any, node: int, rank: int) -> Any:
     """For rows without NaN in trees without subsets."""
     return node + distance(table, node) + (rank > table.nodes[2 * node])
+
+
+@inlined
+def add_vote(votes: Any, is_dense: bool, leaf: int, sums: Pointer, width: int) -> None:
+    if is_dense:
+        sums[0] += votes.shares[leaf * width]
+        for place in range(1, MAX_DENSE_WIDTH):
+            if place < width:
+                sums[place] += votes.shares[leaf * width + place]
+        return
+    entry, end = wide(votes.starts[leaf]), votes.starts[leaf + 1]
+    while entry < end:
+        sums[votes.columns[entry]] += votes.shares[entry]
+        entry += 1

@@ -13,8 +13,15 @@ from gpuml.kernels.intrinsics import (
 )
 from gpuml.kernels.jit import inlined, kernel
 from gpuml.kernels.ranks import rank_of
-from gpuml.kernels.traverse import MAX_DENSE_WIDTH, NodeTable, Votes
-from gpuml.kernels.traverse.cpu_step import child_of, distance, feature_of, is_leaf, plain_child_of
+from gpuml.kernels.traverse import NodeTable, Votes
+from gpuml.kernels.traverse.cpu_step import (
+    add_vote,
+    child_of,
+    distance,
+    feature_of,
+    is_leaf,
+    plain_child_of,
+)
 
 N_WALK_ARRAYS = 5
 _STEPS_BETWEEN_SWEEPS = 3
@@ -45,9 +52,7 @@ def _walks_in(scratch: HostArray, start: int) -> Walks:
 
 
 @inlined
-def _rank_if_plain(table_arrays: NodeTable, X: HostArray, ranks: Pointer) -> bool:
-    if table_arrays.subsets.size:
-        return False
+def _rank_if_plain(X: HostArray, ranks: Pointer) -> bool:
     values, any_missing = pointer(X), False
     for i in range(X.size):
         any_missing |= values[i] != values[i]
@@ -121,16 +126,17 @@ def walk_block(
     scratch: HostArray,
     ranks: HostArray,
 ) -> None:
-    """Fill in `leaves` for the rows of X or, if it is empty, add their votes to `sums`."""
+    """Fill in `leaves` for the rows of X or, if it is empty, add their votes to `sums`.
+
+    `ranks` has room for the cells of X, or is empty if the walks are to read the values.
+    """
     table, votes, walks = pointers(table_arrays), pointers(vote_arrays), _walks_in(scratch, 0)
     n_rows, n_trees = len(X), len(table_arrays.roots)
-    is_plain = _rank_if_plain(table_arrays, X, pointer(ranks))
+    is_plain = ranks.size > 0 and _rank_if_plain(X, pointer(ranks))
     has_surrogates, is_dense = table_arrays.surrogate_starts.size > 0, vote_arrays.starts.size == 0
     own_sums, width = advance(pointer(sums), first_row * sums.shape[1]), sums.shape[1]
     if is_plain and table.is_even and is_dense and leaves.size + skipped.size == 0 and n_rows >= 32:
-        _vote_in_step(
-            table, n_trees, votes.shares, pointer(ranks), X.shape, walks.nodes, own_sums, width
-        )
+        _vote_in_step(table, n_trees, votes, pointer(ranks), X.shape, walks.nodes, own_sums, width)
         return
     trees_at_once = scratch.shape[1] // n_rows
     for first_tree in range(0, n_trees, trees_at_once):
@@ -156,14 +162,16 @@ def walk_block(
                     leaf = walks.leaves[(tree - first_tree) * n_rows + row]
                     leaves[first_row + row, tree] = leaf - table.roots[tree]
         else:
-            _add_votes(votes, is_dense, walks, n_walks, own_sums, width)
+            for i in range(n_walks):
+                row_sums = advance(own_sums, walks.rows[i] * width)
+                add_vote(votes, is_dense, wide(walks.leaves[i]), row_sums, width)
 
 
 @inlined
 def _vote_in_step(
     table: Any,
     n_trees: int,
-    shares: Pointer,
+    votes: Any,
     ranks: Pointer,
     shape: tuple[int, int],
     nodes: Pointer,
@@ -192,26 +200,4 @@ def _vote_in_step(
                     node = plain_child_of(
                         table, node, rows[i * n_columns + feature_of(table, node)]
                     )
-                own_sums = advance(sums, (first + i) * width)
-                own_sums[0] += shares[node * width]
-                for place in range(1, MAX_DENSE_WIDTH):
-                    if place < width:
-                        own_sums[place] += shares[node * width + place]
-
-
-@inlined
-def _add_votes(
-    votes: Any, is_dense: bool, walks: Walks, n_walks: int, sums: Pointer, width: int
-) -> None:
-    if is_dense:
-        for column in range(width):
-            for i in range(n_walks):
-                share = votes.shares[walks.leaves[i] * width + column]
-                sums[walks.rows[i] * width + column] += share
-        return
-    for i in range(n_walks):
-        own_sums, leaf = advance(sums, walks.rows[i] * width), walks.leaves[i]
-        entry, end = wide(votes.starts[leaf]), votes.starts[leaf + 1]
-        while entry < end:
-            own_sums[votes.columns[entry]] += votes.shares[entry]
-            entry += 1
+                add_vote(votes, True, node, advance(sums, (first + i) * width), width)

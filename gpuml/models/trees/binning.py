@@ -1,19 +1,17 @@
 """Choosing each column's bins."""
 
-from typing import Any
-
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.kernels.bins import MISSING_BIN, N_BINS, Codes, encode_bins
+from gpuml.kernels.bins import MISSING_BIN, N_BINS, NO_EDGE, Codes, edges_of, encode_bins
 from gpuml.kernels.grow import CATEGORICAL, HAS_MISSING, HAS_MIXED, BinnedTable
 from gpuml.kernels.hashing import FOR_SHUFFLE, draws
 from gpuml.kernels.ranks import to_ranks
+from gpuml.kernels.serial_blas import side_by_side
 
 _SAMPLE_ROWS = 2**13
 _BYTES_PER_SAMPLED_VALUE = 1024  # far above their true cost, so that a block stays in cache
 _LEAST_GROWING_BYTES = 32  # for a row: its target, its weight, and its place in a tree's lists
-_NO_EDGE = np.iinfo(np.int64).max
 
 
 def binned_bytes(n_columns: int) -> int:
@@ -40,10 +38,10 @@ def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable
     is_categorical = np.isin(np.arange(n_columns), categorical)
     if categorical:
         whole_numbers = to_ranks(np, np.arange(MISSING_BIN, dtype=X.dtype))
-        edges[xp.asarray(is_categorical)] = xp.asarray(np.append(whole_numbers, _NO_EDGE))
+        edges[xp.asarray(is_categorical)] = xp.asarray(np.append(whole_numbers, NO_EDGE))
 
     def encode(columns: HostArray) -> Array:
-        n_edges = (edges != _NO_EDGE).sum(axis=1, dtype=np.int32)
+        n_edges = (edges != NO_EDGE).sum(axis=1, dtype=np.int32)
         encode_bins(backend, X, edges, n_edges, xp.asarray(columns, dtype=np.int32), codes)
         return n_edges
 
@@ -67,7 +65,7 @@ def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable
 
 def _sample_rows(backend: Backend, n_rows: int) -> Array | None:
     """One row from each of equal stretches, at a hashed place so that no period can hide."""
-    if n_rows <= _SAMPLE_ROWS:
+    if n_rows <= 2 * _SAMPLE_ROWS:  # A sample would save little, and may need a second pass.
         return None
     bounds = np.arange(_SAMPLE_ROWS + 1) * n_rows // _SAMPLE_ROWS
     places = draws(0, FOR_SHUFFLE, 0, _SAMPLE_ROWS) % np.diff(bounds).astype(np.uint64)
@@ -81,39 +79,14 @@ def _choose_edges(
     xp = backend.xp
     n_sampled = len(X if rows is None else rows)
     step = max(1, backend.memory_budget() // (_BYTES_PER_SAMPLED_VALUE * n_sampled))
-    few = [np.empty(0, bool)]
-    for start in range(0, len(columns), step):
-        block = xp.asarray(columns[start : start + step])
-        sample = X[:, block] if rows is None else X[rows[:, None], block[None, :]]
-        ranks = to_ranks(xp, xp.ascontiguousarray(sample.T))
-        ranks.sort(axis=1)
-        edges[block], has_few = _edges_of_sorted(xp, ranks)
-        few.append(to_host(has_few))
-    return np.concatenate(few)
+    blocks = np.split(columns, np.flatnonzero(np.diff(columns // step)) + 1) if len(columns) else []
 
+    def choose(number: int) -> HostArray:
+        block = blocks[number]
+        first, listed = int(block[0]), xp.asarray(block)
+        window = X[:, first : int(block[-1]) + 1]
+        sample = (window if rows is None else window[rows]).T[listed - first]
+        edges[listed], has_few = edges_of(backend, xp.ascontiguousarray(sample))
+        return to_host(has_few)
 
-def _edges_of_sorted(xp: Any, ranks: Array) -> tuple[Array, Array]:
-    n_columns, n_sampled = ranks.shape
-    present = ranks != np.iinfo(ranks.dtype).max
-
-    def leads_its_run(length: int) -> Array:
-        leads = present.copy()
-        leads[:, length:] &= ranks[:, length:] != ranks[:, :-length]
-        return leads
-
-    is_new = leads_its_run(1)
-    n_distinct = is_new.sum(axis=1)
-    has_few = n_distinct + ~present[:, -1] <= N_BINS
-    # Counting at most one bin's worth of each value leaves the other bins to the rarer ones.
-    counted = xp.where(has_few[:, None], is_new, leads_its_run(-(-n_sampled // MISSING_BIN)))
-    running = xp.cumsum(counted.ravel(), dtype=np.int64)
-    n_counted = counted.sum(axis=1)[:, None]
-    before = running[n_sampled - 1 :: n_sampled][:, None] - n_counted
-    n_bins = xp.where(has_few, xp.maximum(n_distinct, 1), MISSING_BIN)[:, None]
-    bins = xp.minimum(xp.arange(1, N_BINS + 1)[None, :], n_bins)
-    places = xp.searchsorted(running, before + (bins * n_counted + n_bins - 1) // n_bins)
-    edges = ranks.ravel()[places].astype(np.int64)
-    edges = xp.where(n_counted == 0, 0, edges)  # A column with no values still needs an edge.
-    is_repeat = xp.zeros((n_columns, N_BINS), bool)
-    is_repeat[:, 1:] = edges[:, 1:] == edges[:, :-1]
-    return xp.sort(xp.where(is_repeat, _NO_EDGE, edges), axis=1), has_few
+    return np.concatenate([np.empty(0, bool), *side_by_side(backend, choose, len(blocks))])

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuml.backend import Array, Backend, namespace_of
 from gpuml.data.labels import decode_labels
-from gpuml.kernels.traverse import Votes
+from gpuml.kernels.traverse import Votes, find_leaves
 from gpuml.models.base import Classifier, Regressor
-from gpuml.models.trees.leaves import leaf_votes
+from gpuml.models.trees.leaves import largest_classes, leaf_votes
 from gpuml.models.trees.tree_model import TreeModel
 
 
@@ -38,7 +38,16 @@ class VotingClassifier(Classifier, VotingTrees):
             codes = self._mean_votes(backend, rows).argmax(axis=1)
             return decode_labels(backend, self.classes_, codes)
 
+        def leaf_labels(backend: Backend, rows: Array) -> Array:
+            codes = self._cached(
+                backend, "classes", lambda: backend.asarray(largest_classes(self.forest_), np.intp)
+            )
+            leaves = find_leaves(backend, self._node_table(backend), rows)[:, 0]
+            return decode_labels(backend, self.classes_, backend.xp.take(codes, leaves))
+
         self._require_fitted()
+        if self.forest_.n_trees == 1:
+            return self._map_rows(X, leaf_labels, 32)
         return self._map_rows(X, labels, 8 * self.n_classes_ + 16)
 
     def predict_proba(self, X: Any) -> Array:
