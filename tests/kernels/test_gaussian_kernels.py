@@ -6,10 +6,10 @@ from scipy.special import logsumexp
 
 from gpuml.backend import Backend, resolve, to_host
 from gpuml.kernels import mixture
-from gpuml.kernels.centres import Centres, centre_distances, nearest_centres
+from gpuml.kernels.centres import Centres, Follower, centre_distances, nearest_centres
 from gpuml.kernels.factors import eigen_pairs, inverse_factors
 from gpuml.kernels.groups import sum_groups
-from gpuml.kernels.panels import Frame, Size, Unpacked, pack_rows
+from gpuml.kernels.panels import Frame, Reread, Size, Unpacked, pack_rows
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 SHAPES = pytest.mark.parametrize(
@@ -148,6 +148,9 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     fused = mixture.expected_moments(backend, rows, panels, components)
     assert_close(fused.log_likelihood, weights @ log_densities, dtype)
     soft = given(backend.contiguous(shares, dtype))
+    fresh = mixture.expected_moments(backend, rows, Unpacked(rows.X, rows.frame), components)
+    for own, theirs in zip(fresh, fused, strict=True):
+        np.testing.assert_array_equal(to_host(own), to_host(theirs))
     for moments, member in ((fused, shares), (soft, shares), (given(found.best), is_best)):
         expected = moments_of(Z, member * weights, means, is_full)
         for actual, wanted in zip(moments[:3], expected, strict=True):
@@ -164,3 +167,21 @@ def test_gpu_blocks_take_several_slabs_or_store_responsibilities(gpu, monkeypatc
 def test_cpu_tasks_add_up(is_full):
     test_mixture(Backend(np, None, 3), np.float64, 30_000, 7, 9, is_full)
     test_group_sums(Backend(np, None, 3), np.float32, 30_000, 70, 9, is_full)
+
+
+@DTYPES
+@pytest.mark.parametrize("n_columns", [20, 139])
+def test_a_follower_finds_what_a_fresh_search_does(backend, dtype, n_columns):
+    random = np.random.default_rng(0)
+    X = random.integers(0, 6, (330, 4)) @ random.integers(-2, 3, (4, n_columns))  # with ties
+    frame = Frame(np.full(n_columns, 2.0), np.full(n_columns, 0.25)).on(backend)
+    rows, Z = Unpacked(backend.asarray(X, dtype), frame), (X - 2) / 4
+    follower, centres = Follower(backend, Reread(backend, rows), 35), Z[:35]
+    for size in (0, 0.5, 0.1, 0.02, 0.02, 0, 0.1):
+        centres = centres + size * random.normal(size=(35, 35)) @ (Z[:35] - Z.mean(axis=0)) / 6
+        centres[7] = centres[3] if size == 0 else centres[7]
+        placed = Centres.of(backend, centres, dtype)
+        fresh = nearest_centres(backend, rows, placed)
+        np.testing.assert_array_equal(to_host(follower.nearest(placed)), to_host(fresh.labels))
+        expected = ((Z - centres[:, None]) ** 2).sum(axis=2).min(axis=0)
+        assert_close(follower.distances(), expected, dtype)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend
-from gpuml.kernels.panels import Panels, Unpacked, interleave
+from gpuml.kernels.panels import Panels, Reread, Unpacked, interleave
 
 
 class Centres(NamedTuple):
@@ -51,3 +51,25 @@ def centre_distances(backend: Backend, rows: Panels | Unpacked, centres: Centres
     """All the distances, as (centres, rows), summed from differences. There are no labels."""
     labels, distances, reach = backend.body(__name__).measure(backend, rows, centres, True)
     return Measures(labels, distances[:, : rows.n_rows], reach)
+
+
+class Follower:
+    """`nearest_centres` again and again, for the same finite rows and as many centres each time.
+    A body may keep bounds that spare it most distances to centres that have moved little."""
+
+    def __init__(self, backend: Backend, rows: Reread, n_centres: int) -> None:
+        self._backend, self._rows, self._distances = backend, rows, None
+        self._bounds = backend.body(__name__).bounds_for(backend, rows.unpacked, n_centres)
+
+    def nearest(self, centres: Centres) -> Array:
+        if self._bounds is not None:
+            self._distances = None
+            return self._bounds.nearest(centres)
+        labels, self._distances, _ = nearest_centres(self._backend, self._rows.read(), centres)
+        return labels
+
+    def distances(self) -> Array:
+        """From each row to the centre that it was last given."""
+        if self._distances is None:
+            self._distances = self._bounds.distances()
+        return self._distances

@@ -3,6 +3,7 @@ import numpy as np
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import packs
 from gpuml.kernels.centres import Centres, least_safe_share
+from gpuml.kernels.centres.cpu_bounds import Bounds
 from gpuml.kernels.centres.cpu_panel import all_distances, nearest_in_panel
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
@@ -13,6 +14,11 @@ from gpuml.kernels.panels.cpu_turning import IN_ORDER, aligned_start, pack_panel
 
 SET = TILE
 _NO_VECTOR = np.empty(0)
+
+
+def bounds_for(backend: Backend, rows: Unpacked, n_centres: int) -> Bounds | None:
+    is_worthwhile = Bounds.are_worthwhile(rows.X.shape[1], n_centres)
+    return Bounds(backend, rows, n_centres) if is_worthwhile else None
 
 
 def measure(
@@ -66,7 +72,7 @@ def _measure(
         out = advance(pointer(distances), first)
         if len(labels):
             own = advance(pointer(labels), first)
-            nearest_in_panel(panel, sizes, sets, centre_sizes, safe_share, own, out)
+            nearest_in_panel(panel, sizes, sets, centre_sizes, safe_share, own, out, None)
         else:
             all_distances(panel, sets, len(centre_sizes), out, distances.shape[1])
     return reach

@@ -13,6 +13,10 @@ SET = 8
 _WARPS = 4
 
 
+def bounds_for(backend: Backend, rows: Unpacked, n_centres: int) -> None:
+    """A warp gains nothing by passing over some of its rows."""
+
+
 def measure(
     backend: Backend, rows: Panels | Unpacked, centres: Centres, keeps_all: bool
 ) -> tuple[Array, Array, float]:

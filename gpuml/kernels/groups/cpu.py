@@ -3,13 +3,14 @@ import numpy as np
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import packs
 from gpuml.kernels.groups import GroupSums
-from gpuml.kernels.intrinsics import advance, pointer, pointers, prefetch, wide
+from gpuml.kernels.intrinsics import advance, pointer, prefetch, take_flags, trailing_zeros, wide
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.ordered_sums import fixed_spans, summed_in_order
 from gpuml.kernels.pack_tiles import add_to
 
-_BLOCK = 4096
-_ROWS_AHEAD = 12
+_NO_ROWS = np.empty(0, np.intp)
+_ROWS_AHEAD = 24
+_FLAGS = 64  # that `take_flags` reads
 
 
 def sum_groups(
@@ -21,18 +22,43 @@ def sum_groups(
     anchor: HostArray,
     earlier: HostArray,
 ) -> GroupSums:
-    n_rows, n_columns = X.shape
-    anchor = packs.padded(anchor, packs.NARROW_BYTES // 8)
-    inputs = read_only(X), read_only(groups), read_only(earlier), read_only(weights), anchor
+    n_columns, anchor = X.shape[1], packs.padded(anchor, packs.NARROW_BYTES // 8)
+    moved = _differing(groups, earlier) if len(earlier) else _NO_ROWS
+    inputs = read_only(X), groups, earlier, moved, read_only(weights), anchor
 
     def add_span(span: tuple[int, int], sums: list[HostArray]) -> None:
-        _add_rows(*inputs, *span, np.empty(_BLOCK + 1, np.int64), GroupSums(*sums))
+        _add_rows(*inputs, *span, *sums)
 
-    fewest_rows = max((2**21 if len(earlier) else 2**19) // n_columns, 16 * n_groups)
-    tasks = fixed_spans(n_rows, fewest_rows, max(fewest_rows, 2**26 // n_columns))
+    n_rows, fewest = len(moved if len(earlier) else X), max(2**17 // len(anchor), 8 * n_groups)
     shapes = [(n_groups,), (n_groups, len(anchor)), anchor.shape]
-    totals, gaps, squares = summed_in_order(backend, add_span, tasks, shapes)
-    return GroupSums(totals, gaps[:, :n_columns], squares[:n_columns])
+    if n_rows < fewest:
+        sums = [np.zeros(shape) for shape in shapes]
+        add_span((0, n_rows), sums)
+    else:
+        tasks = fixed_spans(
+            n_rows, max(fewest // 2, min(n_rows // 4, 8 * fewest)), 2**28 // n_columns
+        )
+        sums = summed_in_order(backend, add_span, tasks, shapes)
+    return GroupSums(sums[0], sums[1][:, :n_columns], sums[2][:n_columns])
+
+
+def _differing(groups: HostArray, earlier: HostArray) -> HostArray:
+    flags = np.zeros(len(groups) + _FLAGS, bool)
+    np.not_equal(groups, earlier, out=flags[: len(groups)])
+    rows = np.empty(np.count_nonzero(flags), np.intp)
+    _list_flags(flags.view(np.uint8), rows)
+    return rows
+
+
+@kernel
+def _list_flags(flags: HostArray, rows: HostArray) -> None:
+    """Where few are set, it is several times as fast as `np.flatnonzero`."""
+    count = 0
+    for first in range(0, len(flags) - _FLAGS, _FLAGS):
+        bits = take_flags(advance(pointer(flags), first))
+        while bits:
+            pointer(rows)[count] = first + trailing_zeros(bits)
+            bits, count = bits & (bits - 1), count + 1
 
 
 @kernel
@@ -40,40 +66,34 @@ def _add_rows(
     X: HostArray,
     groups: HostArray,
     earlier: HostArray,
+    moved: HostArray,
     weights: HostArray,
     anchor: HostArray,
     start: int,
     stop: int,
-    listed: HostArray,
-    arrays: GroupSums,
+    totals: HostArray,
+    gaps: HostArray,
+    squares: HostArray,
 ) -> None:
-    n_columns, zero, sums = X.shape[1], packs.narrow_zeros(anchor), pointers(arrays)
-    rows, width = pointer(listed), packs.lane_count(zero)
-    for first in range(start, stop, _BLOCK):
-        count = 0
-        for row in range(first, min(first + _BLOCK, stop)):
-            rows[count] = row
-            count += pointer(earlier)[row] != pointer(groups)[row] if len(earlier) else 1
-        for place in range(count):
-            row, upcoming = rows[place], rows[min(place + _ROWS_AHEAD, count - 1)]
-            weight = pointer(weights)[row] if len(weights) else 1.0
-            joined = wide(pointer(groups)[row])
-            quitted = wide(pointer(earlier)[row]) if len(earlier) else joined
-            sums.weights[joined] += weight
-            if len(earlier):
-                sums.weights[quitted] -= weight
-            prefetch(advance(pointer(X), (upcoming + 1) * n_columns - 1))
-            for left in range(0, n_columns, width):
-                prefetch(advance(pointer(X), upcoming * n_columns + left))
-                values = packs.load_first(
-                    pointer(X), row * n_columns + left, n_columns - left, zero
-                )
-                gap = packs.subtract(
-                    packs.add(zero, values), packs.load(pointer(anchor), left, zero)
-                )
-                weighted = packs.multiply(gap, weight)
-                add_to(sums.gaps, joined * len(anchor) + left, weighted)
-                if len(earlier):
-                    add_to(sums.gaps, quitted * len(anchor) + left, packs.subtract(zero, weighted))
-                else:
-                    add_to(sums.squares, left, packs.multiply(weighted, gap))
+    n_columns, zero, has_earlier = X.shape[1], packs.narrow_zeros(anchor), len(earlier) > 0
+    for place in range(start, stop):
+        row, upcoming = place, min(place + _ROWS_AHEAD, stop - 1)
+        if has_earlier:
+            row, upcoming = pointer(moved)[row], pointer(moved)[upcoming]
+        weight = pointer(weights)[row] if len(weights) else 1.0
+        joined = wide(pointer(groups)[row])
+        quitted = wide(pointer(earlier)[row]) if has_earlier else joined
+        pointer(totals)[joined] += weight
+        if has_earlier:
+            pointer(totals)[quitted] -= weight
+        prefetch(advance(pointer(X), (upcoming + 1) * n_columns - 1))
+        for left in range(0, n_columns, packs.lane_count(zero)):
+            prefetch(advance(pointer(X), upcoming * n_columns + left))
+            values = packs.load_first(pointer(X), row * n_columns + left, n_columns - left, zero)
+            gap = packs.subtract(packs.add(zero, values), packs.load(pointer(anchor), left, zero))
+            weighted = packs.multiply(gap, weight)
+            add_to(pointer(gaps), joined * len(anchor) + left, weighted)
+            if has_earlier:
+                add_to(pointer(gaps), quitted * len(anchor) + left, packs.subtract(zero, weighted))
+            else:
+                add_to(pointer(squares), left, packs.multiply(weighted, gap))

@@ -94,7 +94,7 @@ def posterior(
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, panels: Panels, components: Components
+    backend: Backend, rows: Rows, panels: Panels | Unpacked, components: Components
 ) -> Moments:
     """The E-step and the M-step's sums in one pass, anchored at `components.means`.
     `panels` holds the same rows."""

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -43,19 +44,17 @@ def posterior(
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, panels: Panels, components: Components
+    backend: Backend, rows: Rows, panels: Panels | Unpacked, components: Components
 ) -> Moments:
-    source, values = Source.of(rows, components.means, components.is_full), panels.values
-    limits = farthest(values.dtype), negligible_share(values.dtype)
+    source, X = Source.of(rows, components.means, components.is_full), rows.X
+    values = panels.values.reshape(-1) if isinstance(panels, Panels) else np.empty(0, X.dtype)
+    inputs = source, values, *rows.frame, *components, farthest(X.dtype), negligible_share(X.dtype)
 
     def add_span(span: tuple[int, int], sums: list[HostArray]) -> None:
-        shares = packs.aligned((source.n_components, BLOCK), values.dtype)
-        gaps, spilled = _room(values)
-        inputs, listing = (source, values, components, *limits), Listing.of(source)
-        _add_expected(*inputs, span[0], span[1], listing, gaps, spilled, shares, Moments(*sums))
+        shares = np.empty((source.n_components + 1) * BLOCK, X.dtype)
+        _add_expected(*inputs, *span, Listing.of(source), room_for(X, 2), shares, Moments(*sums))
 
-    shapes = source.sum_shapes(source.n_components)
-    return source.trimmed(summed_in_order(backend, add_span, _block_spans(source), shapes))
+    return _summed(backend, source, add_span)
 
 
 def shared_moments(
@@ -66,8 +65,7 @@ def shared_moments(
     def add_span(span: tuple[int, int], sums: list[HostArray]) -> None:
         _add_shared(source, read_only(shares), *span, Listing.of(source), Moments(*sums))
 
-    shapes = source.sum_shapes(source.n_components)
-    return source.trimmed(summed_in_order(backend, add_span, _block_spans(source), shapes))
+    return _summed(backend, source, add_span)
 
 
 def labelled_moments(
@@ -95,18 +93,22 @@ def labelled_moments(
     return source.trimmed(totals)
 
 
-def _room(values: HostArray) -> tuple[HostArray, HostArray]:
-    """For a panel of gaps, and for two packs."""
-    width = values.shape[2]
-    return packs.aligned(values.shape[1:], values.dtype), np.empty(2 * width, values.dtype)
+def _summed(
+    backend: Backend, source: Source, add_span: Callable[[tuple[int, int], list[HostArray]], None]
+) -> Moments:
+    shapes, tasks = source.sum_shapes(source.n_components), _block_spans(source)
+    if len(tasks) != 1:
+        return source.trimmed(summed_in_order(backend, add_span, tasks, shapes))
+    sums = [np.zeros(shape) for shape in shapes]
+    add_span(tasks[0], sums)
+    return source.trimmed(sums)
 
 
 def _block_spans(source: Source) -> list[tuple[int, int]]:
     height = source.n_columns + 8 if source.is_full else 8
     terms = BLOCK * source.n_components * source.stride * height
-    return fixed_spans(
-        -(-len(source.X) // BLOCK), max(_FEWEST_SUMMED_TERMS // terms, 8), _MOST_TERMS // terms
-    )
+    fewest = max(_FEWEST_SUMMED_TERMS // terms, 8 if source.is_full else 2)
+    return fixed_spans(-(-len(source.X) // BLOCK), fewest, _MOST_TERMS // terms)
 
 
 @kernel
@@ -161,17 +163,23 @@ def _posterior(
 def _add_expected(
     arrays: Source,
     values: HostArray,
-    components: Components,
+    centre: HostArray,
+    scale: HostArray,
+    means: HostArray,
+    whiteners: HostArray,
+    offsets: HostArray,
     farthest: float,
     negligible: float,
     first_block: int,
     last_block: int,
     listing: Listing,
-    gaps: HostArray,
-    spilled: HostArray,
-    block_shares: HostArray,
+    room: HostArray,
+    share_room: HostArray,
     sums: Moments,
 ) -> None:
+    """Without `values`, it packs the panels."""
+    components = Components(pointer(means), pointer(whiteners), pointer(offsets))
+    gaps, block_shares, spilled = aligned_start(room), aligned_start(share_room), on_stack(room)
     source, zero = pointers(arrays), packs.zeros(values)
     width, n_components = packs.lane_count(zero), source.n_components
     shape, log_likelihood = (n_components, source.n_columns, source.is_full), 0.0
@@ -179,8 +187,12 @@ def _add_expected(
         stop = min(start + BLOCK, len(arrays.X))
         for first in range(start, stop, width):
             panel = advance(pointer(values), first * source.n_columns)
-            shares = advance(pointer(block_shares), first - start)
-            log_joints(panel, pointers(components), shape, farthest, pointer(gaps), shares, BLOCK)
+            if len(values) == 0:
+                panel, size = advance(gaps, width * source.n_columns), Size.SQUARES.value
+                frame = pointer(centre), pointer(scale)
+                pack_panel(arrays.X, IN_ORDER, first, frame[0], frame[1], size, panel, spilled)
+            shares = advance(block_shares, first - start)
+            log_joints(panel, components, shape, farthest, gaps, shares, BLOCK)
             peak, total = peak_of(shares, BLOCK, n_components)[0], zero
             for at in range(0, n_components * BLOCK, BLOCK):
                 share = exponential(packs.subtract(packs.load(shares, at, zero), peak))
@@ -190,13 +202,13 @@ def _add_expected(
             for at in range(0, n_components * BLOCK, BLOCK):
                 share = packs.multiply(packs.load(shares, at, zero), inverse)
                 packs.store(shares, at, packs.where_below(share, negligible, 0.0, share))
-            packs.store(pointer(spilled), 0, total)
-            packs.store(pointer(spilled), width, peak)
+            packs.store(spilled, 0, total)
+            packs.store(spilled, width, peak)
             for lane in range(min(width, stop - first)):
                 log_density = np.float64(spilled[width + lane]) + math.log(spilled[lane])
                 log_likelihood += source.weights[first + lane] * log_density
         for component in range(n_components):
-            shares = advance(pointer(block_shares), component * BLOCK)
+            shares = advance(block_shares, component * BLOCK)
             add_shares(source, pointers(listing), shares, start, stop, pointers(sums), component)
     sums.log_likelihood[0] += log_likelihood
 

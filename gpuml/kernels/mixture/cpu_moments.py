@@ -64,7 +64,10 @@ class Listing(NamedTuple):
         dtype = source.X.dtype
         # One more cache line keeps long rows from meeting in a few cache sets.
         stride = source.stride + (64 // dtype.itemsize if source.stride > 64 else 0)
-        staged = packs.aligned((BLOCK + 1 if source.is_full else 0, stride), dtype, np.zeros)
+        shape = min(len(source.X), BLOCK) + 1, stride
+        staged = (
+            packs.aligned(shape, dtype, np.zeros) if source.is_full else np.empty((0, 0), dtype)
+        )
         weights, roots = np.empty((2, BLOCK + 1), dtype)
         return cls(stride, np.empty(BLOCK + 1, np.int64), weights, roots, staged)
 

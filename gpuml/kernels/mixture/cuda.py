@@ -45,9 +45,10 @@ def posterior(
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, panels: Panels, components: Components
+    backend: Backend, rows: Rows, given: Panels | Unpacked, components: Components
 ) -> Moments:
     xp, dtype, is_full = backend.xp, rows.X.dtype, components.is_full
+    panels = packed(backend, given)
     n_cells = _cell_count(components.means, is_full)
     slab_rows, n_blocks = _slabs(len(rows.X))
     if n_blocks * max(n_cells, len(components.means) * slab_rows) > _MOST_CELLS:

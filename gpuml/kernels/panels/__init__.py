@@ -62,6 +62,21 @@ class Unpacked(NamedTuple):
         return len(self.X)
 
 
+class Reread:
+    """Rows that may be read again. Where packing as it goes is faster, the first reader does so."""
+
+    def __init__(self, backend: Backend, rows: Unpacked) -> None:
+        self._backend, self.unpacked = backend, rows
+        self._next: Panels | Unpacked = rows
+        self._packs_next = not backend.body(__name__).PACKS_IN_PASSING
+
+    def read(self) -> Panels | Unpacked:
+        if self._packs_next:
+            self._next = packed(self._backend, self._next)
+        self._packs_next = True
+        return self._next
+
+
 def scale_for(spread: Any, dtype: Any) -> HostArray:
     """The powers of two that bring each spread close to 1, within what `dtype` can square."""
     most = 120 if np.dtype(dtype) == np.float32 else 400

@@ -11,6 +11,7 @@ from gpuml.kernels.panels import Frame, Size
 from gpuml.kernels.panels.cpu_turning import pack_panel
 from gpuml.kernels.threads import run_tasks, spans
 
+PACKS_IN_PASSING = True
 PACKING_TERMS = 24
 """Packing a cell takes about as long as this many multiply-adds."""
 _FEWEST_TERMS = 2**22  # that are worth a thread

@@ -13,6 +13,7 @@ VARIANTS = [
     for given, packed in (("f4", "f4"), ("f8", "f4"), ("f8", "f8"))
 ]
 PANEL = 128
+PACKS_IN_PASSING = False
 
 
 def pack_rows(

@@ -10,7 +10,7 @@ from gpuml.backend import Array, Backend
 from gpuml.data.chunks import Chunk
 from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.mixture import Moments, Rows, expected_moments
-from gpuml.kernels.panels import Frame, pack_rows
+from gpuml.kernels.panels import Frame, Reread, Unpacked
 from gpuml.models.gaussian.covariances import Safeguard, means_and_covariances, secured
 from gpuml.models.gaussian.density import Gaussians, log_volume
 from gpuml.models.gaussian.units import Sample, Spread
@@ -121,6 +121,6 @@ def _moments_under(
     backend: Backend, chunk: Chunk, frame: Frame, weight_unit: float, gaussians: Gaussians
 ) -> Moments:
     rows = framed_rows(backend, chunk, frame, weight_unit)
-    panels = chunk.kept("panels", lambda: pack_rows(backend, rows.X, rows.frame))
+    panels = chunk.kept("panels", lambda: Reread(backend, Unpacked(rows.X, rows.frame))).read()
     components = Gaussians(*map(backend.asarray, gaussians)).components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

@@ -17,7 +17,7 @@ from gpuml.kernels.panels import Frame, Unpacked
 from gpuml.models import params
 from gpuml.models.gaussian.given import given_array, given_points
 from gpuml.models.gaussian.lloyd import inertia_of, run_lloyd, step_to
-from gpuml.models.gaussian.points import Points, Space, framed_centres
+from gpuml.models.gaussian.points import Space, framed_centres
 from gpuml.models.gaussian.seeding import random_centres, representatives, spread_centres
 from gpuml.models.gaussian.units import SampleEstimator, Spread, Units
 from gpuml.models.progress import progress_bar
@@ -157,8 +157,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
     ) -> Iterator[Array]:
         backend, shape = rows.backend, (self.n_clusters, rows.n_columns)
         if isinstance(self.init, str):
-            sample = representatives(rows, space, spread, self.n_clusters, random)
-            points = Points(backend, sample, space.frame)
+            points = representatives(rows, space, spread, self.n_clusters, random)
             yield from (_STARTS[self.init](points, self.n_clusters, random) for _ in range(count))
         elif callable(self.init):
             X = to_host(rows.matrix("the rows that init is called with"))

@@ -1,6 +1,6 @@
 """Lloyd's iterations as sums over chunks. Centres are float64, in the units of X."""
 
-import uuid
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
     space: Space
     centres: Array
-    name: str
+    name: bytes
     """A chunk that is kept knows by it whether it holds this assignment already."""
 
 
@@ -41,23 +41,31 @@ class Clustering(NamedTuple):
 
     def labels(self, rows: ChunkedRows) -> HostArray:
         labels, start = np.empty(len(rows), np.int32), 0
-        for part in rows.map(_labels, self.last):
+        for part in rows.map(assignment, self.last):
             labels[start : start + len(part)] = to_host(part)
             start += len(part)
         return labels
 
 
 def step_to(space: Space, centres: Array) -> Step:
-    return Step(space, centres, uuid.uuid4().hex)
+    return Step(space, centres, os.urandom(16))
 
 
-def assignment(backend: Backend, chunk: Chunk, step: Step) -> tuple[Array, Array]:
-    """Each row's centre, and the squared distance to it in the frame."""
-    name, labels, distances = chunk.cache.get("assignment", (None, None, None))
+def assignment(backend: Backend, chunk: Chunk, step: Step) -> Array:
+    """Each row's centre."""
+    name, labels = chunk.cache.get("assignment", (None, None))
     if name != step.name:
-        labels, distances = step.space.points(backend, chunk).nearest(step.centres)
-        chunk.cache["assignment"] = step.name, labels, distances
-    return labels, distances
+        points = step.space.points(backend, chunk)
+        follower = chunk.kept("follower", lambda: points.follower(len(step.centres)))
+        labels = follower.nearest(points.framed(step.centres))
+        chunk.cache["assignment"] = step.name, labels
+    return labels
+
+
+def _distances(backend: Backend, chunk: Chunk, step: Step) -> Array:
+    """The squared distance to each row's centre, in the frame."""
+    assignment(backend, chunk, step)
+    return chunk.cache["follower"].distances()
 
 
 def inertia_of(rows: ChunkedRows, step: Step) -> float:
@@ -84,8 +92,8 @@ def run_lloyd(
     def means(centres: Array, sums: ClusterSums) -> Array:
         """An empty cluster stays where it is."""
         weights = sums.weights[:, None]
-        found = anchor + sums.gaps / xp.where(weights > 0, weights, 1.0)
-        return xp.where(weights > 0, found, centres)
+        is_empty = weights == 0
+        return xp.where(is_empty, centres, anchor + sums.gaps / (weights + is_empty))
 
     step, n_iter, converged = step_to(space, centres), 0, False
     sums = rows.total(_sums, step, False)
@@ -110,7 +118,7 @@ def run_lloyd(
 
 def _sums(backend: Backend, chunk: Chunk, step: Step, by_changes: bool) -> ClusterSums:
     """A chunk that is kept need only read the rows that have moved."""
-    labels, _ = assignment(backend, chunk, step)
+    labels = assignment(backend, chunk, step)
     earlier, before = chunk.cache.get("sums", (None, None)) if by_changes else (None, None)
     sums = _sums_by(backend, chunk, step, labels, earlier)
     if before is not None:
@@ -128,12 +136,8 @@ def _sums_by(
     return ClusterSums(sums.weights, sums.gaps)
 
 
-def _labels(backend: Backend, chunk: Chunk, step: Step) -> Array:
-    return assignment(backend, chunk, step)[0]
-
-
 def _inertia(backend: Backend, chunk: Chunk, step: Step) -> float:
-    return step.space.points(backend, chunk).inertia(assignment(backend, chunk, step)[1])
+    return step.space.points(backend, chunk).inertia(_distances(backend, chunk, step))
 
 
 def _refilled(rows: ChunkedRows, step: Step, sums: ClusterSums) -> ClusterSums:
@@ -147,7 +151,7 @@ def _refilled(rows: ChunkedRows, step: Step, sums: ClusterSums) -> ClusterSums:
 
 
 def _farthest(backend: Backend, chunk: Chunk, step: Step, count: int) -> tuple[HostArray, ...]:
-    distances, weights = assignment(backend, chunk, step)[1], chunk.weights
+    distances, weights = _distances(backend, chunk, step), chunk.weights
     distances = distances if weights is None else distances * (weights > 0)
     farthest = backend.xp.argsort(-distances, kind="stable")[:count]
     return chunk.start + to_host(farthest), to_host(distances[farthest])
@@ -156,7 +160,7 @@ def _farthest(backend: Backend, chunk: Chunk, step: Step, count: int) -> tuple[H
 def _sums_with_moves(
     backend: Backend, chunk: Chunk, step: Step, indices: HostArray, clusters: HostArray
 ) -> ClusterSums:
-    labels, places = assignment(backend, chunk, step)[0].copy(), indices - chunk.start
+    labels, places = assignment(backend, chunk, step).copy(), indices - chunk.start
     is_own = (places >= 0) & (places < len(chunk))
     labels[backend.asarray(places[is_own])] = backend.asarray(clusters[is_own])
     return _sums_by(backend, chunk, step, labels)

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuml.backend import Array, Backend
 from gpuml.data.chunks import Chunk
-from gpuml.kernels.centres import Centres, centre_distances, nearest_centres
-from gpuml.kernels.panels import Frame, largest_coordinate, pack_rows
+from gpuml.kernels.centres import Centres, Follower, centre_distances
+from gpuml.kernels.panels import Frame, Reread, Unpacked, largest_coordinate
 from gpuml.models.gaussian.units import Sample
 
 
@@ -17,15 +17,14 @@ class Points:
     def __init__(self, backend: Backend, sample: Sample, frame: Frame) -> None:
         self.backend, self.X, self.weights = backend, sample.X, sample.weights
         self.scale, self.frame = float(frame.scale[0]), frame.on(backend)
-        self._panels = pack_rows(backend, sample.X, self.frame)
+        self._rows = Reread(backend, Unpacked(sample.X, self.frame))
 
-    def nearest(self, centres: Array) -> tuple[Array, Array]:
-        """Each row's centre, and the squared distance to it in the frame."""
-        return nearest_centres(self.backend, self._panels, self._framed(centres))[:2]
+    def follower(self, n_centres: int) -> Follower:
+        return Follower(self.backend, self._rows, n_centres)
 
     def squared_distances(self, centres: Array) -> Array:
         """(centres, rows), in the frame."""
-        return centre_distances(self.backend, self._panels, self._framed(centres)).distances
+        return centre_distances(self.backend, self._rows.read(), self.framed(centres)).distances
 
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
@@ -33,7 +32,7 @@ class Points:
     def inertia(self, squared_distances: Array) -> float:
         return float(self.weighted(squared_distances).sum(dtype=np.float64)) / self.scale**2
 
-    def _framed(self, centres: Array) -> Centres:
+    def framed(self, centres: Array) -> Centres:
         return framed_centres(self.backend, centres, self.frame, self.X.dtype)
 
 
@@ -41,7 +40,9 @@ def framed_centres(backend: Backend, centres: Array, frame: Frame, dtype: Any) -
     """`frame` is on the device."""
     largest = largest_coordinate(dtype)
     framed = (backend.asarray(centres) - frame.centre) * frame.scale
-    return Centres.of(backend, backend.xp.clip(framed, -largest, largest), dtype)
+    return Centres.of(
+        backend, backend.xp.minimum(backend.xp.maximum(framed, -largest), largest), dtype
+    )
 
 
 class Space(NamedTuple):
@@ -51,5 +52,6 @@ class Space(NamedTuple):
     weight_unit: float
 
     def points(self, backend: Backend, chunk: Chunk) -> Points:
-        sample = Sample.of(chunk, self.weight_unit)
-        return chunk.kept("points", lambda: Points(backend, sample, self.frame))
+        return chunk.kept(
+            "points", lambda: Points(backend, Sample.of(chunk, self.weight_unit), self.frame)
+        )

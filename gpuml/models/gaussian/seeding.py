@@ -1,6 +1,7 @@
 """First centres, drawn from a weighted sample that stands for all the rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS, _ROWS_PER_CLUSTER = 2**21, 2**12, 2**15
 
 def representatives(
     rows: ChunkedRows, space: Space, spread: Spread, n_clusters: int, random: np.random.Generator
-) -> Sample:
+) -> Points:
     """All the rows if they are few. Otherwise one pass draws half of a sample by weight and half
     by squared distance from the centre, so that small distant clusters are in it."""
     backend = rows.backend
@@ -26,13 +27,13 @@ def representatives(
     row_bytes = rows.n_columns * rows.dtype.itemsize
     backend.require_memory(2 * min(len(rows), 2 * count) * row_bytes, "the rows to start from")
     if len(rows) <= 2 * count:
-        return Sample.of(rows.take(np.arange(len(rows))), space.weight_unit)
+        return space.points(backend, rows.kept_chunk() or rows.take(np.arange(len(rows))))
     squares = spread.squares * float(space.frame.scale[0]) ** 2
     rates = count / 2 / spread.weight, count / 2 / squares if squares else 0.0
     parts = rows.map(_drawn, space, rates, n_clusters, int(random.integers(2**32)))
     X, weights = (backend.contiguous(joined(own)) for own in zip(*parts, strict=True))
     unit = float(weights.max())
-    return Sample(X, weights / unit, unit * space.weight_unit)
+    return Points(backend, Sample(X, weights / unit, unit * space.weight_unit), space.frame)
 
 
 def _drawn(
@@ -63,17 +64,20 @@ def spread_centres(points: Points, n_clusters: int, random: np.random.Generator)
     """Greedy k-means++: of a few rows drawn by squared distance, keep the one that helps most."""
     xp, n_rows = points.backend.xp, len(points.X)
     draws = xp.asarray(random.random((n_clusters, 2, 2 + int(math.log(n_clusters)))))
-    masses = xp.zeros((-(-n_rows // _BLOCK), _BLOCK), points.X.dtype)
+    block = _BLOCK if n_rows > 4 * _BLOCK else n_rows
+    masses = xp.zeros((-(-n_rows // block), block), points.X.dtype)
 
     def drawn(distances: Array, fractions: Array) -> Array:
         """A block of rows and then one of its rows, which spares a running sum over all."""
-        masses.reshape(-1)[:n_rows] = points.weighted(distances)
-        running = xp.cumsum(masses.sum(axis=1), dtype=np.float64)
-        blocks = xp.searchsorted(running, fractions[0] * running[-1], side="right")
-        blocks = xp.minimum(blocks, len(masses) - 1)
-        running = xp.cumsum(masses[blocks], axis=1, dtype=np.float64)
-        places = (running <= fractions[1][:, None] * running[:, -1:]).sum(axis=1)
-        return points.X[xp.minimum(blocks * _BLOCK + places, n_rows - 1)].astype(np.float64)
+        if block == n_rows:
+            places = _places(xp, points.weighted(distances), fractions[1])
+        else:
+            masses.reshape(-1)[:n_rows] = points.weighted(distances)
+            blocks = _places(xp, masses.sum(axis=1), fractions[0])
+            running = xp.cumsum(masses[blocks], axis=1, dtype=np.float64)
+            within = (running <= fractions[1][:, None] * running[:, -1:]).sum(axis=1)
+            places = xp.minimum(blocks * block + within, n_rows - 1)
+        return points.X[places].astype(np.float64)
 
     centres = [drawn(xp.ones(n_rows), draws[0, :, :1])]
     closest = points.squared_distances(centres[0])[0]
@@ -85,3 +89,9 @@ def spread_centres(points: Points, n_clusters: int, random: np.random.Generator)
         centres.append(candidates[best])
         closest = outcomes[best][0]
     return xp.concatenate(centres)
+
+
+def _places(xp: Any, masses: Array, fractions: Array) -> Array:
+    """Where the running sum passes each of these fractions of the whole."""
+    running = xp.cumsum(masses, dtype=np.float64)
+    return xp.searchsorted(running[:-1], fractions * running[-1], side="right")

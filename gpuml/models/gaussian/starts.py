@@ -146,7 +146,7 @@ class Starter:
     @cached_property
     def _sample(self) -> Points:
         arguments = self._rows, self._space, self._spread, self._count, self._random
-        return Points(self._backend, seeding.representatives(*arguments), self._space.frame)
+        return seeding.representatives(*arguments)
 
     def _clustered(self, centres: Array) -> Array:
         """k-means on the sample alone, since EM goes on to refine it on all the rows."""
@@ -181,7 +181,7 @@ def _given_moments(
     """Rows belong to their nearest centres, or by random shares with a key, or by given ones."""
     rows, count = framed_rows(backend, chunk, frame, weight_unit), len(anchors)
     if isinstance(membership, lloyd.Step):
-        own = lloyd.assignment(backend, chunk, membership)[0]
+        own = lloyd.assignment(backend, chunk, membership)
     elif isinstance(membership, int):
         draws = uniform_draws(backend, membership, chunk.start * count, len(chunk) * count)
         own = _normalised(backend, draws.reshape(len(chunk), count), rows.X.dtype)

@@ -17,9 +17,9 @@ from gpuml.kernels.groups import GroupSums, sum_groups
 from gpuml.kernels.mixture import Rows
 from gpuml.kernels.panels import Frame, scale_for
 from gpuml.models.measuring import MeasuringEstimator
-from gpuml.models.typical import middles, spreads
+from gpuml.models.typical import N_TYPICAL_ROWS, middles, spreads
 
-_SAMPLE_ROWS = 255
+_SAMPLE_ROWS, _SAMPLE_CELLS = 255, 2**17
 _ROUNDING = 1e-13  # A variance this small a share of the mean square is that of a constant.
 # In typical spreads: a deviation too wide to trust, and the one that stands in for it.
 _SWOLLEN, _WIDEST = 30, 10
@@ -94,7 +94,8 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, rows: ChunkedRows) -> "Spread":
-        some = spread_rows(rows, _SAMPLE_ROWS)
+        count = min(max(_SAMPLE_CELLS // rows.n_columns, N_TYPICAL_ROWS), _SAMPLE_ROWS)
+        some = spread_rows(rows, count)
         centre = middles(some).astype(np.float64)
         sums = rows.total(_sums_about, centre, rows.largest_weight)
         sums = GroupSums(*map(to_host, sums))
