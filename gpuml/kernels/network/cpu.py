@@ -38,10 +38,9 @@ def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
 
 def _is_narrow(network: Network) -> bool:
     """Whether it has no hidden layer, and so few outputs that vectors should run along rows."""
-    n_in, *later = network.sizes.tolist()
-    return later == [1] or (
-        later == later[:1] and later[0] <= min(n_in // 24, network.widths[1] // 2)
-    )
+    n_in, n_out = network.sizes[:2].tolist()
+    most = max(1, min(n_in // 24, int(network.widths[1]) // 2))
+    return bool(len(network.sizes) == 2 and n_out <= most)
 
 
 def _by_output(network: Network, flat: HostArray) -> HostArray:
