@@ -1,5 +1,3 @@
-import sys
+from gpuml.cli import run
 
-from gpuml.cli import main
-
-sys.exit(main())
+run()

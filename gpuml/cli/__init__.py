@@ -1,6 +1,7 @@
 """The `gpuml` command."""
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -12,6 +13,7 @@ from gpuml.cli import compress, decompress, demo, info, inpaint, predict, train
 from gpuml.cli.terminal import note, printable
 
 _COMMANDS = (train, predict, compress, decompress, inpaint, info, demo)
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,6 +42,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"gpuml: error: {printable(_reason(error))}", file=sys.stderr)
         return 1
     return 0
+
+
+def run() -> NoReturn:
+    """The whole process. Searching the libraries' many objects for cycles, as they are imported
+    and again at the end, would take a quarter of a short run."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _reason(error: Exception) -> str:

@@ -27,6 +27,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
 # What each of DuckDB's threads must be able to hold while it loads a table.
 _THREAD_BYTES, _THREAD_BYTES_PER_COLUMN = 16 * limits.MAX_LINE_BYTES, 2**20
 _STREAMING_THREADS = 4
+_COLUMNS_IN_A_QUERY = 64  # The time for a list grows as the square of its length.
 
 
 class CellStore:
@@ -106,13 +107,17 @@ class CellStore:
         if len(self._missing) > 2:
             number = f"CASE WHEN list_contains($marks, trim(cell)) THEN 'nan' ELSE {number} END"
             parameters["marks"] = [mark for mark in self._missing if isinstance(mark, str)]
-        listed = ", ".join(f"c{position}" for position in positions)
-        cells = f"SELECT unnest([{listed}]) AS cell FROM cells WHERE {_among(rows)}"
-        result = self._connection.execute(f"SELECT {number} FROM ({cells})", parameters)
-        (values,) = result.fetchnumpy().values()
+        table = np.empty((len(rows), len(positions)))
+        for first in range(0, len(positions), _COLUMNS_IN_A_QUERY):
+            own = slice(first, first + _COLUMNS_IN_A_QUERY)
+            listed = ", ".join(f"c{position}" for position in positions[own])
+            cells = f"SELECT unnest([{listed}]) AS cell FROM cells WHERE {_among(rows)}"
+            result = self._connection.execute(f"SELECT {number} FROM ({cells})", parameters)
+            (values,) = result.fetchnumpy().values()
+            table[:, own] = values.reshape(len(rows), len(positions[own]))
         if self._missing_numbers:
-            values = np.where(np.isin(values, self._missing_numbers), np.nan, values)
-        return np.asarray(values).reshape(-1, len(positions))
+            table[np.isin(table, self._missing_numbers)] = np.nan
+        return table
 
     def _clean(self, cell: str | None) -> str | None:
         text = (cell or "").strip()
