@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from gpuml.backend import Array, HostArray, gpu_holding, namespace_of, to_host
 from gpuml.data import cells
 from gpuml.data.validation import as_table, dtypes_of, is_frame, refuse_non_finite
 from gpuml.memory import require_host_memory
+
+_FEW_ROWS = 16  # Array calls for each column would cost more than a loop over the cells.
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,10 @@ class Columns:
         """
         table = self._matched(as_table(X), reader)
         dtypes = dtypes_of(table)
-        if self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
+        is_few = type(table) is np.ndarray and len(table) <= _FEW_ROWS and table.dtype == self.dtype
+        if is_few and (codes := self._codes_of_numbers):
+            matrix = self._encode_by_row(table, codes)
+        elif self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
             self._require_room_for(table)
             matrix = self._encode_by_column(table)
         else:
@@ -143,6 +149,24 @@ class Columns:
         if gpu_holding(table) is None:
             n_bytes = len(table) * self.count * np.dtype(self.dtype).itemsize
             require_host_memory(n_bytes, f"X as {self.dtype}")
+
+    @cached_property
+    def _codes_of_numbers(self) -> dict[int, dict[float, float]] | None:
+        """For a few rows of this dtype, if looking their categories up by value is all it takes."""
+        kinds = {values.dtype for values in self.categories.values()}
+        if self.dates or not all(kind == self.dtype or kind.kind in "iu" for kind in kinds):
+            return None
+        return {
+            index: {value: float(code) for code, value in enumerate(values.tolist())}
+            for index, values in self.categories.items()
+        }
+
+    def _encode_by_row(self, table: HostArray, codes: dict[int, dict[float, float]]) -> HostArray:
+        rows = table.tolist()
+        for row in rows:
+            for index, known in codes.items():
+                row[index] = known.get(row[index], np.nan)
+        return np.array(rows, self.dtype).reshape(table.shape)
 
     def _encode_by_column(self, table: Any) -> Array:
         xp = np if is_frame(table) else namespace_of(table)

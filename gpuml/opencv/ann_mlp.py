@@ -178,6 +178,6 @@ class ANN_MLP(StatModel):
         }
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        outputs = self._model_for(rows).predict(rows).astype(rows.dtype)
+        outputs = self.estimator.predict(rows).astype(rows.dtype)
         results = outputs if outputs.ndim == 2 else outputs[:, None]
         return float(results.argmax()) if len(rows) == 1 else 0.0, results

@@ -30,12 +30,7 @@ class _Gaussians(StatModel):
         def joint(backend: Backend, found: Any, shift: Any) -> Array:
             return backend.contiguous((found.log_shares + (found.log_densities + shift)).T, float)
 
-        model = self._model_for(rows)
-        is_quick = model is not self.estimator
-        logs = (
-            model.predict_joint_log_proba(rows) if is_quick else model._map_posterior(rows, joint)
-        )
-        return np.asarray(logs)
+        return np.asarray(self.estimator._map_posterior(rows, joint))
 
 
 class NormalBayesClassifier(_Gaussians):
@@ -68,7 +63,7 @@ class NormalBayesClassifier(_Gaussians):
         return (model.partial_fit if model is self.estimator else model.fit)(rows, labels)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        labels = self._model_for(rows).predict(rows)
+        labels = self.estimator.predict(rows)
         if flags & ml.STAT_MODEL_RAW_OUTPUT:
             labels = self.estimator.classes_.searchsorted(labels)
         return 0.0, column(labels, np.int32)

@@ -7,7 +7,7 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import HostArray
 from gpuml.files.opencv import Stored
-from gpuml.kernels.direct import finite_copy
+from gpuml.kernels.sweeps import finite_copy
 from gpuml.models import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
@@ -104,7 +104,7 @@ class KNearest(StatModel):
 
     def _neighbors(self, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
         count = min(k, len(self.estimator.rows_))
-        distances, indices = self._model_for(rows).kneighbors(rows, count)
+        distances, indices = self.estimator.kneighbors(rows, count)
         return distances, self._responses(indices)
 
     def _responses(self, indices: Any) -> HostArray:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit
 
 from gpuml.backend import HostArray
-from gpuml.models.direct import direct_form
 from gpuml.models.margins import logistic
 from gpuml.models.margins.svm_sgd import SVMSGDClassifier
+from gpuml.models.sweeps import linear_signs
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
@@ -69,7 +69,7 @@ class LogisticRegression(StatModel):
         return fit_within_budget(estimator, rows, data._train_labels())
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        scores = self._model_for(rows).decision_function(rows)
+        scores = self.estimator.decision_function(rows)
         codes = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
         first, labels = with_first(self.estimator.classes_[codes], np.int32)
         if flags & ml.STAT_MODEL_RAW_OUTPUT:
@@ -127,7 +127,7 @@ class SVMSGD(StatModel):
         return signs
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        signs = direct_form(self.estimator).sweep(rows)
+        signs = linear_signs(self.estimator, rows)
         if signs is None:  # The estimator names the fault, or has the range.
             signs = column(np.where(self.estimator.decision_function(rows) >= 0, 1, -1))
         return 0.0, signs

@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpuml.backend import HostArray
 from gpuml.files import opencv as files
-from gpuml.models.direct import LARGEST, direct_form
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
 from gpuml.opencv.errors import raise_as_cv2
@@ -163,11 +162,6 @@ class StatModel:
                 f"The model takes {full_width} values for each sample, but got {rows.shape[1]}."
             )
         return rows
-
-    def _model_for(self, rows: HostArray) -> Any:
-        """The estimator, or its quick stand-in for one row."""
-        is_one_plain_row = len(rows) == 1 and np.maximum.reduce(np.abs(rows), None) <= LARGEST
-        return direct_form(self.estimator) if is_one_plain_row else self.estimator
 
     def _stored(self) -> files.Stored:
         return files.Stored(self._kind(), self._trained(), self._settings | self._facts)

@@ -178,7 +178,7 @@ class SVM(StatModel):
         return model
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        model, is_raw = self._model_for(rows), flags & ml.STAT_MODEL_RAW_OUTPUT
+        model, is_raw = self.estimator, flags & ml.STAT_MODEL_RAW_OUTPUT
         if isinstance(self.estimator, OneClassSVM):
             values = model.decision_function(rows)
             return 0.0, column(values if is_raw else values > 0)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.models.direct import direct_form
+from gpuml.models.sweeps import is_lone_plain_tree, tree_answers
 from gpuml.models.trees.boost_classifier import BoostClassifier
 from gpuml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuml.models.trees.leaves import largest_classes
@@ -104,9 +104,6 @@ class DTrees(StatModel):
                 places[is_known], places[~is_known] = values[places[is_known].astype(int)], MISSING
         return rows
 
-    def _model_for(self, rows: HostArray) -> Any:
-        return direct_form(self.estimator) if len(rows) == 1 else self.estimator
-
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         if not self.isClassifier():
             return with_first(self._choices(rows))
@@ -118,15 +115,12 @@ class DTrees(StatModel):
 
     def _choices(self, rows: HostArray) -> HostArray:
         """Each row's class index, or its number."""
-        if self._sweeps():
-            return np.asarray(direct_form(self.estimator).sweep(rows, self._fill()))
-        model, rows = self._model_for(rows), self._filled(rows)
+        if is_lone_plain_tree(self.estimator):
+            return tree_answers(self.estimator, rows, self._fill())
+        model, rows = self.estimator, self._filled(rows)
         if self.isClassifier():
             return np.asarray(model.predict_proba(rows).argmax(axis=1))
         return np.asarray(model.predict(rows))
-
-    def _sweeps(self) -> bool:
-        return self.estimator.forest_.n_trees == 1 and bool(direct_form(self.estimator).can_sweep)
 
     def _label_sums(self, rows: HostArray) -> HostArray:
         return np.asarray(self.estimator.classes_[self._choices(rows)])
@@ -198,7 +192,7 @@ class RTrees(DTrees):
         return np.asarray(self._votes(rows) @ self.estimator.classes_)
 
     def _votes(self, rows: HostArray) -> HostArray:
-        shares = self._model_for(rows).predict_proba(self._filled(rows))
+        shares = self.estimator.predict_proba(self._filled(rows))
         votes: HostArray = np.rint(shares * self.estimator.n_estimators_)
         return votes
 
@@ -223,7 +217,7 @@ class Boost(DTrees):
         )
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        scores = self._model_for(rows).decision_function(self._filled(rows))
+        scores = self.estimator.decision_function(self._filled(rows))
         if flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_SUM:
             width = 1 if scores.ndim == 1 else scores.shape[1]
             first, results = with_first(scores)

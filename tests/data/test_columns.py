@@ -180,3 +180,11 @@ def test_input_past_a_limit_is_refused():
         Columns.of(np.arange(limits.MAX_CATEGORIES + 1)[:, None], [0])
     with pytest.raises(ValueError, match="y in row 1 is larger"):
         RandomForestRegressor().fit(FRAME, [0, -1e101])
+
+
+def test_a_few_rows_of_numeric_categories_are_coded_as_many_are():
+    columns = Columns.of(np.float32([[0.1, 5], [7, 6], [-2, 7]]), [0])
+    rows = np.float32([[7, 1], [0.1, 2], [3, 3], [NAN, 4]])
+    for copies in (1, 10):
+        coded = columns.encode(np.tile(rows, (copies, 1)), allow_nan=True)
+        np.testing.assert_array_equal(coded[:4], [[2, 1], [1, 2], [NAN, 3], [NAN, 4]])

@@ -24,14 +24,6 @@ def row_signs(rows: HostArray, weights: HostArray, shift: float) -> HostArray | 
     return signs if is_finite else None
 
 
-def whitened_squares(row: HostArray, means: HostArray, whiteners: HostArray) -> HostArray:
-    """For each mean and upper triangular whitener, both C-ordered float64, the squared length
-    of (row - mean) @ whitener: (1, means)."""
-    squares = np.empty((1, len(means)))
-    _whiten(row.astype(np.float64), means, whiteners, np.empty(row.size), squares)
-    return squares
-
-
 def _in_c_order(rows: HostArray) -> HostArray:
     """Without the usual read-only view: beside one pass, each call of NumPy's counts."""
     return rows if rows.flags.c_contiguous else rows.copy()
@@ -70,21 +62,3 @@ def _signs(rows: HostArray, weights: HostArray, shift: float, signs: HostArray) 
         pointer(signs)[row] = choose(score >= 0, np.float32(1), np.float32(-1))
         is_finite &= score - score == 0
     return is_finite
-
-
-@kernel
-def _whiten(
-    row: HostArray, means: HostArray, whiteners: HostArray, scratch: HostArray, squares: HostArray
-) -> None:
-    width, sums = len(scratch), pointer(scratch)
-    for index in range(len(means)):
-        square = 0.0
-        for column in range(width):
-            sums[column] = 0
-        for column in range(width):
-            gap = row[0, column] - means[index, column]
-            line = advance(pointer(whiteners), (index * width + column) * width)
-            for later in range(column, width):
-                sums[later] += gap * line[later]
-            square += sums[column] * sums[column]
-        squares[0, index] = square
