@@ -13,7 +13,9 @@ from gpuml.kernels.groups import sum_groups
 from gpuml.kernels.mixture import given_moments
 from gpuml.models.gaussian.covariances import diagonals, outer
 from gpuml.models.gaussian.units import Sample, Units, capped
+from gpuml.models.typical import middles
 
+_LEAST_SQUARABLE = 2.0**-45  # in float32, as a share of a deviation that a stray value has swollen
 _CONSTANT = 1e-7  # A class's deviation this small a share of the whole is rounding.
 
 
@@ -36,9 +38,14 @@ class ClassSums(NamedTuple):
         cls, backend: Backend, sample: Sample, codes: Array, n_classes: int
     ) -> "ClassSums":
         """One pass for the means, and one about them."""
-        X, centre = sample.X, sample.typical_row()
+        X, some = sample.X, sample.some_rows()
+        centre = middles(some).astype(np.float64)
         sums = sum_groups(backend, X, codes, n_classes, sample.weights, backend.asarray(centre))
-        frame = Units.from_sums(centre, sums).frame(X.dtype).on(backend)
+        units, usual = Units.from_sums(centre, sums), np.abs(some - centre)
+        if ((usual > 0) & (usual < _LEAST_SQUARABLE * units.deviations)).any():
+            X = X.astype(np.float64, copy=False)
+            sample = sample._replace(X=X)
+        frame = units.frame(X.dtype).on(backend)
         counts = backend.xp.where(sums.weights > 0, sums.weights, 1.0)[:, None]
         gaps = sums.gaps / counts
         anchors = backend.contiguous(gaps * frame.scale, X.dtype)

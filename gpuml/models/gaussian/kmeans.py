@@ -27,7 +27,7 @@ _STARTS = {"k-means++": spread_centres, "random": random_centres}
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, SampleEstimator):
     """k-means++ and Lloyd's iterations. It takes scikit-learn's parameters, `n_jobs` and `device`.
-    X is never changed, so `copy_x` has no effect, and both values of `algorithm` run the same."""
+    X is never changed, so `copy_x` has no effect, and `algorithm` is chosen by the sizes."""
 
     n_clusters: int
     init: Any

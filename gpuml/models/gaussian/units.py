@@ -17,7 +17,7 @@ from gpuml.kernels.groups import GroupSums, sum_groups
 from gpuml.kernels.mixture import Rows
 from gpuml.kernels.panels import Frame, scale_for
 from gpuml.models.measuring import MeasuringEstimator
-from gpuml.models.typical import N_TYPICAL_ROWS, middles, spreads
+from gpuml.models.typical import N_TYPICAL_ROWS, middles, spaced_rows, spreads
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 255, 2**17
 _ROUNDING = 1e-13  # A variance this small a share of the mean square is that of a constant.
@@ -49,9 +49,9 @@ class Sample(NamedTuple):
             return Rows(self.X, frame, backend.xp.ones(len(self.X), self.X.dtype))
         return Rows(self.X, frame, self.weights.astype(self.X.dtype))
 
-    def typical_row(self) -> HostArray:
+    def some_rows(self) -> HostArray:
         X = self.X if self.weights is None or self.weights.all() else self.X[self.weights > 0]
-        return middles(to_host(X[:: -(-len(X) // _SAMPLE_ROWS)])).astype(np.float64)
+        return to_host(X[spaced_rows(len(X))])
 
 
 class Units(NamedTuple):

@@ -113,3 +113,13 @@ def test_joint_logarithms_are_weights_times_densities(device):
     parts = zip(model.weights_, model.means_, model.covariances_, strict=True)
     expected = [np.log(weight) + multivariate_normal.logpdf(X, *rest) for weight, *rest in parts]
     np.testing.assert_allclose(model.predict_joint_log_proba(X), np.transpose(expected))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fill_value_costs_bayes_one_column_and_no_other_class_its_covariance(device, dtype):
+    clean = (np.random.default_rng(0).normal(size=(400, 2)) + 8 * Y[:, None]).astype(dtype)
+    X = clean.copy()
+    X[10, 0] = 9.97e36
+    model = NormalBayesClassifier(device=device).fit(X, Y)
+    np.testing.assert_allclose(model.covariances_[1], np.cov(X[Y == 1].T), atol=1e-5)
+    assert model.score(clean, Y) > 0.99
