@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
+from gpuml.kernels import packs
 from gpuml.kernels.intrinsics import advance, pointer, prefetch
 from gpuml.kernels.jit import inlined, kernel, read_only
 from gpuml.kernels.outer_products import HAS_FAST_PAIRS, TILE_BYTES, TILE_ROWS, add_tile
@@ -21,7 +22,8 @@ _MOST_PARTS = 32
 _PARTS_BYTES = 24 * 2**20
 _BLOCK_CELLS = 2**20  # Strided rows are copied this many at a time.
 _LINE_BYTES = 64
-_MOST_LINES = 24
+_MOST_LINES = 80
+_vector_of_zeros = packs._zeros(TILE_BYTES // 3)
 
 
 def scatter(backend: Backend, rows: HostArray, origin: HostArray) -> tuple[HostArray, HostArray]:
@@ -46,15 +48,15 @@ def _scatter(
     most_parts = min(work_parts, _PARTS_BYTES // (8 * padded**2), _MOST_PARTS)
     n_parts = 1 << max(most_parts.bit_length() - 1, 0)
     n_groups = min(-(-backend.n_threads // n_parts), n_panels, max(work_parts, 1))
-    tiles = _aligned_zeros((n_parts, n_panels, padded, width), np.float64)
+    tiles = packs.aligned((n_parts, n_panels, padded, width), np.float64, np.zeros)
     sums = np.zeros((n_groups, n_parts, n_columns))
     step = 2 * _DEPTH * max(_BLOCK_CELLS // (2 * _DEPTH * padded), 1)
     refused: list[tuple[int, int]] = []
 
     def add(task: tuple[int, int]) -> None:
         part, group = task
-        panels, own_sums = _aligned_zeros((n_panels, _DEPTH, width), word), np.zeros(n_columns)
-        stop = n_rows * (part + 1) // n_parts
+        panels = packs.aligned((n_panels, _DEPTH, width), word, np.zeros)
+        own_sums, stop = np.zeros(padded), n_rows * (part + 1) // n_parts
         for start in range(n_rows * part // n_parts, stop, step):
             block = read_only(np.ascontiguousarray(rows[start : min(start + step, stop)]))
             if refused or not add_rows(
@@ -62,7 +64,7 @@ def _scatter(
             ):
                 refused.append(task)
                 return
-        sums[group, part] = own_sums
+        sums[group, part] = own_sums[:n_columns]
 
     tasks = [(part, group) for part in range(n_parts) for group in range(n_groups)]
     run_tasks(add, tasks, backend.n_threads)
@@ -70,14 +72,6 @@ def _scatter(
     if not refused:
         _gather(tiles, products)
     return products, sums[0].sum(axis=0), not refused
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + _LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _LINE_BYTES
-    aligned: HostArray = memory[start : start + n_bytes].view(dtype)
-    return aligned.reshape(shape)
 
 
 @kernel
@@ -91,21 +85,20 @@ def _add_rows(
     sums: HostArray,
 ) -> bool:
     (n_rows, n_columns), width = rows.shape, panels.shape[2]
+    zero = _vector_of_zeros(origin)
     for start in range(0, n_rows, _DEPTH):
         depth = min(_DEPTH, n_rows - start)
-        for k in range(depth):
-            for first in range(0, n_columns, width):
-                cells = advance(pointer(rows), (start + k) * n_columns + first)
-                centre = advance(pointer(origin), first)
-                target = advance(pointer(panels), first * _DEPTH + k * width)
-                for j in range(min(width, n_columns - first)):
-                    target[j] = cells[j] - centre[j]
-        for first in range(0, n_columns, width):
-            own_sums, count = advance(pointer(sums), first), min(width, n_columns - first)
+        for left in range(0, n_columns, packs.lane_count(zero)):
+            cells, count = advance(pointer(rows), start * n_columns + left), n_columns - left
+            target = advance(pointer(panels), (left - left % width) * _DEPTH + left % width)
+            centre = packs.load_first(pointer(origin), left, count, zero)
+            total = packs.load(pointer(sums), left, zero)
             for k in range(depth):
-                values = advance(pointer(panels), first * _DEPTH + k * width)
-                for j in range(count):
-                    own_sums[j] += values[j]
+                values = packs.add(zero, packs.load_first(cells, k * n_columns, count, zero))
+                values = packs.subtract(values, centre)
+                packs.store(target, k * width, values)
+                total = packs.add(total, values)
+            packs.store(pointer(sums), left, total)
         _add_products(panels, depth, rows, start + _DEPTH, _DEPTH, group, n_groups, tiles)
     return True
 

@@ -21,6 +21,7 @@ from gpuml.models.pca.posterior import (
 from gpuml.models.pca.start import MOST_STRAYS
 
 _NOISE_PACES = 0.8, 1.5  # the least and the most that one iteration may multiply the variance by
+_UNMOVED = 1e-8
 _HOPELESS = 0.25  # of the strength that the weakest surviving component can have
 
 
@@ -67,7 +68,7 @@ class Ascent:
     ) -> Fit:
         """Iterate from q.
 
-        An exact start is only measured, and then confirmed by the plain updates.
+        An exact start is the best for its noise level, so it is done if that level stays.
         From a rough one, a learned noise level moves slowly: a sudden rise would switch
         components off for good, and a sudden fall would freeze needless ones in place. And at the
         end the weakest components, which may be noise, must earn their part of the bound.
@@ -83,8 +84,11 @@ class Ascent:
                 self._recentre(q)
                 self._rotate(q)
             noise_range = q.noise_var * paces[0], q.noise_var * paces[1]
+            noise_before = q.noise_var
             bound, n_hopeful, is_held = self._settle(q, noise_range)
             gain = bound - bounds[-1] if bounds else math.inf
+            if start == "exact" and not bounds and abs(q.noise_var / noise_before - 1) < _UNMOVED:
+                gain = 0.0
             is_done = gain <= self.settings.tol * self.data.n_cells and not is_held
             if is_done and n_trials and len(q.weights):
                 n_hopeful, n_trials = min(n_hopeful, len(q.weights) - 1), n_trials - 1

@@ -9,7 +9,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, HostArray
 from gpuml.data.chunks import row_chunks
 from gpuml.kernels.reconstruct import reconstruct
-from gpuml.models.pca.posterior import diagonal
+from gpuml.models.pca.posterior import diagonal, log_det
 from gpuml.models.pca.spectrum import NotFinite
 
 _SMALL_MEAN = 4  # standard deviations of a column
@@ -85,6 +85,28 @@ class LatentSpace:
     def imputed(self, backend: Backend, rows: Array) -> Array:
         estimates = self.rows(backend, self.scores(backend, rows))
         return backend.xp.where(backend.xp.isnan(rows), estimates, rows)
+
+    def log_likelihoods(self, backend: Backend, rows: Array) -> Array:
+        """Under the mean weights. The squares are those of the best scores and of what they leave,
+        so that a low noise level cancels nothing."""
+        xp, identity = backend.xp, backend.xp.eye(len(self.weights))
+        if xp.isinf(rows).any():
+            raise NotFinite
+        present, weights = ~xp.isnan(rows), self.weights.astype(np.float64) / self.noise_std
+        centred = xp.where(present, rows - self.mean.astype(np.float64), 0.0) / self.noise_std
+        precision, pull = weights @ weights.T + identity, centred @ weights.T
+        scores = pull @ xp.linalg.inv(precision)
+        volumes = xp.zeros(len(rows)) + log_det(xp, precision)
+        with_gaps = xp.flatnonzero(~present.all(axis=1))
+        for part, own in row_precisions(
+            backend, weights, 0 * identity, identity, present[with_gaps]
+        ):
+            chosen, roots = with_gaps[part], xp.linalg.cholesky(own).reshape(len(own), -1)
+            scores[chosen] = xp.linalg.solve(own, pull[chosen][:, :, None])[:, :, 0]
+            volumes[chosen] = 2 * xp.log(roots[:, :: len(identity) + 1]).sum(axis=1)
+        squares = (((centred - scores @ weights) * present) ** 2).sum(axis=1)
+        volumes += present.sum(axis=1) * math.log(2 * math.pi * self.noise_std**2)
+        return -(squares + (scores**2).sum(axis=1) + volumes) / 2
 
     def _with_gaps(self, backend: Backend, centred: Array, with_std: bool) -> Array:
         """Each row has its own C_x, from the columns that it has."""

@@ -1,7 +1,6 @@
 """The singular values and axes of complete data, from the smaller of its two Gram matrices."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.scatter import scatter
 from gpuml.models.pca.eigen import leading_eigenpairs
 
+_WIDE_TABLE = "a table with more columns than rows"
 _ORIGIN_ROWS = 256
 _BAND_CELLS = 2**20
 _GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
@@ -76,10 +76,10 @@ def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum 
     backend, xp, is_tall = rows.backend, rows.backend.xp, len(rows) >= rows.n_columns
     size = min(len(rows), rows.n_columns)
     backend.require_memory(_GRAM_COPIES * 8 * size**2, "the Gram matrix")
-    X = None if is_tall else rows.matrix("a table with more columns than rows")
+    wide = None if is_tall else _Wide(backend, rows.matrix(_WIDE_TABLE), real)
     with np.errstate(all="ignore"):
-        gram, mean = _column_gram(rows, real) if is_tall else _row_gram(backend, X, real)
-        total = float(gram.ravel()[:: len(gram) + 1].sum())
+        gram, mean = _column_gram(rows, real) if wide is None else wide.gram()
+        total = float(gram.ravel()[:: len(gram) + 1].sum(dtype=np.float64))
     least, most = _TOTALS[np.dtype(real).name]
     if not least < total < most:
         if not math.isfinite(total) and not all(rows.map(_is_finite)):
@@ -95,10 +95,8 @@ def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum 
     cells_rounding = float(np.finfo(rows.dtype).eps) ** 2 * total
     resolution = max(ROUNDING * precision * total, cells_rounding)
     values = np.sqrt(np.where(squares > resolution, squares, 0))
-    if not is_tall:
-        vectors = axes.astype(real)
-        parts = (vectors @ centred for centred, _ in _centred_columns(backend, X, real))
-        axes = xp.concatenate(list(parts), axis=1) / divisors(backend, values)[:, None]
+    if wide is not None:
+        axes = wide.combined(axes.astype(real)) / divisors(backend, values)[:, None]
     return Spectrum(len(rows), mean, values, axes, total, resolution)
 
 
@@ -132,22 +130,38 @@ def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
     return gram, origin + shift
 
 
-def _row_gram(backend: Backend, X: Array, real: Any) -> tuple[Array, Array]:
-    gram, means = backend.xp.zeros((len(X), len(X))), []
-    for centred, mean in _centred_columns(backend, X, real):
-        gram += centred @ centred.T
-        means.append(mean)
-    return gram, backend.xp.concatenate(means)
+class _Wide:
+    """A table that is centred in slabs of columns. A lone slab is kept."""
 
+    def __init__(self, backend: Backend, X: Array, real: Any) -> None:
+        self._backend, self._X, self._real = backend, X, real
+        self._columns = list(row_chunks(backend, X.shape[1], 16 * len(X)))
+        self._kept: tuple[Array, Array] | None = None
 
-def _centred_columns(backend: Backend, X: Array, real: Any) -> Iterator[tuple[Array, Array]]:
-    for columns in row_chunks(backend, X.shape[1], 16 * len(X)):
-        part = backend.asarray(X[:, columns])
-        first = part[0].astype(real)
+    def gram(self) -> tuple[Array, Array]:
+        """The products of the centred rows, and the mean."""
+        gram, means = None, []
+        for centred, mean in map(self._centred, range(len(self._columns))):
+            part = centred @ centred.T
+            gram = part if gram is None else gram.astype(np.float64, copy=False) + part
+            means.append(mean)
+        return gram, self._backend.xp.concatenate(means)
+
+    def combined(self, shares: Array) -> Array:
+        parts = [shares @ self._centred(index)[0] for index in range(len(self._columns))]
+        return self._backend.xp.concatenate(parts, axis=1)
+
+    def _centred(self, index: int) -> tuple[Array, Array]:
+        if self._kept is not None:
+            return self._kept
+        part = self._backend.asarray(self._X[:, self._columns[index]])
+        first = part[0].astype(self._real)
         centred = part - first  # Exact for values near one another, however large.
-        shift = centred.mean(axis=0, dtype=np.float64)
-        centred -= shift.astype(real)
-        yield centred, first + shift
+        shift = self._backend.xp.ones(len(part), self._real) @ centred / len(part)
+        centred -= shift
+        slab = centred, first + shift.astype(np.float64)
+        self._kept = slab if len(self._columns) == 1 else None
+        return slab
 
 
 def divisors(backend: Backend, values: HostArray) -> Array:

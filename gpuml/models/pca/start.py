@@ -6,6 +6,7 @@ Only the noise level takes a search, in one dimension.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -97,14 +98,23 @@ def _solve_first(spectrum: Spectrum, settings: Settings, count: int) -> Solution
     if settings.noise_var is not None:
         return _at_noise(values, n, d, settings.noise_var, settings.prior_var)
 
+    beyond = cache(spectrum.energy_beyond)
+
+    @cache
     def updated(noise_var: float) -> float:
-        w, x, w_var, x_var, *_ = _at_noise(values, n, d, noise_var, settings.prior_var)
-        errors = (values[: len(w)] - w * x) ** 2 + n * x_var * (w**2 + d * w_var) + d * w_var * x**2
-        return (spectrum.energy_beyond(len(w)) + float(errors.sum())) / ((n - 1) * d)
+        if settings.prior_var is None:  # The same errors, at the prior that is learned.
+            prior = _learned_prior(values / math.sqrt(noise_var), n, d)
+            errors = noise_var * (n + d + 1 / prior)
+        else:
+            w, x, w_var, x_var, *_ = _at_noise(values, n, d, noise_var, settings.prior_var)
+            errors = (
+                (values[: len(w)] - w * x) ** 2 + n * x_var * (w**2 + d * w_var) + d * w_var * x**2
+            )
+        return (beyond(len(errors)) + float(errors.sum())) / ((n - 1) * d)
 
     # Rise from below to the first fixed point. No more components than this can survive there.
     most = min(count, most_learnable(n, d))
-    low = high = max(spectrum.energy_beyond(most) / (n * d), least_noise_var(spectrum))
+    low = high = max(beyond(most) / (n * d), least_noise_var(spectrum))
     while (following := updated(high)) > high:
         low, high = high, max(following, _LEAST_RISE * high)
     if low < high:
@@ -116,6 +126,16 @@ def _solve_first(spectrum: Spectrum, settings: Settings, count: int) -> Solution
     return _at_noise(values, n, d, high, settings.prior_var)
 
 
+def _learned_prior(gamma: HostArray, n: int, d: int) -> HostArray:
+    """The prior variance of each leading component that survives, in units of the noise."""
+    squares = gamma * gamma
+    squares = squares[squares > noise_edge(n, d)]
+    kept = 1 - (n + d) / squares
+    root = np.sqrt(np.maximum(kept * kept - 4 * n * d / squares / squares, 0))
+    prior: HostArray = squares * (kept + root) / (2 * n * d)
+    return prior
+
+
 def _at_noise(
     values: HostArray, n: int, d: int, noise_var: float, prior_var: HostArray | None
 ) -> Solution:
@@ -123,10 +143,8 @@ def _at_noise(
     unit = math.sqrt(noise_var)
     gamma = values / unit
     if prior_var is None:
-        gamma = gamma[gamma**2 > noise_edge(n, d)]
-        kept = 1 - (n + d) / gamma**2
-        root = np.sqrt(np.maximum(kept**2 - 4 * n * d / gamma**2 / gamma**2, 0))
-        prior = gamma**2 * (kept + root) / (2 * n * d)
+        prior = _learned_prior(gamma, n, d)
+        gamma = gamma[: len(prior)]
     else:
         prior = prior_var / noise_var
     weight_var, score_var = idle_variances(prior, n, d)

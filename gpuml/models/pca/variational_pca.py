@@ -31,6 +31,7 @@ from gpuml.models.pca.start import rank_out_of_reach
 from gpuml.models.progress import progress_bar
 
 _LEAST_SIGNAL = 1e-3  # A component whose mean is a smaller share of its energy is off.
+_SCORING_COPIES = 4  # It works in float64.
 
 
 class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -165,6 +166,22 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             X, lambda backend, rows: self._space(backend).imputed(backend, rows)
         )
 
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log-likelihood under N(mean_, components_' components_ + noise_variance_ I),
+        as float64. A row with gaps has that of the cells that are present."""
+
+        def logs(backend: Backend, rows: Array) -> Array:
+            return self._space(backend).log_likelihoods(backend, rows)
+
+        return self._map_finite(X, logs, _SCORING_COPIES)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        logs = to_host(self.score_samples(X))
+        if len(logs) == 0:
+            raise ValueError("X has 0 sample(s); at least 1 is required.")
+        return float(logs.mean())
+
     def check_loaded(self) -> None:
         super().check_loaded()
         count, width = len(self.components_), self.columns_.count
@@ -191,10 +208,12 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         """The products that follow show NaN and infinity, which saves a pass over the data."""
         return super()._encoding()._replace(check=None)
 
-    def _map_finite(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
+    def _map_finite(
+        self, X: Any, compute: Callable[[Backend, Array], Array], n_copies: int = 1
+    ) -> Array:
         try:
             with np.errstate(invalid="ignore"):
-                return self._map_rows(X, compute, self._row_bytes())
+                return self._map_rows(X, compute, n_copies * self._row_bytes())
         except NotFinite:
             backend = self._backend_for(X)
             with backend.activate():
@@ -239,7 +258,7 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         # Rows of `basis` are the reported components: those switched off are rows of zeros.
         basis = np.eye(count, len(weights)) if turn is None else turn
         weights = weights[:count] if turn is None else turn @ weights
-        weights = np.pad(weights, ((0, count - len(weights)), (0, 0)))
+        weights = np.concatenate([weights, np.zeros((count - len(weights), width))])
         order = np.argsort(-(weights**2).sum(axis=1), kind="stable")
         signs = np.where(weights[order, np.abs(weights[order]).argmax(axis=1)] < 0, -1, 1)[:, None]
         basis = signs * basis[order]

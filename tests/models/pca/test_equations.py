@@ -74,7 +74,7 @@ def test_reaches_the_fixed_point_of_the_equations(
     is_matrix = np.ndim(mean_prior) == 2
     assert_allclose(model.mean_covariance_, C_mu if is_matrix else C_mu.diagonal(), rtol=1e-5)
     assert_allclose(deviations[0] ** 2, model.latent_covariance_.diagonal(), rtol=1e-6)
-    assert np.diff(model.lower_bounds_).min() > -1e-9
+    assert np.diff(model.lower_bounds_).min(initial=0) > -1e-9
 
 
 @pytest.mark.parametrize("mean_prior", [None, 1.0])

@@ -119,7 +119,7 @@ def test_null_directions_do_not_set_the_noise(device, kind, share):
     model = VariationalPCA().fit(with_gaps(change(low_rank(500)[0]), share))
     assert 3 <= model.effective_rank_ <= most
     assert model.noise_variance_ == pytest.approx(0.01, rel=0.15)
-    assert np.diff(model.lower_bounds_).min() > -1e-7
+    assert np.diff(model.lower_bounds_).min(initial=0) > -1e-7
 
 
 def test_a_constant_beside_few_columns_does_not_set_the_noise(device):
