@@ -2,7 +2,7 @@ import argparse
 import sys
 
 import gpuml
-from benchmarks import results
+from benchmarks import page, results
 from benchmarks.harness import Context, Unavailable
 from benchmarks.suites import all_benchmarks
 from gpuml.backend import DeviceError, resolve
@@ -43,7 +43,7 @@ def main():
             print(f"  skipped: {reason}", file=sys.stderr)
         if not arguments.quick:  # After each one, so that a run cut short keeps what it has.
             results.update(arguments.device, context.backend, measured, benchmarks)
-    print(results.table(measured.values()))
+    print(page.table(measured.values()))
     print(f"\nAbsent peers: {', '.join(sorted(context.absent)) or 'none'}")
 
 

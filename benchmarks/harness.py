@@ -39,6 +39,7 @@ class Benchmark:
     device: str
     goals: dict[str, Goal]
     run: Callable[["Context"], Iterable[tuple[str, dict]]]
+    section: str = ""
 
 
 @dataclass

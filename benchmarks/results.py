@@ -1,4 +1,4 @@
-"""The files of results, and the page of the manual that is made from them."""
+"""The files of results."""
 
 import json
 import platform
@@ -6,10 +6,12 @@ import re
 import subprocess
 from pathlib import Path
 
+from benchmarks.chart import chart
+from benchmarks.page import main_ratios, page, summary
 from gpuml.backend import describe
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "performance.md"
+_DEVICES = ("cpu", "cuda")
 _FIELDS = (
     "commit",
     "seconds",
@@ -20,28 +22,6 @@ _FIELDS = (
     "quality",
     "peer_quality",
 )
-_TITLES = {"cpu": "CPU", "cuda": "GPU"}
-_INTRODUCTION = """\
-# Performance
-
-<!-- Written by `python -m benchmarks` from benchmarks/results. Do not edit. -->
-
-    pip install ".[bench]"
-    python -m benchmarks [--device cuda] [--only NAME] [--quick]
-
-gpuml and every installed peer run in turn, in one process, at equal settings and on all cores.
-A time is the best of up to seven rounds. It includes validation and binning, and leaves out
-compilation, which has rows of its own. GPU times include synchronisation. The peer shown is the
-fastest one whose quality is level with gpuml's, and the ratio is its time over gpuml's. Quality
-is held-out accuracy, or R² for regression, unless the method says otherwise. The files in
-`benchmarks/results` list every peer's time. `--quick` runs small sizes and keeps nothing. The grids
-show only the ratio, from up to three rounds, in bold where a peer is ahead.
-
-The public tables are looked for in the folder that `GPUML_DATA` names (see
-[Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
-where Debian's `dataset-fashion-mnist` puts it. *Tall* is scikit-learn's `make_classification` with
-28 columns, 16 of them informative, and 8 clusters in each of two classes.
-"""
 
 
 def row_for(name, goal, result=None):
@@ -56,91 +36,38 @@ def row_for(name, goal, result=None):
 
 def update(device, backend, measured, benchmarks):
     """Replace the measured rows, keep the others, and write the page again."""
-    for name in _TITLES:
-        stored = _read(name)
+    for name in _DEVICES:
+        stored = read(name)
         kept = {row["name"]: row for row in stored["workloads"] if row["commit"]}
         if name == device and measured:
             hardware = _hardware(backend)
             # Rows from two machines must not stand under one heading.
             kept = (kept if stored["hardware"] == hardware else {}) | measured
             stored["hardware"] = hardware
-        goals = {n: g for b in benchmarks if b.device == name for n, g in b.goals.items()}
-        stored["workloads"] = [kept.get(n) or row_for(n, goal) for n, goal in goals.items()]
-        _path(name).write_text(json.dumps(stored, indent=1) + "\n")
-    PAGE.write_text(page(), encoding="utf-8")
+        stored["workloads"] = [
+            (kept.get(row) or row_for(row, goal)) | {"section": benchmark.section}
+            for benchmark in benchmarks
+            if benchmark.device == name
+            for row, goal in benchmark.goals.items()
+        ]
+        lines = ",\n".join(map(json.dumps, stored["workloads"]))
+        heading = f'"hardware": {json.dumps(stored["hardware"])}'
+        _path(name).write_text(f'{{{heading}, "workloads": [\n{lines}\n]}}\n')
+    for path, text in documents().items():
+        path.write_text(text, encoding="utf-8")
 
 
-def page():
-    parts = [_INTRODUCTION]
-    for device, title in _TITLES.items():
-        stored = _read(device)
-        hardware = f"On {stored['hardware']}." if stored["hardware"] else "Nothing is measured yet."
-        rows, methods = [row for row in stored["workloads"] if "cell" not in row], {}
-        for row in rows:
-            methods.setdefault(row["method"], []).append(row["name"])
-        listed = "".join(f"- **{'; '.join(names)}**: {text}\n" for text, names in methods.items())
-        parts.append(f"## {title}\n\n{hardware}\n\n{table(rows)}\n\n{listed}")
-        parts += _grids([row for row in stored["workloads"] if "cell" in row])
-    return "\n".join(parts)
-
-
-def table(rows):
-    lines = [("Workload", "gpuml", "Fastest peer", "Ratio", "Target", "Quality", "Peer's quality")]
-    lines += [("---",) * 7, *map(_cells, rows)]
-    return _markdown(lines)
-
-
-def _grids(rows):
-    grids = {}
-    for row in rows:
-        title, *place = row["cell"]
-        grids.setdefault((title, row["method"]), {})[tuple(place)] = _ratio(row)
-    for (title, method), cells in grids.items():
-        names, columns = (dict.fromkeys(labels) for labels in zip(*cells, strict=True))
-        lines = [("", *columns), ("---",) * (len(columns) + 1)]
-        lines += [(name, *(cells.get((name, c), "") for c in columns)) for name in names]
-        yield f"### {title}\n\n{method}\n\n{_markdown(lines)}\n"
-
-
-def _ratio(row):
-    if not row["ratio"]:
-        return "no peer" if row["commit"] else "not measured"
-    shown = f"{row['ratio']:.{(row['ratio'] < 1) + (row['ratio'] < 10)}f}x"
-    return shown if is_met(row) else f"**{shown}**"
-
-
-def _markdown(lines):
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def is_met(row):
-    own = row.get("value", row["seconds"])
-    within_limit = "limit" not in row or own <= row["limit"]
-    return within_limit and (row["target"] is None or (row["ratio"] or 0) >= row["target"])
-
-
-def _cells(row):
-    def amount(value, unit="s"):
-        if unit != "s":
-            return f"{value:.3g} {unit}"
-        scale, name = (1, "s") if value >= 0.1 else (1e3, "ms") if value >= 1e-4 else (1e6, "µs")
-        return f"{value * scale:.3g} {name}"
-
-    unit = row.get("unit", "s")
-    targets = [f"{row['target']:g}x"] if row["target"] else []
-    targets += [f"≤ {amount(row['limit'], unit)}"] if "limit" in row else []
-    if not row["commit"]:
-        return row["name"], "not measured", "", "", ", ".join(targets), "", ""
-    return (
-        row["name"],
-        amount(row.get("value", row["seconds"]), unit),
-        f"{row['peer']}, {amount(row['peer_seconds'])}"
-        if row["peer_seconds"]
-        else row["peer"] or "",
-        f"{row['ratio']:.3g}x" if row["ratio"] else "",
-        ", ".join(targets) + ("" if is_met(row) else " **missed**"),
-        *("" if row[key] is None else f"{row[key]:.4g}" for key in ("quality", "peer_quality")),
-    )
+def documents():
+    results = {device: read(device) for device in _DEVICES}
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    headline = summary(results["cpu"]["workloads"])
+    return {
+        ROOT / "README.md": re.sub(r"(?m)^Over \d+ main workloads.*", headline, readme)
+        if headline
+        else readme,
+        ROOT / "docs" / "performance.md": page(results),
+        ROOT / "docs" / "speed.svg": chart(main_ratios(results["cpu"]["workloads"])),
+    }
 
 
 def _rounded(value):
@@ -155,7 +82,7 @@ def _path(device):
     return ROOT / "benchmarks" / "results" / f"{device}.json"
 
 
-def _read(device):
+def read(device):
     path = _path(device)
     return json.loads(path.read_text()) if path.exists() else {"hardware": None, "workloads": []}
 

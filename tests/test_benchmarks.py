@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from benchmarks import results
+from benchmarks import page, results
 from benchmarks.harness import Contender, Context, Goal
 from benchmarks.suites import all_benchmarks
 from gpuml.backend import resolve
@@ -33,13 +33,14 @@ def test_the_fastest_peer_of_equal_quality_counts():
 def test_a_miss_and_a_gap_are_shown_as_such():
     goal = Goal("", target=2)
     timed = {"seconds": 1.0, "peer": "other", "peer_seconds": 1.9, "ratio": 1.9}
-    assert "**missed**" in results.table([results.row_for("a", goal, timed)])
-    assert "missed" not in results.table([results.row_for("a", goal, timed | {"ratio": 2.0})])
-    assert "not measured" in results.table([results.row_for("a", goal)])
+    assert "**missed**" in page.table([results.row_for("a", goal, timed)])
+    assert "missed" not in page.table([results.row_for("a", goal, timed | {"ratio": 2.0})])
+    assert "not measured" in page.table([results.row_for("a", goal)])
 
 
 def test_the_manual_shows_the_stored_results():
-    assert results.PAGE.read_text(encoding="utf-8") == results.page()
+    for path, text in results.documents().items():
+        assert path.read_text(encoding="utf-8") == text
 
 
 @pytest.mark.parametrize("benchmark", GPU_BENCHMARKS, ids=lambda item: next(iter(item.goals)))

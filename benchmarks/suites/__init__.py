@@ -1,9 +1,35 @@
 """One module per family. Each has a list `BENCHMARKS`, which is found by itself."""
 
 import pkgutil
+from dataclasses import replace
 from importlib import import_module
+
+MODEL_FAMILIES = {
+    "forest": "Random forests",
+    "boosting": "Trees and boosting",
+    "depth": "Depth forests",
+    "neighbors": "Nearest neighbours",
+    "gaussian": "Gaussian models",
+    "svm": "Support vector machines",
+    "logistic": "Logistic regression",
+    "networks": "Perceptrons",
+    "pca": "PCA",
+}
+SECTIONS = MODEL_FAMILIES | {
+    "opencv": "The drop-in for cv2.ml",
+    "model": "OpenCV's model files",
+    "large": "Data larger than memory",
+    "distributed": "Dask",
+    "shapes": "Unusual shapes",
+}
+"""By the first word of a module's name."""
 
 
 def all_benchmarks():
-    modules = (import_module(f"{__name__}.{item.name}") for item in pkgutil.iter_modules(__path__))
-    return [benchmark for module in modules for benchmark in module.BENCHMARKS]
+    names = [item.name for item in pkgutil.iter_modules(__path__)]
+    names.sort(key=lambda name: list(SECTIONS).index(name.split("_")[0]))
+    return [
+        replace(benchmark, section=SECTIONS[name.split("_")[0]])
+        for name in names
+        for benchmark in import_module(f"{__name__}.{name}").BENCHMARKS
+    ]

@@ -13,7 +13,7 @@ import gpuml
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "SVC", "MLPClassifier"])
+@pytest.mark.parametrize("name", ["LogisticRegression", "SVC", "SVMSGDClassifier", "MLPClassifier"])
 def test_text_columns_are_refused_by_name(name):
     table = pd.DataFrame({"colour": list("abc") * 10})
     with pytest.raises(ValueError, match="'colour' holds text or categories"):

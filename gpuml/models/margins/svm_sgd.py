@@ -12,13 +12,14 @@ from gpuml.kernels.hinge import descend
 from gpuml.kernels.moments import column_moments
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Classifier, Estimator
+from gpuml.models.base import Classifier
+from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks.inputs import best_classes, scales_for
 
 _STEPS_PER_ROUND = 4096
 
 
-class SVMSGDClassifier(Classifier, Estimator):
+class SVMSGDClassifier(Classifier, MeasuringEstimator):
     """Minimises the mean hinge loss plus alpha / 2 times the squared weights, on columns that
     are centred and share one scale. See docs/opencv.md."""
 

@@ -1,0 +1,135 @@
+"""The page of the manual that shows the results."""
+
+from statistics import geometric_mean
+
+from benchmarks.suites import MODEL_FAMILIES
+
+_TITLES = {"cpu": "CPU", "cuda": "GPU"}
+_INTRODUCTION = """\
+# Performance
+
+<!-- Written by `python -m benchmarks` from benchmarks/results. Do not edit. -->
+
+    pip install ".[bench]"
+    python -m benchmarks [--device cuda] [--only NAME] [--quick]
+
+gpuml and every installed peer run in turn, in one process, at equal settings and on all cores.
+A time is the best of up to seven rounds. It includes validation and binning, and leaves out
+compilation, which has rows of its own. GPU times include synchronisation. The peer shown is the
+fastest one whose quality is level with gpuml's, and the ratio is its time over gpuml's. Quality
+is held-out accuracy, or R² for regression, unless the method says otherwise. The files in
+`benchmarks/results` list every peer's time. `--quick` runs small sizes and keeps nothing. The grids
+show only the ratio, from up to three rounds, in bold where a peer is ahead.
+
+The public tables are looked for in the folder that `GPUML_DATA` names (see
+[Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
+where Debian's `dataset-fashion-mnist` puts it. *Tall* is scikit-learn's `make_classification` with
+28 columns, 16 of them informative, and 8 clusters in each of two classes.
+"""
+
+
+def page(results):
+    """`results` holds each device's stored results."""
+    parts = [_INTRODUCTION]
+    for device, title in _TITLES.items():
+        stored = results[device]
+        hardware = f"On {stored['hardware']}." if stored["hardware"] else "Nothing is measured yet."
+        parts.append(f"## {title}\n\n{hardware} {summary(stored['workloads'])}".rstrip() + "\n")
+        for section, rows in _grouped(stored["workloads"], "section").items():
+            parts += _grids(rows) if "cell" in rows[0] else [_section(section, rows)]
+    return "\n".join(parts)
+
+
+def main_ratios(rows):
+    """By family of models, the ratio of each workload that has a peer."""
+    raced = [row for row in rows if row["ratio"] and row["section"] in MODEL_FAMILIES.values()]
+    return {key: [row["ratio"] for row in own] for key, own in _grouped(raced, "section").items()}
+
+
+def summary(rows):
+    ratios = [ratio for own in main_ratios(rows).values() for ratio in own]
+    if not ratios:
+        return ""
+    return (
+        f"Over {len(ratios)} main workloads, gpuml is {geometric_mean(ratios):.1f} times as fast "
+        f"as the fastest peer in the geometric mean, and at least twice as fast on "
+        f"{sum(ratio >= 2 for ratio in ratios)}."
+    )
+
+
+def _grouped(rows, field):
+    groups = {}
+    for row in rows:
+        groups.setdefault(row[field], []).append(row)
+    return groups
+
+
+def _section(title, rows):
+    methods = "".join(
+        f"- **{'; '.join(row['name'] for row in own) if len(own) < 7 else _span(own)}**: {text}\n"
+        for text, own in _grouped(rows, "method").items()
+    )
+    return f"### {title}\n\n{table(rows)}\n\n{methods}"
+
+
+def _span(rows):
+    return f"{rows[0]['name']}, and the {len(rows) - 1} like it"
+
+
+def table(rows):
+    lines = [("Workload", "gpuml", "Fastest peer", "Ratio", "Target", "Quality", "Peer's quality")]
+    lines += [("---",) * 7, *map(_cells, rows)]
+    return _markdown(lines)
+
+
+def _grids(rows):
+    grids = {}
+    for row in rows:
+        title, *place = row["cell"]
+        grids.setdefault((title, row["method"]), {})[tuple(place)] = _ratio(row)
+    for (title, method), cells in grids.items():
+        names, columns = (dict.fromkeys(labels) for labels in zip(*cells, strict=True))
+        lines = [("", *columns), ("---",) * (len(columns) + 1)]
+        lines += [(name, *(cells.get((name, c), "") for c in columns)) for name in names]
+        yield f"### {title}\n\n{method}\n\n{_markdown(lines)}\n"
+
+
+def _ratio(row):
+    if not row["ratio"]:
+        return "no peer" if row["commit"] else "not measured"
+    shown = f"{row['ratio']:.{(row['ratio'] < 1) + (row['ratio'] < 10)}f}x"
+    return shown if is_met(row) else f"**{shown}**"
+
+
+def _markdown(lines):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def is_met(row):
+    own = row.get("value", row["seconds"])
+    within_limit = "limit" not in row or own <= row["limit"]
+    return within_limit and (row["target"] is None or (row["ratio"] or 0) >= row["target"])
+
+
+def _cells(row):
+    def amount(value, unit="s"):
+        if unit != "s":
+            return f"{value:.3g} {unit}"
+        scale, name = (1, "s") if value >= 0.1 else (1e3, "ms") if value >= 1e-4 else (1e6, "µs")
+        return f"{value * scale:.3g} {name}"
+
+    unit = row.get("unit", "s")
+    targets = [f"{row['target']:g}x"] if row["target"] else []
+    targets += [f"≤ {amount(row['limit'], unit)}"] if "limit" in row else []
+    if not row["commit"]:
+        return row["name"], "not measured", "", "", ", ".join(targets), "", ""
+    return (
+        row["name"],
+        amount(row.get("value", row["seconds"]), unit),
+        f"{row['peer']}, {amount(row['peer_seconds'])}"
+        if row["peer_seconds"]
+        else row["peer"] or "",
+        f"{row['ratio']:.3g}x" if row["ratio"] else "",
+        ", ".join(targets) + ("" if is_met(row) else " **missed**"),
+        *("" if row[key] is None else f"{row[key]:.4g}" for key in ("quality", "peer_quality")),
+    )
