@@ -3,7 +3,7 @@
 import copy
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -56,6 +56,39 @@ def threads_by_worker(client: Any) -> dict[str, int]:
     while not (threads := client.nthreads()):
         client.wait_for_workers(1)
     return dict(threads)
+
+
+def results_of(client: Any, futures: list[Any]) -> list[Any]:
+    """As `client.gather`, for futures that are not needed after an error.
+
+    The client keeps a failed future's exception. Raised, that holds our frames and so their
+    futures, and the table would stay on the workers for as long as the client lives.
+    """
+    try:
+        return list(client.gather(futures))
+    except BaseException:
+        for future in futures:
+            future.release()
+        raise
+
+
+def result_of(future: Any) -> Any:
+    return results_of(future.client, [future])[0]
+
+
+def on_each_worker(client: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """The answers of the workers that live to give one."""
+    lost: set[str] = set()
+    while True:
+        threads_by_worker(client)
+        answers = client.run(function, *arguments, on_error="return")
+        for worker, answer in answers.items():
+            if isinstance(answer, OSError) and worker not in lost:
+                lost.add(worker)
+            elif isinstance(answer, Exception):  # A worker that is still listed is not dead.
+                raise answer
+        if given := [answer for answer in answers.values() if not isinstance(answer, Exception)]:
+            return given
 
 
 def preferring(worker: str) -> dict[str, Any]:

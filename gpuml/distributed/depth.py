@@ -12,8 +12,9 @@ from gpuml.backend import to_host
 from gpuml.data.chunks import joined
 from gpuml.data.depth_frames import DepthFrames
 from gpuml.distributed import shares
-from gpuml.distributed.cluster import Placement, shipped
-from gpuml.distributed.parts import cut_into_parts, empty_like
+from gpuml.distributed.blocks import empty_like
+from gpuml.distributed.cluster import Placement, result_of, shipped
+from gpuml.distributed.parts import cut_into_parts
 from gpuml.kernels.forest import Forest
 from gpuml.models.depth.depth_forest import DepthForest
 from gpuml.models.depth.growing import Plan
@@ -39,7 +40,7 @@ def fit_depth_forest(
         if not parts.futures:
             raise ValueError("depth holds no images.")
         n_pixels = like.shape[1] * like.shape[2]
-        given = client.submit(_image_bytes, parts.futures[0], pure=False).result()
+        given = result_of(client.submit(_image_bytes, parts.futures[0], pure=False))
         growing = 2 * n_pixels + min(plan.per_image, n_pixels) * _BYTES_PER_SAMPLED_PIXEL
         n_trees, key = len(plan.keys), int(plan.keys[0])
         n_shards = shares.count_shards(

@@ -3,10 +3,10 @@
 import copy
 from typing import Any, TypeVar
 
+from gpuml.distributed.blocks import require_dask
 from gpuml.distributed.cluster import Placement, current_client
 from gpuml.distributed.depth import fit_depth_forest
 from gpuml.distributed.forests import fit_forest
-from gpuml.distributed.parts import require_dask
 from gpuml.distributed.source import DaskSource
 from gpuml.models.base import Estimator
 

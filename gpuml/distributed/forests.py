@@ -15,7 +15,7 @@ from gpuml.data.describing import classes_of
 from gpuml.data.sources import Reading, Task
 from gpuml.data.validation import as_targets
 from gpuml.distributed import shares
-from gpuml.distributed.cluster import Placement, shipped, threads_by_worker
+from gpuml.distributed.cluster import Placement, result_of, shipped, threads_by_worker
 from gpuml.distributed.source import DaskSource
 from gpuml.kernels.forest import Forest
 from gpuml.models.trees.bagging import BaggedTrees, Bags
@@ -111,7 +111,7 @@ def _fit_with_bags(model: Any, client: Any, job: Any, trees: range, shards: list
         forests += [shipped(client, share.forest) for share in grown]
         with_nan += [column for share in grown for column in share.columns_with_nan]
         judging = client.submit(_judge, job, forests, shards[0], pure=False)
-        judged, is_enough, caught = judging.result()
+        judged, is_enough, caught = result_of(judging)
         if is_enough or not trees:
             break
     vars(model).update(vars(judged))

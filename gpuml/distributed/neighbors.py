@@ -10,7 +10,14 @@ from sklearn.base import clone
 from gpuml.backend import HostArray, resolve, to_host
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.validation import as_table
-from gpuml.distributed import parts
+from gpuml.distributed.blocks import (
+    empty_like,
+    is_dask,
+    lazy_rows,
+    require_dask,
+    row_blocks,
+    row_counts,
+)
 from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
 from gpuml.distributed.predicting import in_block
 from gpuml.distributed.source import DaskSource, Part
@@ -55,7 +62,7 @@ def kneighbors(
     """
     if not isinstance(estimator, NeighborSearch):
         raise ValueError(f"{type(estimator).__name__} does not search for neighbours.")
-    parts.require_dask(X, "X")
+    require_dask(X, "X")
     client, placement, host = current_client(), Placement.of(estimator), resolve("cpu")
     model, is_own = for_workers(clone(estimator)), queries is None
     model._check_params()
@@ -68,10 +75,10 @@ def kneighbors(
     if is_own:
         blocks = [dask.delayed(_own_rows)(shard) for shard in shards]
         counts = np.diff(source.parts.bounds).tolist()
-    elif parts.is_dask(queries):
-        model._encode(parts.empty_like(queries))
-        blocks = parts.row_blocks(queries)
-        counts = parts.row_counts(queries, len(blocks))
+    elif is_dask(queries):
+        model._encode(empty_like(queries))
+        blocks = row_blocks(queries)
+        counts = row_counts(queries, len(blocks))
     else:
         matrix = to_host(model._encode(as_table(queries)))
         blocks, counts = [shipped(client, matrix)], [len(matrix)]
@@ -83,7 +90,7 @@ def kneighbors(
             found = [dask.delayed(_merge)(job, group) for group in groups]
         answers.append(dask.delayed(_finish)(job, found, starts[at] if is_own else None))
     distances, indices = (
-        parts.lazy_rows([answer[at] for answer in answers], counts, np.empty((0, k), dtype))
+        lazy_rows([answer[at] for answer in answers], counts, np.empty((0, k), dtype))
         for at, dtype in enumerate((np.float64, np.int64))
     )
     return (distances, indices) if return_distance else indices

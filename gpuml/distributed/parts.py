@@ -1,20 +1,22 @@
 """Dask collections as stretches of rows on the workers, each with its own responses."""
 
-import uuid
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import dask
-import dask.array as da
 import distributed
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 
 from gpuml.data.chunks import joined
 from gpuml.data.validation import as_array, is_frame
-from gpuml.distributed.cluster import large_graphs_allowed, preferring, threads_by_worker
+from gpuml.distributed.blocks import blocks_in_step, is_dask, row_counts
+from gpuml.distributed.cluster import (
+    large_graphs_allowed,
+    preferring,
+    results_of,
+    threads_by_worker,
+)
 
 
 class Parts(NamedTuple):
@@ -25,35 +27,13 @@ class Parts(NamedTuple):
     """The first row of each, and then the number of rows."""
 
 
-def is_dask(data: Any) -> bool:
-    return bool(dask.is_dask_collection(data))
-
-
-def require_dask(data: Any, name: str) -> None:
-    if not is_dask(data) or not (hasattr(data, "npartitions") and getattr(data, "ndim", None)):
-        raise ValueError(
-            f"{name} must be a Dask array or DataFrame, not {type(data).__name__}. Make one with "
-            "dask.array.from_array or dask.dataframe.from_pandas."
-        )
-
-
-def row_blocks(data: Any, name: str = "X") -> list[Any]:
-    """Delayed stretches of whole rows."""
-    require_dask(data, name)
-    if not isinstance(data, da.Array):
-        return list(data.to_delayed())
-    if max(data.numblocks[1:], default=1) > 1:
-        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-    return list(data.to_delayed().ravel())
-
-
 class _Chunked:
     """A collection being computed, block by block."""
 
     def __init__(self, client: Any, data: Any, futures: list[Any]) -> None:
         self.futures, counts = futures, row_counts(data, len(futures))
         if np.isnan(counts).any():
-            counts = client.gather(client.map(len, futures, pure=False))
+            counts = results_of(client, client.map(len, futures, pure=False))
         self.bounds = np.cumsum([0, *counts]).tolist()
 
     def __len__(self) -> int:
@@ -93,7 +73,7 @@ def cut_into_parts(
     may be chunked in any way, lie in this process, or be None. With `spread`, the workers get
     even shares of the parts."""
     given = {name: data for name, data in {"X": X, **others}.items() if data is not None}
-    blocks = {name: row_blocks(data, name) for name, data in given.items() if is_dask(data)}
+    blocks = blocks_in_step({name: data for name, data in given.items() if is_dask(data)})
     # In one call, so that what their graphs share is computed once.
     computed = iter(client.compute([block for own in blocks.values() for block in own]))
     for name, data in given.items():
@@ -127,28 +107,6 @@ def cut_into_parts(
     return Parts([futures[start] for start in rows], bounds)
 
 
-def lazy_rows(blocks: list[Any], counts: list[float], like: Any) -> Any:
-    """Delayed blocks as one array, with rows like those of `like`. NaN is an unknown count."""
-    name, rest = f"gpuml-{uuid.uuid4().hex}", like.shape[1:]
-    layer = {(name, at, *[0] * len(rest)): block.key for at, block in enumerate(blocks)}
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=blocks)
-    return da.Array(graph, name, (tuple(counts), *((size,) for size in rest)), meta=like)
-
-
-def row_counts(data: Any, n_blocks: int) -> list[float]:
-    """Those of `row_blocks`, or NaN where Dask does not know them."""
-    return list(data.chunks[0]) if isinstance(data, da.Array) else [np.nan] * n_blocks
-
-
-def empty_like(data: Any) -> Any:
-    """No rows, with the columns of `data`."""
-    if not isinstance(data, da.Array):
-        return data._meta
-    if np.isnan(data.shape[1:]).any():
-        raise ValueError("Dask does not know the width of X. Call X.compute_chunk_sizes() first.")
-    return np.empty((0, *data.shape[1:]), data.dtype)
-
-
 def _part(build: Callable[..., Any], names: list[str], start: int, pieces: list[Any]) -> Any:
     for name, own in zip(names, pieces, strict=True):
         for whole, count, _, _ in own:
@@ -171,12 +129,11 @@ def _rows(data: Any, start: int, stop: int) -> Any:
 
 
 def _refuse_other_order(own: Any, other: Any, name: str) -> None:
-    """Dask sorts a frame that it takes from pandas, and may shuffle X and a column of the same
-    frame differently. Matching by position would then pair the wrong rows."""
+    """Dask sorts a frame that it takes from pandas. Matching it by position with a Series that is
+    not sorted would pair the wrong rows."""
     are_sorted = own.is_monotonic_increasing and other.is_monotonic_increasing
     if not (are_sorted or own.equals(other)) and own.isin(other).any():
         raise ValueError(
             f"The indices of X and {name} are in different orders. Give y as the name of a column "
-            f"of X, persist their frame before splitting it or, to match by position, give {name} "
-            "as an array."
+            f"of X or, to match by position, give {name} as an array."
         )

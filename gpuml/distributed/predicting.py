@@ -11,8 +11,14 @@ import numpy as np
 
 from gpuml.backend import HostArray, to_host
 from gpuml.data.row_numbers import counting_rows_from
-from gpuml.distributed import parts
-from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
+from gpuml.distributed.blocks import (
+    empty_like,
+    lazy_rows,
+    require_dask,
+    row_blocks,
+    row_counts,
+)
+from gpuml.distributed.cluster import Placement, current_client, for_workers, result_of, shipped
 from gpuml.models import params
 from gpuml.models.base import Estimator
 
@@ -46,24 +52,24 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict", mask: Any 
     estimator._require_fitted()
     if not hasattr(estimator, params.choice("method", method, _METHODS)):
         raise ValueError(f"{name} has no {method}.")
-    parts.require_dask(X, "X")
+    require_dask(X, "X")
     takes_images = hasattr(estimator, "locate_parts")
     if takes_images and X.ndim != 3:
         raise ValueError(f"{name} needs depth in the shape (images, height, width).")
-    inputs = [parts.row_blocks(X)]
+    inputs = [row_blocks(X)]
     if mask is not None:
         if not takes_images or mask.shape != X.shape:
             raise ValueError("mask is for a DepthForest, and must have the shape of the images.")
-        inputs.append(parts.row_blocks(da.asarray(mask).rechunk(X.chunks)))
+        inputs.append(row_blocks(da.asarray(mask).rechunk(X.chunks)))
     client = current_client()
     job = shipped(client, _Job(for_workers(estimator), method, Placement.of(estimator)))
     # No rows give the type and shape of the answers, and any mistake in the columns.
-    like = client.submit(_answer, job, 0, 0, parts.empty_like(X), pure=False).result()
-    counts = parts.row_counts(X, len(inputs[0]))
+    like = result_of(client.submit(_answer, job, 0, 0, empty_like(X), pure=False))
+    counts = row_counts(X, len(inputs[0]))
     starts = np.cumsum([0, *counts]).tolist()
     answer = dask.delayed(_answer, pure=False)
     blocks = [answer(job, at, starts[at], *own) for at, own in enumerate(zip(*inputs, strict=True))]
-    return parts.lazy_rows(blocks, counts, like)
+    return lazy_rows(blocks, counts, like)
 
 
 @contextmanager

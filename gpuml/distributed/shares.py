@@ -11,7 +11,13 @@ import numpy as np
 from distributed.system import MEMORY_LIMIT
 
 from gpuml.backend import HostArray
-from gpuml.distributed.cluster import Placement, preferring, threads_by_worker
+from gpuml.distributed.cluster import (
+    Placement,
+    on_each_worker,
+    preferring,
+    result_of,
+    threads_by_worker,
+)
 from gpuml.kernels.hashing import FOR_SHUFFLE, draws
 from gpuml.memory import MemoryBudgetError
 from gpuml.models.progress import progress_bar
@@ -30,7 +36,7 @@ def count_shards(
     """The fewest that fit every worker. `needs(n_threads)` gives the bytes for a row on the host
     and on the device. It rests on the workers' sizes, not on what they hold at the moment."""
     count, worst = 1, (0, 0)
-    for host, card, n_threads in client.run(_capacity, placement).values():
+    for host, card, n_threads in on_each_worker(client, _capacity, placement):
         on_host, on_device = needs(1 if card else n_threads)
         places = [(on_host, host), (on_device, card)] if card else [(on_host + on_device, host)]
         for row_bytes, size in places:
@@ -101,7 +107,7 @@ def grow_in_shares(
                 running[future] = at, worker
             for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
                 at, worker = running.pop(future)
-                results[at] = future.result()
+                results[at] = result_of(future)
                 idle.append(worker)
                 advance(len(shares[at][0]))
     return results

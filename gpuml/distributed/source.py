@@ -12,7 +12,7 @@ from gpuml.backend import Backend, to_host
 from gpuml.data.chunks import Batch, with_arrays
 from gpuml.data.sources import ArraySource, Reading, RowSource, Task
 from gpuml.data.validation import is_frame
-from gpuml.distributed.cluster import Placement, shipped, threads_by_worker
+from gpuml.distributed.cluster import Placement, results_of, shipped, threads_by_worker
 from gpuml.distributed.parts import cut_into_parts
 
 _SENT_WITH_EACH_TASK = 2**15  # bytes; a longer message goes to each worker once
@@ -65,7 +65,7 @@ class DaskSource(RowSource):
     def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
         results = self.submit(work, reading)
         for first in range(0, len(results), _RESULTS_AT_ONCE):
-            for of_part in self.client.gather(results[first : first + _RESULTS_AT_ONCE]):
+            for of_part in results_of(self.client, results[first : first + _RESULTS_AT_ONCE]):
                 yield from of_part
 
     def submit(self, work: Task, reading: Reading) -> list[Any]:

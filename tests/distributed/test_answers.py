@@ -1,7 +1,9 @@
 """Predicting, searching, and what the three functions refuse."""
 
+import gc
 import subprocess
 import sys
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -153,6 +155,24 @@ def test_mistakes(call, message):
 
 def fit_forest(X, y, **options):
     return distributed.fit(gpuml.RandomForestClassifier(2, **options), X, y)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: distributed.fit(gpuml.KMeans(), LAZY + np.inf),
+        lambda: fit_forest(LAZY, X[:, 0]),
+        lambda: distributed.predict(gpuml.KMeans().fit(X), LAZY[:, 1:]),
+    ],
+)
+def test_an_error_on_a_worker_leaves_nothing_on_the_cluster(client, call):
+    before, deadline = set(client.futures), time.monotonic() + 10
+    with pytest.raises(ValueError, match=r"in row|3 features"):
+        call()
+    while set(client.futures) - before and time.monotonic() < deadline:
+        gc.collect()
+        time.sleep(0.05)
+    assert set(client.futures) <= before
 
 
 def test_no_client():

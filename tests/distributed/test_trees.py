@@ -166,3 +166,16 @@ def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
     with losing_a_worker(client, "_grow"):
         found = distributed.fit(forest(), LAZY, Y)
     assert_same_fit(found, forest().fit(X, Y))
+
+
+def test_a_worker_that_dies_as_it_is_asked_for_its_memory(client, monkeypatch):
+    before = client.run(os.getpid)
+    victim = min(before.values())
+
+    def last_words(placement, dask_worker):
+        return os._exit(1) if os.getpid() == victim else (2 * 10**9, 0, 1)
+
+    monkeypatch.setattr(shares, "_capacity", last_words)
+    assert_same_fit(distributed.fit(forest(), LAZY, Y), forest().fit(X, Y))
+    client.wait_for_workers(len(before), timeout=60)
+    assert victim not in client.run(os.getpid).values()
