@@ -3,9 +3,12 @@
 import argparse
 import re
 import shutil
+import signal
 import sys
 import tempfile
-from contextlib import closing, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,6 +37,20 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
+@contextmanager
+def _cleaning_up_if_terminated() -> Iterator[None]:
+    """`kill` and `timeout` would leave a copy of the user's table in the temporary folder."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@_cleaning_up_if_terminated()
 def run(arguments: argparse.Namespace) -> None:
     options.check_output(arguments.output, [arguments.model, arguments.data], _REPLACEABLE)
     # The rows wait in a file of their own, since a pipe cannot take them back after an error.

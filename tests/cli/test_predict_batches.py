@@ -1,9 +1,14 @@
 """`gpuml predict` gives the same output and messages however its file is cut into batches."""
 
+import os
+import signal
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from gpuml import DecisionTreeRegressor, KNeighborsRegressor, save
@@ -104,3 +109,38 @@ def test_parquet_in_batches(in_batches, last, output):
     done = in_batches(f"predict m new.parquet {output}")
     assert (done.code, done.out, Path("out.csv").read_text()) == (1, "", "earlier")
     assert "row 4999" in done.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's maps.")
+def test_numbers_that_wait_in_a_file_do_not_gather_in_memory(gpuml, monkeypatch):
+    echo([0, 1])
+    write(np.arange(300_000) % 2)
+    resident, results = [], predict._results
+
+    def watched(*arguments):
+        maps = psutil.Process().memory_maps()
+        resident.append(sum(m.rss for m in maps if m.path.startswith(str(Path.cwd()))))
+        return results(*arguments)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
+    monkeypatch.setattr(predict, "_results", watched)
+    monkeypatch.setattr(predict, "_BYTES_PER_CELL", resolve().memory_budget() // 60_000)
+    assert gpuml("predict m new.csv -o out.csv").code == 0
+    assert len(resident) == 10
+    assert max(resident) < 300_000 * 8 / 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Its kill gives no chance to clean up.")
+def test_a_terminated_command_leaves_no_files(gpuml, monkeypatch):
+    echo([0, 1])
+    write([0, 1])
+    before = set(Path().iterdir()), signal.getsignal(signal.SIGTERM)
+
+    def terminated(*arguments):
+        assert signal.getsignal(signal.SIGTERM) != before[1]
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
+    monkeypatch.setattr(predict, "_results", terminated)
+    assert gpuml("predict m new.csv -o out.csv").code == 130
+    assert (set(Path().iterdir()), signal.getsignal(signal.SIGTERM)) == before

@@ -146,7 +146,13 @@ def database() -> Iterator[tuple[Any, Path]]:
         settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": folder}
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
-            yield connection, Path(folder)
+            try:
+                yield connection, Path(folder)
+            except RuntimeError as error:
+                if isinstance(error.__cause__, KeyboardInterrupt):  # as DuckDB reports Ctrl-C
+                    connection.interrupt()
+                    raise KeyboardInterrupt from None
+                raise
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from gpuml.backend import HostArray
 from gpuml.data.cells import Kind
 from gpuml.data.tables.cell_store import MISSING_WORDS, CellStore
 from gpuml.data.tables.dates import UnreadDate, choose_format, looks_like_date, read_dates
-from gpuml.kernels.aside.spool import spool
+from gpuml.kernels.aside.spool import page_out, spool
 
 _NUMBERLIKE = re.compile(r"[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?[^\w]*")
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -59,6 +59,7 @@ class ColumnTyper:
         if self._commas_separate and usual_decimal == ",":
             self.decimal = None
         self.date_formats = list(date_formats)
+        self._spooled: list[HostArray] = []
 
     def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
         """The columns at the given positions, each as the kind asked for or as what it holds."""
@@ -70,7 +71,14 @@ class ColumnTyper:
                 readers[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
             else:
                 readers[at] = self._dates(at) if kind == "date" else partial(self._store.texts, at)
-        return ({at: read(rows) for at, read in readers.items()} for rows in self._store.batches())
+        return ({at: read(rows) for at, read in readers.items()} for rows in self._stretches())
+
+    def _stretches(self) -> Iterator[range]:
+        """The store's batches, for reading the numbers that wait in files."""
+        for rows in self._store.batches():
+            yield rows
+            for table in self._spooled:
+                page_out(table)
 
     @cached_property
     def _sample(self) -> list[list[str | None]]:
@@ -99,6 +107,7 @@ class ColumnTyper:
                 return values
 
             table = numbers(batches[0]) if len(batches) == 1 else spool(map(numbers, batches))
+            self._spooled += [table] * (len(batches) > 1)
             for at, values, count in zip(chosen, np.asarray(table).T, n_unread, strict=True):
                 readings[at][mark or "."] = _Reading(values, int(count))
 
@@ -143,7 +152,7 @@ class ColumnTyper:
         return slice(rows.start - self._store.start, rows.stop - self._store.start)
 
     def _first_cell(self, at: int, is_sought: Callable[[slice], HostArray]) -> str | None:
-        for rows in self._store.batches():
+        for rows in self._stretches():
             if (found := is_sought(self._part(rows))).any():
                 return self._store.row(rows[found.argmax()])[at]
         return None

@@ -1,7 +1,9 @@
 """Rows that wait in a temporary file, for the operating system to page in when they are read."""
 
+import mmap
 import tempfile
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -18,3 +20,13 @@ def spool(chunks: Iterable[HostArray]) -> HostArray:
             n_rows += len(chunk)
         file.flush()
         return np.asarray(np.memmap(file, chunk.dtype, "r", shape=(n_rows, *chunk.shape[1:])))
+
+
+def page_out(spooled: HostArray) -> None:
+    """Let go of the pages that have been read, which count as the process's memory until then.
+    The values stay. Only for what `spool` gave, or a view of it."""
+    owner: Any = spooled
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
