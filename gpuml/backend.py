@@ -161,7 +161,7 @@ def resolve(
     with a warning, so that a model fitted on one predicts anywhere. "auto" keeps work that
     `is_slight`, beside the cost of one trip to a GPU, on the CPU.
     """
-    name = _requested_name(device)
+    name = requested_device(device)
     n_threads, budget = _thread_count(n_jobs), memory.requested_budget()
     if name != "cpu" and not (is_slight and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
@@ -263,7 +263,8 @@ def _body(primitive: str, kind: str) -> Any:
     return import_module(f"{primitive}.{kind}")
 
 
-def _requested_name(device: str | None) -> str:
+def requested_device(device: str | None) -> str:
+    """`device`, or else that of `use_device` or GPUML_DEVICE, or "auto"."""
     if device is not None:
         return _checked_name(device, "device")
     return _scoped_device.get() or _checked_name(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import resolve
+from gpuml.data.batch_source import BatchSource
 from gpuml.data.chunks import Batch
-from gpuml.data.sources import BatchSource
 from gpuml.data.tasks import Task
 from gpuml.data.train_data import NoTargets, TrainData
 from gpuml.data.validation import as_table, is_frame

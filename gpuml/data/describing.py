@@ -13,6 +13,7 @@ from gpuml.data.chunks import Chunk, joined
 from gpuml.data.columns import Columns
 from gpuml.data.growing_labels import union_of_labels
 from gpuml.data.labels import classes_among_numbers, encode_labels
+from gpuml.data.numerals import spelled_alike
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sources import ArraySource, Reading, RowSource, Task
 from gpuml.data.validation import as_vector, is_frame
@@ -99,7 +100,7 @@ def _merged(parts: list[Columns]) -> Columns:
     categories = {}
     for at in first.categories:
         seen = [to_host(part.categories[at]) for part in parts if len(part.categories[at])]
-        values = joined(seen) if seen else first.categories[at]
+        values = joined(spelled_alike(seen)) if seen else first.categories[at]
         categories[at] = cells.distinct_values(values, first.place(at))
     return replace(
         first,

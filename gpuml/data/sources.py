@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend, HostArray, gpu_holding, to_host
-from gpuml.data.chunks import Batch, Chunk, Encoding, joined, with_arrays
+from gpuml.data.chunks import Batch, Chunk, Encoding, with_arrays
 from gpuml.data.row_numbers import counting_rows_from
-from gpuml.data.validation import as_array, as_table, as_vector, is_frame
+from gpuml.data.validation import as_array, as_table, as_vector
 from gpuml.kernels.staging import staged
 
 
@@ -163,63 +163,6 @@ class ArraySource(LocalSource):
         return self.batch if fits else None
 
 
-class BatchSource(LocalSource):
-    """Batches that come one after another, as (table, y, weights), whenever `read` is called."""
-
-    is_steady = False
-
-    def __init__(self, read: Callable[[], Iterator[tuple[Any, Any, Any]]]) -> None:
-        super().__init__()
-        self._read = read
-        self._outline: tuple[int, str] | None = None
-
-    def __len__(self) -> int:
-        if self._outline is None:
-            return sum(len(batch.table) for batch in self.batches())
-        return self._outline[0]
-
-    def batches(self) -> Iterator[Batch]:
-        n_rows, first_row, given = 0, "", None
-        for table, y, weights in self._read():
-            # Copies, since the next batch may be read into the same buffers while this one waits.
-            batch = batch_of(table, y, weights, n_rows)
-            batch = Batch(batch.table, _copied(batch.y), _copied(batch.weights), n_rows)
-            if len(batch.table) == 0:
-                continue
-            if given is None:
-                first_row, given = _first_row_spelled(batch), (y is None, weights is None)
-            if given != (y is None, weights is None):
-                raise ValueError(
-                    f"The batch that starts at row {n_rows} differs from the first in whether it "
-                    "has responses and weights."
-                )
-            n_rows += len(batch.table)
-            self._refuse_change(self._outline is not None and n_rows > self._outline[0])
-            yield batch
-        self._refuse_change(self._outline not in (None, (n_rows, first_row)))
-        self._outline = n_rows, first_row
-
-    def gathered(self) -> Batch:
-        """All the rows in one table."""
-        parts = [(batch.table.copy(), batch.y, batch.weights) for batch in self.batches()]
-        if not parts:
-            raise ValueError("The batches have 0 sample(s); at least 1 is required.")
-        table, y, weights = (joined(own) for own in zip(*parts, strict=True))
-        return Batch(table, y, weights)
-
-    def _whole(self, backend: Backend, bytes_per_row: int) -> Batch | None:
-        fits = backend.can_keep(2 * len(self) * bytes_per_row, is_in_memory=False)
-        return self.gathered() if fits else None
-
-    @staticmethod
-    def _refuse_change(has_changed: bool) -> None:
-        if has_changed:
-            raise ValueError(
-                "The batches changed between two passes. Their source must give the same rows in "
-                "the same order each time, so it must not shuffle them."
-            )
-
-
 def batch_of(X: Any, y: Any, weights: Any, start: int = 0) -> Batch:
     """The arguments of `fit`, in forms that can be sliced, with their lengths checked."""
     # These two are converted a chunk at a time instead.
@@ -250,12 +193,3 @@ def _row_bytes(table: Any, reading: Reading) -> tuple[int, int, Array | None]:
     is_encoded = is_array and table.dtype == columns.dtype and not columns.categories
     row_bytes = columns.count * np.dtype(columns.dtype).itemsize
     return reading.work_bytes, row_bytes, table if is_encoded else None
-
-
-def _copied(values: Array | None) -> Array | None:
-    return None if values is None else values.copy()
-
-
-def _first_row_spelled(batch: Batch) -> str:
-    table = batch.table
-    return repr((table.iloc[0] if is_frame(table) else table[0]).tolist())

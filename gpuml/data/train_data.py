@@ -3,16 +3,17 @@
 import copy
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from gpuml.backend import Array, HostArray, namespace_of, to_host, where_it_lies
 from gpuml.data import cells
+from gpuml.data.batch_source import BatchSource
 from gpuml.data.chunks import joined
 from gpuml.data.columns import column_indices, column_names
-from gpuml.data.sources import ArraySource, BatchSource, RowSource
+from gpuml.data.marking import with_categories, with_numerals_read, without_missing_marks
+from gpuml.data.sources import ArraySource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tasks import TASKS, Task, likely_task
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame
@@ -65,16 +66,16 @@ class TrainData:
         if task not in (None, *TASKS):
             raise ValueError(f"task must be 'classification', 'regression' or None, not {task!r}.")
         with where_it_lies(samples):
-            X = _without_missing_marks(as_table(samples), missing)
+            X = without_missing_marks(as_table(samples), missing)
         if layout == "columns":
             X = X.T.infer_objects() if is_frame(X) else X.T
         if missing is not None and (is_frame(X) or X.dtype == object):
-            X = _with_numerals_read(X)
+            X = with_numerals_read(X)
         if isinstance(responses, str):
             if not is_frame(X) or responses not in X.columns:
                 raise ValueError(f"responses names {responses!r}, which is not a column.")
             X, responses = X.drop(columns=responses), X[responses]
-        self.X = _with_categories(X, categorical)
+        self.X = with_categories(X, categorical)
         self.weights = None if weights is None else as_vector(weights, "weights", len(X))
         self.y, self.task = None, None
         self.n_unlabelled, self.notes, self.table_layout = 0, [], None
@@ -217,13 +218,17 @@ def source_of(X: Any, y: Any = None, sample_weight: Any = None) -> RowSource:
     return source
 
 
-def responses_of(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any]:
-    """The last two of `unpack`, for which batches are read but their samples not gathered."""
+def answers_and_responses(
+    answer: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any
+) -> tuple[HostArray, Any, Any]:
+    """`answer(X)`, and the last two of `unpack`. Batches are not gathered. Both passes over them
+    go through one source, which notices if they change."""
     source = X.source() if isinstance(X, TrainData) else None
     if source is None:
-        return unpack(X, y, sample_weight)[1:]
-    own_y, own_weights = map(joined, zip(*(batch[1:3] for batch in source.batches()), strict=True))
-    return own_y if y is None else y, own_weights if sample_weight is None else sample_weight
+        return to_host(answer(X)), *unpack(X, y, sample_weight)[1:]
+    answers = to_host(answer(source))
+    own_y, weights = map(joined, zip(*(batch[1:3] for batch in source.batches()), strict=True))
+    return answers, own_y if y is None else y, weights if sample_weight is None else sample_weight
 
 
 def samples_at_hand(X: Any) -> Any:
@@ -249,40 +254,3 @@ def _row_indices(rows: Any, n_rows: int) -> HostArray:
     except IndexError as error:
         raise ValueError(f"rows does not fit {n_rows} samples: {error}.") from None
     return indices.reshape(-1)
-
-
-def _without_missing_marks(X: Any, missing: Any) -> Any:
-    if missing is None:
-        return X
-    mask: Any = missing if hasattr(missing, "shape") and missing.shape else np.asarray(missing)
-    if mask.ndim == 0:
-        mask = missing == X
-    if mask.shape != X.shape:
-        raise ValueError(f"missing is a mask of shape {mask.shape}, but samples has {X.shape}.")
-    if is_frame(X):
-        return X.mask(mask.fillna(False).to_numpy(bool) if is_frame(mask) else mask).infer_objects()
-    xp = namespace_of(X)
-    kind = np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object
-    return xp.where(xp.asarray(mask, dtype=bool), np.nan, X.astype(kind))
-
-
-def _with_numerals_read(X: Any) -> Any:
-    """Columns of numbers that were text only for the sake of their marks of missing values."""
-    import pandas as pd
-
-    frame = pd.DataFrame(X).copy()
-    for at, (_, column) in enumerate(frame.items()):
-        if pd.api.types.is_string_dtype(column.dtype):
-            with suppress(TypeError, ValueError):
-                frame.isetitem(at, pd.to_numeric(column))
-    return frame
-
-
-def _with_categories(X: Any, categorical: Any) -> Any:
-    indices = column_indices(categorical, X.shape[1], column_names(X), "categorical")
-    if not indices:
-        return X
-    import pandas as pd
-
-    frame = X if is_frame(X) else pd.DataFrame(to_host(X))
-    return frame.astype({frame.columns[index]: "category" for index in indices})

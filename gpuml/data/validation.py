@@ -59,6 +59,8 @@ def as_table(X: Any) -> Any:
     """`X` as a DataFrame or a two-dimensional array with at least one column."""
     if not is_frame(X) and hasattr(X, "to_pandas"):
         X = X.to_pandas()  # Polars, Arrow and cuDF: keep the names and the types.
+    elif type(X).__module__.startswith("dask.dataframe"):
+        X = X.compute()  # Likewise.
     table = X if is_frame(X) else as_array(X, "X")
     if is_frame(table) and any(dtype.kind == "c" for dtype in dtypes_of(table)):
         raise ValueError("Complex data not supported: X has a column of complex numbers.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import distributed
 from distributed.protocol.pickle import dumps
 
-from gpuml.backend import Backend, _requested_name, resolve, use_device
+from gpuml.backend import Backend, requested_device, resolve, use_device
 from gpuml.memory import requested_budget, use_memory_budget
 
 
@@ -23,7 +23,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any) -> "Placement":
-        name = _requested_name(estimator.device)
+        name = requested_device(estimator.device)
         n_jobs = getattr(estimator, "n_jobs", None)
         resolve("cpu", n_jobs)  # A bad n_jobs is refused here, not on a worker.
         return cls(None if name == "auto" else name, n_jobs, requested_budget())

@@ -16,7 +16,7 @@ from gpuml.data.describing import columns_of
 from gpuml.data.row_numbers import row_number
 from gpuml.data.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.train_data import TrainData, responses_of, samples_at_hand, source_of
+from gpuml.data.train_data import TrainData, answers_and_responses, samples_at_hand, source_of
 from gpuml.data.validation import as_array, as_table, as_vector, refuse_non_finite
 
 Cached = TypeVar("Cached")
@@ -219,8 +219,7 @@ class Regressor(RegressorMixin):
 
 
 def _score(metric: Callable[..., float], model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    predicted = to_host(model.predict(X))
-    y, sample_weight = responses_of(X, y, sample_weight)
+    predicted, y, sample_weight = answers_and_responses(model.predict, X, y, sample_weight)
     truth = to_host(as_vector(y, "y", len(predicted)) if predicted.ndim == 1 else as_array(y, "y"))
     if truth.shape != predicted.shape:
         raise ValueError(f"y has the shape {truth.shape}, but the answers have {predicted.shape}.")

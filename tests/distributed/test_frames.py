@@ -65,3 +65,9 @@ def test_answers_have_the_partitions_of_their_frame(frame):
     answers = distributed.predict(model, frame[["a"]])
     assert answers.numblocks == (8,)
     assert frame.assign(answer=answers).compute()["answer"].tolist() == Y.tolist()
+
+
+def test_an_ordinary_fit_keeps_the_names_of_a_dask_frame(frame):
+    model = gpuml.NormalBayesClassifier().fit(frame[FEATURES], Y)
+    assert model.feature_names_in_.tolist() == FEATURES
+    assert model.score(TABLE[FEATURES[::-1]], Y) > 0.99

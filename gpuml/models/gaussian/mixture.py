@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml import limits
 from gpuml.backend import Array, HostArray, resolve, to_host
-from gpuml.data.train_data import responses_of, source_of
+from gpuml.data.train_data import answers_and_responses, source_of
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.panels import Frame
 from gpuml.models import params
@@ -234,10 +234,9 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         return Gaussians(self.weights_, self.means_, factors)
 
     def _mean_and_count(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        scores = to_host(self.score_samples(X))
+        scores, _, sample_weight = answers_and_responses(self.score_samples, X, None, sample_weight)
         if len(scores) == 0:
             raise ValueError("X has 0 sample(s); at least 1 is required.")
-        _, sample_weight = responses_of(X, None, sample_weight)
         weights = as_sample_weight(resolve("cpu"), sample_weight, len(scores))
         count = len(scores) if weights is None else weights.sum()
         return float(np.average(scores, weights=weights)), float(count)

@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpuml.backend import Array, Backend
+from gpuml.data.batch_source import BatchSource
 from gpuml.data.chunks import row_chunks
 from gpuml.data.rows import ChunkedRows, plain_encoding
-from gpuml.data.sources import BatchSource, is_mapped
+from gpuml.data.sources import is_mapped
 from gpuml.models.pca.iteration import Ascent, Fit
 from gpuml.models.pca.latent import row_precisions
 from gpuml.models.pca.posterior import Posterior, Settings
