@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from gpuml import DecisionTreeRegressor, KNeighborsRegressor, save
 from gpuml.backend import resolve
 from gpuml.cli import predict
+from gpuml.data.tables.cell_store import database
 
 
 @pytest.fixture
@@ -144,3 +146,13 @@ def test_a_terminated_command_leaves_no_files(gpuml, monkeypatch):
     monkeypatch.setattr(predict, "_results", terminated)
     assert gpuml("predict m new.csv -o out.csv").code == 130
     assert (set(Path().iterdir()), signal.getsignal(signal.SIGTERM)) == before
+
+
+def test_ctrl_c_in_a_query_is_an_interrupt():
+    def count_for_long():
+        with database() as (connection, _):
+            threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+            connection.execute("SELECT sum(hash(range)) FROM range(20_000_000_000)")
+
+    with pytest.raises(KeyboardInterrupt):
+        count_for_long()

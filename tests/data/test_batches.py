@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import r2_score
 
 import gpuml
 from gpuml import TrainData
@@ -83,3 +84,9 @@ def test_passes_may_be_cut_differently():
 
     model = gpuml.NormalBayesClassifier().fit(TrainData.from_batches(read))
     np.testing.assert_allclose(model.means_, [X[label == Y].mean(axis=0) for label in range(3)])
+
+
+def test_a_score_of_several_targets():
+    model = gpuml.KNeighborsRegressor().fit(X, X[:, :2])
+    expected = r2_score(X[:, :2], model.predict(X))
+    assert model.score(batches(X, X[:, :2])) == model.score(X, X[:, :2]) == pytest.approx(expected)

@@ -149,7 +149,7 @@ def database() -> Iterator[tuple[Any, Path]]:
             try:
                 yield connection, Path(folder)
             except RuntimeError as error:
-                if isinstance(error.__cause__, KeyboardInterrupt):  # as DuckDB reports Ctrl-C
+                if str(error) == "Query interrupted":  # as DuckDB reports Ctrl-C
                     connection.interrupt()
                     raise KeyboardInterrupt from None
                 raise

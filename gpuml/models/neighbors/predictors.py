@@ -164,16 +164,6 @@ class KNeighborsRegressor(Regressor, _Predictor):
         k = params.whole_number("n_neighbors", self.n_neighbors, 1)
         return self._combine(X, mean, 16 * k * self.targets_[0].size)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R squared, averaged over the targets if there are several."""
-        from sklearn.metrics import r2_score
-
-        self._require_fitted()
-        if self.targets_.ndim == 1:
-            return super().score(X, y, sample_weight)
-        weights = None if sample_weight is None else to_host(sample_weight)
-        return float(r2_score(to_host(y), to_host(self.predict(X)), sample_weight=weights))
-
     def check_loaded(self) -> None:
         super().check_loaded()
         targets = self.targets_
