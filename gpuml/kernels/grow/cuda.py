@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from gpuml.kernels.grow.nodes import (
 from gpuml.kernels.launcher import Kernel, blocks_for
 
 _BYTES_PER_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 160, 64
+_FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
 
 
 def grow_trees(
@@ -50,6 +52,20 @@ def grow_trees(
     return parts
 
 
+def _fetched(xp: Any, levels: list[Nodes]) -> Nodes:
+    """The levels joined on the host, in one transfer."""
+    fields = list(zip(*levels, strict=True))
+    parts = [part.reshape(-1).view(np.uint8) for field in fields for part in field if part.size]
+    ends = np.cumsum([sum(part.nbytes for part in field) for field in fields])
+    pieces = np.split(to_host(xp.concatenate(parts)), ends[:-1])
+    return Nodes(
+        *(
+            piece.copy().view(field[0].dtype).reshape(sum(map(len, field)), *field[0].shape[1:])
+            for piece, field in zip(pieces, fields, strict=True)
+        )
+    )
+
+
 class _Batch(Splitter):
     def grow(self, tree_keys: HostArray, weights: Array) -> Forest:
         xp, n_trees = self.backend.xp, len(tree_keys)
@@ -72,10 +88,15 @@ class _Batch(Splitter):
             for shape, listed in lists.items():
                 self.split_nodes(shape, listed, nodes, keys, depth)
             levels.append(nodes)
+            if depth == self.limits.max_depth:
+                break
             nodes, keys, lists = self._open_children(nodes, keys)
             if not lists:
                 break
-        nodes = Nodes(*(xp.concatenate(columns) for columns in zip(*levels, strict=True)))
+        if sum(column.nbytes for level in levels for column in level) <= _FEW_BYTES:
+            xp, nodes = np, _fetched(xp, levels)
+        else:
+            nodes = Nodes(*(xp.concatenate(columns) for columns in zip(*levels, strict=True)))
         levels.clear()
         # Each level is already in order within each tree.
         tree_of_node = (nodes.start // self.n_rows).astype(np.int32)

@@ -1,10 +1,10 @@
 """The nodes as either body writes them, and their assembly into a Forest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.backend import Array, HostArray, to_host
+from gpuml.backend import Array, HostArray, namespace_of, to_host
 from gpuml.kernels.bins import N_BINS
 from gpuml.kernels.forest import IS_SUBSET, SUBSET_WORDS, Forest, Surrogates
 from gpuml.kernels.grow import BinnedTable, Limits, Targets
@@ -95,8 +95,9 @@ def assemble(
     tree_sizes: HostArray,
     items: Array,
 ) -> Forest:
-    """The forest whose nodes, in canonical order, are `nodes[order]`."""
-    xp = source.backend.xp
+    """The forest whose nodes, in canonical order, are `nodes[order]`. Those two may have come to
+    the host already, without the items."""
+    xp = namespace_of(order)
 
     def ordered(column: Array) -> Array:
         return xp.take(column, order) if len(column) else column
@@ -104,10 +105,11 @@ def assemble(
     flags, n_entries, subsets = ordered(nodes.flags), ordered(nodes.n_entries), nodes.subsets
     if source.has_categories:
         subsets = subsets[order[flags & IS_SUBSET != 0]]
-    entries = items[:0]
+    entries = np.empty(0, np.int64)
     if targets.n_classes:
         leaves = xp.flatnonzero(n_entries != 0)
-        entries = items[_runs(source, nodes.start[order[leaves]], n_entries[leaves])]
+        runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
+        entries = to_host(items[source.backend.asarray(runs)])
     return Forest(
         n_features=source.values.shape[1],
         n_classes=targets.n_classes,
@@ -121,14 +123,14 @@ def assemble(
         mean=to_host(ordered(nodes.mean)),
         n_entries=to_host(n_entries),
         subsets=to_host(subsets),
-        entry_class=to_host((entries & ROW_MASK).astype(np.uint16)),
-        entry_weight=to_host((entries >> 32).astype(np.uint32)),
+        entry_class=(entries & ROW_MASK).astype(np.uint16),
+        entry_weight=(entries >> 32).astype(np.uint32),
         surrogates=_surrogates(source, nodes, order) if nodes.surrogates.size else None,
     )
 
 
 def _surrogates(source: BinnedTable, nodes: Nodes, order: Array) -> Surrogates:
-    xp = source.backend.xp
+    xp = namespace_of(order)
     counts, (_, most, n_words) = nodes.n_surrogates[order], nodes.surrogates.shape
     ranks = xp.arange(most)[None, :]
     places = (order[:, None] * most + ranks)[ranks < counts[:, None]]
@@ -144,9 +146,8 @@ def _surrogates(source: BinnedTable, nodes: Nodes, order: Array) -> Surrogates:
     )
 
 
-def _runs(source: BinnedTable, starts: Array, lengths: Array) -> Array:
+def _runs(xp: Any, starts: Array, lengths: Array) -> Array:
     """The indices of all the runs, one after another. No run is empty."""
-    xp = source.backend.xp
     ends = xp.cumsum(lengths, dtype=np.int64)
     steps = xp.ones(int(ends[-1]), np.int64)
     steps[:1] = starts[:1]

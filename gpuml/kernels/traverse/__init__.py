@@ -18,6 +18,7 @@ FLAG_BITS = 2
 SURROGATE_WORDS = 11
 MAX_DENSE_WIDTH = 4
 LOSS_UNIT = 2**30
+_FEW_NODES = 2**12  # The host lays these out in less time than the launches would take.
 
 
 class NodeTable(NamedTuple):
@@ -66,27 +67,29 @@ class Votes(NamedTuple):
 
 
 def node_table(backend: Backend, forest: Forest) -> NodeTable:
-    xp = backend.xp
-    feature, roots = backend.asarray(forest.feature), backend.asarray(forest.roots, np.int32)
-    is_leaf, flags = feature == LEAF, backend.asarray(forest.flags)
+    xp = backend.xp if len(forest.feature) > _FEW_NODES else np
+    place = np.asarray if xp is np else backend.asarray
+    feature, roots = place(forest.feature), place(forest.roots, np.int32)
+    is_leaf, flags = feature == LEAF, place(forest.flags)
     feature_bits = (forest.n_features - 1).bit_length()
     most_nodes = int(forest.tree_sizes.max())
     # A child lies at most half a tree further on.
     link_bits = feature_bits + FLAG_BITS + (most_nodes // 2 + 1).bit_length()
     word: Any = np.dtype("i4" if link_bits < 32 and forest.threshold.itemsize == 4 else "i8")
     nodes = xp.empty((len(feature), 2), word)
-    ranks = to_ranks(xp, backend.asarray(forest.threshold))
-    nodes[:, 0] = xp.where(is_leaf, word.type(np.iinfo(word).max), ranks) ^ int(np.iinfo(word).min)
+    ranks = to_ranks(xp, place(forest.threshold))
+    largest = 2 ** (8 * word.itemsize - 1) - 1
+    nodes[:, 0] = xp.where(is_leaf, word.type(largest), ranks) ^ ~largest
     if len(forest.subsets):
         nodes[xp.flatnonzero(flags & IS_SUBSET), 0] = xp.arange(len(forest.subsets), dtype=word)
     distances = left_children(xp, feature, roots) - xp.arange(len(feature), dtype=word)
     links = (distances << FLAG_BITS | flags) << feature_bits | feature
     nodes[:, 1] = xp.where(is_leaf, word.type(MISSING_LEFT << feature_bits), links)
     return NodeTable(
-        nodes.view(f"u{word.itemsize}"),
+        backend.asarray(nodes.view(f"u{word.itemsize}")),
         feature_bits,
         backend.contiguous(forest.subsets),
-        roots,
+        backend.asarray(roots),
         *_depth_hints(forest),
         most_nodes,
         *map(backend.contiguous, _surrogate_table(forest.surrogates)),

@@ -156,11 +156,14 @@ def test_weights_stay_on_the_gpu_between_rounds(emulated, variant):
         emulated.counters.reset()
         BoostClassifier(variant, n_rounds).fit(rows, y)
         counts = emulated.counters
-        return np.array([counts.bytes_to_host + counts.bytes_to_device, counts.synchronisations])
+        bytes_moved = counts.bytes_to_host + counts.bytes_to_device
+        return np.array([bytes_moved, counts.synchronisations, counts.launches])
 
-    bytes_moved, synchronisations = traffic(3) - traffic(2)
+    traffic(1)  # The first use of the device tries it out.
+    bytes_moved, synchronisations, launches = traffic(3) - traffic(2)
     assert bytes_moved < 500
-    assert synchronisations <= 18
+    assert synchronisations <= 4
+    assert launches <= 32
 
 
 def test_a_saved_model_gives_the_same_scores(device, tmp_path):
