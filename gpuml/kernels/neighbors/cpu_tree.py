@@ -12,13 +12,22 @@ import numpy as np
 
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import packs
-from gpuml.kernels.intrinsics import Pointer, advance, pointer, pointers, trailing_zeros, wide
+from gpuml.kernels.intrinsics import (
+    Pointer,
+    advance,
+    pointer,
+    pointers,
+    prefetch,
+    trailing_zeros,
+    wide,
+)
 from gpuml.kernels.jit import helper, inlined, kernel, read_only
 from gpuml.kernels.neighbors.bounds import Metric
 from gpuml.kernels.neighbors.cpu_pairs import NO_ROW, PENDING_RANGES, offer, precedes, sort_pairs
 from gpuml.kernels.threads import run_tasks, spans
 
 LEAF_ROWS = 64
+_CACHED_CELLS = 2**22  # Past this, the lines of a leaf are worth asking for all at once.
 _TRIAL_QUERIES = 32
 _TRIAL_NEIGHBORS = 4
 
@@ -30,7 +39,7 @@ class _Nodes(NamedTuple):
     is_manhattan: bool
     stride: int
     columns: Any
-    """float64 (columns, stride): the rows in the order of the leaves, and room to read past."""
+    """(columns, stride): the rows in the order of the leaves, and room to read past."""
     order: Any
     boxes: Any
     """(nodes, columns, 2): the least and the greatest value."""
@@ -44,12 +53,12 @@ class Tree:
     ) -> None:
         n_rows, n_columns = rows.shape
         depth = ((n_rows - 1) // leaf_rows).bit_length()
-        columns = np.zeros((n_columns, n_rows + LEAF_ROWS))
+        columns = np.zeros((n_columns, n_rows + LEAF_ROWS), rows.dtype)
         columns[:, :n_rows] = rows.T
         self._nodes = _Nodes(
             *(n_rows, n_columns, 2**depth, metric == Metric.MANHATTAN, columns.shape[1], columns),
             np.arange(n_rows, dtype=np.int32),
-            np.empty((2 << depth, n_columns, 2)),
+            np.empty((2 << depth, n_columns, 2), rows.dtype),
             np.empty(2 << depth, np.int32),
         )
         for level in range(depth + 1):
@@ -100,8 +109,8 @@ def _split_nodes(arrays: _Nodes, level: int, span: tuple[int, int]) -> None:
             low, high = _range_of(advance(t.columns, column * t.stride), start, stop)
             box = advance(t.boxes, 2 * (node * t.n_columns + column))
             box[0], box[1] = low, high
-            if high - low > extent:
-                widest, extent = column, high - low
+            if np.float64(high) - low > extent:
+                widest, extent = column, np.float64(high) - low
         first_row = NO_ROW
         for at in range(start, stop):
             first_row = min(first_row, t.order[at])
@@ -196,13 +205,17 @@ def _scan_leaf(
     k: int,
     spilled: Pointer,
 ) -> None:
-    zero, depth = packs.narrow_zeros(t.columns), trailing_zeros(t.n_leaves)
+    zero, depth = packs.narrow_zeros(distances), trailing_zeros(t.n_leaves)
     width, stop = packs.lane_count(zero), (leaf + 1) * t.n_rows >> depth
-    for start in range(leaf * t.n_rows >> depth, stop, width):
+    first = leaf * t.n_rows >> depth
+    for column in range(t.n_columns if t.n_rows * t.n_columns > _CACHED_CELLS else 0):
+        for start in range(first + width, stop + width - 1, width):
+            prefetch(advance(t.columns, column * t.stride + start))
+    for start in range(first, stop, width):
         sums = zero
         for column in range(t.n_columns):
             values = packs.load(t.columns, column * t.stride + start, zero)
-            gaps = packs.subtract(values, point[column])
+            gaps = packs.subtract(packs.add(zero, point[column]), values)
             terms = packs.magnitude(gaps) if t.is_manhattan else packs.multiply(gaps, gaps)
             sums = packs.add(sums, terms)
         hits = packs.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)

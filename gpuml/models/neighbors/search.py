@@ -3,23 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray, resolve, to_host
-from gpuml.data.chunks import Batch, Chunk, Encoding
+from gpuml.data.chunks import Batch, Encoding
 from gpuml.data.row_numbers import row_number
 from gpuml.data.rows import ChunkedRows
-from gpuml.data.sources import Reading, is_mapped
 from gpuml.data.train_data import samples_at_hand, source_of
-from gpuml.kernels.aside.spool import spool
 from gpuml.kernels.neighbors import Metric, build_index, find_neighbors, search_bytes
 from gpuml.models import params
 from gpuml.models.measuring import MeasuringEstimator, refuse_huge
 from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
+from gpuml.models.neighbors.storing import checked_copy, stored
 from gpuml.models.progress import progress_bar
 
 _METRICS = {
@@ -101,13 +99,19 @@ class NeighborSearch(MeasuringEstimator):
             host = resolve("cpu")  # Rows reach the device when they are searched.
             source = source_of(X, y) if append else self._learn_source(host, X, y, None)
             encoding = self._unrounded(samples_at_hand(X)) if append else self._encoding()
-            new = ChunkedRows(host, source, encoding, 0)
+            is_plain = not append and self.columns_.is_encoded(X) and host.can_keep(X.nbytes)
+            new = ChunkedRows(
+                host, source, encoding._replace(check=None) if is_plain else encoding, 0
+            )
             if new.has_weights:
                 raise ValueError(
                     f"{type(self).__name__} takes no row weights, but the data has some."
                 )
             self._store_targets(backend, new.responses()[0], len(new), append, classes)
-            self.rows_ = _stored(self.rows_ if append else np.empty((0, 0), np.float32), new)
+            if is_plain:
+                self.rows_ = checked_copy(X, encoding, backend.n_threads)
+            else:
+                self.rows_ = stored(self.rows_ if append else np.empty((0, 0), np.float32), new)
         return self
 
     def _store_targets(
@@ -193,31 +197,6 @@ def neighbor_count(asked: Any, n_rows: int, is_own: bool) -> int:
             + (", and no row is its own neighbour." if is_own else ".")
         )
     return k
-
-
-def _stored(earlier: HostArray, new: ChunkedRows) -> HostArray:
-    """A copy, since the index must keep agreeing with the rows. If memory has no room for it, it
-    goes to a file, unless the rows are mapped from a read-only one already."""
-    n_rows, dtype = len(earlier) + len(new), np.result_type(earlier.dtype, new.dtype)
-    limits.refuse_above(limits.MAX_ROWS, n_rows, "rows")
-    row_bytes = new.n_columns * dtype.itemsize
-    step = new.backend.chunk_rows(0, row_bytes, None)
-    before = (earlier[start : start + step] for start in range(0, len(earlier), step))
-    chunks = chain(before, new.map(_matrix))
-    if new.backend.can_keep(n_rows * row_bytes):
-        rows, start = np.empty((n_rows, new.n_columns), dtype), 0
-        for chunk in chunks:
-            rows[start : start + len(chunk)] = chunk
-            start += len(chunk)
-        return rows
-    whole = None if len(earlier) else new.source.uncopied(Reading(new.encoding))
-    if isinstance(whole, np.ndarray) and is_mapped(whole) and not whole.flags.writeable:
-        return whole
-    return spool(chunk.astype(dtype, copy=False) for chunk in chunks)
-
-
-def _matrix(backend: Backend, chunk: Chunk) -> Array:
-    return chunk.matrix
 
 
 class NearestNeighbors(NeighborSearch):

@@ -158,3 +158,14 @@ def test_device_queries_stay_on_the_device(emulated):
     assert emulated.counters.synchronisations <= 1  # the check for NaN
     assert emulated.counters.bytes_to_device == 0
     np.testing.assert_array_equal(answers.get(), expected)
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (1e200, "larger than")])
+def test_every_piece_of_a_large_table_is_copied_and_checked(value, message):
+    rows = np.asfortranarray(np.random.default_rng(0).normal(size=(3000, 300)))
+    model = NearestNeighbors(n_jobs=3).fit(rows)
+    kept = rows.copy()
+    rows[-1, -1] = value
+    with pytest.raises(ValueError, match=f"{message}.* row 2999"):
+        model.fit(rows)
+    assert np.array_equal(model.rows_, kept)

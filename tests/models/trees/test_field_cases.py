@@ -119,3 +119,13 @@ def test_adult_from_raw_files_to_a_reloaded_model(device, tmp_path):
     predicted = gpuml.load(tmp_path / "adult.gpuml").predict(test)
     assert np.array_equal(predicted, model.predict(test))
     assert np.mean(predicted + "." != test.y) <= 0.14
+
+
+def test_infinity_is_found_at_the_end_of_a_large_table():
+    X = np.zeros((3000, 400), np.float32)
+    X[::2, 7] = 1
+    model = one_tree(n_jobs=3, device="cpu").fit(X[:10], X[:10, 7])
+    assert np.array_equal(model.predict(X), X[:, 7])
+    X[-1, -1] = np.inf
+    with pytest.raises(ValueError, match=r"infinity .* row 2999"):
+        model.predict(X)
