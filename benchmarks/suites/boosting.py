@@ -146,8 +146,8 @@ BENCHMARKS = [
         Benchmark(
             "cpu",
             {
-                f"Boost {step}, {label}": Goal(f"Tall, 100k rows. {_METHODS[label]}", target=target)
-                for step, target in (("fit", 2), ("predict", 1))
+                f"Boost {step}, {label}": Goal(f"Tall, 100k rows. {_METHODS[label]}", target=2)
+                for step in ("fit", "predict")
             },
             partial(_boost, label, *settings),
         )

@@ -99,7 +99,7 @@ def _benchmark(name, description, load, n_queries):
     goals = {
         f"kNN, {name}": Goal(f"Fit and predict, k = {K}: {description}.", target=2),
         f"kNN, {name}, single queries": Goal(
-            f"{_SINGLE_QUERIES} calls on a fitted model.", target=1
+            f"{_SINGLE_QUERIES} calls on a fitted model.", target=2
         ),
     }
     return Benchmark("cpu", goals, partial(_race, name, load, n_queries))
