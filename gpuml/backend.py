@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,13 +10,12 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 from numbers import Integral
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuml import memory
+from gpuml import cards, memory
 
 Array: TypeAlias = Any
 """An array on the backend's device: NumPy or CuPy."""
@@ -25,13 +23,11 @@ HostArray: TypeAlias = NDArray[Any]
 
 _DLPACK_GPU_KINDS = (2, 13)  # device memory and managed memory
 _DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
-_OLDEST_ARCHITECTURE = 75
 _CPU_WORK_BYTES = 256 * 2**20
 _CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, without page faults.
 _ROWS_FOR_A_THREAD = 64  # Kernels take rows in panels.
 _PINNED_CHUNK_BYTES = 128 * 2**20
 _CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
-_INSTALL_HINT = 'In the gpuml checkout, run: pip install ".[cuda12]" (or ".[cuda13]").'
 _NO_SWITCH = nullcontext()
 
 _scoped_device: ContextVar[str | None] = ContextVar("gpuml_device", default=None)
@@ -165,39 +161,14 @@ def resolve(
     n_threads, budget = _thread_count(n_jobs), memory.requested_budget()
     if name != "cpu" and not (is_slight and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
-        problem = gpu_problem(index)
+        problem = cards.gpu_problem(index)
         if problem is None:
             return Backend(import_module("cupy"), index, n_threads, budget)
         if name != "auto" and strict:
             raise DeviceError(f"Device {name!r} cannot be used: {problem}")
-        if name != "auto" or _has_nvidia_card():
+        if name != "auto" or cards.has_nvidia_card():
             _warn_once(f"gpuml is running on the CPU: {problem}")
     return _host_backend(n_threads, budget)
-
-
-@cache
-def gpu_problem(index: int = 0) -> str | None:
-    """Why a GPU cannot be used, or None if it works."""
-    try:
-        cupy = import_module("cupy")
-    except ImportError as error:
-        if not _has_nvidia_card():
-            return "no NVIDIA driver was found."
-        return f"CuPy cannot be imported ({_first_line(error)}). {_INSTALL_HINT}"
-    try:
-        count = cupy.cuda.runtime.getDeviceCount()
-        if index >= count:
-            return f"there is no GPU with index {index}; this machine shows {count}."
-        with cupy.cuda.Device(index) as card:
-            if int(card.compute_capability) < _OLDEST_ARCHITECTURE:
-                return f"the card is sm_{card.compute_capability}, and gpuml needs sm_75 or later."
-            # Compiling and running something is the only proof that the toolkit fits the driver.
-            (cupy.arange(2) + 1).get()
-    except Exception as error:  # CuPy's start-up failures share no base class.
-        if not _has_nvidia_card():
-            return "no NVIDIA driver was found."
-        return f"CUDA does not start ({_first_line(error)}). {_INSTALL_HINT}"
-    return None
 
 
 def describe(backend: Backend) -> str:
@@ -295,15 +266,5 @@ def _core_count() -> int:
 
 
 @cache
-def _has_nvidia_card() -> bool:
-    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
-
-
-@cache
 def _warn_once(message: str) -> None:
     warnings.warn(message, DeviceWarning, stacklevel=4)
-
-
-def _first_line(error: Exception) -> str:
-    lines = [line for line in str(error).splitlines() if any(map(str.isalpha, line))]
-    return lines[0].strip() if lines else type(error).__name__

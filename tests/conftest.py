@@ -5,7 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 import gpuml
-from gpuml.backend import gpu_problem, resolve
+from gpuml.backend import resolve
+from gpuml.cards import gpu_problem
 from tests.support import stand_in
 from tests.support.emulator import build
 from tests.support.requirements import require

@@ -7,16 +7,17 @@ import pytest
 
 import gpuml
 from gpuml import backend as shim
+from gpuml import cards
 from gpuml.backend import DeviceError, DeviceWarning, resolve
 
 
 @pytest.fixture
 def no_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    shim.gpu_problem.cache_clear()
+    cards.gpu_problem.cache_clear()
     shim._warn_once.cache_clear()
     yield
-    shim.gpu_problem.cache_clear()
+    cards.gpu_problem.cache_clear()
 
 
 def test_argument_then_scope_then_environment(emulated, monkeypatch):
@@ -50,12 +51,12 @@ def test_absent_index_and_old_card_are_named(emulated, monkeypatch):
 
 
 def test_auto_is_silent_without_a_card(no_cupy, monkeypatch):
-    monkeypatch.setattr(shim, "_has_nvidia_card", lambda: False)
+    monkeypatch.setattr(cards, "has_nvidia_card", lambda: False)
     assert resolve("auto").name == "cpu"
 
 
 def test_auto_warns_once_about_a_card_it_cannot_use(no_cupy, monkeypatch):
-    monkeypatch.setattr(shim, "_has_nvidia_card", lambda: True)
+    monkeypatch.setattr(cards, "has_nvidia_card", lambda: True)
     with pytest.warns(DeviceWarning, match=r"CuPy cannot be imported.*pip install") as caught:
         assert [resolve("auto").name for _ in range(3)] == ["cpu"] * 3
     assert len(caught) == 1

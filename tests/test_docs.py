@@ -1,14 +1,18 @@
 """The manual's code runs, its links lead somewhere, and its limits are the real ones."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from sklearn.datasets import load_wine
 
 import gpuml.kernels
 from gpuml import limits
+from gpuml.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,6 +26,16 @@ def code_in(page):
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(code_in(page)), page.name, "exec"), {})
+
+
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = load_wine(as_frame=True).frame
+    table.to_csv("table.csv", index=False)
+    table.drop(columns="target").to_csv("new.csv", index=False)
+    commands = re.findall(r"^gpuml (.*)", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)
+    assert [main(shlex.split(command, comments=True)) for command in commands] == [0, 0]
+    assert (pd.read_csv("predictions.csv").prediction == table.target).mean() > 0.95
 
 
 def test_the_example_saves_its_picture(tmp_path):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.backend import describe, gpu_problem, resolve
+from gpuml.backend import describe, resolve
+from gpuml.cards import gpu_problem
 from gpuml.cli.terminal import say
 
 _LIBRARIES = ("numpy", "numba", "scikit-learn", "cupy", "cupy-cuda12x", "cupy-cuda13x")

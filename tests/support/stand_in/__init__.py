@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
-from gpuml import backend
+from gpuml import cards
 from tests.support import emulator
 from tests.support.stand_in import functions, mapped
 from tests.support.stand_in.array import PinnedMemory, ndarray, operand
@@ -145,7 +145,7 @@ def installed(*, detect_races=False, schedule=0):
     """Within the block `import cupy` gives the stand-in, and device "cuda" works."""
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy
-    backend.gpu_problem.cache_clear()
+    cards.gpu_problem.cache_clear()
     emulator.configure(detect_races=detect_races, schedule=schedule)
     counters.reset()
     try:
@@ -154,4 +154,4 @@ def installed(*, detect_races=False, schedule=0):
         del sys.modules["cupy"]
         if real is not None:
             sys.modules["cupy"] = real
-        backend.gpu_problem.cache_clear()
+        cards.gpu_problem.cache_clear()
