@@ -19,7 +19,7 @@ from gpuml.kernels.threads import run_tasks
 
 SET = TILE
 _FEWEST_TERMS = 2**24  # that are worth a task of their own
-_FEWEST_SUMMED_TERMS = 2**26  # for a task that must also set up sums of its own
+_FEWEST_SUMMED_TERMS = 2**24  # for a task that must also set up sums of its own
 _MOST_TERMS = 2**35  # in one task, so that Ctrl-C is heard
 
 

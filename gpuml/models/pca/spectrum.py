@@ -13,7 +13,7 @@ from gpuml.kernels.scatter import scatter
 from gpuml.models.pca.eigen import leading_eigenpairs
 
 _WIDE_TABLE = "a table with more columns than rows"
-_ORIGIN_ROWS = 256
+_ORIGIN_ROWS = 128
 _BAND_CELLS = 2**20
 _GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
 _SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
@@ -110,24 +110,42 @@ def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
     return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
 
 
-def _scatter_about(backend: Backend, chunk: Chunk, origin: Array) -> tuple[Array, Array]:
+def _own_scatter(backend: Backend, chunk: Chunk, real: Any) -> tuple[Array, Array, Array, int]:
+    """Products and sums about the mean of a few of the rows, that origin, and the rows' number."""
+    xp, matrix = backend.xp, chunk.matrix
     with np.errstate(all="ignore"):
-        return scatter(backend, chunk.matrix, backend.asarray(origin))
+        sample = matrix[:: len(matrix) // _ORIGIN_ROWS + 1].astype(np.float64)
+        origin = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
+        # Whole numbers stay whole, which makes their products exact.
+        origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
+        return *scatter(backend, matrix, origin), origin.astype(np.float64), len(matrix)
 
 
 def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
-    """One pass: products are taken about a sample's mean, and then moved to the true one."""
-    xp, n_rows, n_columns = rows.backend.xp, len(rows), rows.n_columns
-    sample = rows.take(np.arange(0, n_rows, max(n_rows // _ORIGIN_ROWS, 1))).X.astype(np.float64)
-    origin = sample[0] + (sample - sample[0]).mean(axis=0)
-    # Whole numbers stay whole, which makes their products exact.
-    origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
-    gram, sums = rows.total(_scatter_about, origin)
-    shift = sums / n_rows
-    band = _BAND_CELLS // n_columns + 1  # A second whole matrix would cost more than the sums.
-    for start in range(0, n_columns, band):
-        gram[start : start + band] -= sums[start : start + band, None] * shift
-    return gram, origin + shift
+    """One pass: each chunk's products are moved from its own origin to the mean so far."""
+    backend, n_done = rows.backend, 0
+    band = _BAND_CELLS // rows.n_columns + 1  # A second whole matrix would cost more than the sums.
+
+    def add_outer(matrix: Array, vector: Array, weight: float) -> None:
+        for start in range(0, len(vector), band):
+            matrix[start : start + band] += weight * vector[start : start + band, None] * vector
+
+    for *arrays, count in rows.map(_own_scatter, real):
+        products, sums, origin = map(backend.asarray, arrays)
+        if n_done == 0:
+            gram, first_origin, shift = (
+                products if count == len(rows) else products.copy(),
+                origin,
+                sums / count,
+            )
+        else:
+            gap = (origin - first_origin) + sums / count - shift
+            gram += products
+            add_outer(gram, gap, count * n_done / (count + n_done))
+            shift = shift + gap * (count / (count + n_done))
+        add_outer(gram, sums, -1 / count)
+        n_done += count
+    return gram, first_origin + shift
 
 
 class _Wide:
