@@ -17,7 +17,7 @@ from gpuml.kernels.centres.cpu_panel import nearest_in_panel
 from gpuml.kernels.intrinsics import Pointer, advance, pointer, pointers, prefetch, trailing_zeros
 from gpuml.kernels.jit import helper, inlined, kernel, read_only
 from gpuml.kernels.lanes import lane_count, load, spread, total
-from gpuml.kernels.panels import Size, Unpacked, largest_coordinate
+from gpuml.kernels.panels import Frame, Size, Unpacked, largest_coordinate
 from gpuml.kernels.panels.cpu_turning import IN_ORDER, aligned_start, on_stack, pack_panel, room_for
 from gpuml.kernels.threads import run_tasks, spans
 
@@ -53,10 +53,11 @@ class Bounds:
     def __init__(self, backend: Backend, rows: Unpacked, n_centres: int) -> None:
         self._backend, self._X, dtype = backend, read_only(rows.X), rows.X.dtype
         self._width = packs.PACK_BYTES // dtype.itemsize
-        self._frame = [packs.padded(vector, self._width) for vector in rows.frame]
+        self._frame = Frame(*(packs.padded(vector, self._width) for vector in rows.frame))
         shape = -(-rows.n_rows // self._width), self._width
         lower = packs.aligned((shape[0], n_centres, self._width), dtype)
-        self._state = _State(np.empty(shape, np.int32), *np.empty((2, *shape), dtype), lower)
+        sizes, upper = np.empty((2, *shape), dtype)
+        self._state = _State(np.empty(shape, np.int32), sizes, upper, lower)
         self._round: _Round | None = None
 
     @staticmethod
@@ -67,7 +68,7 @@ class Bounds:
     def nearest(self, centres: Centres) -> HostArray:
         X, state, (sets, sizes), earlier = self._X, self._state, centres, self._round
         count, n_columns, dtype = len(sizes), X.shape[1], X.dtype
-        vectors = packs.aligned((count, len(self._frame[0])), dtype, np.zeros)
+        vectors = packs.aligned((count, len(self._frame.centre)), dtype, np.zeros)
         vectors[:, :n_columns] = sets.transpose(0, 2, 1).reshape(-1, n_columns)[:count]
         slack = _ROUNDINGS * math.sqrt(n_columns) * float(np.finfo(dtype).eps)
         moves = np.empty(0, dtype)

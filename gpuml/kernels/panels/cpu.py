@@ -25,7 +25,8 @@ def pack_rows(
     n_panels = -(-len(X) // width)
     values = packs.aligned((n_panels, n_columns, width), dtype)
     sizes = np.empty(n_panels * width, dtype)
-    inputs = read_only(X), order, *map(read_only, frame), int(size)
+    centre, scale = map(read_only, frame)
+    inputs = read_only(X), order, centre, scale, int(size)
 
     def work(span: tuple[int, int]) -> float:
         return _pack_rows(*inputs, *span, values, sizes)

@@ -106,14 +106,15 @@ def run_lloyd(
         sums = rows.total(_sums, step, by_changes)
         following = means(centres, sums)
         news = (
-            (xp.abs(following - centres) > least_move + _ROUNDING * xp.abs(centres - anchor)).any(),
+            (xp.abs(following - centres) - _ROUNDING * xp.abs(centres - anchor)).max(),
             ((centres - earlier) ** 2).sum(),
-            (sums.weights == 0).sum(),
+            xp.count_nonzero(sums.weights),
         )
-        has_moved, shift, n_empty = to_host(xp.stack(news))
-        n_iter, converged = n_iter + 1, bool(not has_moved or shift <= tol * variance)
+        move, shift, n_held = to_host(xp.stack(news)).tolist()
+        n_iter, n_empty = n_iter + 1, len(centres) - int(n_held)
+        converged = move <= least_move or shift <= tol * variance
         advance(1)
-    return Clustering(step, inertia_of(rows, step), n_iter, converged, int(n_empty))
+    return Clustering(step, inertia_of(rows, step), n_iter, converged, n_empty)
 
 
 def _sums(backend: Backend, chunk: Chunk, step: Step, by_changes: bool) -> ClusterSums:

@@ -19,9 +19,9 @@ def cost(emulated, model):
 @pytest.mark.parametrize(
     ("model", "budget"),
     [
-        (KMeans(5, tol=0, random_state=0), [36, 1]),
-        (GaussianMixture(3, covariance_type="diag", tol=0, random_state=0), [27, 1]),
-        (GaussianMixture(3, tol=0, random_state=0), [39, 2]),
+        (KMeans(5, tol=0, random_state=0), [37, 1]),
+        (GaussianMixture(3, covariance_type="diag", tol=0, random_state=0), [29, 1]),
+        (GaussianMixture(3, tol=0, random_state=0), [41, 3]),
     ],
 )
 def test_an_iteration(emulated, model, budget):
