@@ -76,6 +76,16 @@ def test_swept_votes_match_a_direct_walk(n_rows, n_classes, dtype, monkeypatch):
     assert np.array_equal(sums, answers[trees.leaves_of(forest, X)].cumsum(axis=1)[:, -1])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_wide_rows_of_which_few_cells_are_read(backend, dtype):
+    forest = forest_and_rows(1, dtype=dtype, plain=True)[0]
+    X = np.pad(trees.awkward_table(70, seed=1, dtype=dtype)[0], ((0, 0), (0, 2000)))
+    X[0, forest.feature[0]], X[1, forest.feature[0]] = forest.threshold[0], np.nan
+    table = node_table(backend, dataclasses.replace(forest, n_features=X.shape[1]))
+    found = find_leaves(backend, table, backend.asarray(X))
+    assert np.array_equal(to_host(found) + forest.roots, trees.leaves_of(forest, X))
+
+
 def test_a_value_on_the_threshold_goes_left(backend):
     forest, X = forest_and_rows(2, plain=True)
     threshold = forest.threshold[0]

@@ -5,6 +5,7 @@ those are then passed over after a product of the sketches alone.
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from gpuml.kernels import packs
 from gpuml.kernels.intrinsics import advance, pointer, pointers, trailing_zeros
 from gpuml.kernels.jit import inlined, kernel, read_only
 from gpuml.kernels.neighbors.bounds import Bounded, Gauge, Metric, scattering_step
-from gpuml.kernels.neighbors.cpu_pairs import NO_ROW
 from gpuml.kernels.neighbors.cpu_shortlist import Problem, Shortlists, finish, list_rows
 from gpuml.kernels.neighbors.cpu_single import SingleScan
 from gpuml.kernels.neighbors.cpu_sketch import LEADING, Sketcher
@@ -61,9 +61,10 @@ class Scan:
             return single.find(queries, k, single.panels)
         if single and len(queries) == 1:
             n_parts = self._part_count(backend.n_threads, k)
-            shares = [
-                single.panels[slice(*own)] for own in spans(len(single.panels), n_parts, 1, NO_ROW)
-            ]
+            # The caller gets through about this much before another thread has woken.
+            head = len(single.panels) * _CELLS_FOR_A_THREAD // self._rows.size
+            cuts = [head + (len(single.panels) - head) * at // n_parts for at in range(n_parts)]
+            shares = [single.panels[slice(*own)] for own in pairwise([0, *cuts[1:], None])]
             parts = run_tasks(partial(single.find, queries, k), shares, n_parts)
             return _merged(*zip(*parts, strict=True))
         return self._find_by_tiles(backend, queries, k)

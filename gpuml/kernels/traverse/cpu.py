@@ -12,7 +12,7 @@ from gpuml.kernels.traverse.cpu_walk import N_WALK_ARRAYS, walk_block
 
 _BLOCK_BYTES = 2**19  # of rows, which stay in a core's own cache while the trees pass by
 _UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
-_RANKS_FOR_A_STEP = 8  # Ranking this many cells costs what ranks save on one step down a tree.
+_RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
 _MOST_WALKS, _FEWEST_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
 _CODE_BLOCK_ROWS = 2**13

@@ -21,7 +21,7 @@ from gpuml.kernels.traverse import NodeTable, Votes
 from gpuml.kernels.traverse.cpu_step import add_vote, distance, feature_of, is_leaf
 
 # Costs, in steps of one row's walk: of a node for a whole pack, and of turning one cell.
-_NODE_STEPS, _CELL_STEPS = 1.25, 0.25
+_NODE_STEPS, _CELL_STEPS = 1.25, 0.4
 _FEWEST_ROWS = 64
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 

@@ -9,6 +9,7 @@ from gpuml.kernels.intrinsics import (
     flip_top_bit,
     pointer,
     pointers,
+    prefetch,
     wide,
 )
 from gpuml.kernels.jit import inlined, kernel
@@ -68,6 +69,7 @@ def _walk(
     walks: Walks,
     n_walks: int,
     is_plain: bool,
+    reads_few: bool,
     has_surrogates: bool,
 ) -> None:
     """Walk at most _WALKS_TOGETHER. Those that have reached a leaf are swept out now and then."""
@@ -85,7 +87,12 @@ def _walk(
                 for i in range(n_walks):
                     node, row = wide(walks.nodes[i]), advance(values, walks.offsets[i])
                     value = row[feature_of(table, node)]
-                    walks.nodes[i] = child_of(table, node, value, row, has_surrogates)
+                    if reads_few and value == value:  # Short steps let more slow loads overlap.
+                        node = plain_child_of(table, node, flip_top_bit(rank_of(value), ranks))
+                        prefetch(advance(row, feature_of(table, node)))
+                    else:
+                        node = child_of(table, node, value, row, has_surrogates)
+                    walks.nodes[i] = node
         n_left = 0
         for i in range(n_walks):
             node, number = walks.nodes[i], walks.numbers[i]
@@ -154,6 +161,7 @@ def walk_block(
                 _walks_in(scratch, start),
                 count,
                 is_plain,
+                ranks.size + table_arrays.subsets.size == 0,
                 has_surrogates,
             )
         if leaves.size:
