@@ -250,3 +250,12 @@ def test_public_tables_load_as_they_are(name, target, shape, n_missing, n_catego
     data = TrainData.from_file(data_file(name), target)
     assert (data.X.shape, np.count_nonzero(data.missing_mask)) == (shape, n_missing)
     assert (data.variable_types.count("category"), data.task) == (n_categorical, task)
+
+
+def test_amounts_in_two_currencies_are_not_taken_for_one(tmp_path):
+    path = tmp_path / "prices.csv"
+    path.write_text("price,sold\n$5.50,1\n$7,0\n9,1\n", encoding="utf-8")
+    assert TrainData.from_file(path, "sold").X["price"].tolist() == [5.5, 7, 9]
+    path.write_text("price,sold\n$5.50,1\n¥700,0\n9,1\n", encoding="utf-8")
+    with pytest.raises(ValueError, match=r"'price' mixes amounts in \$ and ¥"):
+        TrainData.from_file(path, "sold")

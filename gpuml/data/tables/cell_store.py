@@ -27,6 +27,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
 # What each of DuckDB's threads must be able to hold while it loads a table.
 _THREAD_BYTES, _THREAD_BYTES_PER_COLUMN = 16 * limits.MAX_LINE_BYTES, 2**20
 _STREAMING_THREADS = 4
+_UNIT_SIGN = "[$€£¥%]"
 _COLUMNS_IN_A_QUERY = 64  # The time for a list grows as the square of its length.
 
 
@@ -93,7 +94,9 @@ class CellStore:
         value = "CASE WHEN NOT contains(cell, '_') THEN try_cast(cell AS DOUBLE) END"  # not 1_2
         if decimal:
             grouping = "[,'' ]" if decimal == "." else "[.'' ]"
-            bare = "regexp_replace(replace(trim(cell), '\u2212', '-'), ' ?[$€£¥%] ?', '', 'g')"
+            bare = (
+                f"regexp_replace(replace(trim(cell), '\u2212', '-'), ' ?{_UNIT_SIGN} ?', '', 'g')"
+            )
             whole = rf"(\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
             pattern = rf"[-+]?{whole}([{decimal}]\d*)?([eE][-+]?\d+)?"
             digits = f"replace(regexp_replace({bare}, '{grouping}', '', 'g'), ',', '.')"
@@ -118,6 +121,14 @@ class CellStore:
         if self._missing_numbers:
             table[np.isin(table, self._missing_numbers)] = np.nan
         return table
+
+    def unit_signs(self, position: int) -> list[str]:
+        """The signs of currency and per cent that a column has."""
+        rows = _among(range(self.start, self.stop))
+        query = (
+            f"SELECT DISTINCT regexp_extract(c{position}, '{_UNIT_SIGN}') FROM cells WHERE {rows}"
+        )
+        return sorted(sign for (sign,) in self._connection.execute(query).fetchall() if sign)
 
     def _clean(self, cell: str | None) -> str | None:
         text = (cell or "").strip()

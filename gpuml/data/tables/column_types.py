@@ -133,6 +133,10 @@ class ColumnTyper:
                     f"in {self._place(at)}, {cell!r} could have decimals or thousands. "
                     "Give --decimal , or --decimal ."
                 )
+        if complete and len(readings) == 2 and len(signs := store.unit_signs(at)) > 1:
+            raise ValueError(
+                f"{self._place(at)} mixes amounts in {' and '.join(signs)}. Convert them."
+            )
         if complete:
             values = complete.get(self.decimal or "", next(iter(complete.values()))).values
             return lambda rows: values[self._part(rows)]
