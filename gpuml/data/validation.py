@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import Array, Backend, adopt, gpu_holding, namespace_of
 from gpuml.data.row_numbers import row_number
+from gpuml.kernels.threads import run_tasks, spans
 
 _SCAN_ELEMENTS = 2**22
+_CELLS_FOR_A_THREAD = 2**19
 _FEW_ELEMENTS = 8192  # Past this, BLAS would wake its threads.
 
 
@@ -171,6 +174,17 @@ def is_surely_below(limit: float, matrix: Array) -> bool:
     step = max(1, _SCAN_ELEMENTS // matrix.shape[1])
     chunks = (matrix[start : start + step] for start in range(0, len(matrix), step))
     return all(float(np.einsum("ij,ij->", chunk, chunk)) < limit * limit for chunk in chunks)
+
+
+def is_large_and_ordinary(matrix: Array, n_threads: Callable[[], int]) -> bool:
+    """Whether a host matrix is worth a look on all threads, and passes every check on values.
+    Many models take less time than that look."""
+    if matrix.size < 2 * _CELLS_FOR_A_THREAD:
+        return False
+    count, width = n_threads(), matrix.shape[1]
+    shares = spans(len(matrix), count, _CELLS_FOR_A_THREAD // width, 2**26 // width)
+    pieces = [matrix[slice(*span)] for span in shares]
+    return all(run_tasks(partial(is_surely_below, limits.MAX_MEASURED_MAGNITUDE), pieces, count))
 
 
 def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: bool) -> None:

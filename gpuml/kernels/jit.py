@@ -47,11 +47,12 @@ def read_only(array: HostArray) -> HostArray:
 
 
 class _KernelCache(FunctionCache):
-    """Numba's cache watches only a kernel's own file; this one watches its helpers' too."""
+    """Numba's cache watches only a kernel's own file; this one watches all kernels' sources."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         folder = Path(self._py_func.__code__.co_filename).parent
-        digests = _source_digest(folder), _source_digest(Path(__file__).parent)
+        kernels = Path(__file__).parent
+        digests = _source_digest(kernels if folder.is_relative_to(kernels) else folder)
         return (*super()._index_key(signature, codegen), digests)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -63,7 +64,7 @@ class _KernelCache(FunctionCache):
 
 @cache
 def _source_digest(folder: Path) -> str:
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 

@@ -1,4 +1,5 @@
-"""64-byte vectors of floats for CPU kernels, as portable LLVM.
+"""Vectors of floats for CPU kernels, as portable LLVM. Those made here have 64 bytes, and those
+of `packs` as many as suit the machine.
 
 They take Python's arithmetic and comparisons, and a number beside one is spread over its lanes.
 LLVM cuts them to the machine's registers. Memory need not be aligned, but is faster if it is.
@@ -31,22 +32,32 @@ def padded(count: Any, dtype: Any) -> Any:
     return -(-count // width) * width
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
+def aligned(
+    shape: tuple[int, ...], dtype: Any, allocate: Callable[..., Any] = np.empty
+) -> HostArray:
+    """An array that starts on a cache line, so that no load of a vector straddles two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + VECTOR_BYTES, np.uint8)
+    raw = allocate(n_bytes + VECTOR_BYTES, np.uint8)
     start = -raw.ctypes.data % VECTOR_BYTES
     array: HostArray = raw[start : start + n_bytes].view(dtype)
     return array.reshape(shape)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    return aligned(shape, dtype, np.zeros)
+
+
 class LanesType(types.Type):
-    def __init__(self, dtype: Any, is_mask: bool = False) -> None:
-        self.dtype, self.is_mask, self.count = dtype, is_mask, 8 * VECTOR_BYTES // dtype.bitwidth
-        super().__init__(f"gpuml.lanes({dtype}, {is_mask})")
+    def __init__(self, dtype: Any, count: int = 0, is_mask: bool = False) -> None:
+        self.dtype, self.is_mask = dtype, is_mask
+        self.count = count or 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"gpuml.lanes({dtype}, {self.count}, {is_mask})")
 
     def llvm(self) -> Any:
-        real = ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType()
-        return ir.VectorType(ir.IntType(1) if self.is_mask else real, self.count)
+        bits = 1 if self.is_mask else self.dtype.bitwidth
+        if self.is_mask or isinstance(self.dtype, types.Integer):
+            return ir.VectorType(ir.IntType(bits), self.count)
+        return ir.VectorType(ir.FloatType() if bits == 32 else ir.DoubleType(), self.count)
 
 
 register_model(LanesType)(lambda owner, kind: models.PrimitiveModel(owner, kind, kind.llvm()))
@@ -57,11 +68,11 @@ def emit_spread(builder: Any, vector: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, vector.count)(None))
 
 
-def emit_call(builder: Any, name: str, *values: Any) -> Any:
+def emit_call(builder: Any, name: str, *values: Any, ending: str = "") -> Any:
     """One of LLVM's lane-by-lane functions."""
-    vector = values[0].type
-    suffix = f"v{vector.count}f{8 * VECTOR_BYTES // vector.count}"
-    kind = ir.FunctionType(vector, [vector] * len(values))
+    vector = values[-1].type
+    suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}{ending}"
+    kind = ir.FunctionType(vector, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
     return builder.call(function, values)
 
@@ -70,15 +81,25 @@ def emit_pick(builder: Any, comparison: str, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
+def emit_address(builder: Any, base: Any, index: Any, lanes: LanesType) -> Any:
+    return builder.bitcast(builder.gep(base, [index]), lanes.llvm().as_pointer())
+
+
+def emit_as(context: Any, builder: Any, value: Any, kind: Any, lanes: LanesType) -> Any:
+    """A number in every lane, or a vector in the precision of `lanes`. A mask stays as it is."""
+    if not isinstance(kind, LanesType):
+        return emit_spread(builder, lanes.llvm(), context.cast(builder, value, kind, lanes.dtype))
+    if kind.is_mask or kind.dtype == lanes.dtype:
+        return value
+    convert = builder.fpext if kind.dtype.bitwidth < lanes.dtype.bitwidth else builder.fptrunc
+    return convert(value, lanes.llvm())
+
+
 def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    lanes = next(kind for kind in signature.args if isinstance(kind, LanesType))
-    vector = LanesType(lanes.dtype).llvm()
-    return [
-        value
-        if isinstance(kind, LanesType)
-        else emit_spread(builder, vector, context.cast(builder, value, kind, lanes.dtype))
-        for kind, value in zip(signature.args, values, strict=True)
-    ]
+    """The first vector among them sets the precision."""
+    first = next(kind for kind in signature.args if isinstance(kind, LanesType))
+    lanes, pairs = LanesType(first.dtype, first.count), zip(values, signature.args, strict=True)
+    return [emit_as(context, builder, *pair, lanes) for pair in pairs]
 
 
 def _lanewise(build: Callable[..., Any], *kinds: Any) -> Any:
@@ -86,14 +107,14 @@ def _lanewise(build: Callable[..., Any], *kinds: Any) -> Any:
         return build(builder, *_operands(context, builder, signature, values))
 
     lanes = next(kind for kind in kinds if isinstance(kind, LanesType))
-    return LanesType(lanes.dtype)(*kinds), emit
+    return LanesType(lanes.dtype, lanes.count)(*kinds), emit
 
 
 def _add_operator(function: Any, build: Callable[..., Any], is_mask: bool = False) -> None:
     class Template(AbstractTemplate):
         def generic(self, kinds: Any, _: Any) -> Any:
             lanes = [kind for kind in kinds if isinstance(kind, LanesType)]
-            return LanesType(lanes[0].dtype, is_mask)(*kinds) if lanes else None
+            return LanesType(lanes[0].dtype, lanes[0].count, is_mask)(*kinds) if lanes else None
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return build(builder, *_operands(context, builder, signature, values))
@@ -117,8 +138,9 @@ for _function, _symbol in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq,
 
 @_intrinsic
 def lane_count(_: Any, base: Any) -> Any:
-    """How many of the elements that `base` points to make a vector."""
-    return types.int64(base), lambda *_: ir.IntType(64)(LanesType(base.dtype).count)
+    """Of a vector, or how many of the elements that `base` points to make one of 64 bytes."""
+    lanes = base if isinstance(base, LanesType) else LanesType(base.dtype)
+    return types.int64(base), lambda *_: ir.IntType(64)(lanes.count)
 
 
 @_intrinsic
@@ -126,19 +148,21 @@ def load(_: Any, base: Any, index: Any) -> Any:
     lanes = LanesType(base.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(builder.gep(values[0], [values[1]]), lanes.llvm().as_pointer())
-        return builder.load(address, align=1)
+        return builder.load(emit_address(builder, values[0], values[1], lanes), align=1)
 
     return lanes(base, types.int64), emit
 
 
 @_intrinsic
 def store(_: Any, base: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
-        builder.store(values[2], address, align=1)
+    """Write a vector from `base[index]` on, converted to the pointer's type."""
+    stored = LanesType(base.dtype, value.count)
 
-    return types.void(base, types.int64, LanesType(base.dtype)), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        converted = emit_as(context, builder, values[2], value, stored)
+        builder.store(converted, emit_address(builder, values[0], values[1], stored), align=1)
+
+    return types.void(base, types.int64, value), emit
 
 
 @_intrinsic
@@ -172,6 +196,12 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 @_intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(lambda builder, *terms: emit_call(builder, "fmuladd", *terms), a, b, c)
+
+
+@_intrinsic
+def smaller(_: Any, a: Any, b: Any) -> Any:
+    """`b` where either is NaN."""
+    return _lanewise(lambda builder, *pair: emit_pick(builder, "<", *pair), a, b)
 
 
 @_intrinsic

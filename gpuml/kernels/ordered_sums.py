@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels.packs import aligned
+from gpuml.kernels.lanes import aligned
 from gpuml.kernels.threads import run_tasks, spans
 
 _USUAL_TASKS = 32

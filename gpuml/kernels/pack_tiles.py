@@ -3,18 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from gpuml.kernels import lanes
 from gpuml.kernels.intrinsics import Pointer, advance, prefetch
 from gpuml.kernels.jit import inlined
-from gpuml.kernels.packs import (
-    Pack,
-    add,
-    line_length,
-    load,
-    magnitude,
-    multiply_add,
-    store,
-    subtract,
-)
+from gpuml.kernels.packs import Pack, line_length, load
 
 Tile: TypeAlias = Any
 TILE = 6
@@ -51,20 +43,20 @@ def _sweep(step: Callable[[Pack, Any, Pack], Pack]) -> Callable[..., Tile]:
 
 @inlined
 def add_to(totals: Pointer, at: int, pack: Pack) -> None:
-    store(totals, at, add(load(totals, at, pack), pack))
+    lanes.store(totals, at, load(totals, at, pack) + pack)
 
 
 @inlined
 def add_gap(pack: Pack, number: Any, sums: Pack) -> Pack:
-    return add(sums, magnitude(subtract(pack, number)))
+    return sums + lanes.magnitude(pack - number)
 
 
 @inlined
 def _add_squared_gap(pack: Pack, number: Any, sums: Pack) -> Pack:
-    gap = subtract(pack, number)
-    return multiply_add(gap, gap, sums)
+    gap = pack - number
+    return lanes.fma(gap, gap, sums)
 
 
-sum_products = _sweep(multiply_add)
+sum_products = _sweep(lanes.fma)
 sum_gaps = _sweep(add_gap)
 sum_squared_gaps = _sweep(_add_squared_gap)

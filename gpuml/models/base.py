@@ -17,7 +17,13 @@ from gpuml.data.row_numbers import row_number
 from gpuml.data.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
 from gpuml.data.train_data import TrainData, answers_and_responses, samples_at_hand, source_of
-from gpuml.data.validation import as_array, as_table, as_vector, refuse_non_finite
+from gpuml.data.validation import (
+    as_array,
+    as_table,
+    as_vector,
+    is_large_and_ordinary,
+    refuse_non_finite,
+)
 
 Cached = TypeVar("Cached")
 _SLIGHT_CELLS = 2**20
@@ -149,7 +155,7 @@ class Estimator(BaseEstimator):
         encoding = self._encoding()
         if not self.columns_.is_encoded(X):
             return encoding.matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
-        if encoding.check is not None:
+        if encoding.check and not is_large_and_ordinary(X, lambda: self._backend_for(X).n_threads):
             encoding.check(self.columns_, X)
         return X
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.centres import Centres, least_safe_share
 from gpuml.kernels.centres.cpu_bounds import Bounds
 from gpuml.kernels.centres.cpu_panel import all_distances, nearest_in_panel
@@ -60,7 +60,7 @@ def _measure(
     distances: HostArray,
 ) -> float:
     """If there are rows in X, `values` and `row_sizes` are room for one panel."""
-    n_columns, width, reach = X.shape[1], packs.lane_count(packs.zeros(X)), 0.0
+    n_columns, width, reach = X.shape[1], lanes.lane_count(packs.zeros(X)), 0.0
     for first in range(start * width, stop * width, width):
         if len(X):
             panel, sizes, frame = aligned_start(values), pointer(row_sizes), pointer(centre)

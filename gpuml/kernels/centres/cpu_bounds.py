@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.centres import Centres, least_safe_share
 from gpuml.kernels.centres.cpu_panel import nearest_in_panel
 from gpuml.kernels.intrinsics import Pointer, advance, pointer, pointers, prefetch, trailing_zeros
@@ -55,7 +55,7 @@ class Bounds:
         self._width = packs.PACK_BYTES // dtype.itemsize
         self._frame = Frame(*(packs.padded(vector, self._width) for vector in rows.frame))
         shape = -(-rows.n_rows // self._width), self._width
-        lower = packs.aligned((shape[0], n_centres, self._width), dtype)
+        lower = lanes.aligned((shape[0], n_centres, self._width), dtype)
         sizes, upper = np.empty((2, *shape), dtype)
         self._state = _State(np.empty(shape, np.int32), sizes, upper, lower)
         self._round: _Round | None = None
@@ -68,7 +68,7 @@ class Bounds:
     def nearest(self, centres: Centres) -> HostArray:
         X, state, (sets, sizes), earlier = self._X, self._state, centres, self._round
         count, n_columns, dtype = len(sizes), X.shape[1], X.dtype
-        vectors = packs.aligned((count, len(self._frame.centre)), dtype, np.zeros)
+        vectors = lanes.aligned((count, len(self._frame.centre)), dtype, np.zeros)
         vectors[:, :n_columns] = sets.transpose(0, 2, 1).reshape(-1, n_columns)[:count]
         slack = _ROUNDINGS * math.sqrt(n_columns) * float(np.finfo(dtype).eps)
         moves = np.empty(0, dtype)
@@ -116,7 +116,7 @@ def _follow(
     state: _State,
 ) -> None:
     now, kept, panel = pointers(arrays), pointers(state), aligned_start(room)
-    width, size = packs.lane_count(packs.zeros(X)), Size.SQUARES.value
+    width, size = lanes.lane_count(packs.zeros(X)), Size.SQUARES.value
     for first in range(start * width, stop * width, width):
         labels, sizes = advance(kept.labels, first), advance(kept.sizes, first)
         upper, lower = advance(kept.upper, first), advance(kept.lower, first * now.n_centres)
@@ -140,19 +140,19 @@ def _is_settled(
 ) -> bool:
     """Bring one panel's labels and bounds up to date, or give up. `rows` is room for its rows."""
     zero, squares = packs.zeros(rows), on_stack(rows)
-    width = packs.lane_count(zero)
+    width = lanes.lane_count(zero)
     n_pairs = width * now.n_centres
     for lane in range(width):
         own.upper[lane] += now.moves[own.labels[lane]]
     for centre in range(now.n_centres):
-        bounds = packs.subtract(packs.load(own.lower, centre * width, zero), now.moves[centre])
-        packs.store(own.lower, centre * width, bounds)
-    lanes, n_open = _open_pairs(now, own, masks)
+        bounds = packs.load(own.lower, centre * width, zero) - now.moves[centre]
+        lanes.store(own.lower, centre * width, bounds)
+    doubtful, n_open = _open_pairs(now, own, masks)
     if n_open > _MOST_LOOSE_SHARE * n_pairs:
         return False
-    while lanes:
-        lane, lanes = trailing_zeros(lanes), lanes & (lanes - 1)
-        upcoming = first + (trailing_zeros(lanes) if lanes else width)
+    while doubtful:
+        lane, doubtful = trailing_zeros(doubtful), doubtful & (doubtful - 1)
+        upcoming = first + (trailing_zeros(doubtful) if doubtful else width)
         row = advance(rows, lane * now.stride)
         _frame_row(X, min(first + lane, len(X) - 1), upcoming, now, row)
         squares[lane] = _squared_distance(row, now, own.labels[lane])
@@ -160,9 +160,9 @@ def _is_settled(
     if _open_pairs(now, own, masks)[1] > _MOST_OPEN_SHARE * n_pairs:
         return False
     for centre in range(now.n_centres):
-        lanes = masks[centre]
-        while lanes:
-            lane, lanes = trailing_zeros(lanes), lanes & (lanes - 1)
+        doubtful = masks[centre]
+        while doubtful:
+            lane, doubtful = trailing_zeros(doubtful), doubtful & (doubtful - 1)
             square = _squared_distance(advance(rows, lane * now.stride), now, centre)
             if abs(square - squares[lane]) <= now.slack * (square + own.sizes[lane]):
                 return False
@@ -178,39 +178,39 @@ def _is_settled(
 def _open_pairs(now: _Round, own: _State, masks: Pointer) -> tuple[int, int]:
     """Each centre's mask gets the lanes that it might win. Returns all such lanes, and a count."""
     zero, reaches = packs.zeros(own.upper), on_stack(own.upper)
-    width, lanes, count = packs.lane_count(zero), 0, 0
+    width, doubtful, count = lanes.lane_count(zero), 0, 0
     for lane in range(width):
         square = own.upper[lane] * own.upper[lane]
         reaches[lane] = math.sqrt(square + 2 * now.slack * (square + own.sizes[lane]))
     reach = packs.load(reaches, 0, zero)
     for centre in range(now.n_centres):
         mask = masks[centre] = packs.at_most(packs.load(own.lower, centre * width, zero), reach)
-        lanes |= mask
+        doubtful |= mask
         while mask:
             mask, count = mask & (mask - 1), count + 1
-    return lanes, count
+    return doubtful, count
 
 
 @inlined
 def _frame_row(X: HostArray, row: int, upcoming: int, now: _Round, out: Pointer) -> None:
     n_columns, zero = X.shape[1], packs.narrow_zeros(now.centre)
-    for left in range(0, now.stride, packs.lane_count(zero)):
+    for left in range(0, now.stride, lanes.lane_count(zero)):
         prefetch(advance(pointer(X), upcoming * n_columns + left))
         cells = packs.load_first(pointer(X), row * n_columns + left, n_columns - left, zero)
-        gaps = packs.subtract(packs.add(zero, cells), packs.load(now.centre, left, zero))
-        framed = packs.multiply(gaps, packs.load(now.scale, left, zero))
-        packs.store(out, left, packs.least(packs.greatest(framed, -now.largest), now.largest))
+        gaps = (zero + cells) - packs.load(now.centre, left, zero)
+        framed = gaps * packs.load(now.scale, left, zero)
+        lanes.store(out, left, lanes.smaller(lanes.larger(framed, -now.largest), now.largest))
 
 
 @inlined
 def _squared_distance(row: Pointer, now: _Round, centre: int) -> Any:
     sums, other = packs.zeros(row), advance(now.centres, centre * now.stride)
-    for left in range(0, now.stride, packs.lane_count(sums)):
-        gaps = packs.subtract(packs.load(row, left, sums), packs.load(other, left, sums))
-        sums = packs.multiply_add(gaps, gaps, sums)
+    for left in range(0, now.stride, lanes.lane_count(sums)):
+        gaps = packs.load(row, left, sums) - packs.load(other, left, sums)
+        sums = lanes.fma(gaps, gaps, sums)
     spilled, folded = on_stack(row), spread(row, 0)
-    packs.store(spilled, 0, sums)
-    for at in range(0, packs.lane_count(sums), lane_count(row)):
+    lanes.store(spilled, 0, sums)
+    for at in range(0, lanes.lane_count(sums), lane_count(row)):
         folded += load(spilled, at)
     return total(folded)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import Pointer, advance, pointer
 from gpuml.kernels.jit import helper, inlined
 from gpuml.kernels.pack_tiles import TILE, Tile, sum_products, sum_squared_gaps
@@ -17,7 +17,7 @@ def _of_first(sweep: Callable[..., Tile], name: str) -> Callable[..., Tile]:
 
     def some(count: int, centres: Pointer, panel: Pointer, depth: int, upcoming: Pointer) -> Tile:
         zero = packs.zeros(panel)
-        width = packs.lane_count(zero)
+        width = lanes.lane_count(zero)
         if count <= 2:
             a, b, _, _, _, _ = sweep(zero, centres, TILE, panel, width, depth, upcoming)
             return a, b, b, b, b, b
@@ -37,7 +37,7 @@ _squared_gaps = _of_first(sum_squared_gaps, "squared_gaps")
 @inlined
 def _part_of_next(panel: Pointer, first: int, n_columns: int) -> Pointer:
     """Each of the first sweeps fetches a part of the next panel."""
-    width, line = packs.lane_count(packs.zeros(panel)), packs.line_length(packs.zeros(panel))
+    width, line = lanes.lane_count(packs.zeros(panel)), packs.line_length(packs.zeros(panel))
     return advance(panel, (width + min(first // TILE * line, width - line)) * n_columns)
 
 
@@ -51,7 +51,7 @@ def all_distances(
         sums = _squared_gaps(n_centres - first, centres, panel, n_columns, panel)
         for at in range(TILE):
             if first + at < n_centres:
-                packs.store(out, (first + at) * stride, sums[at])
+                lanes.store(out, (first + at) * stride, sums[at])
 
 
 @helper
@@ -67,14 +67,14 @@ def nearest_in_panel(
 ) -> None:
     """`scores`, unless None, takes a pack for each centre: the distances less the rows' sizes."""
     zero, found = packs.zeros(panel), on_stack(panel)
-    width = packs.lane_count(zero)
+    width = lanes.lane_count(zero)
     _least_scores(panel, sets, centre_sizes, False, found, scores)
     sizes = packs.load(row_sizes, 0, zero)
-    best = packs.add(packs.load(found, 0, zero), sizes)
-    packs.store(distances, 0, best)
+    best = packs.load(found, 0, zero) + sizes
+    lanes.store(distances, 0, best)
     for lane in range(width):
         labels[lane] = np.int32(found[width + lane])
-    unsafe = packs.at_most(best, packs.multiply(sizes, safe_share))
+    unsafe = packs.at_most(best, sizes * safe_share)
     if unsafe:
         _least_scores(panel, sets, centre_sizes, True, found, None)
         for lane in range(width):
@@ -93,9 +93,9 @@ def _least_scores(
 ) -> None:
     """A pack of scores and a pack of labels. They wait in memory: the sums need the registers."""
     n_columns, n_centres, zero = sets.shape[1], len(centre_sizes), packs.zeros(panel)
-    width = packs.lane_count(zero)
-    packs.store(found, 0, packs.add(zero, np.inf))
-    packs.store(found, width, zero)
+    width = lanes.lane_count(zero)
+    lanes.store(found, 0, zero + np.inf)
+    lanes.store(found, width, zero)
     for first in range(0, n_centres, TILE):
         centres = advance(pointer(sets), first * n_columns)
         if is_direct:
@@ -108,10 +108,10 @@ def _least_scores(
             if first + at < n_centres:
                 score = sums[at]
                 if not is_direct:
-                    score = packs.multiply_add(score, -2.0, centre_sizes[first + at])
+                    score = lanes.fma(score, -2.0, centre_sizes[first + at])
                 if scores is not None:
-                    packs.store(scores, (first + at) * width, score)
-                label = packs.where_below(score, best, first + at, label)
-                best = packs.least(score, best)
-        packs.store(found, 0, best)
-        packs.store(found, width, label)
+                    lanes.store(scores, (first + at) * width, score)
+                label = lanes.where(score < best, first + at, label)
+                best = lanes.smaller(score, best)
+        lanes.store(found, 0, best)
+        lanes.store(found, width, label)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.groups import GroupSums
 from gpuml.kernels.intrinsics import advance, pointer, prefetch, take_flags, trailing_zeros, wide
 from gpuml.kernels.jit import kernel, read_only
@@ -87,13 +87,13 @@ def _add_rows(
         if has_earlier:
             pointer(totals)[quitted] -= weight
         prefetch(advance(pointer(X), (upcoming + 1) * n_columns - 1))
-        for left in range(0, n_columns, packs.lane_count(zero)):
+        for left in range(0, n_columns, lanes.lane_count(zero)):
             prefetch(advance(pointer(X), upcoming * n_columns + left))
             values = packs.load_first(pointer(X), row * n_columns + left, n_columns - left, zero)
-            gap = packs.subtract(packs.add(zero, values), packs.load(pointer(anchor), left, zero))
-            weighted = packs.multiply(gap, weight)
+            gap = (zero + values) - packs.load(pointer(anchor), left, zero)
+            weighted = gap * weight
             add_to(pointer(gaps), joined * len(anchor) + left, weighted)
             if has_earlier:
-                add_to(pointer(gaps), quitted * len(anchor) + left, packs.subtract(zero, weighted))
+                add_to(pointer(gaps), quitted * len(anchor) + left, zero - weighted)
             else:
-                add_to(pointer(squares), left, packs.multiply(weighted, gap))
+                add_to(pointer(squares), left, weighted * gap)

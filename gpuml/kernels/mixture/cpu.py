@@ -4,7 +4,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer, pointers
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.mixture import Components, Moments, Rows, farthest, negligible_share
@@ -115,7 +115,7 @@ def _add_expected(
     components = Components(pointer(means), pointer(whiteners), pointer(offsets))
     gaps, block_shares, spilled = aligned_start(room), aligned_start(share_room), on_stack(room)
     source, zero = pointers(arrays), packs.zeros(values)
-    width, n_components = packs.lane_count(zero), source.n_components
+    width, n_components = lanes.lane_count(zero), source.n_components
     shape, log_likelihood = (n_components, source.n_columns, source.is_full), 0.0
     for start in range(first_block * BLOCK, last_block * BLOCK, BLOCK):
         stop = min(start + BLOCK, len(arrays.X))
@@ -129,15 +129,15 @@ def _add_expected(
             log_joints(panel, components, shape, farthest, gaps, shares, BLOCK)
             peak, total = peak_of(shares, BLOCK, n_components)[0], zero
             for at in range(0, n_components * BLOCK, BLOCK):
-                share = exponential(packs.subtract(packs.load(shares, at, zero), peak))
-                packs.store(shares, at, share)
-                total = packs.add(total, share)
-            inverse = packs.divide(packs.add(zero, 1.0), total)
+                share = exponential(packs.load(shares, at, zero) - peak)
+                lanes.store(shares, at, share)
+                total = total + share
+            inverse = (zero + 1.0) / total
             for at in range(0, n_components * BLOCK, BLOCK):
-                share = packs.multiply(packs.load(shares, at, zero), inverse)
-                packs.store(shares, at, packs.where_below(share, negligible, 0.0, share))
-            packs.store(spilled, 0, total)
-            packs.store(spilled, width, peak)
+                share = packs.load(shares, at, zero) * inverse
+                lanes.store(shares, at, lanes.where(share < negligible, 0.0, share))
+            lanes.store(spilled, 0, total)
+            lanes.store(spilled, width, peak)
             for lane in range(min(width, stop - first)):
                 log_density = np.float64(spilled[width + lane]) + math.log(spilled[lane])
                 log_likelihood += source.weights[first + lane] * log_density

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import Pointer, advance, prefetch
 from gpuml.kernels.jit import helper, inlined, read_only
 from gpuml.kernels.mixture import Moments, Rows
@@ -32,8 +32,8 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, anchors: HostArray, is_full: bool) -> "Source":
-        X, lanes = rows.X, packs.NARROW_BYTES // rows.X.itemsize
-        vectors = [packs.padded(vector.astype(X.dtype), lanes) for vector in (*rows.frame, anchors)]
+        X, width = rows.X, packs.NARROW_BYTES // rows.X.itemsize
+        vectors = [packs.padded(vector.astype(X.dtype), width) for vector in (*rows.frame, anchors)]
         sizes = len(anchors), X.shape[1], len(vectors[0])
         return cls(*sizes, is_full, read_only(X), read_only(rows.weights), *vectors)
 
@@ -66,7 +66,7 @@ class Listing(NamedTuple):
         stride = source.stride + (64 // dtype.itemsize if source.stride > 64 else 0)
         shape = min(len(source.X), BLOCK) + 1, stride
         staged = (
-            packs.aligned(shape, dtype, np.zeros) if source.is_full else np.empty((0, 0), dtype)
+            lanes.aligned(shape, dtype, np.zeros) if source.is_full else np.empty((0, 0), dtype)
         )
         weights, roots = np.empty((2, BLOCK + 1), dtype)
         return cls(stride, np.empty(BLOCK + 1, np.int64), weights, roots, staged)
@@ -98,7 +98,7 @@ def add_listed(
 ) -> None:
     """Add the listed rows, about this component's anchor, to the sums at `to`."""
     n_columns, stride, zero = source.n_columns, source.stride, packs.narrow_zeros(source.X)
-    width, total = packs.lane_count(zero), 0.0
+    width, total = lanes.lane_count(zero), 0.0
     for at in range(count):
         total += listing.weights[at]
     for at in range(count if source.is_full else 0):
@@ -106,9 +106,7 @@ def add_listed(
     sums.weights[to] += total
     for left in range(0, n_columns, width):
         centre, scale = packs.load(source.centre, left, zero), packs.load(source.scale, left, zero)
-        minus_anchor = packs.subtract(
-            zero, packs.load(source.anchors, component * stride + left, zero)
-        )
+        minus_anchor = zero - packs.load(source.anchors, component * stride + left, zero)
         gaps = squares = zero
         for at in range(count):
             if is_far:
@@ -117,14 +115,14 @@ def add_listed(
                 prefetch(advance(source.X, ahead + width - 1))
             cell = listing.rows[at] * n_columns + left
             values = packs.load_first(source.X, cell, n_columns - left, zero)
-            gap = packs.multiply_add(packs.subtract(values, centre), scale, minus_anchor)
-            weighted = packs.multiply(gap, listing.weights[at])
-            gaps = packs.add(gaps, weighted)
+            gap = lanes.fma(values - centre, scale, minus_anchor)
+            weighted = gap * listing.weights[at]
+            gaps = gaps + weighted
             if source.is_full:
-                staged = packs.multiply(gap, listing.roots[at])
-                packs.store(listing.staged, at * listing.stride + left, staged)
+                staged = gap * listing.roots[at]
+                lanes.store(listing.staged, at * listing.stride + left, staged)
             else:
-                squares = packs.multiply_add(weighted, gap, squares)
+                squares = lanes.fma(weighted, gap, squares)
         add_to(sums.gaps, to * stride + left, gaps)
         if not source.is_full:
             add_to(sums.products, to * stride + left, squares)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.mixture import Components, Posterior, farthest
@@ -53,7 +53,7 @@ def _posterior(
 ) -> float:
     """`logs` takes the log shares and below them the log densities, or is room for one panel's."""
     (n_components, n_columns), zero, reach = means.shape, packs.zeros(X), 0.0
-    width, stride, panel = packs.lane_count(zero), logs.shape[1], aligned_start(room)
+    width, stride, panel = lanes.lane_count(zero), logs.shape[1], aligned_start(room)
     gaps, spilled = advance(panel, n_columns * width), on_stack(panel)
     components = Components(pointer(means), pointer(whiteners), pointer(offsets))
     shape, size = (n_components, n_columns, whiteners.ndim > 2), Size.SQUARES.value
@@ -63,21 +63,19 @@ def _posterior(
         reach += pack_panel(X, IN_ORDER, first, pointer(centre), pointer(scale), size, panel, gaps)
         log_joints(panel, components, shape, farthest, gaps, joints, stride)
         (peak, best), total = peak_of(joints, stride, n_components), zero
-        packs.store(spilled, 0, best)
+        lanes.store(spilled, 0, best)
         for lane in range(count):
             pointer(labels)[first + lane] = np.int32(spilled[lane])
         if best_only:
             continue
         for at in range(0, n_components * stride, stride):
-            total = packs.add(
-                total, exponential(packs.subtract(packs.load(joints, at, zero), peak))
-            )
-        packs.store(spilled, 0, total)
+            total = total + exponential(packs.load(joints, at, zero) - peak)
+        lanes.store(spilled, 0, total)
         for lane in range(count):
             spilled[lane] = math.log(spilled[lane])
         log_total = packs.load(spilled, 0, zero)
-        packs.store(joints, n_components * stride, packs.add(peak, log_total))
+        lanes.store(joints, n_components * stride, peak + log_total)
         for at in range(0, n_components * stride, stride):
-            relative = packs.subtract(packs.load(joints, at, zero), peak)
-            packs.store(joints, at, packs.subtract(relative, log_total))
+            relative = packs.load(joints, at, zero) - peak
+            lanes.store(joints, at, relative - log_total)
     return reach

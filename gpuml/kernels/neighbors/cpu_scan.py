@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer, pointers, trailing_zeros
 from gpuml.kernels.jit import inlined, kernel, read_only
 from gpuml.kernels.neighbors.bounds import Bounded, Gauge, Metric, scattering_step
@@ -169,7 +169,7 @@ def _may_be_near(coarse: _Coarse, lists: Shortlists, query: int, first_place: in
         coarse.n_columns,
     )
     tile, panel = advance(coarse.tiles, query * depth), advance(coarse.values, first_place * depth)
-    sums, hits = sum_products(floors, tile, TILE, panel, packs.lane_count(floors), depth), 0
+    sums, hits = sum_products(floors, tile, TILE, panel, lanes.lane_count(floors), depth), 0
     for at in range(TILE):
         hits |= packs.at_most(sums[at], lists.limits[query + at] + coarse.offsets[query + at])
     return hits != 0
@@ -188,7 +188,7 @@ def _scan(
     stop: HostArray,
 ) -> None:
     problem, lists, zero = pointers(problem_arrays), pointers(list_arrays), packs.zeros(tiles)
-    width, n_columns, k = packs.lane_count(zero), problem.n_columns, problem.k
+    width, n_columns, k = lanes.lane_count(zero), problem.n_columns, problem.k
     for index in panels:
         if stop[0]:
             return
@@ -209,7 +209,7 @@ def _scan(
             if not near:
                 continue
             for at in range(TILE):
-                packs.store(pointer(spilled), at * width, sums[at])
+                lanes.store(pointer(spilled), at * width, sums[at])
             while near:
                 at = trailing_zeros(near)
                 near &= near - 1

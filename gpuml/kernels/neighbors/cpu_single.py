@@ -7,7 +7,7 @@ the k-th distance so far. So it needs no lists, and one call does everything.
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer, trailing_zeros
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.neighbors.bounds import Bounded, Gauge, Metric, scattering_step
@@ -61,7 +61,7 @@ def _scan(
     all_neighbors: HostArray,
 ) -> None:
     (n_rows, n_columns), k, zero = rows.shape, all_distances.shape[1], packs.zeros(values)
-    width, is_manhattan = packs.lane_count(zero), metric == Metric.MANHATTAN.value
+    width, is_manhattan = lanes.lane_count(zero), metric == Metric.MANHATTAN.value
     numbers = pointer(room)
     for query in range(len(queries)):
         point, size = advance(pointer(queries), query * n_columns), 0.0
@@ -84,7 +84,7 @@ def _scan(
             else:
                 for column in range(n_columns):
                     pack = packs.load(panel, column * width, zero)
-                    sums = packs.multiply_add(pack, numbers[column], sums)
+                    sums = lanes.fma(pack, numbers[column], sums)
             hits = packs.at_most(sums, limit)
             while hits:
                 row = first + trailing_zeros(hits)

@@ -8,7 +8,7 @@ reach themselves. It is computed in float64, whose errors vanish in what the flo
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.factors import inverse_factors
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
@@ -103,10 +103,10 @@ def _multiply(
             row = advance(pointer(rows), (first + at) * depth)
             for column in range(depth):
                 pointer(gaps)[column * TILE + at] = row[column] - pointer(centre)[column]
-        for left in range(0, count, packs.lane_count(zero)):
+        for left in range(0, count, lanes.lane_count(zero)):
             sums = sum_products(
                 zero, pointer(gaps), TILE, advance(pointer(matrix), left), count, depth
             )
             for at in range(TILE):
                 if at < n_here:
-                    packs.store(pointer(out), (first + at) * count + left, sums[at])
+                    lanes.store(pointer(out), (first + at) * count + left, sums[at])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import (
     Pointer,
     advance,
@@ -206,7 +206,7 @@ def _scan_leaf(
     spilled: Pointer,
 ) -> None:
     zero, depth = packs.narrow_zeros(distances), trailing_zeros(t.n_leaves)
-    width, stop = packs.lane_count(zero), (leaf + 1) * t.n_rows >> depth
+    width, stop = lanes.lane_count(zero), (leaf + 1) * t.n_rows >> depth
     first = leaf * t.n_rows >> depth
     for column in range(t.n_columns if t.n_rows * t.n_columns > _CACHED_CELLS else 0):
         for start in range(first + width, stop + width - 1, width):
@@ -215,11 +215,11 @@ def _scan_leaf(
         sums = zero
         for column in range(t.n_columns):
             values = packs.load(t.columns, column * t.stride + start, zero)
-            gaps = packs.subtract(packs.add(zero, point[column]), values)
-            terms = packs.magnitude(gaps) if t.is_manhattan else packs.multiply(gaps, gaps)
-            sums = packs.add(sums, terms)
+            gaps = (zero + point[column]) - values
+            terms = lanes.magnitude(gaps) if t.is_manhattan else gaps * gaps
+            sums = sums + terms
         hits = packs.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)
-        packs.store(spilled, 0, sums)
+        lanes.store(spilled, 0, sums)
         while hits:
             lane = trailing_zeros(hits)
             hits &= hits - 1

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.panels import Frame, Size
@@ -23,7 +23,7 @@ def pack_rows(
 ) -> tuple[HostArray, HostArray]:
     width, n_columns = packs.PACK_BYTES // dtype.itemsize, X.shape[1]
     n_panels = -(-len(X) // width)
-    values = packs.aligned((n_panels, n_columns, width), dtype)
+    values = lanes.aligned((n_panels, n_columns, width), dtype)
     sizes = np.empty(n_panels * width, dtype)
     centre, scale = map(read_only, frame)
     inputs = read_only(X), order, centre, scale, int(size)

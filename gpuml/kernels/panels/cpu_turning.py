@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuml.backend import HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import Pointer, advance, pointer, prefetch, wide
 from gpuml.kernels.jit import helper, inlined
 from gpuml.kernels.lanes import VECTOR_BYTES, lane_count, spread
@@ -85,7 +85,7 @@ def pack_panel(
     """As `pack_rows`, for the rows from place `first` on. It takes values that are not finite too,
     and returns the sum of all magnitudes."""
     n_columns, n_places = X.shape[1], len(order) if len(order) else len(X)
-    width, side = packs.lane_count(packs.zeros(panel)), lane_count(pointer(X))
+    width, side = lanes.lane_count(packs.zeros(panel)), lane_count(pointer(X))
     square, starts, factors = on_stack(pointer(X)), on_stack(np.int64), on_stack(np.float64)
     like, is_direction = spread(square, 0), size == Size.SQUARES_OF_DIRECTION.value
     largest = _LARGEST[0] if lane_count(panel) * 4 == VECTOR_BYTES else _LARGEST[1]
@@ -105,25 +105,25 @@ def pack_panel(
                 prefetch(advance(pointer(X), starts[lane] + left + ahead))
                 cells = packs.load_first(pointer(X), starts[lane] + left, n_columns - left, like)
                 strip = add_gap(cells, 0.0, strip)
-                packs.store(square, lane * side, cells)
-            magnitudes = packs.add(magnitudes, strip)
+                lanes.store(square, lane * side, cells)
+            magnitudes = magnitudes + strip
             _transpose(square)
             for column in range(left, min(left + side, n_columns)):
-                pack = packs.multiply(row_factors, packs.load(square, (column - left) * side, like))
-                pack = packs.multiply(packs.subtract(pack, centre[column]), scale[column])
-                packs.store(panel, column * width + top, pack)
+                pack = row_factors * packs.load(square, (column - left) * side, like)
+                pack = (pack - centre[column]) * scale[column]
+                lanes.store(panel, column * width + top, pack)
                 pack = packs.load(panel, column * width + top, like)
-                pack = packs.least(packs.greatest(pack, -largest), largest)
-                packs.store(panel, column * width + top, pack)
+                pack = lanes.smaller(lanes.larger(pack, -largest), largest)
+                lanes.store(panel, column * width + top, pack)
                 if size == Size.MAGNITUDES.value:
                     sums = add_gap(pack, 0.0, sums)
                 else:
-                    sums = packs.multiply_add(pack, pack, sums)
-        packs.store(sizes, top, sums)
+                    sums = lanes.fma(pack, pack, sums)
+        lanes.store(sizes, top, sums)
         for lane in range(side if is_direction else 0):
             if factors[lane] == 0:
                 sizes[top + lane] += scale[0] * scale[0]
-    packs.store(square, 0, magnitudes)
+    lanes.store(square, 0, magnitudes)
     total = 0.0
     for lane in range(side):
         total += square[lane]

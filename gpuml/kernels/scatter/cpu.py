@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer, prefetch
 from gpuml.kernels.jit import inlined, kernel, read_only
 from gpuml.kernels.outer_products import HAS_FAST_PAIRS, TILE_BYTES, TILE_ROWS, add_tile
@@ -23,7 +23,7 @@ _PARTS_BYTES = 24 * 2**20
 _BLOCK_CELLS = 2**20  # Strided rows are copied this many at a time.
 _LINE_BYTES = 64
 _MOST_LINES = 80
-_vector_of_zeros = packs._zeros(TILE_BYTES // 3)
+_vector_of_zeros = packs.zeros_of(TILE_BYTES // 3)
 
 
 def scatter(backend: Backend, rows: HostArray, origin: HostArray) -> tuple[HostArray, HostArray]:
@@ -48,14 +48,14 @@ def _scatter(
     most_parts = min(work_parts, _PARTS_BYTES // (8 * padded**2), _MOST_PARTS)
     n_parts = 1 << max(most_parts.bit_length() - 1, 0)
     n_groups = min(-(-backend.n_threads // n_parts), n_panels, max(work_parts, 1))
-    tiles = packs.aligned((n_parts, n_panels, padded, width), np.float64, np.zeros)
+    tiles = lanes.aligned((n_parts, n_panels, padded, width), np.float64, np.zeros)
     sums = np.zeros((n_groups, n_parts, n_columns))
     step = 2 * _DEPTH * max(_BLOCK_CELLS // (2 * _DEPTH * padded), 1)
     refused: list[tuple[int, int]] = []
 
     def add(task: tuple[int, int]) -> None:
         part, group = task
-        panels = packs.aligned((n_panels, _DEPTH, width), word, np.zeros)
+        panels = lanes.aligned((n_panels, _DEPTH, width), word, np.zeros)
         own_sums, stop = np.zeros(padded), n_rows * (part + 1) // n_parts
         for start in range(n_rows * part // n_parts, stop, step):
             block = read_only(np.ascontiguousarray(rows[start : min(start + step, stop)]))
@@ -88,17 +88,17 @@ def _add_rows(
     zero = _vector_of_zeros(origin)
     for start in range(0, n_rows, _DEPTH):
         depth = min(_DEPTH, n_rows - start)
-        for left in range(0, n_columns, packs.lane_count(zero)):
+        for left in range(0, n_columns, lanes.lane_count(zero)):
             cells, count = advance(pointer(rows), start * n_columns + left), n_columns - left
             target = advance(pointer(panels), (left - left % width) * _DEPTH + left % width)
             centre = packs.load_first(pointer(origin), left, count, zero)
             total = packs.load(pointer(sums), left, zero)
             for k in range(depth):
-                values = packs.add(zero, packs.load_first(cells, k * n_columns, count, zero))
-                values = packs.subtract(values, centre)
-                packs.store(target, k * width, values)
-                total = packs.add(total, values)
-            packs.store(pointer(sums), left, total)
+                values = zero + packs.load_first(cells, k * n_columns, count, zero)
+                values = values - centre
+                lanes.store(target, k * width, values)
+                total = total + values
+            lanes.store(pointer(sums), left, total)
         _add_products(panels, depth, rows, start + _DEPTH, _DEPTH, group, n_groups, tiles)
     return True
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpuml.backend import HostArray
-from gpuml.kernels import packs
+from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, flip_top_bit, pointer, pointers, wide
 from gpuml.kernels.jit import kernel
 from gpuml.kernels.lanes import emit_spread
@@ -29,15 +29,15 @@ _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 def sweep_pays(table: NodeTable, X: HostArray) -> bool:
     if len(X) < _FEWEST_ROWS:
         return False
-    lanes = packs.PACK_BYTES // table.nodes.itemsize
-    saved = table.mean_depth + 1 - table.most_nodes * _NODE_STEPS / lanes
+    n_lanes = packs.PACK_BYTES // table.nodes.itemsize
+    saved = table.mean_depth + 1 - table.most_nodes * _NODE_STEPS / n_lanes
     return bool(len(table.roots) * saved > X.shape[1] * _CELL_STEPS)
 
 
 def sweep_votes(table: NodeTable, votes: Votes, X: HostArray, sums: HostArray) -> bool:
     """As `add_votes`, for trees without subsets. If X holds NaN, it only returns False."""
-    word, lanes = table.nodes.dtype, packs.PACK_BYTES // table.nodes.itemsize
-    ranks = packs.aligned((-(-len(X) // lanes) + 1, X.shape[1], lanes), word)
+    word, n_lanes = table.nodes.dtype, packs.PACK_BYTES // table.nodes.itemsize
+    ranks = lanes.aligned((-(-len(X) // n_lanes) + 1, X.shape[1], n_lanes), word)
     return _sweep(table, votes, X, sums, ranks, np.empty((table.most_nodes, 4), word))
 
 
@@ -66,16 +66,16 @@ def _sweep(
     split_array: HostArray,
 ) -> bool:
     table, votes, zero = pointers(table_arrays), pointers(vote_arrays), packs.zeros(panels)
-    (n_rows, n_columns), width, lanes = X.shape, sums.shape[1], packs.lane_count(zero)
+    (n_rows, n_columns), width, n_lanes = X.shape, sums.shape[1], lanes.lane_count(zero)
     splits, ranks, any_missing = pointer(split_array), pointer(panels), False
     is_dense = vote_arrays.starts.size == 0
-    leaves = advance(ranks, (len(panels) - 1) * n_columns * lanes)
+    leaves = advance(ranks, (len(panels) - 1) * n_columns * n_lanes)
     for row in range(n_rows):
         values = advance(pointer(X), row * n_columns)
-        own = advance(ranks, row // lanes * n_columns * lanes + row % lanes)
+        own = advance(ranks, row // n_lanes * n_columns * n_lanes + row % n_lanes)
         for column in range(n_columns):
             any_missing |= values[column] != values[column]
-            own[column * lanes] = flip_top_bit(rank_of(values[column]), ranks)
+            own[column * n_lanes] = flip_top_bit(rank_of(values[column]), ranks)
     if any_missing:
         return False
     for root in table_arrays.roots:
@@ -84,15 +84,15 @@ def _sweep(
             split = advance(splits, 4 * count)
             split[0], split[1] = node, table.nodes[2 * (root + node)]
             split[2] = node + distance(table, root + node)
-            split[3] = feature_of(table, root + node) * lanes
+            split[3] = feature_of(table, root + node) * n_lanes
             node, count = node + 1, count + (not is_leaf(table, root + node))
-        for first in range(0, n_rows, lanes):
+        for first in range(0, n_rows, n_lanes):
             panel, places = advance(ranks, first * n_columns), zero
             for number in range(count):
                 split = advance(splits, 4 * number)
                 places = _pass_on(places, packs.load(panel, wide(split[3]), zero), split)
-            packs.store(leaves, 0, places)
-            own_sums, n_here = advance(pointer(sums), first * width), min(lanes, n_rows - first)
+            lanes.store(leaves, 0, places)
+            own_sums, n_here = advance(pointer(sums), first * width), min(n_lanes, n_rows - first)
             if width == 1 and is_dense:
                 shares = advance(votes.shares, root)
                 for i in range(n_here):

@@ -1,6 +1,5 @@
 """What every estimator that holds a Forest over a table's columns shares."""
 
-import math
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -9,18 +8,14 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.sources import Reading, RowSource
 from gpuml.data.train_data import source_of
-from gpuml.data.validation import is_surely_below
 from gpuml.kernels.aside import set_aside
 from gpuml.kernels.forest import Forest
 from gpuml.kernels.grow import BinnedTable
-from gpuml.kernels.threads import run_tasks, spans
 from gpuml.kernels.traverse import NodeTable, Votes, add_votes, find_leaves, node_table
 from gpuml.models.base import Estimator
 from gpuml.models.trees.binning import bin_table, binned_bytes
 from gpuml.models.trees.categories import apply_places, choose_places, placed_matrix
 from gpuml.models.trees.leaves import impurity_importances
-
-_CELLS_FOR_A_THREAD = 2**19
 
 
 class TreeModel(Estimator):
@@ -104,9 +99,6 @@ class TreeModel(Estimator):
         return set_aside(rows.backend, chain([first], chunks), len(rows), whole)
 
     def _encode(self, X: Any) -> Array:
-        is_large = self.columns_.is_encoded(X) and X.size >= 2 * _CELLS_FOR_A_THREAD
-        if is_large and _is_surely_finite(X, self._backend_for(X).n_threads):
-            return X
         return apply_places(super()._encode(X), self.category_places_)
 
     def _node_table(self, backend: Backend) -> NodeTable:
@@ -116,9 +108,3 @@ class TreeModel(Estimator):
         sums = backend.xp.zeros((len(rows), width))
         add_votes(backend, self._node_table(backend), votes, rows, sums)
         return sums
-
-
-def _is_surely_finite(X: HostArray, n_threads: int) -> bool:
-    """On all threads, since a few trees take less time than this look at every cell."""
-    pieces = spans(len(X), n_threads, _CELLS_FOR_A_THREAD // X.shape[1], 2**26 // X.shape[1])
-    return all(run_tasks(lambda own: is_surely_below(math.inf, X[slice(*own)]), pieces, n_threads))
