@@ -78,7 +78,8 @@ def seconds(column: Any, place: str) -> Array:
     if unread.any():
         row = int(unread.argmax())
         raise ValueError(
-            f"{place} must hold dates, but row {row_number(row)} holds {series.iloc[row]!r}."
+            f"{place} must hold dates, but row {row_number(row)} holds {series.iloc[row]!r}. "
+            "Give dates as datetimes, or as ISO 8601 text such as 2024-01-31."
         )
     microseconds = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
     return (microseconds - np.datetime64(0, "us")) / np.timedelta64(1, "s")

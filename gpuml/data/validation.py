@@ -200,5 +200,7 @@ def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: 
         if bad.any():
             row, column = divmod(int(bad.argmax()), matrix.shape[1])
             is_nan = bool(xp.isnan(chunk[row, column]))
-            what = "a missing value (NaN)" if is_nan else f"infinity (as {matrix.dtype})"
+            what = (
+                "a missing value (NaN)" if is_nan else f"infinity, or too much for {matrix.dtype},"
+            )
             raise ValueError(f"{place(column)} contains {what} in row {row_number(start + row)}.")

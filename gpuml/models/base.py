@@ -37,6 +37,8 @@ class Estimator(BaseEstimator):
     """
 
     _accepts_nan: ClassVar[bool] = False
+    _edited_in_place: ClassVar[tuple[str, ...]] = ()
+    """Small fitted arrays that programs like to change, and that each call therefore compares."""
 
     device: str | None
     columns_: Columns
@@ -174,6 +176,12 @@ class Estimator(BaseEstimator):
         pass that looks for them is then made only to name the place.
         """
         backend, is_encoded = self._backend_for(X), self.columns_.is_encoded(X)
+        if self._edited_in_place:
+            values = [np.asarray(getattr(self, name)).tobytes() for name in self._edited_in_place]
+            if self._cached(None, "editable", lambda: values) != values:
+                self.__dict__["_cache"] = {(None, "editable"): values}
+        if not is_encoded and isinstance(X, TrainData) and X.table_layout is not None:
+            X.table_layout.require_conventions_of(self.__dict__.get("table_layout_"))
         if refuses_bad_cells and is_encoded:
             with suppress(ValueError):
                 return self._answers(backend, X, lambda rows: rows, compute, bytes_per_row)

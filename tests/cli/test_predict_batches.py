@@ -154,5 +154,10 @@ def test_ctrl_c_in_a_query_is_an_interrupt():
             threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
             connection.execute("SELECT sum(hash(range)) FROM range(20_000_000_000)")
 
-    with pytest.raises(KeyboardInterrupt):
-        count_for_long()
+    # A process that was started in the background ignores the signal.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            count_for_long()
+    finally:
+        signal.signal(signal.SIGINT, earlier)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuml import TrainData
+from gpuml import DecisionTreeClassifier, TrainData
 from tests.support.requirements import data_file
 
 CLEAN = """\
@@ -259,3 +259,11 @@ def test_amounts_in_two_currencies_are_not_taken_for_one(tmp_path):
     path.write_text("price,sold\n$5.50,1\n¥700,0\n9,1\n", encoding="utf-8")
     with pytest.raises(ValueError, match=r"'price' mixes amounts in \$ and ¥"):
         TrainData.from_file(path, "sold")
+
+
+def test_a_model_refuses_a_file_read_without_its_conventions(read):
+    training = read("price;y\n1,5;low\n-9;low\n1.200;high\n1.500,5;high\n", missing=["-9"])
+    model, later = DecisionTreeClassifier().fit(training), "price;y\n1.300;high\n2.100;high\n"
+    with pytest.raises(ValueError, match=r"decimal=',' and missing=\['-9'\]"):
+        model.predict(read(later))
+    assert model.score(read(later, decimal=",", missing=["-9"])) == 1

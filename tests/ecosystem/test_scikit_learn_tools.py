@@ -25,6 +25,8 @@ def test_a_pipeline_equals_its_steps(name):
     assert pipeline_digest(pipeline, X) == pytest.approx(np.abs(answers(alone, scale(X))).mean())
 
 
+# joblib replaces a worker that has grown, as by compiling. As an error, its warning hangs the pool.
+@pytest.mark.filterwarnings("ignore:A worker stopped while some jobs")
 @each_estimator
 def test_a_grid_search_in_two_processes_equals_one_in_this(name):
     X, y = problem(name)

@@ -103,6 +103,15 @@ def test_weights_that_a_program_changes_are_used():
     linear.predict(X), network.predict(X)
     linear.coef_[...], linear.intercept_[...] = 2, 1
     np.testing.assert_allclose(linear.decision_function(X), 2 * X[:, 0] + 1)
+    with pytest.raises(ValueError, match="read-only"):
+        network.coefs_[0][...] = 0
+    for model, centres in (
+        (gpuml.KMeans(2), "cluster_centers_"),
+        (gpuml.GaussianMixture(2), "means_"),
+    ):
+        before, array = model.fit(X**3).predict([[0.0]]), getattr(model, centres)
+        array[before] += 1e4
+        assert model.predict([[0.0]]) == 1 - before
     network.coefs_ = [np.zeros((1, 1))]
     assert np.ptp(network.predict(X)) == 0
 

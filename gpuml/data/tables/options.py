@@ -52,6 +52,18 @@ class TableLayout:
     date_formats: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
+    def require_conventions_of(self, trained: "TableLayout | None") -> None:
+        """Raise if this file may have been read otherwise than the training file was."""
+        if trained is None:
+            return
+        options = ["decimal=','"] * (trained.decimal == "," and self.decimal is None)
+        options += [f"missing={trained.missing}"] * bool(set(trained.missing) - set(self.missing))
+        if options:
+            raise ValueError(
+                f"The training file was read with {' and '.join(options)}, and this one was not. "
+                "Give the same to from_file, or pass the data's X if it is right as it is."
+            )
+
     def check(self) -> None:
         """Raise if the fields, read from a file, contradict one another."""
         positions = [*self.feature_positions, self.target_position or 0]

@@ -29,6 +29,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
     """k-means++ and Lloyd's iterations. It takes scikit-learn's parameters, `n_jobs` and `device`.
     X is never changed, so `copy_x` has no effect, and `algorithm` is chosen by the sizes."""
 
+    _edited_in_place = ("cluster_centers_",)
+
     n_clusters: int
     init: Any
     n_init: int | str

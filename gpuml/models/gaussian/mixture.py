@@ -9,9 +9,8 @@ from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml import limits
-from gpuml.backend import Array, HostArray, resolve, to_host
-from gpuml.data.train_data import answers_and_responses, source_of
-from gpuml.data.validation import as_sample_weight
+from gpuml.backend import Array, HostArray, to_host
+from gpuml.data.train_data import source_of
 from gpuml.kernels.panels import Frame
 from gpuml.models import params
 from gpuml.models.gaussian import starts
@@ -19,6 +18,7 @@ from gpuml.models.gaussian.covariances import TYPES, is_full, outer, refuse_too_
 from gpuml.models.gaussian.density import DensityEstimator, Gaussians
 from gpuml.models.gaussian.em import Run, Updater, run_em
 from gpuml.models.gaussian.given import given_array, given_points, given_shares
+from gpuml.models.likelihood import mean_and_count
 from gpuml.models.progress import progress_bar
 
 
@@ -30,6 +30,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         None floors the covariances' eigenvalues in units of each column's standard deviation.
         A number is added to their diagonals.
     """
+
+    _edited_in_place = ("weights_", "means_")
 
     n_components: int
     covariance_type: str
@@ -136,16 +138,16 @@ class GaussianMixture(DensityMixin, DensityEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        return self._mean_and_count(X, sample_weight)[0]
+        return mean_and_count(self, X, sample_weight)[0]
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion; lower is better. Weights count as repetitions."""
-        mean, count = self._mean_and_count(X, sample_weight)
+        mean, count = mean_and_count(self, X, sample_weight)
         return self._parameter_count() * math.log(count) - 2 * count * mean
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion; lower is better. Weights count as repetitions."""
-        mean, count = self._mean_and_count(X, sample_weight)
+        mean, count = mean_and_count(self, X, sample_weight)
         return 2 * self._parameter_count() - 2 * count * mean
 
     def sample(self, n_samples: int = 1) -> tuple[HostArray, HostArray]:
@@ -232,14 +234,6 @@ class GaussianMixture(DensityMixin, DensityEstimator):
             self.precisions_cholesky_, self.covariance_type_, self.n_features_in_
         )
         return Gaussians(self.weights_, self.means_, factors)
-
-    def _mean_and_count(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        scores, _, sample_weight = answers_and_responses(self.score_samples, X, None, sample_weight)
-        if len(scores) == 0:
-            raise ValueError("X has 0 sample(s); at least 1 is required.")
-        weights = as_sample_weight(resolve("cpu"), sample_weight, len(scores))
-        count = len(scores) if weights is None else weights.sum()
-        return float(np.average(scores, weights=weights)), float(count)
 
     def _parameter_count(self) -> int:
         n_columns, n_cells = self.n_features_in_, self.covariances_.size

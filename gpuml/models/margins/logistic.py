@@ -35,6 +35,8 @@ _WIDEST_SCALE = 100  # times a column's typical spread
 class LogisticRegression(Classifier, MeasuringEstimator):
     """A linear classifier with probabilities. See docs/logistic.md."""
 
+    _edited_in_place = ("coef_", "intercept_")
+
     penalty: str | None
     C: float
     l1_ratio: float | None
@@ -199,11 +201,6 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             return finish(backend, self._cached(backend, "ready", lambda: ready(backend))(rows))
 
         self._require_fitted()
-        # Programs often change a linear model's weights in place.
-        weights = self.coef_.tobytes(), np.asarray(self.intercept_).tobytes()
-        if self._cached(None, "weights", lambda: weights) != weights:
-            self._forget("_cache")
-            return self._run(X, finish)
         row_bytes, _ = self._cached(None, "needs", lambda: needs_of(self._network()))
         return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
 

@@ -23,6 +23,8 @@ class SVMSGDClassifier(Classifier, MeasuringEstimator):
     """Minimises the mean hinge loss plus alpha / 2 times the squared weights, on columns that
     are centred and share one scale. See docs/opencv.md."""
 
+    _edited_in_place = ("coef_",)
+
     alpha: float
     eta0: float
     power_t: float

@@ -215,6 +215,8 @@ class Perceptron(MeasuringEstimator):
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
 
         def ready(backend: Backend) -> Predictor:
+            for array in (*self.coefs_, *self.intercepts_):  # A change would go unseen from now on.
+                np.asarray(array).flags.writeable = False
             layers, scaling = (
                 (self.coefs_, self.intercepts_),
                 (self.input_centres_, self.input_scales_),

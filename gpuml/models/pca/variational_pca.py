@@ -19,6 +19,7 @@ from gpuml.data.sources import ArraySource, RowSource
 from gpuml.data.train_data import source_of
 from gpuml.data.validation import as_array
 from gpuml.models.base import Estimator
+from gpuml.models.likelihood import mean_and_count
 from gpuml.models.pca.complete import fit_complete
 from gpuml.models.pca.gaps import Gaps, fit_with_gaps
 from gpuml.models.pca.iteration import Fit
@@ -175,12 +176,9 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
         return self._map_finite(X, logs, _SCORING_COPIES)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        logs = to_host(self.score_samples(X))
-        if len(logs) == 0:
-            raise ValueError("X has 0 sample(s); at least 1 is required.")
-        return float(logs.mean())
+        return mean_and_count(self, X, sample_weight)[0]
 
     def check_loaded(self) -> None:
         super().check_loaded()
