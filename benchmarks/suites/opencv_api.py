@@ -128,7 +128,7 @@ def _races(kind):
 
 def _mean(context):
     """Of the rows in the results file, which a whole run has just rewritten."""
-    stored = {row["name"]: row for row in results._read("cpu")["workloads"] if row["ratio"]}
+    stored = {row["name"]: row for row in results.read("cpu")["workloads"] if row["ratio"]}
     rows = [stored.get(name) for kind in _SETTINGS for name in _races(kind)]
     if None in rows:
         raise Unavailable("some classes are not measured yet")

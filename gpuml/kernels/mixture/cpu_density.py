@@ -50,6 +50,52 @@ def log_joints(
         lanes.store(out, component * stride, joint)
 
 
+@helper
+def lone_log_joints(
+    panel: Pointer,
+    components: Components,
+    shape: tuple[int, int, bool],
+    farthest: float,
+    gaps: Pointer,
+    out: Pointer,
+    stride: int,
+) -> None:
+    """As `log_joints` for full covariances and the panel's first row alone. The lanes run along
+    a tile of a whitener, whose levels each meet TILE copies of a gap."""
+    n_components, n_columns, _ = shape
+    zero, size = packs.zeros(panel), lanes.lane_count(panel)
+    width, n_outputs = lanes.lane_count(zero), n_columns + -n_columns % TILE
+    spilled = advance(gaps, TILE * n_columns)
+    for component in range(n_components):
+        for column in range(n_columns):
+            gap = panel[column * width] - components.means[component * n_columns + column]
+            for at in range(TILE):
+                gaps[column * TILE + at] = gap
+        squares = 0.0
+        for first in range(0, n_columns, TILE):
+            whitener = advance(components.whiteners, (component * n_outputs + first) * n_columns)
+            count = TILE * min(first + TILE, n_columns)
+            whole = count - count % (3 * size)  # Three vectors hold whole levels.
+            a = b = c = lanes.spread(gaps, 0)
+            for at in range(0, whole, 3 * size):
+                middle, last = at + size, at + 2 * size
+                a = lanes.fma(lanes.load(whitener, at), lanes.load(gaps, at), a)
+                b = lanes.fma(lanes.load(whitener, middle), lanes.load(gaps, middle), b)
+                c = lanes.fma(lanes.load(whitener, last), lanes.load(gaps, last), c)
+            lanes.store(spilled, 0, a)
+            lanes.store(spilled, size, b)
+            lanes.store(spilled, 2 * size, c)
+            for at in range(whole, count):
+                spilled[at - whole] += whitener[at] * gaps[at]
+            for output in range(TILE):
+                whitened = 0.0
+                for at in range(output, 3 * size, TILE):
+                    whitened += spilled[at]
+                squares += whitened * whitened
+        squares = squares if squares < farthest else farthest
+        lanes.store(out, component * stride, zero + (components.offsets[component] - squares / 2))
+
+
 @inlined
 def exponential(pack: Pack) -> Pack:
     """For values up to zero."""

@@ -9,10 +9,12 @@ from gpuml.kernels import lanes, packs
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.mixture import Components, Posterior, farthest
-from gpuml.kernels.mixture.cpu_density import exponential, log_joints, peak_of
+from gpuml.kernels.mixture.cpu_density import exponential, log_joints, lone_log_joints, peak_of
 from gpuml.kernels.panels import Size, Unpacked
 from gpuml.kernels.panels.cpu import PACKING_TERMS, over_panels
 from gpuml.kernels.panels.cpu_turning import IN_ORDER, aligned_start, on_stack, pack_panel, room_for
+
+_WIDE = 32  # Below this a lone row gains nothing by lanes of its own, and has no room for them.
 
 
 def posterior(
@@ -61,7 +63,10 @@ def _posterior(
         count = min(width, len(X) - first)
         joints = advance(pointer(logs), 0 if best_only else first)
         reach += pack_panel(X, IN_ORDER, first, pointer(centre), pointer(scale), size, panel, gaps)
-        log_joints(panel, components, shape, farthest, gaps, joints, stride)
+        if len(X) == 1 and shape[2] and n_columns >= _WIDE:
+            lone_log_joints(panel, components, shape, farthest, gaps, joints, stride)
+        else:
+            log_joints(panel, components, shape, farthest, gaps, joints, stride)
         (peak, best), total = peak_of(joints, stride, n_components), zero
         lanes.store(spilled, 0, best)
         for lane in range(count):

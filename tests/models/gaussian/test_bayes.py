@@ -110,3 +110,14 @@ def test_a_fit_on_device_rows_leaves_them_there(emulated):
     NormalBayesClassifier().fit(rows, y)
     assert emulated.counters.bytes_to_host < rows.nbytes / 8
     assert emulated.counters.synchronisations <= 16
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_columns", [32, 77])
+def test_a_lone_wide_row_gets_its_answer_among_many(dtype, n_columns):
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(900, n_columns)) + random.normal(size=(900, 1))).astype(dtype)
+    model = NormalBayesClassifier().fit(X, np.arange(900) % 3)
+    alone = [model.predict_joint_log_proba(X[row : row + 1])[0] for row in range(5)]
+    expected = model.predict_joint_log_proba(X[:5])
+    np.testing.assert_allclose(alone, expected, rtol=100 * np.finfo(dtype).eps)
