@@ -64,11 +64,12 @@ ENTRIES = {
 
 
 def _applies(name, label):
+    """Some pairs are infeasible, as is the default nu among classes of uneven size."""
     model, module = getattr(gpuml, name)(), ENTRIES[name].module
     return {
         "1M rows": module != "svm",
         "5,000 columns": name != "NormalBayesClassifier",
-        "500 classes": is_classifier(model) or name == "KMeans",
+        "500 classes": (is_classifier(model) or name == "KMeans") and name != "NuSVC",
         "categories": module in ("tree", "ensemble"),
     }.get(label, True)
 

@@ -75,9 +75,10 @@ def predict(
                 network, pointer(weights), block, pointer(counting), count, buffers, wide(0)
             )
         activate(network.output, sums, sums, count * width)
-        for unit in range(n_out):
-            for row in range(count):
-                pointer(out)[(top + row) * n_out + unit] = sums[row * width + unit]
+        for row in range(count):
+            home, own = advance(pointer(out), (top + row) * n_out), advance(sums, row * width)
+            for unit in range(n_out):
+                home[unit] = own[unit]
 
 
 @helper
