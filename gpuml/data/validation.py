@@ -201,6 +201,6 @@ def refuse_non_finite(matrix: Array, place: Callable[[int], str], *, allow_nan: 
             row, column = divmod(int(bad.argmax()), matrix.shape[1])
             is_nan = bool(xp.isnan(chunk[row, column]))
             what = (
-                "a missing value (NaN)" if is_nan else f"infinity, or too much for {matrix.dtype},"
+                "a missing value (NaN)" if is_nan else f"infinity (or too much for {matrix.dtype})"
             )
             raise ValueError(f"{place(column)} contains {what} in row {row_number(start + row)}.")

@@ -157,7 +157,7 @@ def test_bad_input_is_named_and_the_earlier_model_stays(X, y, weights, message):
         (FRAME.assign(a=["1", "many"]), "column 'a' must hold numbers, but row 1 holds 'many'"),
         (
             FRAME.assign(a=[1, 1e300]),
-            r"column 'a' contains infinity, or too much for float32, in row 1",
+            r"column 'a' contains infinity \(or too much for float32\) in row 1",
         ),
         (FRAME.assign(a=pd.to_datetime(["2020", "2021"])), "column 'a' must hold numbers"),
     ],
