@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from gpuml.backend import HostArray
@@ -56,7 +57,12 @@ class _KernelCache(FunctionCache):
         return (*super()._index_key(signature, codegen), digests)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
+        """Numba would first fill all its typing registries, which takes a quarter of a second.
+        Machine code needs only the runtime's symbols, and the compiler fills them for itself."""
+        rtsys.initialize(context)
+        compiled = None
+        with self._guard_against_spurious_io_errors():
+            compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compilation()
         return compiled
