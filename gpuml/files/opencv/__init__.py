@@ -105,5 +105,5 @@ def _spelled_out(node: Any) -> Any:
     if isinstance(node, dict):
         return {key: _spelled_out(child) for key, child in node.items()}
     if isinstance(node, Records):
-        return node.maps()
+        return node.nodes()
     return list(map(_spelled_out, node)) if isinstance(node, list) else node

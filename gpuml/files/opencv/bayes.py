@@ -8,6 +8,7 @@ from scipy.special import softmax
 from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns
 from gpuml.files.opencv.fitting import class_labels, fitted
 from gpuml.files.opencv.mixture import whiteners_of
+from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
 from gpuml.models.gaussian.bayes import NormalBayesClassifier
 from gpuml.models.gaussian.covariances import outer
@@ -68,11 +69,11 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         "var_all": n if chosen is None else int(settings["NAllVars"]),
         **({} if chosen is None else {"var_idx": np.asarray(chosen, np.int32).reshape(1, n)}),
         "cls_labels": class_labels(model.classes_[used])[:, None],
-        "count": list(np.repeat(wholes.astype(np.int32), n, axis=1)[:, None]),
-        "sum": list((means * wholes)[:, None]),
-        "productsum": list(scatters + wholes[:, None] * outer(means)),
-        "avg": list(means[:, None]),
-        "inv_eigen_values": list(np.square(roots)[:, ::-1, None]),
-        "cov_rotate_mats": list(axes.mT[:, ::-1]),
+        "count": Records.of(np.repeat(wholes.astype(np.int32), n, axis=1)[:, None]),
+        "sum": Records.of((means * wholes)[:, None]),
+        "productsum": Records.of(scatters + wholes[:, None] * outer(means)),
+        "avg": Records.of(means[:, None]),
+        "inv_eigen_values": Records.of(np.square(roots)[:, ::-1, None]),
+        "cov_rotate_mats": Records.of(axes.mT[:, ::-1]),
         "c": -2 * (np.log(roots).sum(axis=1) + np.log(priors / priors.max()))[None],
     }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from gpuml.backend import HostArray
+from gpuml.files.opencv.storage.items import Items
 from gpuml.files.opencv.stored import Settings
 
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1
@@ -36,15 +37,35 @@ class Fields:
         node = (self.node.get(key) or {}) if is_optional else self.raw(key)
         return Fields(node, f"{self._place}{key}.")
 
-    def entries(self, key: str, count: int | None = None) -> list[tuple["Fields", str]]:
-        """A list's items, each as a map and its key there."""
+    def items(self, key: str, count: int | None = None) -> Items:
         items = self.raw(key)
-        if not isinstance(items, list) or not items:
+        if not isinstance(items, list | Items) or not len(items):
             self.refuse(key, "is not a list with entries")
         if count is not None and len(items) != count:
             self.refuse(key, f"has {len(items):,} entries where {count:,} belong")
+        return Items.of(items) if isinstance(items, list) else items
+
+    def entries(self, key: str, count: int | None = None) -> list[tuple["Fields", str]]:
+        """A list's items, each as a map and its key there. Not for `LISTS_OF_ITEMS`."""
+        items = self.items(key, count).layouts
         named = Fields({f"{key}[{at}]": item for at, item in enumerate(items)}, self._place)
         return [(named, name) for name in named.node]
+
+    def joined(self, key: str, sizes: HostArray, part: str = "data") -> "Fields":
+        """For a list of lists, or of maps with a list under `part`: a map with all their numbers
+        under `part`. The list must have an item for each of `sizes`."""
+        items, own = self.items(key, len(sizes)), Fields({}, f"{self._place}{key}.")
+        try:
+            counts, own.node[part] = items.lists(
+                lambda item: item[part] if isinstance(item, dict) else item
+            )
+        except KeyError:
+            own.raw(part)
+        except (TypeError, ValueError, OverflowError):
+            self.refuse(key, "holds something else where numbers belong")
+        for at in np.flatnonzero(counts != sizes)[:1].tolist():
+            self.refuse(f"{key}[{at}]", f"has {counts[at]:,} numbers where {sizes[at]:,} belong")
+        return own
 
     def real(self, key: str, default: float | None = None) -> float:
         value = self.raw(key) if default is None else self.node.get(key, default)
@@ -122,7 +143,8 @@ class Fields:
 
     def stacked(self, key: str, count: int, size: int, dtype: Any = np.float64) -> HostArray:
         """A list of `count` lists or matrices, as (count, size)."""
-        return np.stack([own.reals(name, size, dtype) for own, name in self.entries(key, count)])
+        sizes = np.broadcast_to(size, count)
+        return self.joined(key, sizes).reals("data", dtype=dtype).reshape(count, size)
 
     def criteria(self, unused_count: int = 0, unused_epsilon: float = 0.0) -> Settings:
         """TermCriteria, if this map has either of its halves."""

@@ -8,6 +8,7 @@ import numpy as np
 from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields, criteria_nodes
 from gpuml.files.opencv.fitting import fitted
+from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
 from gpuml.models.gaussian import starts
 from gpuml.models.gaussian.covariances import diagonals, is_full
@@ -85,5 +86,5 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         **({_SPHERICAL: 1} if kind == "spherical" else {}),
         "weights": model.weights_[None],
         "means": model.means_,
-        "covs": list(np.broadcast_to(covariances, (count, n, n))),
+        "covs": Records.of(np.broadcast_to(covariances, (count, n, n))),
     }

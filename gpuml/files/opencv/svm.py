@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuml import limits
-from gpuml.backend import HostArray
+from gpuml.files.opencv import svm_functions
 from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns, criteria_nodes
 from gpuml.files.opencv.fitting import (
     FLT_EPSILON,
@@ -15,8 +15,8 @@ from gpuml.files.opencv.fitting import (
     fitted,
     refuse,
 )
+from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.margins.machine import class_pairs
 from gpuml.models.margins.svc import SVC, NuSVC
 from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
 
@@ -41,9 +41,6 @@ _PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
 # OpenCV refuses a file with any of these out of range, although no prediction uses them.
 _RANGES = {"C": (1e-300, 1e300), "nu": (1e-300, 1 - 1e-16), "p": (1e-300, 1e300)}
 _LARGEST_SIGMOID_INPUT, _LARGEST_KERNEL_VALUE = 44, 1e35
-
-Function = tuple[HostArray, HostArray]
-"""Rows of the support vectors, and their coefficients."""
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
@@ -73,13 +70,14 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     if "var_all" in fields:
         settings |= chosen_columns(fields, fields.whole("var_all", n))
 
-    functions, rhos = _read_functions(fields, n_groups, len(vectors))
+    functions, rhos = svm_functions.read(fields, n_groups, len(vectors))
     if kernel[0] == "linear":
-        vectors, functions = _as_weights(vectors, functions)
+        vectors, functions = svm_functions.as_weights(vectors, functions)
     # Until 2019 the kernel was the negative of today's. Only files before 3.2 show their age.
     if kernel[0] == "sigmoid" and "format" not in fields:
-        functions = [(rows, -alphas) for rows, alphas in functions]
-    sign, (support, counts, duals) = (-1 if n_groups == 2 else 1), _by_class(functions, n_groups)
+        functions = functions._replace(alphas=-functions.alphas)
+    sign = -1 if n_groups == 2 else 1
+    support, counts, duals = svm_functions.by_class(functions, n_groups)
     if len(support) > 2 * len(vectors) + n_groups:
         raise ValueError("its support vectors belong to several classes each")
     return fitted(
@@ -114,46 +112,6 @@ def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, float], Setti
     return (name, values["gamma"], values["coef0"], degree), {"KernelType": index, **settings}
 
 
-def _read_functions(
-    fields: Fields, n_groups: int, n_vectors: int
-) -> tuple[list[Function], HostArray]:
-    functions, rhos = [], []
-    for holder, key in fields.entries("decision_functions", len(class_pairs(n_groups))):
-        own = holder.child(key)
-        count = own.whole("sv_count", 1, n_vectors)
-        rows = own.wholes("index", count, 0, n_vectors - 1) if n_groups > 1 else np.arange(count)
-        functions.append((rows, own.reals("alpha", count)))
-        rhos.append(own.real("rho"))
-    return functions, np.array(rhos)
-
-
-def _as_weights(vectors: HostArray, functions: list[Function]) -> tuple[HostArray, list[Function]]:
-    """Each function's weights w as w/2 less -w/2, since the coefficients must sum to zero."""
-    _refuse_many_cells(len(functions), vectors.shape[1])
-    halves = np.array([alphas @ vectors[rows] / 2 for rows, alphas in functions], np.float32)
-    pairs = np.arange(2 * len(halves)).reshape(2, -1).T
-    return np.concatenate([halves, -halves]), [(rows, np.array([1.0, -1.0])) for rows in pairs]
-
-
-def _by_class(functions: list[Function], n_groups: int) -> tuple[HostArray, HostArray, HostArray]:
-    """scikit-learn's layout. A coefficient's sign tells the class of its vector."""
-    rows, alphas = map(np.concatenate, zip(*functions, strict=True))
-    first, second = np.repeat(class_pairs(n_groups), [len(f[0]) for f in functions], axis=0).T
-    groups = np.asarray(np.where(alphas > 0, first, second))
-    lines = np.where(alphas > 0, np.maximum(second - 1, 0), first)
-    used = alphas != 0
-    keys, places = np.unique((groups << 32 | rows)[used], return_inverse=True)
-    _refuse_many_cells(max(n_groups - 1, 1), len(keys))
-    duals = np.zeros((max(n_groups - 1, 1), len(keys)))
-    np.add.at(duals, (lines[used], places), alphas[used])
-    counts = np.bincount(keys >> 32, minlength=n_groups)
-    return (keys & INT_MAX).astype(np.int32), counts.astype(np.int32), duals
-
-
-def _refuse_many_cells(height: int, width: int) -> None:
-    limits.refuse_above(limits.MAX_DUAL_VARIABLES, height * width, "coefficients")
-
-
 def write(model: Any, settings: Settings) -> dict[str, Any]:
     type_name = next(name for name, (own, _) in _TYPES.items() if isinstance(model, own))
     kernel, n_groups = _kernel_nodes(model), len(model.n_support_)
@@ -178,39 +136,21 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         kept = settings.get("UncompressedSupportVectors", vectors if was_trained else None)
         if kept is not None and len(kept):
             node["uncompressed_sv_total"] = len(kept)
-            node["uncompressed_support_vectors"] = list(np.asarray(kept, np.float32))
+            node["uncompressed_support_vectors"] = Records.of(np.asarray(kept, np.float32))
         vectors = as_float32(sign * model.coef_, "weights")
-        functions = [(np.array([at]), np.ones(1)) for at in range(len(vectors))]
+        functions = svm_functions.one_for_each(len(vectors))
     else:
         # OpenCV keeps them in the order of the training rows.
         _, firsts, places = np.unique(model.support_, return_index=True, return_inverse=True)
         vectors = vectors[firsts]
-        functions = [(places[rows], sign * alphas) for rows, alphas in _by_pair(model)]
-        if n_groups == 1:
-            functions = [(np.arange(len(vectors)), np.bincount(*functions[0]).astype(float))]
-        functions = [own if len(own[0]) else (np.zeros(1, int), np.zeros(1)) for own in functions]
+        functions = svm_functions.by_pair(model.n_support_, sign * model.dual_coef_, places)
     if not len(vectors):  # OpenCV needs a vector, also for a constant.
         vectors = np.zeros((1, model.n_features_in_), np.float32)
     return node | {
         "sv_total": len(vectors),
-        "support_vectors": list(vectors),
-        "decision_functions": [
-            {"sv_count": len(rows), "rho": -sign * intercept, "alpha": alphas}
-            | ({"index": rows} if n_groups > 1 else {})
-            for (rows, alphas), intercept in zip(functions, model.intercept_.tolist(), strict=True)
-        ],
+        "support_vectors": Records.of(vectors),
+        "decision_functions": svm_functions.records(functions, -sign * model.intercept_, n_groups),
     }
-
-
-def _by_pair(model: Any) -> list[Function]:
-    ends, duals = np.cumsum(model.n_support_), model.dual_coef_.astype(float)
-    members = np.split(np.arange(ends[-1]), ends[:-1])
-    functions = [(members[0], duals[0])] if len(ends) == 1 else []
-    for first, second in class_pairs(len(ends)).tolist() if len(ends) > 1 else ():
-        rows = np.append(members[first], members[second])
-        alphas = np.append(duals[second - 1, members[first]], duals[first, members[second]])
-        functions.append((rows[alphas != 0], alphas[alphas != 0]))
-    return functions
 
 
 def _kernel_nodes(model: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """From the nodes of OpenCV's trees, which lie depth first, to a Forest."""
 
-from dataclasses import fields as dataclass_fields
-from itertools import chain
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields
-from gpuml.files.opencv.storage.reading import NodeColumns
+from gpuml.files.opencv.storage.items import Items, ranges
 from gpuml.kernels.bins import MISSING_BIN
 from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
 
-_NO_SPLIT: dict[str, Any] = {}
 _SPLIT_KEYS = {"var", "quality", "le", "gt", "in", "not_in"}
 
 
@@ -30,6 +28,28 @@ class Header(NamedTuple):
     """Empty if the leaves hold numbers."""
 
 
+class _Nodes(NamedTuple):
+    """In the file's order, with NaN where a key is absent. Only a node's first split is kept,
+    since OpenCV follows no other."""
+
+    value: HostArray
+    norm_class_idx: HostArray
+    Tn: HostArray
+    var: HostArray
+    le: HostArray
+
+
+class _Listings(NamedTuple):
+    """The categories that the nodes name."""
+
+    goes_left: HostArray
+    """By node: 1 for "in", 0 for "not_in", or -1 if it has neither."""
+    counts: HostArray
+    indices: HostArray
+    starts: HostArray
+    """By node, where its own begin among the indices."""
+
+
 class Trees(NamedTuple):
     forest: Forest
     category_places: dict[int, HostArray]
@@ -37,22 +57,19 @@ class Trees(NamedTuple):
 
 def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees:
     """OpenCV 2 could keep the nodes that it had pruned; `is_pruned` drops them."""
-    parts = [_columns(tree) for tree in trees]
-    sizes = np.array([len(part.value) for part in parts])
+    parts = [tree.items("nodes") for tree in trees]
+    sizes = np.array([*map(len, parts)])
     limits.refuse_above(limits.MAX_NODES, sizes.sum(), "tree nodes")
-    cells = {
-        field.name: list(chain.from_iterable(getattr(part, field.name) for part in parts))
-        for field in dataclass_fields(NodeColumns)
-    }
-    if cells["norm_class_idx"][-1:] == [None] != cells["norm_class_idx"][:1]:
+    cells = _Nodes(*_gathered(_columns, parts))
+    if np.isnan(cells.norm_class_idx[[0, -1]]).tolist() == [False, True]:
         raise ValueError("its last node lacks norm_class_idx, so it is cut short")
-    var, tree_of = _numbers(cells["var"]), np.repeat(np.arange(len(sizes)), sizes)
+    var, tree_of = cells.var, np.repeat(np.arange(len(sizes)), sizes)
     is_split = ~np.isnan(var)
     ends = _subtree_ends(is_split, sizes)
     order = np.lexsort((_covering(is_split, ends), tree_of))
     if is_pruned:
         last_steps = np.array([tree.real("best_tree_idx", -1) for tree in trees])
-        is_cut = is_split & (_numbers(cells["Tn"]) <= last_steps[tree_of])
+        is_cut = is_split & (cells.Tn <= last_steps[tree_of])
         order, is_split = order[_covering(is_cut, ends)[order] == 0], is_split & ~is_cut
     leaves_before = np.zeros(len(var) + 1, np.int64)
     leaves_before[order[~is_split[order]] + 1] = 1
@@ -63,14 +80,15 @@ def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees
     feature[is_split] = _looked_up(header.column_of, var[order][is_split], "splits on a column")
     is_subset = np.isin(feature, list(header.categories))
     is_ordered = is_split & ~is_subset
-    threshold = np.where(is_ordered, _numbers(cells["le"])[order], 0).astype(np.float32)
+    threshold = np.where(is_ordered, cells.le[order], 0).astype(np.float32)
     if np.isnan(threshold).any():
         raise ValueError("a split on an ordered column lacks its `le`")
     missing_left = is_split.copy()
     if header.substitutes is not None:
         missing_left &= header.substitutes[feature] <= threshold
-    listings = [(cells["listed"][at], cells["unlisted"][at]) for at in order[is_subset].tolist()]
-    subsets, missing_left[is_subset], places = _subsets(feature[is_subset], listings, header)
+    subsets, missing_left[is_subset], places = _subsets(
+        feature[is_subset], order[is_subset], parts, header
+    )
     forest = Forest(
         header.n_columns,
         len(header.classes),
@@ -89,28 +107,35 @@ def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees
     return Trees(forest, places)
 
 
-def _columns(tree: Fields) -> NodeColumns:
-    nodes = tree.raw("nodes")
-    if isinstance(nodes, NodeColumns):
-        return nodes
+def _gathered(read: Callable[[Items], list[HostArray]], trees: list[Items]) -> list[HostArray]:
     try:
-        splits = [node["splits"][0] if node.get("splits") else _NO_SPLIT for node in nodes]
-        for key in sorted(set().union(*splits) - _SPLIT_KEYS)[:1]:  # as from a decimal comma
-            tree.refuse("nodes", f"have a split with the unknown key {key[:40]!r}")
-        heads = [[node.get(key) for node in nodes] for key in ("value", "norm_class_idx", "Tn")]
-        var = [None if split is _NO_SPLIT else split.get("var", -1) for split in splits]
-        tests = [[split.get(key) for split in splits] for key in ("le", "in", "not_in")]
-        return NodeColumns(*[*heads, var, *tests])
-    except (AttributeError, LookupError, TypeError):
-        tree.refuse("nodes", "are not a list of tree nodes")
+        return [np.concatenate(parts) for parts in zip(*map(read, trees), strict=True)]
+    except (AttributeError, LookupError, TypeError, OverflowError):
+        raise ValueError("its nodes are not a list of tree nodes") from None
 
 
-def _numbers(cells: list[Any]) -> HostArray:
-    """An absent cell is NaN."""
+def _split(node: Any) -> Any:
+    return node["splits"][0] if node.get("splits") else {}
+
+
+def _columns(nodes: Items) -> list[HostArray]:
+    splits = [*map(_split, nodes.layouts)]
+    for key in sorted(set().union(*splits) - _SPLIT_KEYS)[:1]:  # as from a decimal comma
+        raise ValueError(f"its nodes have a split with the unknown key {key[:40]!r}")
+    if any("var" not in split for split in splits if split):
+        raise ValueError("a tree splits on a column that does not exist")
+    heads = [[node.get(key) for node in nodes.layouts] for key in _Nodes._fields[:3]]
+    tests = [[split.get(key) for split in splits] for key in _Nodes._fields[3:]]
     try:
-        return np.array(cells, np.float64).reshape(len(cells))
-    except (TypeError, ValueError):
+        return [*nodes.columns([*heads, *tests])]
+    except ValueError:
         raise ValueError("a tree node holds something else where a number belongs") from None
+
+
+def _listings(nodes: Items) -> list[HostArray]:
+    sides = [1 if "in" in own else ("not_in" in own) - 1 for own in map(_split, nodes.layouts)]
+    found = nodes.lists(lambda node: (own := _split(node)).get("in", own.get("not_in", ())))
+    return [np.take(sides, nodes.which), *found]
 
 
 def _looked_up(table: HostArray, indices: HostArray, what: str) -> HostArray:
@@ -146,12 +171,12 @@ def _covering(is_chosen: HostArray, ends: HostArray) -> HostArray:
 
 
 def _answers(
-    cells: dict[str, list[Any]], order: HostArray, is_split: HostArray, classes: HostArray
+    cells: _Nodes, order: HostArray, is_split: HostArray, classes: HostArray
 ) -> dict[str, HostArray]:
     """A leaf counts as one row of its class, since the file keeps no more."""
-    values, codes = _numbers(cells["value"])[order], np.empty(0, np.int64)
+    values, codes = cells.value[order], np.empty(0, np.int64)
     if len(classes):
-        indices = _numbers(cells["norm_class_idx"])[order][~is_split]
+        indices = cells.norm_class_idx[order][~is_split]
         codes = _looked_up(np.arange(len(classes)), indices, "answers with a class")
         if (classes[codes] != values[~is_split]).any():
             raise ValueError("a leaf's value is not the label of its class")
@@ -164,7 +189,7 @@ def _answers(
 
 
 def _subsets(
-    columns: HostArray, listings: list[tuple[Any, Any]], header: Header
+    columns: HostArray, nodes: HostArray, trees: list[Items], header: Header
 ) -> tuple[HostArray, HostArray, dict[int, HostArray]]:
     """For the splits on categories: their bits, and whether a missing value goes left. Categories
     that no split tells apart share a bit, if a column has more of them than there are bits."""
@@ -173,12 +198,15 @@ def _subsets(
         np.ones(len(columns), bool),
     )
     places = {}
+    if header.categories:
+        directions, counts, indices = _gathered(_listings, trees)
+        listings = _Listings(directions, counts, indices, np.cumsum(counts) - counts)
     for column, categories in header.categories.items():
         own = np.flatnonzero(columns == column)
         limits.refuse_above(
             limits.MAX_OPENCV_SPLIT_CELLS, len(own) * len(categories), "splits times categories"
         )
-        goes_left = _sides([listings[at] for at in own.tolist()], len(categories))
+        goes_left = _sides(listings, nodes[own], len(categories))
         if header.substitutes is not None:
             stand_in = np.flatnonzero(categories == header.substitutes[column])[:1]
             # Without a category for it, the side with more of them is the best guess.
@@ -194,21 +222,14 @@ def _subsets(
     return words, missing_left, places
 
 
-def _sides(listings: list[tuple[Any, Any]], n_categories: int) -> HostArray:
+def _sides(listings: _Listings, nodes: HostArray, n_categories: int) -> HostArray:
     """By split and category, whether it goes left."""
-    if any(listed is None and unlisted is None for listed, unlisted in listings):
+    goes_left, counts = listings.goes_left[nodes], listings.counts[nodes]
+    if (goes_left < 0).any():
         raise ValueError("a split on a categorical column lacks its `in`")
-    is_negated = np.array([listed is None for listed, _ in listings], bool)
-    lists = [_as_list(unlisted if listed is None else listed) for listed, unlisted in listings]
-    indices = _numbers(list(chain.from_iterable(lists)))
+    indices = listings.indices[ranges(listings.starts[nodes], counts)]
     codes = _looked_up(np.arange(n_categories), indices, "splits on a category")
-    sides = np.zeros((len(lists), n_categories), bool)
-    sides[np.repeat(np.arange(len(lists)), list(map(len, lists))), codes] = True
-    sides ^= is_negated[:, None]
+    sides = np.zeros((len(nodes), n_categories), bool)
+    sides[np.repeat(np.arange(len(nodes)), counts), codes] = True
+    sides ^= goes_left[:, None] == 0
     return sides
-
-
-def _as_list(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return cell.strip("[]").replace(",", " ").split()
-    return cell if isinstance(cell, list | np.ndarray) else [cell]

@@ -4,20 +4,23 @@ Those keep no direction for missing values. OpenCV puts one substitute for each 
 FLT_MAX, so the work here is to find substitutes that go where the model sends NaN.
 """
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.files.opencv.fitting import FLT_MAX, as_whole, refuse
-from gpuml.files.opencv.storage.writing import OneLine, Records
+from gpuml.files.opencv.storage.items import ranges
+from gpuml.files.opencv.storage.writing import OneLine, Records, Slots
 from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
 from gpuml.models.trees.node_sums import levels
 
 _USUAL_SUBSTITUTE = -1  # for a category
 _FILL_IN = "Fill in missing values before training"
-_LEAF, _ORDERED = ("", 0), ("le", 1)  # A node's layout: its test, and how many numbers that has.
+# A node's layout. Otherwise 2 n lists n categories that go left, and 2 n + 1 that go right.
+_LEAF, _ORDERED = 0, 1
+_WHOLE, _SINGLE, _DOUBLE = (Slots(np.dtype(name)) for name in ("int32", "float32", "float64"))
 
 
 class Splits(NamedTuple):
@@ -25,8 +28,8 @@ class Splits(NamedTuple):
     """By node, float32."""
     categories: dict[int, HostArray]
     """By column, sorted, with any that stands for a missing value."""
-    sides: dict[int, list[int]]
-    """By node that splits on categories: the indices of those that go left."""
+    sides: list[tuple[HostArray, HostArray]]
+    """For each such column, its nodes, and by node and category whether it goes left."""
     substitutes: HostArray
 
 
@@ -42,7 +45,7 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
         substitutes = _ordered_substitutes(model, thresholds)
     else:
         substitutes = np.array(given_substitutes, np.float32).ravel()[: forest.n_features]
-    categories, sides = {}, {}
+    categories, sides = {}, []
     for column, values in model.columns_.categories.items():
         nodes = np.flatnonzero(forest.feature == column)
         what = f"{model.columns_.place(column)} with its category"
@@ -58,8 +61,7 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
         categories[column] = values[order]
         if (values.astype(np.float32) != values).any():
             refuse(f"{what} numbers, which float32 rounds", "Number the categories from 0")
-        for node, row in zip(nodes.tolist(), goes_left[:, order], strict=True):
-            sides[node] = np.flatnonzero(row).tolist()
+        sides.append((nodes, goes_left[:, order]))
     return Splits(thresholds, categories, sides, substitutes)
 
 
@@ -121,35 +123,40 @@ def tree_nodes(
 ) -> list[Records]:
     """Each tree's nodes, with their `values` and class `codes`."""
     depths, order = _depth_first(forest)
-    head = zip(*(part[order].tolist() for part in (depths, values, codes)), strict=True)
-    feature = forest.feature[order]
-    at = order[feature != LEAF]
-    parts = var_of[forest.feature[at]], forest.gain[at].clip(0, FLT_MAX), splits.thresholds[at]
-    tests = zip(at.tolist(), *(part.tolist() for part in parts), strict=True)
-    keys, rows = [_LEAF] * len(order), list(head)
-    for place, (node, var, quality, threshold) in zip(
-        np.flatnonzero(feature != LEAF).tolist(), tests, strict=True
-    ):
-        if node in splits.sides:
-            # OpenCV cannot read an empty list, so then all are listed as going right.
-            listed = splits.sides[node] or range(len(splits.categories[forest.feature[node]]))
-            keys[place] = "in" if splits.sides[node] else "not_in", len(listed)
-            rows[place] += (var, quality, *listed)
-        else:
-            keys[place] = _ORDERED
-            rows[place] += (var, quality, threshold)
-    stops = np.cumsum(forest.tree_sizes).tolist()
+    is_split = forest.feature != LEAF
+    keys, sizes, listings = np.where(is_split, _ORDERED, _LEAF), np.where(is_split, 6, 3), []
+    for nodes, goes_left in splits.sides:
+        # OpenCV cannot read an empty list, so then all are listed as going right.
+        is_negated = np.asarray(~goes_left.any(axis=1))
+        listed = goes_left | is_negated[:, None]
+        counts = listed.sum(axis=1)
+        keys[nodes], sizes[nodes] = 2 * counts + is_negated, 5 + counts
+        listings.append((nodes, counts, listed.nonzero()[1]))
+    keys, sizes = keys[order], sizes[order]
+    bounds, starts = np.append(0, np.cumsum(sizes)), np.empty_like(order)
+    numbers, starts[order] = np.empty(bounds[-1]), bounds[:-1]
+    numbers[starts], numbers[starts + 1], numbers[starts + 2] = depths, values, codes
+    at = np.flatnonzero(is_split)
+    gains = forest.gain[at].clip(0, FLT_MAX).astype(np.float32)
+    tests = var_of[forest.feature[at]], gains, splits.thresholds[at]
+    for place, part in enumerate(tests, 3):
+        numbers[starts[at] + place] = part
+    for nodes, counts, categories in listings:
+        numbers[ranges(starts[nodes] + 5, counts)] = categories
+    templates: dict[int, str] = {}
     return [
-        Records(_layout, keys[a:b], rows[a:b]) for a, b in zip([0, *stops], stops, strict=False)
+        Records(_layout, keys[a:b], sizes[a:b], numbers[bounds[a] : bounds[b]], templates)
+        for a, b in pairwise([0, *np.cumsum(forest.tree_sizes).tolist()])
     ]
 
 
-def _layout(key: Any, row: Sequence[Any]) -> dict[str, Any]:
-    node = {"depth": row[0], "value": row[1], "norm_class_idx": row[2]}
+def _layout(key: int) -> dict[str, Any]:
+    node = {"depth": _WHOLE, "value": _DOUBLE, "norm_class_idx": _WHOLE}
     if key == _LEAF:
         return node
-    test = {key[0]: row[5] if key == _ORDERED else list(row[5:])}
-    return node | {"splits": [OneLine(var=row[3], quality=row[4], **test)]}
+    listing = {"not_in" if key % 2 else "in": Slots(_WHOLE.dtype, (key // 2,))}
+    test = {"le": _SINGLE} if key == _ORDERED else listing
+    return node | {"splits": [OneLine(var=_WHOLE, quality=_SINGLE, **test)]}
 
 
 def _depth_first(forest: Forest) -> tuple[HostArray, HostArray]:

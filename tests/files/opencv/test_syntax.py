@@ -12,6 +12,8 @@ import yaml
 import gpuml
 from gpuml import limits
 from gpuml.files import opencv
+from gpuml.files.opencv.storage import numerals, read_tree, writing
+from gpuml.files.opencv.storage.items import Items
 from tests.files.opencv import oracle
 from tests.files.opencv.test_reading import CASES, MIXED, with_nan
 from tests.support.requirements import data_file
@@ -90,6 +92,23 @@ def test_several_models_in_one_file(folder, tmp_path):
     assert np.array_equal(answers(path, "opencv_ml_svmsgd"), answers(folder / "sgd.yml"))
     with pytest.raises(ValueError, match="no node 'other', only opencv_ml_svm, opencv_ml_svmsgd"):
         gpuml.load(path, "other")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("case", ["mixed forest", "svc"])
+def test_long_lists_are_lifted_wherever_the_pieces_end(folder, case, suffix, tmp_path, monkeypatch):
+    expected = answers(theirs := folder / f"{case}.{suffix}")
+    monkeypatch.setattr(numerals, "_PIECE", 50)
+    monkeypatch.setattr(writing, "_PER_PIECE", 16)
+    opencv.write(ours := tmp_path / f"model.{suffix}", opencv.read(theirs))
+    for path in (theirs, ours):
+        (node,) = read_tree(path).values()
+        keys = ("support_vectors", "decision_functions")
+        lists = (
+            [tree["nodes"] for tree in node["trees"]] if "trees" in node else map(node.get, keys)
+        )
+        assert {type(items) for items in lists} == {Items}
+        assert np.array_equal(answers(path), expected)
 
 
 def test_a_model_without_a_name_or_inside_a_map(folder, tmp_path):
@@ -184,7 +203,7 @@ def test_a_model_saved_before_training(in_cv2, kind, tmp_path):
 def test_decimal_commas_do_not_shorten_thresholds(folder, tmp_path):
     text = (folder / "mixed forest.yml").read_text()
     (path := tmp_path / "model.yml").write_text(re.sub(r"(le: ?-?\d+)\.(?=\d)", r"\1,", text))
-    with pytest.raises(ValueError, match="a split with the unknown key"):
+    with pytest.raises(ValueError, match="holds something else where a number belongs"):
         gpuml.load(path)
 
 
@@ -207,7 +226,7 @@ def test_oversized_files(folder, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="compression is damaged or cut short"):
         gpuml.load(path)
     stored = opencv.read(folder / "svc.yml")
-    monkeypatch.setattr(limits, "MAX_OPENCV_ENTRIES", 100)
+    monkeypatch.setattr(limits, "MAX_OPENCV_ENTRIES", 5)
     for suffix in SUFFIXES:
         with pytest.raises(ValueError, match="Too many entries"):
             gpuml.load(folder / f"svc.{suffix}")

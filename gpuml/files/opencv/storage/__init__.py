@@ -11,6 +11,7 @@ from typing import Any
 from gpuml import limits
 from gpuml.files.atomic import replacing
 from gpuml.files.opencv.storage import json_text, xml_text, yaml_text
+from gpuml.files.opencv.storage.reading import BadSyntax, Lifted
 
 _GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
 _FREE_EXPANSION = 2**26
@@ -22,7 +23,11 @@ def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
     text = _decoded(_content(Path(path))).lstrip()
     if "\r" in text:
         text = text.replace("\r\n", "\n")
-    tree = {"<": xml_text, "{": json_text, "/": json_text}.get(text[:1], yaml_text).parse(text)
+    syntax = {"<": xml_text, "{": json_text, "/": json_text}.get(text[:1], yaml_text)
+    try:
+        tree = syntax.parse(text, Lifted())
+    except BadSyntax:
+        tree = syntax.parse(text, Lifted(keeps_lines=True))
     if not isinstance(tree, dict):
         raise ValueError("it is not an OpenCV model file" if text else "it is empty")
     return tree

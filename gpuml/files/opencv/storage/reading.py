@@ -1,26 +1,38 @@
 """What the three parsers share.
 
 The libraries take microseconds for each entry, and a forest has millions. So long lists are lifted
-out of the text by patterns, and the library parses the rest. A list that is not laid out as OpenCV
-writes it stays in the text.
+out of the text, and the library parses the rest. A list that is not laid out as OpenCV writes it
+stays in the text.
 """
 
 import base64
 import binascii
-import re
 import secrets
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpuml import limits
 from gpuml.backend import HostArray
+from gpuml.files.opencv.storage.numerals import PLACE, taken_out
 
-NUMBER = r"[-+.\deE]++"
+LISTS_OF_ITEMS = (
+    *("nodes", "decision_functions", "support_vectors", "uncompressed_support_vectors", "covs"),
+    *("count", "sum", "productsum", "avg", "inv_eigen_values", "cov_rotate_mats"),
+)
+"""The keys whose lists may come as `Items`."""
+SHORT_TEXT = 64
+Span = tuple[int, int, int]
+"""A start, a stop, and the length of the bracket at either end."""
+
 _WORDS = {"true": 1.0, "false": 0.0, ".inf": np.inf, "-.inf": -np.inf, ".nan": np.nan}
 _BINARY_HEADER = 24
 _BINARY_TYPES = {"u": "u1", "c": "i1", "w": "<u2", "s": "<i2", "i": "<i4", "f": "<f4", "d": "<f8"}
+
+
+class BadSyntax(ValueError):
+    """Its message names a line."""
 
 
 def scalar(text: str) -> float | str:
@@ -30,14 +42,10 @@ def scalar(text: str) -> float | str:
         return _WORDS.get(text.lower(), text)
 
 
-def numbers(text: str) -> HostArray | None:
-    """The numbers between spaces, or None if there is anything else."""
-    try:
-        # Older NumPy stops quietly at a fault, and the closing 0 then is absent.
-        values = np.fromstring(f"{text} nan 0", sep=" ")
-    except (ValueError, DeprecationWarning):
-        return None
-    return values[:-2] if len(values) > 1 and np.isnan(values[-2]) else None
+def numbers(text: str, start: int = 0, stop: int | None = None) -> HostArray | None:
+    """The numbers between commas or spaces, or None if there is anything else."""
+    template, values = taken_out(text, start, stop) or ("", None)
+    return values if values is not None and template.strip() == PLACE * len(values) else None
 
 
 def binary(text: str) -> HostArray | str:
@@ -58,39 +66,35 @@ def refuse_deep(depth: int) -> None:
     limits.refuse_above(limits.MAX_HEADER_NESTING, depth, "levels of nesting")
 
 
-@dataclass
-class NodeColumns:
-    """Tree nodes in the file's order. A cell is a number, its text, or None if the key is absent.
-    Only a node's first split is kept, since OpenCV follows no other."""
-
-    value: list[Any]
-    norm_class_idx: list[Any]
-    Tn: list[Any]
-    var: list[Any]
-    le: list[Any]
-    listed: list[Any]
-    """The categories under "in"."""
-    unlisted: list[Any]
-    """Those under "not_in"."""
-
-    @staticmethod
-    def matching(pattern: re.Pattern[str], block: str) -> "NodeColumns | None":
-        """For a pattern of one node with a group for each column, if nodes are all there is."""
-        parts, stride = pattern.split(block), pattern.groups + 1
-        if len(parts) == 1 or "".join(parts[::stride]).strip():
-            return None
-        return NodeColumns(*(parts[start::stride] for start in range(1, stride)))
-
-
 class Lifted(dict[str, Any]):
-    """Values taken out of a text, by the words that took their places."""
+    """Values taken out of a text, by the words that took their places. Keeping the text's line
+    breaks is slow, but lets an error name the right line."""
 
-    def __init__(self) -> None:
-        self._prefix = f"x{secrets.token_hex(6)}_"
+    def __init__(self, *, keeps_lines: bool = False) -> None:
+        self._prefix, self._keeps_lines = f"x{secrets.token_hex(6)}_", keeps_lines
 
-    def word_for(self, value: Any, text: str) -> str:
-        """It keeps the text's line breaks, so that errors name the right line."""
-        word = f"{self._prefix}{len(self)}"
-        self[word] = value
-        refuse_many(len(self))
-        return word + "\n" * text.count("\n")
+    def without(
+        self,
+        text: str,
+        spans: Iterable[Span],
+        read: Callable[[str, int, int], Any],
+        form: str = "{}",
+    ) -> str:
+        """With a word, put into `form`, for each span in which `read` finds something."""
+        pieces, done = [], 0
+        for start, stop, margin in spans:
+            if (value := read(text, start + margin, stop - margin)) is not None:
+                self[word := f"{self._prefix}{len(self)}"] = value
+                refuse_many(len(self))
+                breaks = "\n" * text.count("\n", start, stop) if self._keeps_lines else ""
+                pieces += [text[done:start], form.format(word), breaks]
+                done = stop
+        return "".join([*pieces, text[done:]])
+
+
+def long_brackets(text: str) -> Iterator[Span]:
+    """The innermost pairs of square brackets that hold more than a few numbers."""
+    stop = 0
+    while (start := text.find("[", stop)) >= 0 and (stop := text.find("]", start) + 1):
+        if stop - (start := text.rfind("[", start, stop)) > SHORT_TEXT:
+            yield start, stop, 1

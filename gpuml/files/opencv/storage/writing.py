@@ -1,12 +1,14 @@
 """What the three writers share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuml.backend import HostArray
+from gpuml.files.opencv.storage.numerals import DOUBLE, SINGLE, WHOLE, filled_in
 
 _PER_LINE, _PER_PIECE = 8, 2**16
 _MATRIX_TYPES = {"int32": "i", "float32": "f", "float64": "d"}
@@ -16,71 +18,97 @@ class OneLine(dict[str, Any]):
     """A map that YAML puts between braces."""
 
 
-class Slot:
-    """The place of a number in a template."""
+@dataclass
+class Slots:
+    """In a layout, the place of a number, a list or a matrix."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def ravel(self) -> "Slots":
+        return Slots(self.dtype, (int(np.prod(self.shape)),))
 
 
 @dataclass
 class Records:
-    """A long list of maps in few layouts, each of which is spelled once and then filled in."""
+    """A long list in few layouts, each of which is spelled once and then filled in."""
 
-    layout: Callable[[Any, Sequence[Any]], dict[str, Any]]
-    """From a key and a row to the map, which holds the row's numbers in their order."""
-    keys: list[Any]
-    rows: list[tuple[Any, ...]]
+    layout: Callable[[int], Any]
+    """From a key to a node with `Slots`. Lists that share it should share `templates` too."""
+    keys: HostArray
+    sizes: HostArray
+    """By record, how many of the flat `values` it takes, in the order of its slots."""
+    values: HostArray
+    templates: dict[int, str]
 
-    def maps(self) -> list[dict[str, Any]]:
-        return list(map(self.layout, self.keys, self.rows))
+    @staticmethod
+    def of(stack: HostArray) -> "Records":
+        """The lists or matrices along the first axis."""
+        slots, keys = Slots(stack.dtype, stack.shape[1:]), np.zeros(len(stack), np.int64)
+        return Records(lambda _: slots, keys, keys + stack[0].size, stack.ravel(), {})
 
-    def spelled(self, spell: Callable[[Any], Iterable[str]], separator: str = "") -> str:
-        templates = {
-            key: "".join(spell(self.layout(key, [Slot()] * len(row))))
-            for key, row in dict(zip(self.keys, self.rows, strict=True)).items()
-        }
-        return separator.join(map(str.__mod__, map(templates.__getitem__, self.keys), self.rows))
+    def nodes(self) -> list[Any]:
+        values = iter(self.values.tolist())
+        return [_with_values(self.layout(key), values) for key in self.keys.tolist()]
+
+    def spelled(self, spell: Callable[[Any], Iterable[str]], separator: str = "") -> Iterator[str]:
+        keys, bounds = self.keys.tolist(), np.append(0, np.cumsum(self.sizes))
+        for key in set(keys).difference(self.templates):
+            self.templates[key] = "".join(spell(self.layout(key)))
+        cuts = bounds.searchsorted(np.arange(0, bounds[-1], _PER_PIECE)).tolist()
+        for start, stop in pairwise(dict.fromkeys([*cuts, len(keys)])):
+            template = separator.join(map(self.templates.__getitem__, keys[start:stop]))
+            yield separator * (start > 0)
+            yield filled_in(template, self.values[bounds[start] : bounds[stop]])
+
+
+def _with_values(node: Any, values: Iterator[float]) -> Any:
+    if isinstance(node, dict):
+        return {key: _with_values(child, values) for key, child in node.items()}
+    if isinstance(node, list):
+        return [_with_values(child, values) for child in node]
+    array = np.array([*islice(values, node.ravel().shape[0])], node.dtype).reshape(node.shape)
+    return array if node.ndim else array.item()
 
 
 def is_matrix(node: Any) -> bool:
-    return isinstance(node, np.ndarray) and node.ndim == 2
+    return isinstance(node, np.ndarray | Slots) and node.ndim == 2
 
 
-def matrix_fields(matrix: HostArray) -> dict[str, Any]:
+def matrix_fields(matrix: HostArray | Slots) -> dict[str, Any]:
     rows, cols = matrix.shape
     dt = _MATRIX_TYPES[matrix.dtype.name]
     return {"rows": rows, "cols": cols, "dt": dt, "data": matrix.ravel()}
 
 
 def is_scalar(node: Any) -> bool:
-    return isinstance(node, int | float | str | Slot)
+    return node.ndim == 0 if isinstance(node, Slots) else isinstance(node, int | float | str)
 
 
 def is_flat(node: Any) -> bool:
     """Whether it is a list of numbers."""
-    if isinstance(node, np.ndarray):
-        return node.ndim == 1
-    return isinstance(node, list) and all(map(is_scalar, node))
+    return isinstance(node, np.ndarray | Slots) and node.ndim == 1
 
 
 def spelled(value: Any) -> str:
-    return "%s" if isinstance(value, Slot) else str(value)
+    return _place(value.dtype) if isinstance(value, Slots) else str(value)
 
 
-def flat_pieces(values: HostArray | list[Any], separator: str, line_break: str) -> Iterator[str]:
+def flat_pieces(values: HostArray | Slots, separator: str, line_break: str) -> Iterator[str]:
     """Numbers in short lines, since OpenCV reads a line into a buffer of limited size."""
-    for start in range(0, len(values), _PER_PIECE):
-        spec, cells = _cells(values[start : start + _PER_PIECE])
-        n_full, n_last = divmod(len(cells) - 1, _PER_LINE)
-        line = separator.join([spec] * _PER_LINE) + line_break
-        template = line * n_full + separator.join([spec] * (n_last + 1))
-        yield line_break * (start > 0) + template % cells
+    place, count = _place(values.dtype), values.shape[0]
+    line = (place + separator) * (_PER_LINE - 1) + place + line_break
+    for start in range(0, count, _PER_PIECE):
+        n_full, n_last = divmod(min(count - start, _PER_PIECE) - 1, _PER_LINE)
+        piece = line_break * (start > 0) + line * n_full + (place + separator) * n_last + place
+        if not isinstance(values, Slots):
+            piece = filled_in(piece, values[start : start + _PER_PIECE])
+        yield piece
 
 
-def _cells(values: HostArray | list[Any]) -> tuple[str, tuple[Any, ...]]:
-    """A format that loses no digit, and its arguments."""
-    if isinstance(values, list):
-        return "%s", tuple(map(spelled, values))
-    if values.dtype.kind == "i":
-        return "%d", tuple(values.tolist())
-    if (values == np.rint(values)).all() and np.abs(values).max() < 2**31:
-        return "%d.0", tuple(values.astype(np.int32).tolist())
-    return "%.9g" if values.dtype == np.float32 else "%r", tuple(values.tolist())
+def _place(dtype: np.dtype[Any]) -> str:
+    return WHOLE if dtype.kind != "f" else SINGLE if dtype.itemsize == 4 else DOUBLE

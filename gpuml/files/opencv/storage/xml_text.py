@@ -6,27 +6,22 @@ from typing import Any, NoReturn
 from xml.parsers import expat
 
 from gpuml.files.opencv.storage import reading, writing
-from gpuml.files.opencv.storage.reading import NUMBER, Lifted, NodeColumns
+from gpuml.files.opencv.storage.items import Layouts
+from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
 
 _ROOT, _ITEM = "opencv_storage", "_"
-_NODE = re.compile(
-    rf"""<_>\s*+<depth>\d++</depth>\s*+ (?:<sample_count>\d++</sample_count>\s*+)?+
-    <value>({NUMBER})</value>\s*+ (?:<norm_class_idx>(\d++)</norm_class_idx>\s*+)?+
-    (?:<Tn>(-?\d++)</Tn>\s*+
-        (?:<(?:complexity|alpha|node_risk|tree_risk|tree_error)>[^<]*+</\w++>\s*+)*+
-    )?+
-    (?:<splits>\s*+<_>\s*+<var>(\d++)</var>\s*+<quality>[^<]*+</quality>\s*+
-        (?:<le>({NUMBER})</le> | <in>([\d\s]++)</in> | <not_in>([\d\s]++)</not_in>)\s*+</_>\s*+
-        (?:<_>\s*+(?:<[a-z]\w*+>[^<]*+</\w++>\s*+)++</_>\s*+)*+
-    </splits>\s*+)?+</_>\s*+""",
-    re.VERBOSE | re.ASCII,
-)
-_SHORT_TEXT = 32
+_ITEMS_TAG = re.compile(f"<({'|'.join(reading.LISTS_OF_ITEMS)})>")
 
 
-def parse(text: str) -> Any:
-    lifted = Lifted()
-    text = _lift_nodes(text, lifted)
+def parse(text: str, lifted: Lifted) -> Any:
+    return _parsed(lifted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in), lifted)
+
+
+def _parsed_list(items: list[str]) -> Any:
+    return _parsed(f"<{_ROOT}>{''.join(items)}</{_ROOT}>", {})
+
+
+def _parsed(text: str, lifted: dict[str, Any]) -> Any:
     reading.refuse_many(text.count("<") // 2)
     # For each open element: whether it is base64, its children, and its text.
     stack: list[tuple[bool, list[tuple[str, Any]], list[str]]] = [(False, [], [])]
@@ -48,7 +43,7 @@ def parse(text: str) -> Any:
     try:
         parser.Parse(text, True)
     except expat.ExpatError as error:
-        raise ValueError(f"it is not valid XML, or it is cut short ({error})") from None
+        raise BadSyntax(f"it is not valid XML, or it is cut short ({error})") from None
     return dict(stack[0][1]).get(_ROOT)
 
 
@@ -56,15 +51,12 @@ def _refuse_doctype(*_: Any) -> NoReturn:
     raise ValueError("it has an XML document type, whose entities could expand without limit")
 
 
-def _lift_nodes(text: str, lifted: Lifted) -> str:
-    pieces, done, stop = [], 0, 0
-    while (key := text.find("<nodes>", stop)) >= 0 and (stop := text.find("</nodes>", key)) >= 0:
-        start = key + len("<nodes>")
-        block = text[start:stop]
-        if columns := NodeColumns.matching(_NODE, block):
-            pieces += [text[done:start], lifted.word_for(columns, block)]
-            done = stop
-    return "".join([*pieces, text[done:]])
+def _item_blocks(text: str) -> Iterator[Span]:
+    stop = 0
+    while (tag := _ITEMS_TAG.search(text, stop)) and (
+        stop := text.find(f"</{tag[1]}>", tag.end())
+    ) >= 0:
+        yield tag.end(), stop, 0
 
 
 def _collection(children: list[tuple[str, Any]]) -> Any:
@@ -76,11 +68,11 @@ def _collection(children: list[tuple[str, Any]]) -> Any:
     return nodes
 
 
-def _leaf(text: str, is_binary: bool, lifted: Lifted) -> Any:
+def _leaf(text: str, is_binary: bool, lifted: dict[str, Any]) -> Any:
     if is_binary:
         return reading.binary(text)
     text = text.strip()
-    if len(text) > _SHORT_TEXT and (values := reading.numbers(text)) is not None:
+    if len(text) > reading.SHORT_TEXT and (values := reading.numbers(text)) is not None:
         return values
     if text in lifted or text.startswith('"'):
         return lifted.get(text, text.strip('"'))
@@ -103,7 +95,7 @@ def _element(name: str, node: Any, margin: str) -> Iterator[str]:
         yield f'"{node}"' if isinstance(node, str) and " " in node else writing.spelled(node)
     elif writing.is_flat(node):
         # OpenCV would take a lone number for no list, which only a split's reader expects.
-        is_item = len(node) == 1 and name not in ("in", "not_in")
+        is_item = node.shape == (1,) and name not in ("in", "not_in")
         yield f"<{_ITEM}>" if is_item else inner
         yield from writing.flat_pieces(node, " ", inner)
         yield f"</{_ITEM}>" * is_item
@@ -111,7 +103,7 @@ def _element(name: str, node: Any, margin: str) -> Iterator[str]:
         for key, item in node.items():
             yield from _element(key, item, inner)
     elif isinstance(node, writing.Records):
-        yield node.spelled(lambda item: _element(_ITEM, item, inner))
+        yield from node.spelled(lambda item: _element(_ITEM, item, inner))
     else:
         for item in node:
             yield from _element(_ITEM, item, inner)

@@ -8,23 +8,16 @@ import numpy as np
 import yaml
 
 from gpuml.files.opencv.storage import reading, writing
-from gpuml.files.opencv.storage.reading import NUMBER, Lifted, NodeColumns
+from gpuml.files.opencv.storage.items import Layouts
+from gpuml.files.opencv.storage.numerals import PLACE, taken_out
+from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-_CATEGORIES = r"\s*+(\[[\d,\s]*+\]|\d++)"
-_NODE = re.compile(
-    rf"""-\s++depth:\ \d++\s++ (?:sample_count:\ \d++\s++)?+ value:\ ({NUMBER})\s*+
-    (?:norm_class_idx:\ (\d++)\s*+)?+
-    (?:Tn:\ (-?\d++)\s*+ (?:(?:complexity|alpha|node_risk|tree_risk|tree_error):\ \S++\s*+)*+)?+
-    (?:splits:\s++-\ \{{\ var:\ ?(\d++),\s++quality:\ ?[-+.\w]++,\s++
-        (?:le:\ ?({NUMBER}) | in:{_CATEGORIES} | not_in:{_CATEGORIES})\ \}}\s*+
-        (?:-\ \{{\ var:[^{{}}]*+\}}\s*+)*+
-    )?+""",
-    re.VERBOSE | re.ASCII,
+_ITEMS_KEY = re.compile(
+    f":(?:{'|'.join(f'(?<= {key}:)' for key in reading.LISTS_OF_ITEMS)})(?= *+\n)"
 )
-_NODES_KEY = re.compile(r"nodes: *+\n")
-_FLOW_NUMBERS = re.compile(r"\[([-+.,\deE \n]{32,}+)\]", re.ASCII)
-_BLOCK_NUMBERS = re.compile(rf"\n( ++)- {NUMBER}(?=\n)(?:\n\1- {NUMBER}(?=\n)){{7,}}+", re.ASCII)
+_NUMBER = r"[-+.\deE]++"
+_BLOCK_NUMBERS = re.compile(rf"\n( ++)- {_NUMBER}(?=\n)(?:\n\1- {_NUMBER}(?=\n)){{7,}}+", re.ASCII)
 _COMMENT_LINE = re.compile(r"\n[ \t]*+#.*")
 _DIRECTIVE = re.compile(r"^%YAML.*", re.MULTILINE)
 _TIGHT_KEY = re.compile(r"([{,]\s*+[A-Za-z_]\w*+:)(?=\S)")
@@ -43,7 +36,7 @@ class _Run(tuple[Any, ...]):
     """Its one array stands for several items of a block list."""
 
 
-def parse(text: str) -> Any:
+def parse(text: str, lifted: Lifted) -> Any:
     if _OPEN_END.search(text[-64:]):
         raise ValueError(
             "it ends in a number with no line break, so it may be cut short; if it is whole, "
@@ -53,52 +46,51 @@ def parse(text: str) -> Any:
         raise ValueError("it ends inside a tree's node, so it is cut short")
     if "#" in text:
         text = _COMMENT_LINE.sub("\n", text)
-    lifted = Lifted()
-    text = _lift_numbers(_lift_nodes(text, lifted), lifted)
-    reading.refuse_many(sum(map(text.count, (",", ":", "- ", "-\n"))))
-    text = _TIGHT_KEY.sub(r"\1 ", _DIRECTIVE.sub("", text) if "%YAML" in text else text)
-    text = _ESCAPE.sub("_", text)
-    try:
-        documents = _documents(yaml.parse(text, _LOADER), lifted)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        place = f" ({problem} in line {mark.line + 1})" if mark else ""
-        raise ValueError(f"it is not valid YAML, or it is cut short{place}") from None
+    text = lifted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in, " {}")
+    text = lifted.without(text, reading.long_brackets(text), reading.numbers, " {}")
+    # A run takes the place of its first number.
+    runs = ((run.end(1) + 2, run.end(), 0) for run in _BLOCK_NUMBERS.finditer(text))
     merged: dict[str, Any] = {}
-    for document in documents:  # Each appending to a file starts another.
+    # Each appending to a file starts another document.
+    for document in _parsed(lifted.without(text, runs, _run), lifted):
         for name, node in document.items() if isinstance(document, dict) else ():
             merged.setdefault(name, node)
     return merged or None
 
 
-def _lift_nodes(text: str, lifted: Lifted) -> str:
-    pieces, done, searched = [], 0, 0
-    while key := _NODES_KEY.search(text, searched):
-        indent = key.start() - text.rfind("\n", 0, key.start()) - 1
-        outdent = re.compile(rf"\n(?! {{{indent + 1}}}) *+\S").search(text, key.end() - 1)
-        searched = max(outdent.start() if outdent else len(text), key.end())
-        block = text[key.end() : searched]
-        if columns := NodeColumns.matching(_NODE, block):
-            pieces += [text[done : key.end() - 1], " ", lifted.word_for(columns, block), "\n"]
-            done = searched
-    return "".join([*pieces, text[done:]])
+def _parsed_list(items: list[str]) -> Any:
+    return next(iter(_parsed("".join(item.rstrip() + "\n" for item in items), {})), None)
 
 
-def _lift_numbers(text: str, lifted: Lifted) -> str:
-    def flow(match: re.Match[str]) -> str:
-        values = reading.numbers(match[1].replace(",", " "))
-        return match[0] if values is None else f" {lifted.word_for(values, match[1])}"
-
-    def block(match: re.Match[str]) -> str:
-        values = reading.numbers(match[0].replace("- ", ""))
-        if values is None:
-            return match[0]
-        return f"\n{match[1]}- {lifted.word_for(_Run([values]), match[0][1:])}"
-
-    return _BLOCK_NUMBERS.sub(block, _FLOW_NUMBERS.sub(flow, text))
+def _parsed(text: str, lifted: dict[str, Any]) -> list[Any]:
+    reading.refuse_many(sum(map(text.count, (",", ":", "- ", "-\n"))))
+    text = _TIGHT_KEY.sub(r"\1 ", _DIRECTIVE.sub("", text) if "%YAML" in text else text)
+    text = _ESCAPE.sub("_", text)
+    try:
+        return _documents(yaml.parse(text, _LOADER), lifted)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        place = f" ({problem} in line {mark.line + 1})" if mark else ""
+        raise BadSyntax(f"it is not valid YAML, or it is cut short{place}") from None
 
 
-def _documents(events: Iterator[Any], lifted: Lifted) -> list[Any]:
+def _item_blocks(text: str) -> Iterator[Span]:
+    stop = 0
+    while key := _ITEMS_KEY.search(text, stop):
+        line = text[text.rfind("\n", 0, key.start()) + 1 : key.start()]
+        outdent = re.compile(rf"\n {{0,{line.rfind(' ') + 1}}}+\S").search(text, key.end())
+        stop = outdent.start() if outdent else len(text)
+        yield key.end(), stop, 0
+
+
+def _run(text: str, start: int, stop: int) -> _Run | None:
+    template, values = taken_out(text, start, stop) or ("", None)
+    dash = template[1 : template.find(PLACE, 1)]
+    is_plain = values is not None and template == PLACE + (dash + PLACE) * (len(values) - 1)
+    return _Run([values]) if is_plain and dash.strip() == "-" else None
+
+
+def _documents(events: Iterator[Any], lifted: dict[str, Any]) -> list[Any]:
     """Built from events, so that no tag runs code and no alias expands."""
     stack: list[list[Any]] = [[]]
     for event in events:
@@ -121,7 +113,7 @@ def _documents(events: Iterator[Any], lifted: Lifted) -> list[Any]:
     return stack[0]
 
 
-def _value(item: Any, lifted: Lifted) -> Any:
+def _value(item: Any, lifted: dict[str, Any]) -> Any:
     if not isinstance(item, str):
         return item
     return lifted[item] if item in lifted else reading.scalar(item)
@@ -161,7 +153,7 @@ def _after_key(node: Any, margin: str) -> Iterator[str]:
             yield f"{margin}{key}:"
             yield from _after_key(item, inner)
     elif isinstance(node, writing.Records):
-        yield node.spelled(lambda item: _after_key([item], margin))
+        yield from node.spelled(lambda item: _after_key([item], margin))
     else:
         for item in node:
             yield f"{margin}-"
