@@ -5,14 +5,19 @@ from statistics import geometric_mean
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics.cluster import contingency_matrix
 
-import gpuml.opencv
 from benchmarks import datasets, results
 from benchmarks.harness import Benchmark, Contender, Goal, Unavailable, figure
+from benchmarks.opencv_calls import (
+    COUNT,
+    both_modules,
+    network_settings,
+    quality_of,
+    responses_for,
+    svm_settings,
+    untrained,
+)
 
-_COUNT = 1
-_TWO_CLASSES = ("Boost", "SVMSGD")
 _SETTINGS = {
     "NormalBayesClassifier": "Defaults.",
     "KNearest": "10 neighbours. Training keeps a checked copy; the first query builds the index.",
@@ -38,45 +43,26 @@ def _digits():
 _DATA = {"letter": datasets.letter, "digits": _digits}
 
 
-def _responses(kind, labels, n_classes):
-    if kind == "ANN_MLP":
-        return np.eye(n_classes, dtype=np.float32)[labels]
-    if kind in _TWO_CLASSES:
-        labels = np.where(labels < n_classes // 2, 1, -1).astype(np.int32)
-    return labels.astype(np.float32) if kind in ("LogisticRegression", "SVMSGD") else labels
-
-
-def _trainer(ml, kind, X, responses):
-    settings = {
-        "SVM": {"C": 10, "Gamma": 1 / X.shape[1] / X.var(), "TermCriteria": (3, 10**7, 1e-3)},
+def _settings(kind, X, responses):
+    return {
+        "SVM": svm_settings(X),
         "DTrees": {"MaxDepth": 20, "CVFolds": 0},
-        "RTrees": {"MaxDepth": 20, "TermCriteria": (_COUNT, 50, 0)},
-        "EM": {"ClustersNumber": 10, "TermCriteria": (_COUNT, 20, 0)},
-        "ANN_MLP": {
-            "LayerSizes": np.int32([X.shape[1], 100, responses.shape[-1]]),
-            "ActivationFunction": ml.ANN_MLP_SIGMOID_SYM,
-            "TermCriteria": (_COUNT, 30, 0),
-        },
+        "RTrees": {"MaxDepth": 20, "TermCriteria": (COUNT, 50, 0)},
+        "EM": {"ClustersNumber": 10, "TermCriteria": (COUNT, 20, 0)},
+        "ANN_MLP": network_settings(X, responses, 100, 30),
         "LogisticRegression": {"Iterations": 100},
     }.get(kind, {})
 
+
+def _trainer(ml, kind, X, responses):
+    settings = _settings(kind, X, responses)
+
     def train():
-        model = getattr(ml, kind).create()
-        for name, value in settings.items():
-            getattr(model, f"set{name}")(value)
+        model = untrained(ml, kind, settings)
         model.train(X, ml.ROW_SAMPLE, responses)
         return model
 
     return train
-
-
-def _quality(kind, X, responses, model):
-    answers = model.predict(X)[1]
-    if kind == "EM":
-        return contingency_matrix(responses, answers.argmax(axis=1)).max(axis=0).sum() / len(X)
-    if kind == "ANN_MLP":
-        return np.mean(answers.argmax(axis=1) == responses.argmax(axis=1))
-    return np.mean(answers.ravel() == responses)
 
 
 def _extra_per_call(context, models, X):
@@ -90,16 +76,12 @@ def _extra_per_call(context, models, X):
 
 
 def _run(kind, context):
-    if not context.has("cv2"):
-        raise Unavailable("cv2 is not installed")
-    import cv2
-
-    modules, extras = {"gpuml": gpuml.opencv, "cv2": cv2.ml}, {}
+    modules, extras = both_modules(context), {}
     for label, load in _DATA.items():
         data = load()
         data = data.head(context.size(len(data.X), 500), context.size(len(data.X_test), 100))
-        y, y_test = (_responses(kind, part, data.y.max() + 1) for part in (data.y, data.y_test))
-        quality = partial(_quality, kind, data.X_test, y_test)
+        y, y_test = (responses_for(kind, part, data.y.max() + 1) for part in (data.y, data.y_test))
+        quality = partial(quality_of, kind, data.X_test, y_test)
         ours, peer = (
             Contender(name, _trainer(ml, kind, data.X, y), quality) for name, ml in modules.items()
         )
