@@ -143,7 +143,11 @@ class TrainData:
     @property
     def variable_types(self) -> list[cells.Kind]:
         """For each variable: "number", "category" or "date"."""
-        return [cells.kind_of(cells.column_of(self.X, at)) for at in range(self.X.shape[1])]
+        dtypes = self.X.dtypes if is_frame(self.X) else [self.X.dtype] * self.X.shape[1]
+        return [
+            "number" if cells.is_plain_number(dtype) else cells.kind_of(cells.column_of(self.X, at))
+            for at, dtype in enumerate(dtypes)
+        ]
 
     @property
     def missing_mask(self) -> HostArray:

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import pytest
 from gpuml import DecisionTreeRegressor, KNeighborsRegressor, save
 from gpuml.backend import resolve
 from gpuml.cli import predict
-from gpuml.data.tables.cell_store import database
+from gpuml.data.tables import text
 
 
 @pytest.fixture
@@ -26,6 +25,7 @@ def in_batches(gpuml, monkeypatch):
         whole = gpuml(command)
         with monkeypatch.context() as patch:
             patch.setattr(predict, "_BYTES_PER_CELL", resolve().memory_budget() // n_cells)
+            patch.setattr(text, "_BLOCK_CHARACTERS", 4 * n_cells)
             assert gpuml(command) == whole
         return whole
 
@@ -146,18 +146,3 @@ def test_a_terminated_command_leaves_no_files(gpuml, monkeypatch):
     monkeypatch.setattr(predict, "_results", terminated)
     assert gpuml("predict m new.csv -o out.csv").code == 130
     assert (set(Path().iterdir()), signal.getsignal(signal.SIGTERM)) == before
-
-
-def test_ctrl_c_in_a_query_is_an_interrupt():
-    def count_for_long():
-        with database() as (connection, _):
-            threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-            connection.execute("SELECT sum(hash(range)) FROM range(20_000_000_000)")
-
-    # A process that was started in the background ignores the signal.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            count_for_long()
-    finally:
-        signal.signal(signal.SIGINT, earlier)

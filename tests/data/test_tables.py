@@ -1,14 +1,16 @@
 """A file as people save it gives the clean file's table, or a message that settles it."""
 
+import csv
 import gzip
+import io
 import re
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 
 from gpuml import DecisionTreeClassifier, TrainData
+from gpuml.data.tables import text as text_module
 from tests.support.requirements import data_file
 
 CLEAN = """\
@@ -94,7 +96,7 @@ def test_compressed_parquet_and_oddly_named_files(read, tmp_path):
     (tmp_path / "x1.csv").write_text("a,b\n1,2\n")
     frame = read(CLEAN, "x[1]'*.csv").X.assign(bought=[1, 0, None, 0])
     assert cells(TrainData(frame, "bought").subset([0, 1]))["count"] == [3, 14]
-    duckdb.from_df(frame).write_parquet(str(tmp_path / "t[1].parquet"))
+    frame.to_parquet(tmp_path / "t[1].parquet")
     data = TrainData.from_file(tmp_path / "t[1].parquet")
     assert cells(data) == {
         name: [values[i] for i in (0, 1, 3)] for name, values in EXPECTED.items()
@@ -150,6 +152,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ("1,2\n3,4,5\n6,7,8\n", "line 1 does not have the 3 cells"),
         ("1,2,3\n" * 300 + "4,5,6,7\n", "line 301 does not have the 3 cells"),
         ('a,b\n1,"x\n2,y\n', "line 2 has a quotation mark"),
+        ('a,b\n1,"x\n2,"y"\n3,z\n', "line 2 has a quotation mark"),
+        ('a,b\n\n1,"x\ny"\n2,z\n3\n4\n' + "5,z\n" * 9, "line 6 does not have the 2 cells"),
         ('"a","y"\n"1",0.5,0\n"2",0.7,1\n', "line 1 does not have the 3 cells"),
         (("a,b,y\n" + "1,2,1\n2,1,2\n" * 9) * 3, "data row 19 repeats the header"),
         ("a,b\n" + "1,x\n2,y\ninf,y\n" * 5, "data row 3 has 'inf'"),
@@ -157,7 +161,9 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ("a,b\n2021-01-05,x\n2021-13-45,y\n", "holds dates, but data row 2 has '2021-13-45'"),
     ],
 )
-def test_a_broken_file_is_refused_with_its_place(read, text, message):
+@pytest.mark.parametrize("block", [3, 2**21])
+def test_a_broken_file_is_refused_with_its_place(read, monkeypatch, block, text, message):
+    monkeypatch.setattr(text_module, "_BLOCK_CHARACTERS", block)
     with pytest.raises(ValueError, match=message):
         read(text)
 
@@ -199,7 +205,7 @@ def test_a_missing_mark_matches_its_number_however_it_is_written(read, tmp_path)
     data = read("x,y\n-999.0,0.5\n1.5,-999.0\n2.5,1.5\n", missing=-999)
     assert (cells(data), data.y.tolist()) == ({"x": [None, 2.5]}, [0.5, 1.5])
     frame = pd.DataFrame({"x": [-999, 1, 2], "y": ["a", "?", "b"]})
-    duckdb.from_df(frame).write_parquet(str(tmp_path / "t.parquet"))
+    frame.to_parquet(tmp_path / "t.parquet")
     data = TrainData.from_file(tmp_path / "t.parquet", missing="-999")
     assert (cells(data), data.y.tolist()) == ({"x": [None, 2]}, ["a", "b"])
     with pytest.raises(ValueError, match="'NA' could be a class"):
@@ -212,12 +218,12 @@ def test_a_quoted_comma_says_nothing_of_other_columns(read):
 
 
 def test_a_parquet_column_of_lists_is_named(tmp_path):
-    duckdb.sql("SELECT [1, 2] AS tags, 1 AS y").write_parquet(str(tmp_path / "t.parquet"))
+    pd.DataFrame({"tags": [[1, 2]], "y": 1}).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(ValueError, match="column 'tags' holds lists"):
         TrainData.from_file(tmp_path / "t.parquet")
 
 
-def test_text_is_never_run_as_a_query(read):
+def test_text_stays_text(read):
     name, cell = "a'); DROP TABLE cells; --", 'x"); --'
     data = read(f'{name},y\n"x""); --",1\nb,2\nb,1\n', separator=",", missing="'); --")
     assert cells(data) == {name: [cell, "b", "b"]}
@@ -267,3 +273,39 @@ def test_a_model_refuses_a_file_read_without_its_conventions(read):
     with pytest.raises(ValueError, match=r"decimal=',' and missing=\['-9'\]"):
         model.predict(read(later))
     assert model.score(read(later, decimal=",", missing=["-9"])) == 1
+
+
+@pytest.mark.parametrize("separator", ",\t§")
+@pytest.mark.parametrize("block", [1, 50, 2**21])
+def test_quoted_cells_come_back_wherever_a_block_ends(read, monkeypatch, separator, block):
+    monkeypatch.setattr(text_module, "_BLOCK_CHARACTERS", block)
+    random, pieces = np.random.default_rng(0), ["a", "é", '"', "\n", "\n\n", separator, "b c"]
+    rows = [["x" + "".join(random.choice(pieces, 3)) + "y" for _ in "pq"] for _ in range(60)]
+    written = io.StringIO()
+    csv.writer(written, delimiter=separator).writerows([["p", "q"], *rows])
+    data = read(written.getvalue(), separator=separator, header=True, target=None)
+    assert data.X.to_numpy().tolist() == rows
+
+
+def test_spaces_around_quotes_and_empty_cells_beyond_a_row(read):
+    data = read('t,n,y\n  "a, ""b"" " ,1,u\n5" nail,   "2",v,,\nc,3,u\nc,4,v\n')
+    assert cells(data) == {"t": ['a, "b"', '5" nail', "c", "c"], "n": [1, 2, 3, 4]}
+
+
+def test_a_wide_table_has_every_number_exactly(read, monkeypatch):
+    monkeypatch.setattr(text_module, "_BLOCK_CHARACTERS", 2**16)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2000)) ** 31).add_prefix("c")
+    frame.iloc[7, 11], frame["c5"] = np.nan, ["u", "v"] * 20
+    data = read(frame.to_csv(index=False, na_rep="NA"), target=None)
+    pd.testing.assert_frame_equal(data.X, frame.astype({"c5": "category"}), check_exact=True)
+
+
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+    (folder := tmp_path / "t.parquet").mkdir()
+    pd.DataFrame({"x": [1], "y": ["a"]}).to_parquet(folder / "0.parquet")
+    pd.DataFrame({"y": ["b"], "x": [2.5]}).to_parquet(folder / "1.parquet")
+    data = TrainData.from_file(folder)
+    assert (cells(data), data.y.tolist()) == ({"x": [1, 2.5]}, ["a", "b"])
+    pd.DataFrame({"y": ["b"]}).to_parquet(folder / "2.parquet")
+    with pytest.raises(ValueError, match=r"part 2\.parquet has other columns"):
+        TrainData.from_file(folder)

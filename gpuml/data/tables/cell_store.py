@@ -1,55 +1,61 @@
-"""A text file's cells, split by DuckDB and kept there until they are typed."""
+"""A text file's cells, kept as Arrow text until they are typed."""
 
-import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpuml import limits
-from gpuml.backend import HostArray
-from gpuml.data.cells import meaning_of
+from gpuml.backend import HostArray, resolve
 from gpuml.data.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
-from gpuml.data.tables.options import ReadOptions
-from gpuml.data.tables.text import copy_text, single_spaces, tidy
-from gpuml.memory import free_host_bytes
+from gpuml.data.tables.numbers import UNIT_SIGN, read_numbers
+from gpuml.data.tables.options import ReadOptions, exact_meaning
+from gpuml.data.tables.splitting import split, whole_rows
+from gpuml.data.tables.text import opening_lines, single_spaces, text_blocks, without_lines
+from gpuml.kernels.threads import run_tasks
 
-MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
-"""Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""
+Result = TypeVar("Result")
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
-# What each of DuckDB's threads must be able to hold while it loads a table.
-_THREAD_BYTES, _THREAD_BYTES_PER_COLUMN = 16 * limits.MAX_LINE_BYTES, 2**20
-_STREAMING_THREADS = 4
-_UNIT_SIGN = "[$€£¥%]"
-_COLUMNS_IN_A_QUERY = 64  # The time for a list grows as the square of its length.
+_KEPT_BYTES_PER_CELL = 64  # of a batch; blocks beyond that much wait on disk
+_BLOCKS_AT_ONCE = 16
+_CELLS_FOR_THREADS = 50_000
 
 
 class CellStore:
-    """The cells of the rows from `start` to `stop`, trimmed, with None for a missing one.
-
-    Users' text reaches a query only as a parameter. A query has no expression per column, since
-    planning those takes minutes for thousands of columns.
-    """
+    """The cells of the rows from `start` to `stop`, trimmed, with None for a missing one."""
 
     def __init__(
-        self, connection: Any, dialect: Dialect, options: ReadOptions, batch_cells: int | None
+        self,
+        blocks: Iterator[Any],
+        folder: Path,
+        dialect: Dialect,
+        options: ReadOptions,
+        batch_cells: int | None,
     ) -> None:
-        self._batch_cells = batch_cells
-        self._connection, self.dialect, self.width = connection, dialect, dialect.width
-        self._missing = options.missing_marks
-        self._missing_numbers = [mark for mark in self._missing if isinstance(mark, float)]
-        self.start = 0
-        (self.stop,) = connection.execute("SELECT count(*) FROM cells").fetchone()
+        self._batch_cells, self.dialect, self.width = batch_cells, dialect, dialect.width
+        self._missing, self._marks = options.missing_marks, list(options.missing)
+        self._missing_numbers = [mark for mark in self._missing if not isinstance(mark, str)]
+        self._blocks: list[Any] = []
+        self._firsts, self._samples = [0], dict[tuple[int, int], list[list[str | None]]]()
+        room = np.inf if batch_cells is None else batch_cells * _KEPT_BYTES_PER_CELL
+        for block in filter(len, blocks):
+            room -= block.nbytes
+            self._blocks.append(block if room > 0 else _saved(block, folder, len(self._blocks)))
+            self._firsts.append(self._firsts[-1] + len(block))
+        self.start, self.stop = 0, self._firsts[-1]
         if self.stop == 0:
             raise ValueError("it holds no rows.")
-        self.first_row = [(cell or "").strip() for cell in self._rows("rowid = 0")[0]]
+        self.first_row = [(cell or "").strip() for cell in self._rows(range(1))]
         self.n_empty_last_rows = self.stop - self._end_of_content()
         self.stop -= self.n_empty_last_rows
 
@@ -59,111 +65,119 @@ class CellStore:
         return [range(at, min(at + step, self.stop)) for at in range(self.start, self.stop, step)]
 
     def row(self, index: int) -> list[str | None]:
-        return [self._clean(cell) for cell in self._rows(f"rowid = {index}")[0]]
+        return self._cleaned(self._rows(range(index, index + 1)))
 
     def sample(self, start: int) -> list[list[str | None]]:
         """By column, evenly spaced rows from `start` on."""
-        count = max(min(_SAMPLE_CELLS // self.width, _SAMPLE_ROWS), 20)
-        step = (self.stop - start) // count + 1
-        rows = self._rows(f"{_among(range(start, self.stop))} AND (rowid - {start}) % {step} = 0")
-        return [[self._clean(row[at]) for row in rows] for at in range(self.width)]
+        if (start, self.stop) not in self._samples:
+            count = max(min(_SAMPLE_CELLS // self.width, _SAMPLE_ROWS), 20)
+            step = (self.stop - start) // count + 1
+            cells = self._cleaned(self._rows(range(start, self.stop, step)))
+            self._samples[start, self.stop] = [cells[at :: self.width] for at in range(self.width)]
+        return self._samples[start, self.stop]
 
+    @cached_property
     def repeats_of_first_row(self) -> list[int]:
         """The later rows that begin and end as the first does."""
-        query = (
-            f"SELECT rowid FROM cells WHERE trim(c0) = $first AND trim(c{self.width - 1}) = $last"
-        )
-        ends = {"first": self.first_row[0], "last": self.first_row[-1]}
-        return [row for (row,) in self._connection.execute(query, ends).fetchall() if row]
+
+        def find(cells: Any, rows: range) -> HostArray:
+            firsts, lasts = (pc.equal(cells, self.first_row[at]).fill_null(False) for at in (0, -1))
+            return rows.start + np.flatnonzero(np.asarray(firsts)[::2] & np.asarray(lasts)[1::2])
+
+        parts = self._each(find, [0, self.width - 1], range(1, self._firsts[-1]))
+        return [row for part in parts for row in part.tolist()]
 
     def texts(self, position: int, rows: range | None = None) -> Any:
         """A column, or some rows of it, as a pandas Categorical."""
         rows = range(self.start, self.stop) if rows is None else rows
-        query = f"SELECT coalesce(c{position}, '') FROM cells WHERE {_among(rows)}"
-        codes, distinct = pd.factorize(*self._connection.execute(query).fetchnumpy().values())
-        cleaned = pd.Categorical(np.array([self._clean(cell) for cell in distinct], dtype=object))
-        return cleaned.take(codes)
+        parts = self._each(lambda cells, _: cells, [position], rows)
+        coded = pc.dictionary_encode(pa.chunked_array(parts), "encode")
+        cleaned = self._cleaned(coded.chunks[-1].dictionary.to_pylist())
+        codes = np.concatenate([part.indices.to_numpy() for part in coded.chunks])
+        return pd.Categorical(np.array(cleaned, dtype=object)).take(codes)
 
     def texts_in_batches(self, position: int) -> Iterator[Any]:
         return (self.texts(position, rows) for rows in self.batches())
 
     def numbers(self, positions: list[int], decimal: str | None, rows: range) -> HostArray:
-        """(rows, positions) float64, with NaN for a missing cell and infinity for one that is no
-        number. With a `decimal` mark, digits may be grouped, and signs of currency and per cent
-        are dropped."""
-        value = "CASE WHEN NOT contains(cell, '_') THEN try_cast(cell AS DOUBLE) END"  # not 1_2
-        if decimal:
-            grouping = "[,'' ]" if decimal == "." else "[.'' ]"
-            bare = (
-                f"regexp_replace(replace(trim(cell), '\u2212', '-'), ' ?{_UNIT_SIGN} ?', '', 'g')"
-            )
-            whole = rf"(\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-            pattern = rf"[-+]?{whole}([{decimal}]\d*)?([eE][-+]?\d+)?"
-            digits = f"replace(regexp_replace({bare}, '{grouping}', '', 'g'), ',', '.')"
-            value = (
-                f"CASE WHEN regexp_full_match({bare}, '{pattern}') "
-                f"THEN try_cast({digits} AS DOUBLE) END"
-            )
-        is_word = "cell IS NULL OR list_contains($words, lower(trim(cell)))"
-        number = f"coalesce({value}, CASE WHEN {is_word} THEN 'nan' ELSE 'inf' END::DOUBLE)"
-        parameters = {"words": ["", "?", *MISSING_WORDS]}
-        if len(self._missing) > 2:
-            number = f"CASE WHEN list_contains($marks, trim(cell)) THEN 'nan' ELSE {number} END"
-            parameters["marks"] = [mark for mark in self._missing if isinstance(mark, str)]
+        """(rows, positions), as `read_numbers` gives them."""
         table = np.empty((len(rows), len(positions)))
-        for first in range(0, len(positions), _COLUMNS_IN_A_QUERY):
-            own = slice(first, first + _COLUMNS_IN_A_QUERY)
-            listed = ", ".join(f"c{position}" for position in positions[own])
-            cells = f"SELECT unnest([{listed}]) AS cell FROM cells WHERE {_among(rows)}"
-            result = self._connection.execute(f"SELECT {number} FROM ({cells})", parameters)
-            (values,) = result.fetchnumpy().values()
-            table[:, own] = values.reshape(len(rows), len(positions[own]))
-        if self._missing_numbers:
-            table[np.isin(table, self._missing_numbers)] = np.nan
+
+        def read(cells: Any, own: range) -> None:
+            values = read_numbers(cells, decimal, self._marks)
+            if self._missing_numbers:
+                values = np.where(
+                    np.isin(values, np.array(self._missing_numbers, float)), np.nan, values
+                )
+            table[own.start - rows.start : own.stop - rows.start] = values.reshape(len(own), -1)
+
+        self._each(read, positions, rows)
         return table
 
     def unit_signs(self, position: int) -> list[str]:
         """The signs of currency and per cent that a column has."""
-        rows = _among(range(self.start, self.stop))
-        query = (
-            f"SELECT DISTINCT regexp_extract(c{position}, '{_UNIT_SIGN}') FROM cells WHERE {rows}"
+
+        def find(cells: Any, _: range) -> Any:
+            return pc.extract_regex(cells, f"(?P<sign>{UNIT_SIGN})").flatten()[0].unique()
+
+        parts = self._each(find, [position], range(self.start, self.stop))
+        return sorted({sign for part in parts for sign in part.to_pylist() if sign})
+
+    def _each(
+        self, work: Callable[[Any, range], Result], positions: Any, rows: range
+    ) -> list[Result]:
+        """For each block that has some of the rows: `work(their cells row by row, those rows)`."""
+        places = np.asarray(positions, np.int32)
+
+        def visit(task: tuple[int, range]) -> Result:
+            index, own = task
+            block, first = _opened(self._blocks[index]), self._firsts[index]
+            starts = block.offsets.to_numpy()[own.start - first : own.stop - first : own.step]
+            return work(block.values.take((starts[:, None] + places).ravel()), own)
+
+        firsts = self._firsts
+        indices = range(bisect_right(firsts, rows.start) - 1, bisect_left(firsts, rows.stop))
+        owns = (
+            rows[bisect_left(rows, firsts[i]) : bisect_left(rows, firsts[i + 1])] for i in indices
         )
-        return sorted(sign for (sign,) in self._connection.execute(query).fetchall() if sign)
+        tasks = [(index, own) for index, own in zip(indices, owns, strict=True) if own]
+        is_large = len(rows) * len(places) > _CELLS_FOR_THREADS
+        return run_tasks(visit, tasks, resolve("cpu").n_threads if is_large else 1)
 
-    def _clean(self, cell: str | None) -> str | None:
-        text = (cell or "").strip()
-        is_marked = self._missing_numbers and meaning_of(text) in self._missing_numbers
-        return None if is_marked or text in self._missing else text
+    def _rows(self, rows: range) -> list[str | None]:
+        parts = self._each(lambda cells, _: cells, range(self.width), rows)
+        return [cell for part in parts for cell in part.to_pylist()]
 
-    def _rows(self, condition: str) -> list[tuple[str | None, ...]]:
-        return list(self._connection.execute(f"FROM cells WHERE {condition}").fetchall())
+    def _cleaned(self, cells: list[str | None]) -> list[str | None]:
+        texts, missing = [cell.strip() if cell else "" for cell in cells], self._missing
+        if self._missing_numbers:
+            texts = ["" if exact_meaning(text) in self._missing_numbers else text for text in texts]
+        return [None if text in missing else text for text in texts]
 
     def _end_of_content(self) -> int:
         """Spreadsheets leave rows of bare separators below a table."""
         if any(self.row(self.stop - 1)):
-            return int(self.stop)
-        query = "SELECT max(rowid) FROM cells WHERE trim(concat(*COLUMNS(*))) != ''"
-        return int(self._connection.execute(query).fetchone()[0] or 0) + 1
+            return self.stop
+
+        def end(cells: Any, rows: range) -> int:
+            filled = pc.indices_nonzero(pc.binary_length(cells))
+            return rows[filled[-1].as_py() // self.width] + 1 if len(filled) else 1
+
+        return max(self._each(end, range(self.width), range(self.stop)))
 
 
-def _among(rows: range) -> str:
-    return f"rowid >= {rows.start} AND rowid < {rows.stop}"
+def _saved(block: Any, folder: Path, index: int) -> Path:
+    path, batch = folder / f"{index}.arrow", pa.record_batch([block], ["rows"])
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, batch.schema) as stream:
+        stream.write(batch)
+    return path
 
 
-@contextmanager
-def database() -> Iterator[tuple[Any, Path]]:
-    """A connection that fetches nothing by itself, and a private folder for its files."""
-    with tempfile.TemporaryDirectory(prefix="gpuml-") as folder:
-        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": folder}
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            try:
-                yield connection, Path(folder)
-            except RuntimeError as error:
-                if str(error) == "Query interrupted":  # as DuckDB reports Ctrl-C
-                    connection.interrupt()
-                    raise KeyboardInterrupt from None
-                raise
+def _opened(block: Any) -> Any:
+    """A saved block is mapped only while it is in use, so that its pages do not gather."""
+    if not isinstance(block, Path):
+        return block
+    return pa.ipc.open_stream(pa.memory_map(str(block))).read_next_batch()[0]
 
 
 @contextmanager
@@ -171,54 +185,24 @@ def open_cells(
     path: Path, options: ReadOptions, columns: Columns | None, batch_cells: int | None
 ) -> Iterator[CellStore]:
     """With `batch_cells`, the cells of a large file wait on disk."""
-    with database() as (connection, folder):
-        copy = folder / "table.csv"
-        copy_text(path, options.encoding, copy, tidy)
-        dialect = find_dialect(copy, options, columns)
-        if dialect.separator == " ":
-            copy = copy_text(copy, "utf-8", folder / "aligned.csv", single_spaces)
-        if batch_cells is not None:
-            _keep_little(connection, dialect.width)
-        _load(connection, copy, dialect)
-        copy.unlink()
-        yield CellStore(connection, dialect, options, batch_cells)
-
-
-def _keep_little(connection: Any, width: int) -> None:
-    (n_threads,) = connection.execute("SELECT current_setting('threads')").fetchone()
-    n_threads = min(n_threads, _STREAMING_THREADS)
-    n_bytes = (n_threads + 2) * (_THREAD_BYTES + width * _THREAD_BYTES_PER_COLUMN)
-    connection.execute(f"SET threads = {n_threads}")
-    if n_bytes < free_host_bytes():  # Otherwise DuckDB's own limit serves better.
-        connection.execute(f"SET memory_limit = '{n_bytes}B'")
-
-
-def _load(connection: Any, path: Path, dialect: Dialect) -> None:
-    columns = ", ".join(f"c{position}: 'VARCHAR'" for position in range(dialect.width))
-    try:
-        connection.execute(
-            f"CREATE TABLE cells AS FROM read_csv($path, columns = {{{columns}}}, header = false,"
-            " delim = $separator, skip = $skip, max_line_size = $longest, auto_detect = false,"
-            """ quote = '"', escape = '"', new_line = '\\n', hive_partitioning = false)""",
-            {
-                "path": str(path),
-                "separator": dialect.separator,
-                "skip": len(dialect.skipped),
-                "longest": limits.MAX_LINE_BYTES,
-            },
+    with (
+        tempfile.TemporaryDirectory(prefix="gpuml-") as folder,
+        closing(text_blocks(path, options.encoding)) as all_text,
+    ):
+        lines, text = opening_lines(all_text, options.skip_rows or 0)
+        dialect = find_dialect(lines, options, columns)
+        text = without_lines(text, len(dialect.skipped))
+        blocks = _split_blocks(
+            map(single_spaces, text) if dialect.separator == " " else text, dialect
         )
-    except duckdb.Error as error:
-        raise ValueError(_explain(str(error), dialect)) from None
+        yield CellStore(blocks, Path(folder), dialect, options, batch_cells)
 
 
-def _explain(message: str, dialect: Dialect) -> str:
-    line = re.search(r"Line: (\d+)", message)
-    place = f"line {line[1]}" if line else "a line"
-    if "Expected Number of Columns" in message:
-        return (
-            f"{place} does not have the {dialect.width} cells of the other lines, split at "
-            f"{dialect.separator!r}. Mend that line, or give --separator or --skip-rows."
-        )
-    if "quote" in message:
-        return f"{place} has a quotation mark that is not closed or not doubled."
-    return f"{place} cannot be read: {message.splitlines()[0]}"
+def _split_blocks(text: Iterator[str], dialect: Dialect) -> Iterator[Any]:
+    rows = whole_rows(text, dialect)
+    while group := list(islice(rows, _BLOCKS_AT_ONCE)):
+        work = partial(split, dialect=dialect)
+        try:
+            yield from run_tasks(work, group, resolve("cpu").n_threads)
+        except ValueError:  # Name the first fault, not the one that a thread met first.
+            yield from map(work, group)

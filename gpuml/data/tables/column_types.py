@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gpuml.backend import HostArray
 from gpuml.data.cells import Kind
-from gpuml.data.tables.cell_store import MISSING_WORDS, CellStore
+from gpuml.data.tables.cell_store import CellStore
 from gpuml.data.tables.dates import UnreadDate, choose_format, looks_like_date, read_dates
+from gpuml.data.tables.numbers import MISSING_WORDS
 from gpuml.kernels.aside.spool import page_out, spool
 
 _NUMBERLIKE = re.compile(r"[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?[^\w]*")
@@ -26,6 +28,13 @@ def is_missing(cell: str | None) -> bool:
 def looks_like_number(text: str) -> bool:
     is_numeral = _NUMBERLIKE.fullmatch(text) is not None and not looks_like_date(text)
     return is_numeral or text.lower() in (*_TRUTH, "inf", "-inf")
+
+
+def mostly(is_so: Callable[[Any], bool], cells: list[Any]) -> bool:
+    """Whether more than half are so. Usually half of them show it."""
+    half = len(cells) // 2 + 1
+    count = sum(map(is_so, cells[:half]))
+    return count == half or (count > 0 and count + sum(map(is_so, cells[half:])) >= half)
 
 
 class _Reading(NamedTuple):
@@ -61,17 +70,28 @@ class ColumnTyper:
         self.date_formats = list(date_formats)
         self._spooled: list[HostArray] = []
 
-    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[Any]:
         """The columns at the given positions, each as the kind asked for or as what it holds."""
         found = {at: kind or self._likely_kind(at) for at, kind in kinds.items()}
-        readings = self._try_numbers([at for at, kind in found.items() if kind == "number"])
+        numeric = [at for at, kind in found.items() if kind == "number"]
+        table, readings = self._try_numbers(numeric)
         readers: dict[int, _Reader] = {}
         for at, kind in found.items():
-            if kind == "number":
-                readers[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
-            else:
+            if kind != "number":
                 readers[at] = self._dates(at) if kind == "date" else partial(self._store.texts, at)
-        return ({at: read(rows) for at, read in readers.items()} for rows in self._stretches())
+            elif len(readings[at]) > 1:
+                readers[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
+
+        def frame(rows: range) -> Any:
+            """Plain numbers stay one array, since pandas is slow with thousands."""
+            plain = pd.DataFrame(table[self._part(rows)], columns=numeric, copy=False)
+            if not readers:
+                return plain
+            others = pd.DataFrame({at: read(rows) for at, read in readers.items()}, copy=False)
+            parts = [plain.drop(columns=list(readers), errors="ignore"), others]
+            return pd.concat(parts, axis=1)[list(kinds)]
+
+        return map(frame, self._stretches())
 
     def _stretches(self) -> Iterator[range]:
         """The store's batches, for reading the numbers that wait in files."""
@@ -80,38 +100,42 @@ class ColumnTyper:
             for table in self._spooled:
                 page_out(table)
 
-    @cached_property
-    def _sample(self) -> list[list[str | None]]:
-        return self._store.sample(self._store.start)
-
     def _likely_kind(self, at: int) -> Kind:
         """What most of a column's cells look like."""
-        cells = [cell for cell in self._sample[at] if cell and not is_missing(cell)]
+        cells = [
+            cell
+            for cell in self._store.sample(self._store.start)[at]
+            if cell and not is_missing(cell)
+        ]
         cells = cells or [cell for cell in self._store.texts(at).categories if not is_missing(cell)]
-        if 2 * sum(map(looks_like_number, cells)) > len(cells):
+        if mostly(looks_like_number, cells):
             return "number"
-        return "date" if 2 * sum(map(looks_like_date, cells)) > len(cells) else "category"
+        return "date" if mostly(looks_like_date, cells) else "category"
 
-    def _try_numbers(self, positions: list[int]) -> dict[int, dict[str, _Reading]]:
-        """Each column under each decimal mark that it may have."""
+    def _try_numbers(
+        self, positions: list[int]
+    ) -> tuple[HostArray, dict[int, dict[str, _Reading]]]:
+        """The columns as plain numbers, and each under each decimal mark that it may have."""
         readings: dict[int, dict[str, _Reading]] = {at: {} for at in positions}
 
-        def read(chosen: list[int], mark: str | None) -> None:
+        def read(chosen: list[int], mark: str | None) -> HostArray:
             if not chosen:
-                return
+                return np.empty((self._store.stop, 0))
             batches, n_unread = self._store.batches(), np.zeros(len(chosen), np.int64)
 
             def numbers(rows: range) -> HostArray:
                 values = self._store.numbers(chosen, mark, rows)
-                n_unread[:] += np.isinf(values).sum(axis=0)
+                if (is_unread := np.isinf(values)).any():
+                    n_unread[:] += is_unread.sum(axis=0)
                 return values
 
             table = numbers(batches[0]) if len(batches) == 1 else spool(map(numbers, batches))
             self._spooled += [table] * (len(batches) > 1)
             for at, values, count in zip(chosen, np.asarray(table).T, n_unread, strict=True):
                 readings[at][mark or "."] = _Reading(values, int(count))
+            return table
 
-        read(positions, None)
+        plain = read(positions, None)
         formatted = [at for at in positions if readings[at]["."].n_unread]
         for mark in ".,":
             read(formatted, mark)
@@ -122,7 +146,7 @@ class ColumnTyper:
         proven = {mark for complete in fitting if len(complete) == 1 for mark in complete}
         if proven and not self._given_decimal:
             self.decimal = proven.pop() if len(proven) == 1 else None
-        return readings
+        return plain, readings
 
     def _numbers(self, at: int, readings: dict[str, _Reading], *, is_fixed: bool) -> _Reader:
         complete, store = _complete(readings), self._store
@@ -133,7 +157,7 @@ class ColumnTyper:
                     f"in {self._place(at)}, {cell!r} could have decimals or thousands. "
                     "Give --decimal , or --decimal ."
                 )
-        if complete and len(readings) == 2 and len(signs := store.unit_signs(at)) > 1:
+        if complete and len(signs := store.unit_signs(at)) > 1:
             raise ValueError(
                 f"{self._place(at)} mixes amounts in {' and '.join(signs)}. Convert them."
             )

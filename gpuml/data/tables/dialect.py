@@ -1,21 +1,15 @@
-"""A text table's separator and first line, from its opening lines.
-
-DuckDB's sniffer is not used: given one ragged row it settles on a single column or skips data,
-and it does not know tables aligned with spaces.
-"""
+"""A text table's separator and first line, from its opening lines."""
 
 import csv
 import re
 from collections import Counter
-from itertools import islice
-from pathlib import Path
+from functools import cache
 from typing import NamedTuple
 
 from gpuml import limits
 from gpuml.data.columns import Columns
 from gpuml.data.tables.options import ReadOptions
 
-_SAMPLE_LINES = 200
 _NO_SEPARATOR = "\x1f"
 _SEPARATORS = "\t;|,"  # Of equally regular ones the comma loses, since it is also a decimal mark.
 
@@ -27,11 +21,9 @@ class Dialect(NamedTuple):
     """The lines above the table."""
 
 
-def find_dialect(path: Path, options: ReadOptions, columns: Columns | None) -> Dialect:
+def find_dialect(opening: list[str], options: ReadOptions, columns: Columns | None) -> Dialect:
     """`columns` are those of the model that the file is for, if there is one yet."""
-    with path.open(encoding="utf-8") as stream:
-        skipped = list(islice(stream, options.skip_rows or 0))
-        lines = list(islice(stream, _SAMPLE_LINES))
+    skipped, lines = opening[: options.skip_rows or 0], opening[options.skip_rows or 0 :]
     if not any(line.strip() for line in lines):
         raise ValueError("it holds no rows.")
     separator = options.separator or _most_regular_separator(lines)
@@ -71,7 +63,10 @@ def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, float]:
 
 
 def _most_regular_separator(lines: list[str]) -> str:
+    @cache
     def regularity(separator: str) -> float:
+        if not any(separator in line for line in lines):
+            return 0
         width, share = _usual_width(_records(lines, separator))
         return share if width > 1 else 0
 

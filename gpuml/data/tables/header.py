@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuml.data.columns import Columns
 from gpuml.data.tables.cell_store import CellStore
-from gpuml.data.tables.column_types import is_missing, looks_like_number
+from gpuml.data.tables.column_types import is_missing, looks_like_number, mostly
 from gpuml.data.tables.dates import looks_like_date
 
 
@@ -18,14 +18,14 @@ def has_header(store: CellStore) -> bool:
     if store.stop == 1:
         return not any(map(_is_quantity, store.first_row))
     # Files joined end to end repeat their header a few times.
-    n_repeats = len(store.repeats_of_first_row())
+    n_repeats = len(store.repeats_of_first_row)
     n_repeats *= 10 * n_repeats < store.stop
     above_numbers, recurs, stands_out = [], [], []
     for at, (cell, below) in enumerate(zip(store.row(0), store.sample(1), strict=True)):
         values = [text for text in below if not is_missing(text)]
         if is_missing(cell) or not values:
             continue
-        if 2 * sum(map(_is_quantity, values)) > len(values):
+        if mostly(_is_quantity, values):
             above_numbers.append(_is_quantity(cell) or values.count(cell) > n_repeats)
             continue
         recurs.append(values.count(cell) > n_repeats)

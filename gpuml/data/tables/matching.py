@@ -3,12 +3,10 @@
 from collections import Counter
 from typing import Any
 
-import pandas as pd
-
-from gpuml.data.cells import Kind, meaning_of
+from gpuml.data.cells import Kind
 from gpuml.data.columns import Columns
 from gpuml.data.tables.column_types import is_missing
-from gpuml.data.tables.options import TableLayout
+from gpuml.data.tables.options import TableLayout, exact_meaning
 from gpuml.data.tables.sheets import Sheet
 
 _MOST_SHOWN = 8
@@ -31,7 +29,7 @@ def confirm_target(sheet: Sheet, at: int, classes: Any) -> None:
     if classes is not None:
         known, has_others = set(map(_loose_meaning, classes)), False
         for batch in sheet.batches({at: "category"}):
-            values = pd.Series(batch[at]).dropna().unique()
+            values = batch[at].dropna().unique()
             found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
             has_others = bool(found or has_others) and not found & known
             if found & known:
@@ -104,4 +102,4 @@ def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int 
 
 
 def _loose_meaning(label: Any) -> Any:
-    return meaning_of(str(label).casefold().strip(" ."))
+    return exact_meaning(str(label).casefold().strip(" ."))

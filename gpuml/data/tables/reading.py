@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from gpuml.data.tables.matching import confirm_target, find_name, label_of, list
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tables.sheets import Sheet, open_sheet
 from gpuml.data.tasks import Task, likely_task
+
+_DIGITS = re.compile(r"-?[0-9]{1,300}")
 
 
 class Table(NamedTuple):
@@ -44,7 +46,8 @@ def read_training_table(
         kinds: dict[int, Kind | None] = {
             at: "category" if at in declared else None for at in positions
         }
-        samples = _frame(sheet.columns(kinds), [label_of(sheet, at) for at in positions])
+        samples = sheet.columns(kinds)
+        samples.columns = [label_of(sheet, at) for at in positions]
         response = None
         if target_at is not None:
             task = "classification" if target_at in declared else task
@@ -65,7 +68,8 @@ def read_table_for(
     layout = layout or _plain_layout(columns)
     with open_sheet(path, options, columns, layout) as sheet:
         kinds, target_at = match_columns(sheet, columns, layout)
-        samples = _frame(sheet.columns(kinds), columns.names or layout.feature_positions)
+        samples = sheet.columns(kinds)
+        samples.columns = columns.names or layout.feature_positions
         if target_at is None:
             raise ValueError(f"it lacks the target column {layout.target_name or ''}".strip() + ".")
         response = _read_target(sheet, target_at, target_task, options)
@@ -93,17 +97,13 @@ def read_batches_for(
         kinds, target_at = match_columns(sheet, columns, layout)
         if target_at is not None and not (sheet.names and columns.names):
             confirm_target(sheet, target_at, classes)
-        for batch in sheet.batches(kinds):
-            samples = _frame(batch, labels)
+        for samples in sheet.batches(kinds):
+            samples.columns = labels
             for index, values in columns.unseen_categories(samples).items():
                 unseen[index].update(values)
             yield samples
         in_order = {index: sorted(values) for index, values in unseen.items() if values}
         notes += sheet.notes + _unseen_notes(labels, in_order)
-
-
-def _frame(columns: Mapping[int, Any], labels: list[Any]) -> Any:
-    return pd.DataFrame(dict(zip(labels, columns.values(), strict=True)), copy=False)
 
 
 def _position(sheet: Sheet, width: int, column: str | int, option: str) -> int:
@@ -125,14 +125,21 @@ def _read_target(sheet: Sheet, at: int, task: Task | None, options: ReadOptions)
     """Numbers for regression. Labels are integers if written as such, and otherwise text."""
     spelled = sheet.spelled(at)
     if spelled is None:
-        return pd.Series(sheet.columns({at: "number" if task == "regression" else None})[at])
-    labels = pd.Series(spelled, dtype=object)
+        values = sheet.columns({at: "number" if task == "regression" else None})[at]
+        is_whole = task is None and values.dtype.kind in "iu"
+        if is_whole and _are_identifiers(
+            [str(value) for value in values.dropna().unique()], len(values)
+        ):
+            return values.astype("category")
+        return values
     distinct = list(spelled.categories)
     words = [text for text in distinct if is_missing(text) and "?" not in options.missing]
     if task is None and "?" in options.missing and any(map(is_missing, distinct)):
         task = "classification"
+    are_identifiers = task is None and _are_identifiers(set(distinct) - set(words), len(spelled))
+    task = "classification" if are_identifiers else task
     if task != "classification" and not {text.lower() for text in distinct} <= {"true", "false"}:
-        values = pd.Series(sheet.columns({at: "number" if task else None})[at])
+        values = sheet.columns({at: "number" if task else None})[at]
         if values.dtype.kind == "M":
             raise ValueError(
                 f"the target, {sheet.place(at)}, holds dates. Give --target or --task."
@@ -141,18 +148,26 @@ def _read_target(sheet: Sheet, at: int, task: Task | None, options: ReadOptions)
             return values
     whole = {text: _whole_number(text) for text in distinct if text not in words}
     if None not in whole.values():
-        return pd.Series(pd.array([*map(whole.get, distinct), None], dtype="Int64")[spelled.codes])
+        labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[spelled.codes])
+        return labels.astype("category") if are_identifiers else labels
     if unclear := [word for word in words if word.lower() != "none"]:
         raise ValueError(
             f"the target {unclear[0]!r} could be a class or a missing label. Give --missing "
             f"{unclear[0]!r} if it is missing, or --missing '?' if it is a class."
         )
-    return labels
+    return pd.Series(spelled, dtype=object)
+
+
+def _are_identifiers(distinct: Any, n_rows: int) -> bool:
+    """Whole numbers that recur, and that a regression would round."""
+    if len(distinct) > max(2, n_rows // 2) or not all(map(_DIGITS.fullmatch, distinct)):
+        return False
+    return any(abs(int(text)) > 2**53 for text in distinct)
 
 
 def _whole_number(text: str) -> int | None:
     """The integer that a label spells, unless reading it as one would change it, as with 007."""
-    if not re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*([eE][-+]?[0-9]{1,2})?)?", text):
+    if not re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]*([eE][-+]?[0-9]{1,2})?)?", text):
         return None
     number = Decimal(text)
     return int(number) if number == int(number) and abs(number) < 2**63 else None

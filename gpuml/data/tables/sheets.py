@@ -1,16 +1,16 @@
 """An open table file of either format, whose columns are typed when they are asked for."""
 
-import glob
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
@@ -18,13 +18,12 @@ from pandas.api.types import is_hashable
 from gpuml.data.cells import Kind, numbers
 from gpuml.data.columns import Columns
 from gpuml.data.row_numbers import counting_rows_from
-from gpuml.data.tables.cell_store import CellStore, database, open_cells
+from gpuml.data.tables.cell_store import CellStore, open_cells
 from gpuml.data.tables.column_types import ColumnTyper
 from gpuml.data.tables.header import has_header, has_header_for
 from gpuml.data.tables.options import ReadOptions, TableLayout
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
-_VECTOR_ROWS = 2048
 
 
 class Sheet:
@@ -33,11 +32,12 @@ class Sheet:
     notes: list[str]
     """What was left out, for the user to see."""
 
-    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
-        """The columns at some positions, for one stretch of rows after another."""
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[Any]:
+        """DataFrames of the columns at some positions, which label them, for one stretch of rows
+        after another."""
         raise NotImplementedError
 
-    def columns(self, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
+    def columns(self, kinds: Mapping[int, Kind | None]) -> Any:
         """Whole columns, of a sheet that was opened without `batch_cells`."""
         (whole,) = self.batches(kinds)
         return whole
@@ -86,15 +86,13 @@ class _TextSheet(Sheet):
         if store.stop <= store.start:
             raise ValueError("it has a header but no rows. If that line is data, give --no-header.")
         if is_named and (
-            repeats := [
-                row for row in store.repeats_of_first_row() if store.row(row) == store.row(0)
-            ]
+            repeats := [row for row in store.repeats_of_first_row if store.row(row) == store.row(0)]
         ):
             raise ValueError(f"data row {repeats[0]} repeats the header. Remove such rows.")
         formats = [options.date_format] if options.date_format else layout.date_formats
         self._typer = ColumnTyper(store, self.place, options.decimal, layout.decimal, formats)
 
-    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[Any]:
         return self._typer.batches(kinds)
 
     def spelled(self, position: int) -> Any:
@@ -138,50 +136,50 @@ class _TextSheet(Sheet):
 
 
 class _ParquetSheet(Sheet):
-    def __init__(
-        self, connection: Any, path: Path, options: ReadOptions, batch_cells: int | None
-    ) -> None:
-        self._connection, self._path = connection, glob.escape(str(path.resolve()))
-        self._marks, self._batch_cells = options.missing_marks, batch_cells
-        self._first = next(self._frames(1 if batch_cells else None))
-        self.names, self.width, self.notes = list(self._first.columns), self._first.shape[1], []
+    def __init__(self, path: Path, options: ReadOptions, batch_cells: int | None) -> None:
+        from gpuml.data.tables.parquet import parquet_frames
 
-    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[dict[int, Any]]:
-        if self._batch_cells is None:
-            yield self._typed(self._first, kinds)
+        self._options, self._frames = options, partial(parquet_frames, path, batch_cells)
+        with closing(self._frames()) as frames:
+            self.names = list(next(frames).columns)
+            self._whole = None if batch_cells else next(frames)
+        self.width, self.notes = len(self.names), []
+
+    def batches(self, kinds: Mapping[int, Kind | None]) -> Iterator[Any]:
+        if self._whole is not None:
+            yield self._typed(self._whole, kinds)
             return
         n_rows = 0
-        for frame in self._frames(max(self._batch_cells // self.width // _VECTOR_ROWS, 1)):
+        for frame in islice(self._frames(), 1, None):
             with counting_rows_from(n_rows):
                 typed = self._typed(frame, kinds)
             yield typed
             n_rows += len(frame)
 
-    def _frames(self, n_vectors: int | None) -> Iterator[Any]:
-        """The rows at once, or so many of DuckDB's vectors at a time. There is always a first."""
-        try:
-            query = "FROM read_parquet($path, hive_partitioning = false)"
-            result = self._connection.execute(query, {"path": self._path})
-            frame = result.fetch_df_chunk(n_vectors) if n_vectors else result.df()
-            while True:
-                yield frame.drop(columns="__index_level_0__", errors="ignore")
-                if not n_vectors or not len(frame := result.fetch_df_chunk(n_vectors)):
-                    return
-        except duckdb.Error as error:
-            raise ValueError(f"it is not a Parquet file: {str(error).splitlines()[0]}") from None
+    def conventions(self) -> dict[str, Any]:
+        return {"missing": list(self._options.missing)}
 
-    def _typed(self, frame: Any, kinds: Mapping[int, Kind | None]) -> dict[int, Any]:
-        columns = {at: frame.iloc[:, at] for at in kinds}
+    def _typed(self, frame: Any, kinds: Mapping[int, Kind | None]) -> Any:
+        columns, marks = {at: frame.iloc[:, at] for at in kinds}, self._options.missing_marks
         for at, column in columns.items():
-            if not all(map(is_hashable, column.dropna().head(1))):
+            first = column.dropna().head(1) if column.dtype == object else ()
+            if any(isinstance(cell, bytes) or not is_hashable(cell) for cell in first):
                 raise ValueError(f"{self.place(at)} holds lists or binary data. Leave it out.")
-            columns[at] = column.mask(column.isin(self._marks))
+            columns[at] = _without_marks(column, marks)
             if kinds[at] == "number":
                 columns[at] = pd.Series(numbers(columns[at], self.place(at)))
-        return {
-            at: column.astype("category") if kinds[at] == "category" else column
-            for at, column in columns.items()
-        }
+            elif kinds[at] == "category":
+                columns[at] = columns[at].astype("category")
+        return pd.DataFrame(columns, copy=False)
+
+
+def _without_marks(column: Any, marks: set[Any]) -> Any:
+    if column.dtype.kind in "iuf":
+        marks = {mark for mark in marks if not isinstance(mark, str)}
+    if not marks or not (is_marked := column.isin(np.array(list(marks), object))).any():
+        return column
+    # As floats, large whole numbers would be rounded.
+    return (column.convert_dtypes() if column.dtype.kind in "iu" else column).mask(is_marked)
 
 
 @contextmanager
@@ -201,17 +199,18 @@ def open_sheet(
     file.stat()
     try:
         if file.suffix.lower() in (".parquet", ".pq"):
-            with database() as (connection, _):
-                yield _ParquetSheet(connection, file, options, batch_cells)
+            yield _with_distinct_names(_ParquetSheet(file, options, batch_cells))
             return
         with open_cells(file, options, columns, batch_cells) as store:
-            sheet = _TextSheet(store, options, columns, layout, with_target)
-            repeated = [name for name, n in Counter(sheet.names or ()).items() if name and n > 1]
-            if repeated:
-                raise ValueError(
-                    f"several columns are named {repeated[0]!r}. Rename one or, if the first "
-                    "row is not the header, give --skip-rows or --no-header."
-                )
-            yield sheet
+            yield _with_distinct_names(_TextSheet(store, options, columns, layout, with_target))
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def _with_distinct_names(sheet: Sheet) -> Sheet:
+    if repeated := [name for name, n in Counter(sheet.names or ()).items() if name and n > 1]:
+        raise ValueError(
+            f"several columns are named {repeated[0]!r}. Rename one or, if the first "
+            "row is not the header, give --skip-rows or --no-header."
+        )
+    return sheet

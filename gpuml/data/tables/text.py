@@ -1,29 +1,33 @@
-"""A private UTF-8 copy of a text file, with one kind of line end, for the parser to read."""
+"""A file's text in blocks of whole lines, with one kind of line end."""
 
 import bz2
 import gzip
 import lzma
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gpuml import limits
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BLOCK_CHARACTERS = 2**22
+_BLOCK_CHARACTERS = 2**21
+_OPENING_LINES, _FEWEST_OPENING_LINES, _OPENING_CHARACTERS = 200, 20, 2**20
+_LINE = re.compile(r".*\n|.+")
 _SPACES_BESIDE_QUOTES = re.compile(r'("[^"]*")|^ +| +$|( ) +', re.MULTILINE)
 
 
-def copy_text(source: Path, encoding: str, target: Path, change: Callable[[str], str]) -> Path:
+def text_blocks(source: Path, encoding: str) -> Generator[str, None, None]:
     opener = _OPENERS.get(source.suffix.lower(), open)
     try:
-        with opener(source, "rt", encoding=encoding) as stream, target.open("wb") as copy:
+        with opener(source, "rt", encoding=encoding) as stream:
             while block := stream.read(_BLOCK_CHARACTERS):
-                last_line = stream.readline(limits.MAX_LINE_BYTES + 1)
-                limits.refuse_above(limits.MAX_LINE_BYTES, len(last_line), "characters in a line")
-                copy.write(change(block + last_line).encode())
+                rest = stream.readline(limits.MAX_LINE_BYTES + 1)
+                length = len(block) - 1 - block.rfind("\n") + len(rest)
+                limits.refuse_above(limits.MAX_LINE_BYTES, length, "characters in a line")
+                yield _tidy(block + rest)
     except UnicodeError:
         raise ValueError(
             f"it is not {encoding.removesuffix('-sig')} text. Give its encoding with --encoding "
@@ -33,15 +37,38 @@ def copy_text(source: Path, encoding: str, target: Path, change: Callable[[str],
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
     except (EOFError, lzma.LZMAError, gzip.BadGzipFile) as error:
         raise ValueError(f"it cannot be decompressed: {error}.") from None
-    return target
 
 
-def tidy(text: str) -> str:
+def opening_lines(blocks: Iterator[str], n_skipped: int) -> tuple[list[str], Iterator[str]]:
+    """The skipped lines and enough more to show a table's form; and all the blocks again."""
+    seen: list[str] = []
+    lines: list[str] = []
+    size = 0
+    for block in blocks:
+        seen.append(block)
+        for line in _LINE.finditer(block):
+            lines.append(line[0])
+            count = len(lines) - n_skipped
+            size += len(line[0]) * (count > 0)
+            if count >= (_OPENING_LINES if size < _OPENING_CHARACTERS else _FEWEST_OPENING_LINES):
+                return lines, chain(seen, blocks)
+    return lines, iter(seen)
+
+
+def without_lines(blocks: Iterator[str], count: int) -> Iterator[str]:
+    for block in blocks:
+        *dropped, rest = block.split("\n", count)
+        count -= len(dropped)
+        if not count:
+            yield rest
+
+
+def _tidy(text: str) -> str:
     """One spelling for accents and spaces, and no spaces at the ends of lines."""
     if "\0" in text:
         raise UnicodeError
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
-    if " \n" in text or text.endswith(" "):
+    if " " in text and (" \n" in text or text.endswith(" ")):
         return "\n".join(line.rstrip(" ") for line in text.split("\n"))
     return text
 
