@@ -1,5 +1,6 @@
 """The command line on unusual shapes, from the start of a process to its end."""
 
+import compileall
 import json
 import tempfile
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+import gpuml
 from benchmarks.harness import Benchmark, Contender, Goal
 from benchmarks.processes import run_python
 from benchmarks.shapes import SHAPES, table_of
@@ -24,6 +26,7 @@ _FOREST_SHAPES = ("1M rows", "5,000 columns", "500 classes", "zeros")
 
 
 def _run(model, label, context):
+    compileall.compile_dir(gpuml.__path__[0], quiet=2)  # as pip has done for the peers
     shape, name = SHAPES[label], MODELS[model]["classification"]
     entry, n_rows = ENTRIES[name], context.size(shape.n_rows, min(shape.n_rows, 2_000))
     rows = table_of(shape, n_rows).rows(0, 4_000 if model in ("svm", "knn") else n_rows)

@@ -73,6 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[bytes]) -> list[str]:
     """Read, predict and write a batch at a time. Returns the notes for the user."""
     from gpuml.backend import resolve
+    from gpuml.cli.csv_lines import csv_lines
     from gpuml.data.row_numbers import counting_rows_from
     from gpuml.data.tables.reading import read_batches_for
 
@@ -89,7 +90,7 @@ def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[byt
         for samples in batches:
             with counting_rows_from(n_rows):
                 results, is_guarded = _results(model, samples, arguments.proba)
-            results.to_csv(stream, header=n_rows == 0, index=False, lineterminator="\n")
+            stream.write(csv_lines(results, with_header=n_rows == 0).encode())
             n_rows, any_guarded = n_rows + len(samples), any_guarded or is_guarded
     return notes + [_GUARDED] * any_guarded
 
@@ -104,7 +105,7 @@ def _results(model: Any, samples: Any, with_probabilities: bool) -> tuple[Any, b
         names = [f"p({label})" for label in classes or range(shares.shape[1])]
         results = results.join(pd.DataFrame(shares, columns=names))
     guarded = {c: f"'{c}" for c in classes if isinstance(c, str) and _FORMULA.match(c)}
-    if not results["prediction"].isin(guarded).any():
+    if not guarded or not results["prediction"].isin(guarded).any():
         return results, False
     results["prediction"] = results["prediction"].replace(guarded)
     return results, True

@@ -109,7 +109,8 @@ def truth_and_prediction(model: Any, data: TrainData) -> tuple[HostArray, HostAr
 def _error(model: Any, data: TrainData) -> float:
     truth, predicted = truth_and_prediction(model, data)
     if data.task == "classification":
-        return float(np.mean(truth.astype(object) != predicted.astype(object)))
+        common = truth.dtype if truth.dtype == predicted.dtype else object
+        return float(np.mean(np.asarray(truth, common) != np.asarray(predicted, common)))
     return float(np.mean(np.square(truth - predicted)))
 
 

@@ -12,6 +12,7 @@ from gpuml.data.validation import as_targets
 from gpuml.models.base import Classifier, Estimator, Regressor
 
 _MOST_INDICATORS = 128  # for one column; its rarer categories count as missing
+_CELLS_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
 _LARGEST_SCORE = 1e15  # standard deviations, whose squares float32 can still sum
 
 
@@ -46,12 +47,14 @@ class PreparedModel(Estimator):
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             matrix = to_host(self._learn_columns(X))
-            self.centres_, self.scales_ = np.array([_moments(column) for column in matrix.T]).T
+            self.centres_, self.scales_ = _moments(matrix)
             self.indicated_ = {at: _commonest(matrix[:, at]) for at in self.columns_.categories}
             self.target_centre_, self.target_scale_ = 0.0, 1.0
             if is_regressor(self.estimator):
                 y = as_targets(backend, y, len(matrix))
-                self.target_centre_, self.target_scale_ = _moments(to_host(y))
+                self.target_centre_, self.target_scale_ = np.ravel(
+                    _moments(to_host(y)[:, None])
+                ).tolist()
                 y = (y - self.target_centre_) / self.target_scale_
             weights = {} if sample_weight is None else {"sample_weight": sample_weight}
             rows = self._prepared(backend, backend.asarray(matrix))
@@ -104,23 +107,29 @@ class PreparedModel(Estimator):
         return self.columns_.count + sum(len(codes) - 1 for codes in self.indicated_.values())
 
     def _prepared(self, backend: Backend, rows: Array) -> Array:
-        xp = backend.xp
-        numeric = np.setdiff1d(np.arange(self.columns_.count), list(self.indicated_))
+        xp, count = backend.xp, self.columns_.count
+        numeric = np.setdiff1d(np.arange(count), list(self.indicated_))
         centres, scales = xp.asarray(self.centres_[numeric]), xp.asarray(self.scales_[numeric])
-        scores = (rows[:, xp.asarray(numeric)] - centres) / scales
-        scores = xp.clip(xp.where(xp.isnan(scores), 0.0, scores), -_LARGEST_SCORE, _LARGEST_SCORE)
-        parts = [scores]
+        scores = (rows[:, xp.asarray(numeric)] if self.indicated_ else rows) - centres
+        scores /= scales
+        scores = xp.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE).astype(np.float32)
+        parts = [xp.where(xp.isnan(scores), np.float32(0), scores)]
         parts += [rows[:, at, None] == xp.asarray(codes) for at, codes in self.indicated_.items()]
-        return xp.concatenate([part.astype(np.float32) for part in parts], axis=1)
+        return xp.concatenate(parts, axis=1) if self.indicated_ else parts[0]
 
 
-def _moments(values: HostArray) -> tuple[float, float]:
-    """The mean and standard deviation without NaN. A constant gets a scale of 1."""
-    present = values[~np.isnan(values)].astype(np.float64)
-    if len(present) == 0 or present.min() == present.max():
-        return float(present[0]) if len(present) else 0.0, 1.0
-    unit = np.abs(present).max()  # Squares of the values themselves might overflow.
-    return float((present / unit).mean() * unit), float((present / unit).std() * unit)
+def _moments(matrix: HostArray) -> tuple[HostArray, HostArray]:
+    """Each column's mean and standard deviation without NaN. A constant gets a scale of 1."""
+    step = max(_CELLS_AT_ONCE // matrix.shape[1], 1)
+    parts = [matrix[start : start + step] for start in range(0, len(matrix), step)]
+    low, high = (np.nan_to_num(f.reduce(matrix), nan=0).astype(float) for f in (np.fmin, np.fmax))
+    is_constant = low == high
+    unit = np.where(is_constant, 1, np.maximum(-low, high))  # Squares of values might overflow.
+    shift = np.where(is_constant, low, 0)
+    count = np.maximum(len(matrix) - sum(np.isnan(part).sum(axis=0) for part in parts), 1)
+    mean = sum(np.nansum((part - shift) / unit, axis=0) for part in parts) / count
+    squares = sum(np.nansum(((part - shift) / unit - mean) ** 2, axis=0) for part in parts)
+    return shift + mean * unit, np.where(is_constant, 1, np.sqrt(squares / count) * unit)
 
 
 def _commonest(codes: HostArray) -> HostArray:
