@@ -6,7 +6,14 @@ from scipy.special import logsumexp
 
 from gpuml.backend import Backend, resolve, to_host
 from gpuml.kernels import mixture
-from gpuml.kernels.centres import Centres, Follower, centre_distances, nearest_centres
+from gpuml.kernels.centres import (
+    Centres,
+    Follower,
+    centre_distances,
+    highest_scores,
+    move_centres,
+    nearest_centres,
+)
 from gpuml.kernels.factors import eigen_pairs, inverse_factors
 from gpuml.kernels.groups import sum_groups
 from gpuml.kernels.panels import Frame, Reread, Size, Unpacked, pack_rows
@@ -86,7 +93,8 @@ def test_centres(backend, dtype, n_rows, n_columns, k):
     centres = np.random.default_rng(1).normal(size=(k, n_columns))
     centres[-1] = centres[0]  # a tie
     expected = ((Z - centres[:, None]) ** 2).sum(axis=2)
-    placed = Centres.of(backend, centres, dtype)
+    origin, scale = map(to_host, rows.frame)
+    placed = Centres.of(backend, centres / scale + origin, rows.frame, dtype)
     for given in (panels, Unpacked(rows.X, rows.frame)):
         labels, distances, _ = nearest_centres(backend, given, placed)
         np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
@@ -95,12 +103,41 @@ def test_centres(backend, dtype, n_rows, n_columns, k):
 
 
 @DTYPES
+@SHAPES
+def test_highest_scores(backend, dtype, n_rows, n_columns, k):
+    rows, Z = framed_rows(backend, n_rows, n_columns, dtype)
+    random = np.random.default_rng(1)
+    weights, shifts = random.uniform(-1, 1, (k, n_columns)), random.normal(size=k)
+    weights[-1], shifts[-1] = weights[0], shifts[0]  # a tie
+    functions = Centres.of_functions(backend, weights, shifts, dtype)
+    found = highest_scores(backend, Unpacked(rows.X, rows.frame), functions)
+    np.testing.assert_array_equal(to_host(found), (Z @ weights.T + shifts).argmax(axis=1))
+    for bad in (np.nan, np.inf, -np.finfo(dtype).max / 8) if n_rows else ():
+        rows.X[n_rows // 2, -1] = bad
+        assert highest_scores(backend, Unpacked(rows.X, rows.frame), functions) is None
+
+
+@pytest.mark.parametrize(("k", "n_columns"), [(1, 1), (31, 33), (33, 31), (7, 5000)])
+def test_moves_of_centres(backend, k, n_columns):
+    random = np.random.default_rng(0)
+    (centres, gaps), anchor = random.normal(size=(2, k, n_columns)), random.normal(size=n_columns)
+    weights = random.uniform(1, 2, k) * (np.arange(k) % 4 != 1)
+    means, held = centres.copy(), weights > 0
+    means[held] = anchor + gaps[held] / weights[held, None]
+    moves = move_centres(backend, centres, weights, gaps, anchor, 0.01)
+    assert_close(moves.means, means, np.float64)
+    widest = (np.abs(means - centres) - 0.01 * np.abs(centres - anchor)).max()
+    assert moves[1:] == pytest.approx((widest, ((means - centres) ** 2).sum(), (~held).sum()))
+
+
+@DTYPES
 def test_near_centres_are_told_apart_far_from_the_origin(backend, dtype):
     random, far = np.random.default_rng(0), 0.01 / np.finfo(dtype).eps
     X = (random.normal(size=(70, 3)) + far).astype(dtype)
     frame = Frame(np.zeros(3), np.ones(3)).on(backend)
     panels = pack_rows(backend, backend.asarray(X), frame)
-    labels, distances, _ = nearest_centres(backend, panels, Centres.of(backend, X[:7], dtype))
+    centres = Centres.of(backend, X[:7], frame, dtype)
+    labels, distances, _ = nearest_centres(backend, panels, centres)
     expected = ((X.astype(float) - X[:7, None]) ** 2).sum(axis=2)
     np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
     assert_close(distances, expected.min(axis=0), dtype)
@@ -180,7 +217,7 @@ def test_a_follower_finds_what_a_fresh_search_does(backend, dtype, n_columns):
     for size in (0, 0.5, 0.1, 0.02, 0.02, 0, 0.1):
         centres = centres + size * random.normal(size=(35, 35)) @ (Z[:35] - Z.mean(axis=0)) / 6
         centres[7] = centres[3] if size == 0 else centres[7]
-        placed = Centres.of(backend, centres, dtype)
+        placed = Centres.of(backend, 4 * centres + 2, frame, dtype)
         fresh = nearest_centres(backend, rows, placed)
         np.testing.assert_array_equal(to_host(follower.nearest(placed)), to_host(fresh.labels))
         expected = ((Z - centres[:, None]) ** 2).sum(axis=2).min(axis=0)

@@ -65,3 +65,41 @@ KERNEL __launch_bounds__(128, 2) measure_centres(
         });
     if (!keeps_all) store_run(labels + place, label), store_run(distances + place, best);
 }
+
+// A block is one warp, and takes a place in the sets. Twin: _place in cpu.py.
+KERNEL place_centres(const f64* __restrict__ centres, i32 n_centres, i64 n_columns,
+                     const f64* origin, const f64* scale, f64 largest, REAL* sets, REAL* sizes) {
+    const int centre = blockIdx.x;
+    REAL* own = sets + centre / SET * SET * n_columns + centre % SET;
+    f64 size = 0;
+    for (i64 column = lane_id(); column < n_columns; column += WARP) {
+        const f64 gap =
+            centre < n_centres ? centres[centre * n_columns + column] - origin[column] : 0;
+        const REAL value = fmin(fmax(gap * scale[column], -largest), largest);
+        own[column * SET] = value;
+        size += (f64)value * value;
+    }
+    size = warp_reduce(size, Sum());
+    if (lane_id() == 0 && centre < n_centres) sizes[centre] = size;
+}
+
+// Each block writes its share of the three figures. Twin: _move in cpu.py.
+KERNEL move_centres(const f64* __restrict__ centres, i64 n_cells, i64 n_columns,
+                    const f64* weights, const f64* gaps, const f64* anchor, f64 rounding,
+                    f64* means, f64* parts) {
+    f64 widest = 0, squares = 0, n_empty = 0;
+    for (i64 at = global_thread(); at < n_cells; at += grid_threads()) {
+        const i64 column = at % n_columns;
+        const f64 weight = weights[at / n_columns], old = centres[at];
+        const f64 mean = weight != 0 ? anchor[column] + gaps[at] / weight : old;
+        widest = fmax(widest, fabs(mean - old) - rounding * fabs(old - anchor[column]));
+        squares += (mean - old) * (mean - old);
+        n_empty += weight == 0 && column == 0;
+        means[at] = mean;
+    }
+    widest = block_reduce(widest, Greatest());
+    squares = block_reduce(squares, Sum());
+    n_empty = block_reduce(n_empty, Sum());
+    f64* own = parts + 3 * blockIdx.x;
+    if (threadIdx.x == 0) own[0] = widest, own[1] = squares, own[2] = n_empty;
+}

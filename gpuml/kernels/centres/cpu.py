@@ -1,14 +1,16 @@
+from typing import Any
+
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
 from gpuml.kernels import lanes, packs
-from gpuml.kernels.centres import Centres, least_safe_share
+from gpuml.kernels.centres import Centres
 from gpuml.kernels.centres.cpu_bounds import Bounds
 from gpuml.kernels.centres.cpu_panel import all_distances, nearest_in_panel
 from gpuml.kernels.intrinsics import advance, pointer
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.pack_tiles import TILE
-from gpuml.kernels.panels import Panels, Size, Unpacked
+from gpuml.kernels.panels import Frame, Panels, Size, Unpacked, largest_coordinate
 from gpuml.kernels.panels.cpu import PACKING_TERMS, over_panels
 from gpuml.kernels.panels.cpu_turning import IN_ORDER, aligned_start, pack_panel, room_for
 
@@ -21,12 +23,63 @@ def bounds_for(backend: Backend, rows: Unpacked, n_centres: int) -> Bounds | Non
     return Bounds(backend, rows, n_centres) if is_worthwhile else None
 
 
+def place(backend: Backend, centres: HostArray, frame: Frame, placed: Centres) -> None:
+    _place(centres, *frame, largest_coordinate(placed.sets.dtype), *placed)
+
+
+@kernel
+def _place(
+    centres: HostArray,
+    origin: HostArray,
+    scale: HostArray,
+    largest: float,
+    sets: HostArray,
+    sizes: HostArray,
+) -> None:
+    """Twin: `place_centres` in centres.cu."""
+    for centre in range(len(sets) * SET):
+        own, size = advance(pointer(sets), centre // SET * SET * len(scale) + centre % SET), 0.0
+        for column in range(len(scale)):
+            gap = centres[centre, column] - origin[column] if centre < len(sizes) else 0.0
+            own[column * SET] = min(max(gap * scale[column], -largest), largest)
+            size += np.float64(own[column * SET]) ** 2
+        if centre < len(sizes):
+            sizes[centre] = size
+
+
+def move(backend: Backend, *arguments: Any) -> HostArray:
+    return np.array([_move(*arguments)])
+
+
+@kernel
+def _move(
+    centres: HostArray,
+    weights: HostArray,
+    gaps: HostArray,
+    anchor: HostArray,
+    rounding: float,
+    means: HostArray,
+) -> tuple[float, float, float]:
+    """Twin: `move_centres` in centres.cu."""
+    widest = squares = n_empty = 0.0
+    for centre in range(len(centres)):
+        weight = weights[centre]
+        n_empty += weight == 0
+        for column in range(len(anchor)):
+            old = centres[centre, column]
+            new = anchor[column] + gaps[centre, column] / weight if weight else old
+            widest = max(widest, abs(new - old) - rounding * abs(old - anchor[column]))
+            squares += (new - old) ** 2
+            means[centre, column] = new
+    return widest, squares, n_empty
+
+
 def measure(
-    backend: Backend, rows: Panels | Unpacked, centres: Centres, keeps_all: bool
+    backend: Backend, rows: Panels | Unpacked, centres: Centres, share: float, keeps_all: bool
 ) -> tuple[HostArray, HostArray, float]:
     sets, sizes = centres
     dtype, n_columns = sets.dtype, sets.shape[1]
-    width, share = packs.PACK_BYTES // dtype.itemsize, least_safe_share(dtype)
+    width = packs.PACK_BYTES // dtype.itemsize
     n_panels = -(-rows.n_rows // width)
     labels = np.empty(0 if keeps_all else n_panels * width, np.int32)
     distances = np.empty((len(sizes) if keeps_all else 1, n_panels * width), dtype)

@@ -9,7 +9,7 @@ from gpuml.kernels.ordered_sums import fixed_spans, summed_in_order
 from gpuml.kernels.pack_tiles import add_to
 
 _NO_ROWS = np.empty(0, np.intp)
-_ROWS_AHEAD = 24
+_ROWS_AHEAD, _FEW_ROWS = 24, 2**13
 _FLAGS = 64  # that `take_flags` reads
 
 
@@ -43,6 +43,8 @@ def sum_groups(
 
 
 def _differing(groups: HostArray, earlier: HostArray) -> HostArray:
+    if len(groups) < _FEW_ROWS:
+        return np.nonzero(groups != earlier)[0]
     flags = np.zeros(len(groups) + _FLAGS, bool)
     np.not_equal(groups, earlier, out=flags[: len(groups)])
     rows = np.empty(np.count_nonzero(flags), np.intp)

@@ -29,8 +29,8 @@ def sum_groups(
     warps_per_strip = min(blocks_for(_WARPS_WANTED, n_strips), blocks_for(n_rows, _FEWEST_ROWS))
     n_slabs = max(min(warps_per_strip, _PARTIAL_CELLS // (n_groups * n_columns)), 1)
     n_shares = max(min(warps_per_strip // n_slabs, n_groups), 1)
-    totals, gaps = xp.zeros((n_slabs, n_groups)), xp.zeros((n_slabs, n_groups, n_columns))
-    squares = xp.empty((n_slabs * n_shares, n_columns))
+    gaps_end = n_groups * (1 + n_columns)
+    partials = xp.zeros((n_slabs, gaps_end + n_shares * n_columns))
     Kernel(SOURCE, "sum_groups", REAL=X.dtype).launch(
         backend,
         (n_strips, n_slabs, n_shares),
@@ -45,8 +45,9 @@ def sum_groups(
         weights=weights,
         has_weights=int(len(weights) > 0),
         anchor=anchor,
-        totals=totals,
-        gaps=gaps,
-        squares=squares,
+        partials=partials,
     )
-    return GroupSums(totals.sum(axis=0), gaps.sum(axis=0), squares.sum(axis=0))
+    totals = partials.sum(axis=0) if n_slabs > 1 else partials[0]
+    squares = totals[gaps_end:].reshape(n_shares, n_columns)
+    gaps = totals[n_groups:gaps_end].reshape(n_groups, n_columns)
+    return GroupSums(totals[:n_groups], gaps, squares.sum(axis=0) if n_shares > 1 else squares[0])

@@ -81,7 +81,7 @@ class ClassSums(NamedTuple):
         """Those of `units`, capped so that an outlier in one class does not blur the others."""
         deviations = self.units().deviations
         variances = diagonals(self.scatters / self.divisors())[self.counts > 0]
-        typical = np.sqrt(np.maximum(np.quantile(variances, 0.5, axis=0, method="lower"), 0))
+        typical = np.sqrt(np.maximum(np.sort(variances, axis=0)[(len(variances) - 1) // 2], 0))
         return capped(deviations, np.where(typical > _CONSTANT * deviations, typical, 0))
 
     def units(self) -> Units:
@@ -89,7 +89,7 @@ class ClassSums(NamedTuple):
         shares, centre = self.counts / self.counts.sum(), self.means[self.counts.argmax()]
         gaps = self.means - centre
         within = np.maximum(diagonals(self.scatters), 0).sum(axis=0) / self.counts.sum()
-        between = np.average((gaps - np.average(gaps, 0, shares)) ** 2, 0, shares)
+        between = shares @ (gaps - shares @ gaps) ** 2
         return Units(centre, np.sqrt(within + between))
 
 

@@ -17,7 +17,7 @@ from gpuml.kernels.panels import Frame, Unpacked
 from gpuml.models import params
 from gpuml.models.gaussian.given import given_array, given_points
 from gpuml.models.gaussian.lloyd import inertia_of, run_lloyd, step_to
-from gpuml.models.gaussian.points import Space, framed_centres
+from gpuml.models.gaussian.points import Space
 from gpuml.models.gaussian.seeding import random_centres, representatives, spread_centres
 from gpuml.models.gaussian.units import SampleEstimator, Spread, Units
 from gpuml.models.progress import progress_bar
@@ -173,7 +173,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
     def _on(self, backend: Backend) -> tuple[Frame, Centres, float]:
         frame, dtype = self._frame(), self.columns_.dtype
         placed = frame.on(backend)
-        centres = framed_centres(backend, self.cluster_centers_, placed, dtype)
+        centres = Centres.of(backend, self.cluster_centers_, placed, dtype)
         return placed, centres, float(frame.scale[0])
 
     def _warn_of_shortfalls(self, converged: bool, n_found: int) -> None:

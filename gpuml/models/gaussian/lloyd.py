@@ -9,6 +9,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.chunks import Chunk
 from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.centres import Moves, move_centres
 from gpuml.kernels.groups import sum_groups
 from gpuml.models.gaussian.points import Space
 from gpuml.models.gaussian.units import Spread
@@ -83,38 +84,26 @@ def run_lloyd(
 ) -> Clustering:
     """Iterate until no row changes cluster, or the centres' squared moves sum to no more than
     `tol` times the columns' mean variance."""
-    backend, xp = rows.backend, rows.backend.xp
+    backend = rows.backend
     variance = float(np.mean(spread.comparable_deviations() ** 2))
     anchor, least_move = backend.asarray(space.frame.centre), _ROUNDING * variance**0.5
     # Fractional weights would not cancel exactly, nor would an extreme row that leaves a cluster.
     by_changes = not (rows.has_weights or spread.is_extreme)
 
-    def means(centres: Array, sums: ClusterSums) -> Array:
-        """An empty cluster stays where it is."""
-        weights = sums.weights[:, None]
-        is_empty = weights == 0
-        return xp.where(is_empty, centres, anchor + sums.gaps / (weights + is_empty))
+    def moves_for(sums: ClusterSums) -> Moves:
+        return move_centres(backend, step.centres, *sums, anchor, _ROUNDING)
 
     step, n_iter, converged = step_to(space, centres), 0, False
     sums = rows.total(_sums, step, False)
-    following, n_empty = means(centres, sums), int(xp.count_nonzero(sums.weights == 0))
+    coming = moves_for(sums)
     while n_iter < max_iter and not converged:
-        if n_empty:
-            following = means(centres, _refilled(rows, step, sums))
-        earlier, centres = centres, following
-        step = step_to(space, centres)
+        made = moves_for(_refilled(rows, step, sums)) if coming.n_empty else coming
+        step = step_to(space, made.means)
         sums = rows.total(_sums, step, by_changes)
-        following = means(centres, sums)
-        news = (
-            (xp.abs(following - centres) - _ROUNDING * xp.abs(centres - anchor)).max(),
-            ((centres - earlier) ** 2).sum(),
-            xp.count_nonzero(sums.weights),
-        )
-        move, shift, n_held = to_host(xp.stack(news)).tolist()
-        n_iter, n_empty = n_iter + 1, len(centres) - int(n_held)
-        converged = move <= least_move or shift <= tol * variance
+        coming, n_iter = moves_for(sums), n_iter + 1
+        converged = coming.widest <= least_move or made.squares <= tol * variance
         advance(1)
-    return Clustering(step, inertia_of(rows, step), n_iter, converged, n_empty)
+    return Clustering(step, inertia_of(rows, step), n_iter, converged, coming.n_empty)
 
 
 def _sums(backend: Backend, chunk: Chunk, step: Step, by_changes: bool) -> ClusterSums:

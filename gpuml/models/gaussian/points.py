@@ -1,13 +1,13 @@
 """Rows made ready for distances to centres. Centres are float64, in the units of X."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.backend import Array, Backend
 from gpuml.data.chunks import Chunk
 from gpuml.kernels.centres import Centres, Follower, centre_distances
-from gpuml.kernels.panels import Frame, Reread, Unpacked, largest_coordinate
+from gpuml.kernels.panels import Frame, Reread, Unpacked
 from gpuml.models.gaussian.units import Sample
 
 
@@ -33,16 +33,7 @@ class Points:
         return float(self.weighted(squared_distances).sum(dtype=np.float64)) / self.scale**2
 
     def framed(self, centres: Array) -> Centres:
-        return framed_centres(self.backend, centres, self.frame, self.X.dtype)
-
-
-def framed_centres(backend: Backend, centres: Array, frame: Frame, dtype: Any) -> Centres:
-    """`frame` is on the device."""
-    largest = largest_coordinate(dtype)
-    framed = (backend.asarray(centres) - frame.centre) * frame.scale
-    return Centres.of(
-        backend, backend.xp.minimum(backend.xp.maximum(framed, -largest), largest), dtype
-    )
+        return Centres.of(self.backend, centres, self.frame, self.X.dtype)
 
 
 class Space(NamedTuple):
