@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,14 +14,17 @@ from gpuml.data.chunks import Chunk
 from gpuml.data.describing import class_codes, classes_of
 from gpuml.data.labels import class_factors, class_totals, decode_labels, refuse_weightless
 from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.centres import Centres, highest_scores
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network
+from gpuml.kernels.panels import Frame, Unpacked, scale_for
 from gpuml.kernels.serial_blas import serial_blas
-from gpuml.models import params, typical
+from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
 from gpuml.models.margins.logistic_descent import descend
 from gpuml.models.margins.logistic_objective import LogisticObjective
-from gpuml.models.margins.quasi_newton import minimise
+from gpuml.models.margins.logistic_units import WIDEST_SCALE, Units
+from gpuml.models.margins.quasi_newton import Outcome, minimise
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
 from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
@@ -29,7 +33,9 @@ from gpuml.models.networks.predictor import Predictor, needs_of
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
-_WIDEST_SCALE = 100  # times a column's typical spread
+_COLUMNS_PER_CLASS = 64  # With more, the scores are too few to be worth not storing.
+_MAX_ITER, _TOL = 1000, 1e-4
+_EXTREME_SWELLING = 1000
 
 
 class LogisticRegression(Classifier, MeasuringEstimator):
@@ -66,12 +72,12 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
-        tol: float = 1e-4,
+        tol: float = _TOL,
         fit_intercept: bool = True,
         class_weight: Any = None,
         multi_class: str = "multinomial",
         solver: str = "lbfgs",
-        max_iter: int = 1000,
+        max_iter: int = _MAX_ITER,
         learning_rate: float = 0.1,
         batch_size: int = 32,
         shuffle: bool = True,
@@ -92,19 +98,27 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             rows = rows_to_learn(backend, source, self._encoding())
             self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
-            objective, scales = self._objective(self._examples(rows))
+            examples = self._examples(rows)
+            units = self._units(examples)
+            swelling = units.swellings.max()
+            if swelling > 1 and rows.dtype == np.float32:
+                self.columns_ = replace(self.columns_, dtype="float64")
+                examples = self._examples(rows_to_learn(backend, source, self._encoding()))
+            objective, scales = self._objective(examples, units), units.scales
             point = objective.centred(backend.asarray(self._first_point(objective.shape, scales)))
             tol = params.real_number("tol", self.tol, 0)
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
             solve = minimise if self.solver == "lbfgs" else partial(descend, self)
             bar = progress_bar(max_iter, "step", shown=bool(self.verbose))
             with bar as advance, serial_blas(), np.errstate(all="ignore"):
-                point, n_iter, has_converged = solve(
-                    backend, objective, point.ravel(), tol, max_iter, advance
-                )
-            self._keep_point(to_host(point).reshape(objective.shape), scales)
-            self.n_iter_ = np.array([n_iter], np.int32)
-            if not has_converged:
+                aim = tol / WIDEST_SCALE if swelling > 1 else tol  # as the usual values count
+                outcome = solve(backend, objective, point.ravel(), aim, max_iter, advance)
+            if _is_stuck(outcome, tol, max_iter) and swelling > _EXTREME_SWELLING:
+                units.refuse_stray(examples, self.columns_.place)
+            point = to_host(outcome.point).reshape(objective.shape)
+            self._keep_point(objective.centred(point), scales)
+            self.n_iter_ = np.array([n_iter := outcome.n_iter], np.int32)
+            if not outcome.has_converged:
                 message = f"No convergence after {n_iter} iterations, with max_iter={max_iter}."
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -114,7 +128,18 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         return self._run(X, lambda _, scores: scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def predict(self, X: Any) -> Array:
-        return self._run(X, lambda b, z: decode_labels(b, self.classes_, inputs.best_classes(z)))
+        def labels(backend: Backend, rows: Array) -> Array:
+            codes = None
+            if self.columns_.count <= _COLUMNS_PER_CLASS * len(self.classes_):
+                frame, functions = self._cached(backend, "functions", lambda: self._framed(backend))
+                codes = highest_scores(
+                    backend, Unpacked(backend.contiguous(rows), frame), functions
+                )
+            if codes is None:
+                codes = inputs.best_classes(self._scores(backend, rows))
+            return decode_labels(backend, self.classes_, codes)
+
+        return self._map_scored(X, labels)
 
     def predict_proba(self, X: Any) -> Array:
         return self._run(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
@@ -151,18 +176,20 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         refuse_weightless(examples.total_weight)
         return examples
 
-    def _objective(self, examples: ExampleSet) -> tuple[LogisticObjective, HostArray]:
-        """Also the columns' scales. Plain descent takes the columns as they are."""
+    def _units(self, examples: ExampleSet) -> Units:
+        """Plain descent takes the columns as they are."""
         has_intercept, rows = params.flag("fit_intercept", self.fit_intercept), examples.rows
-        centres, scales = np.zeros(rows.n_columns, rows.dtype), np.ones(rows.n_columns)
-        if self.solver == "lbfgs":
-            spaced = typical.spaced_rows(examples.n_rows)
-            some = to_host(examples.take(np.arange(spaced.start, spaced.stop, spaced.step)).rows)
-            centres, scales = _units(*examples.moments(), some, has_intercept)
-        self.input_centres_ = centres
-        learning = Learning(examples, self._network(), centres, scales)
+        if self.solver != "lbfgs":
+            ones = np.ones(rows.n_columns)
+            return Units(np.zeros(rows.n_columns, rows.dtype), ones, ones)
+        lasso, ridge = self._strengths(examples.total_weight)
+        return Units.of(examples, has_intercept, max(lasso, ridge**0.5))
+
+    def _objective(self, examples: ExampleSet, units: Units) -> LogisticObjective:
+        self.input_centres_ = units.centres.astype(examples.rows.dtype)
+        learning = Learning(examples, self._network(), self.input_centres_, units.scales)
         strengths = self._strengths(examples.total_weight)
-        return LogisticObjective(learning, strengths, has_intercept), scales
+        return LogisticObjective(learning, strengths, self.fit_intercept)
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         if self.penalty is None or np.array_equal(self.C, np.inf):
@@ -176,33 +203,48 @@ class LogisticRegression(Classifier, MeasuringEstimator):
     def _first_point(self, shape: tuple[int, int], scales: HostArray) -> HostArray:
         point = np.zeros(shape)
         if params.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
-            if self.coef_.T.shape != point[:-1].shape:
+            if self.coef_.shape != point[:, :-1].shape:
                 raise ValueError(
                     "warm_start needs as many columns and classes as the last fit had."
                 )
-            point[:-1] = (self.coef_ * scales).T
-            point[-1] = self.fit_intercept * (self.intercept_ + self.coef_ @ self.input_centres_)
+            point[:, :-1] = self.coef_ * scales
+            point[:, -1] = self.fit_intercept * self._centred_intercepts()
         return point
 
     def _keep_point(self, point: HostArray, scales: HostArray) -> None:
-        self.coef_ = np.ascontiguousarray(point[:-1].T / scales)
-        self.intercept_ = point[-1] - self.coef_ @ self.input_centres_
+        self.coef_ = point[:, :-1] / scales
+        self.intercept_ = point[:, -1] - self.coef_ @ self.input_centres_
         if self._network().loss == SOFTMAX:  # Adding one number to them all changes nothing.
             self.intercept_ -= self.intercept_.mean()
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
-        def ready(backend: Backend) -> Predictor:
-            centres = self.input_centres_
-            layers = [self.coef_.T], [self.intercept_ + self.coef_ @ centres]
-            scaling = centres, np.ones(len(centres))
-            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
+        return self._map_scored(X, lambda b, rows: finish(b, self._scores(b, rows)))
 
-        def compute(backend: Backend, rows: Array) -> Array:
-            return finish(backend, self._cached(backend, "ready", lambda: ready(backend))(rows))
-
+    def _map_scored(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         self._require_fitted()
         row_bytes, _ = self._cached(None, "needs", lambda: needs_of(self._network()))
         return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
+
+    def _scores(self, backend: Backend, rows: Array) -> Array:
+        def ready() -> Predictor:
+            layers = [self.coef_.T], [self._centred_intercepts()]
+            scaling = self.input_centres_, np.ones(self.columns_.count)
+            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
+
+        return self._cached(backend, "ready", ready)(rows)
+
+    def _framed(self, backend: Backend) -> tuple[Frame, Centres]:
+        """A function for each class, in coordinates where no weight is above 1."""
+        weights, shifts = self.coef_, self._centred_intercepts()
+        if len(weights) == 1:
+            weights, shifts = np.vstack([0 * weights, weights]), np.append(0, shifts)
+        factors = scale_for(np.abs(weights).max(axis=0), np.float64)
+        functions = Centres.of_functions(backend, weights * factors, shifts, self.columns_.dtype)
+        return Frame(self.input_centres_.astype(np.float64), 1 / factors).on(backend), functions
+
+    def _centred_intercepts(self) -> HostArray:
+        shifts: HostArray = self.intercept_ + self.coef_ @ self.input_centres_
+        return shifts
 
     def _logarithms(self, backend: Backend, scores: Array) -> Array:
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
@@ -210,19 +252,12 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         return inputs.log_probabilities(backend, scores, exclusive=True)
 
 
+def _is_stuck(outcome: Outcome, tol: float, max_iter: int) -> bool:
+    """Whether slopes remain although the solver had its chance. Beside a stray value nothing else
+    proves an optimum: that one row's curvature hides what the others have to gain."""
+    had_time = outcome.n_iter < max_iter or max_iter >= _MAX_ITER
+    return had_time and not outcome.steepest <= max(tol, _TOL)
+
+
 def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:
     return class_totals(class_codes(backend, chunk, classes), chunk.weights, len(classes))
-
-
-def _units(
-    means: HostArray, variances: HostArray, some_rows: HostArray, has_intercept: bool
-) -> tuple[HostArray, HostArray]:
-    """Centres and scales. Were a stray value to set them, the other rows would hardly move the
-    gradient, and the solver would stop before it had used them."""
-    if not has_intercept:
-        means, variances = np.zeros(len(means)), variances + means**2
-    middles = typical.middles(some_rows) if has_intercept else means
-    widest = (_WIDEST_SCALE * typical.spreads(some_rows, middles)) ** 2
-    has_strays = (variances > widest) & (widest > 0)
-    centres = np.where(has_strays, middles, means).astype(some_rows.dtype)
-    return centres, inputs.scales_for(np.where(has_strays, widest, variances), some_rows.dtype)

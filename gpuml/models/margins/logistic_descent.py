@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import Array, Backend
+from gpuml.kernels.slopes import GRADIENT
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.margins.logistic_objective import LogisticObjective
+from gpuml.models.margins.quasi_newton import Outcome
 from gpuml.models.networks.learning import Learning
 
 _STEPS_BETWEEN_CHECKS = 100
@@ -23,17 +25,18 @@ def descend(
     tol: float,
     max_iter: int,
     advance: Callable[[int], None],
-) -> tuple[Array, int, bool]:
+) -> Outcome:
     """Gradient descent, where an L1 penalty shrinks the weights after each step."""
     xp = backend.xp
     rate = checks.positive("learning_rate", model.learning_rate)
     minibatches, n_batches = _minibatches(model, objective.learning)
 
     def stepped(minibatch: Any = None) -> Array:
-        moved = point - rate * objective.evaluate(point, minibatch)[1]
-        if objective.lasso is None:
+        moved = point - rate * objective.evaluate(point, None, minibatch).vectors[GRADIENT]
+        if objective.is_penalised is None:
             return moved
-        return xp.sign(moved) * xp.maximum(xp.abs(moved) - rate * objective.lasso, 0)
+        shrunk = xp.abs(moved).reshape(objective.shape) - rate * objective.terms.lasso
+        return xp.sign(moved) * xp.maximum(shrunk, 0).ravel()
 
     for step in range(1, max_iter + 1):
         point = stepped(next(minibatches))
@@ -43,8 +46,8 @@ def descend(
             if not np.isfinite(steepest):
                 raise ValueError("Gradient descent diverged. Lower learning_rate, or scale X.")
             if steepest <= tol:
-                return point, step, True
-    return point, max_iter, False
+                return Outcome(point, step, True, steepest)
+    return Outcome(point, max_iter, False, steepest)
 
 
 def _minibatches(model: Any, learning: Learning) -> tuple[Iterator[Any], int]:

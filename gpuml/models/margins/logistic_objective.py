@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuml.backend import Array
 from gpuml.kernels.network import LOGISTIC, Inputs, Learner, forward, placed
+from gpuml.kernels.slopes import Assessment, Terms, assess
 from gpuml.models.margins.preconditioners import Inverse, block_inverse, diagonal_inverse
 from gpuml.models.networks.examples import Examples
 from gpuml.models.networks.inputs import log_probabilities
@@ -19,7 +20,7 @@ _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
 
 
 class LogisticObjective:
-    """A point is the flat (columns + 1, outputs) matrix of weights, with the intercepts last."""
+    """A point is the flat (outputs, columns + 1) matrix of weights, with the intercepts last."""
 
     def __init__(
         self, learning: Learning, strengths: tuple[float, float], fit_intercept: bool
@@ -28,40 +29,43 @@ class LogisticObjective:
         backend, dtype = learning.backend, learning.examples.rows.dtype
         network, scales = learning.lesson.network, learning.lesson.scales
         self._backend, self._network, self.learning = backend, network, learning
-        self.n_rows, self.shape = learning.n_rows, (len(scales) + 1, int(network.sizes[1]))
+        self.n_rows, self.shape = learning.n_rows, (int(network.sizes[1]), len(scales) + 1)
         self.noise = 8 * float(np.finfo(dtype).eps)
         self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
         self._samples: dict[int, Examples] = {}
-        (self._layer,) = network.layers(self._weights)
+        self._layer, self._stride = network.layers(self._weights)[0].T, int(network.widths[1])
         self._fit_intercept, per_unit = fit_intercept, np.append(1 / scales, 0)
         with np.errstate(over="ignore"):
             ridge = np.minimum((np.sqrt(strengths[1]) * per_unit) ** 2, 1e100)
-        self._ridge = backend.asarray(ridge[:, None])
-        lasso = np.repeat(strengths[0] * per_unit, self.shape[1])
-        self.lasso = backend.asarray(lasso) if strengths[0] else None
-        self._is_centred = network.loss != LOGISTIC and self.lasso is None
+        is_fitted, lasso = np.append(np.ones(len(scales)), fit_intercept), strengths[0] * per_unit
+        self.terms = Terms(*map(backend.asarray, (is_fitted, ridge, lasso)))
+        self.is_penalised = (
+            backend.asarray(np.tile(lasso > 0, self.shape[0])) if strengths[0] else None
+        )
+        self._is_centred = network.loss != LOGISTIC and not strengths[0]
         self._blocks: Inverse | None = None
+        self._loss: Array = None
 
     def evaluate(
-        self, point: Array, minibatch: tuple[Learner, int, int] | None = None
-    ) -> tuple[Array, Array]:
-        """The smooth part over all rows or over a minibatch, and its gradient."""
-        matrix = point.reshape(self.shape)
-        self._layer[...] = matrix
+        self,
+        point: Array,
+        earlier: Array | None = None,
+        minibatch: tuple[Learner, int, int] | None = None,
+    ) -> Assessment:
+        """Over all rows, or over a minibatch."""
+        self._layer[...] = point.reshape(self.shape)
         if minibatch is None:
             (loss, flat), count = self.learning.gradient(self._weights), self.n_rows
         else:
             learner, start, stop = minibatch
             (loss, flat), count = learner.gradient(self._weights, start, stop), stop - start
-        pull = self._ridge * matrix
-        gradient = self._network.layers(flat)[0] / count + pull
-        if not self._fit_intercept:
-            gradient[-1] = 0
-        return loss / count + (pull * matrix).sum() / 2, gradient.ravel()
+        loss, sums = self._backend.asarray(loss), flat.reshape(-1, self._stride)
+        self._loss = loss
+        return assess(self._backend, point, loss, sums, count, self.terms, earlier)
 
     def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Blocks, if they cost less than that many evaluations and fit in memory."""
-        backend, xp, (height, n_outputs) = self._backend, self._backend.xp, self.shape
+        backend, xp, (n_outputs, height) = self._backend, self._backend.xp, self.shape
         count = min(self.n_rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * height))
         cost = n_outputs * height**2 * (3 * height + count // 8)
         evaluation = (
@@ -72,14 +76,16 @@ class LogisticObjective:
         has_blocks = cost <= n_evaluations * evaluation and room <= 2 * usual_budget
         if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
             return self._blocks
-        sample, bends = self._curvatures(point, count if has_blocks else min(count, _SAMPLE_ROWS))
         if has_blocks:
+            sample, bends = self._curvatures(point, count)
             rows = xp.full((count, height), self._fit_intercept, sample.rows.dtype)
             rows[:, :-1] = (sample.rows - sample.centres) * sample.factors
-            active = xp.ones(len(point)) if self.lasso is None else (point != 0) | (self.lasso == 0)
-            inverse = block_inverse(backend, rows, bends, self._ridge, active.reshape(self.shape))
+            active = None
+            if self.is_penalised is not None:
+                active = ((point != 0) | ~self.is_penalised).reshape(self.shape)
+            inverse = block_inverse(backend, rows, bends, self.terms.ridge, active)
         else:
-            inverse = diagonal_inverse(bends, self._ridge)
+            inverse = diagonal_inverse(self._mean_bend(), self.terms.ridge)
         apply = partial(_flat_inverse, inverse, self.shape, self._is_centred)
         self._blocks = apply if has_blocks else None
         return apply
@@ -87,6 +93,13 @@ class LogisticObjective:
     def centred(self, matrices: Array) -> Array:
         """A softmax ignores what its outputs share, and an L2 penalty wants none of it."""
         return _centred(matrices) if self._is_centred else matrices
+
+    def _mean_bend(self) -> Array:
+        """Roughly, from the latest loss. It is right at the start, and where classes separate."""
+        xp, n_outputs, loss = self._backend.xp, self.shape[0], self._loss / self.n_rows
+        if self._network.loss == LOGISTIC:
+            return (1 - xp.exp(-loss / n_outputs)) / 2 + _LEAST_CURVATURE
+        return (1 - xp.exp(-loss)) / n_outputs + _LEAST_CURVATURE
 
     def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
         """A sample of rows, and each one's share of each output's curvature."""
@@ -115,8 +128,7 @@ class LogisticObjective:
 
 
 def _centred(matrices: Array) -> Array:
-    n_outputs = matrices.shape[-1]
-    return matrices - matrices.sum(axis=-1, keepdims=True) / n_outputs
+    return matrices - matrices.mean(axis=-2, keepdims=True)
 
 
 def _flat_inverse(inverse: Inverse, shape: tuple[int, int], is_centred: bool, flat: Array) -> Array:

@@ -6,75 +6,96 @@ exactly zero. Vectors stay on the device; their inner products come to the host.
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
 from gpuml.backend import Array, Backend, to_host
+from gpuml.kernels.slopes import CHANGE, POINT, SLOPE, STEP, Assessment
+from gpuml.models.margins.line_search import LEAST_VALUE, Spot, search
 
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
-_SUFFICIENT = 1e-4
-_MOST_TRIALS = 300  # One huge value in X can make the first step too long by its square.
-_PLUNGE, _STRETCH = 0.5, 3
+_CLIFF = 0.01  # Curvatures from above such a fall in value say nothing of those below.
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
 _EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
 
 
 class Objective(Protocol):
-    lasso: Array | None
-    """Each coordinate's weight in the L1 norm."""
+    is_penalised: Array | None
+    """Which coordinates count in the L1 norm, if there is one."""
     noise: float
     """The relative error of a value."""
 
-    def evaluate(self, point: Array) -> tuple[Array, Array]:
-        """The smooth part and its gradient."""
+    def evaluate(self, point: Array, earlier: Array | None = None) -> Assessment:
+        """`earlier` holds the vectors of the point that a step came from."""
 
     def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Roughly the inverse of the Hessian there, to apply to the rows of a matrix. It should
         take no longer to make than `n_evaluations` do."""
 
 
+class Outcome(NamedTuple):
+    point: Array
+    n_iter: int
+    has_converged: bool
+    steepest: float
+
+
 class _History:
-    """The latest steps, and the changes of gradient that they brought."""
+    """The latest steps, and the changes of gradient that they brought. They lie in slots from 1 on.
+    Slot 0 takes the other vector of each sum over them, which is then a single product."""
 
     def __init__(self, backend: Backend, size: int) -> None:
-        capacity = max(_FEWEST_PAIRS, min(_MEMORY, _HISTORY_CELLS // size))
-        self._xp, self._n_added = backend.xp, 0
-        self._steps, self._changes = (backend.xp.zeros((capacity, size)) for _ in range(2))
+        self._xp, self._capacity = (
+            backend.xp,
+            max(_FEWEST_PAIRS, min(_MEMORY, _HISTORY_CELLS // size)),
+        )
+        self._pairs = backend.xp.empty((2, 1 + self._capacity, size))
+        self._by_age: list[int] = []
+        # Each step times the slope, in column 0, and times each change that is no older.
+        self._products = np.zeros((1 + self._capacity, 1 + self._capacity))
+        self._newest_bend = 0.0
 
-    def add(self, step: Array, change: Array) -> None:
-        slot = self._n_added % len(self._steps)
-        self._steps[slot], self._changes[slot] = step, change
-        self._n_added += 1
+    def add(self, spot: Spot) -> None:
+        by_age = self._by_age
+        by_age.append(by_age.pop(0) if len(by_age) == self._capacity else len(by_age) + 1)
+        self._pairs[:, by_age[-1]] = spot.vectors[STEP : CHANGE + 1]
+        self._newest_bend = spot.figures.bend
 
     def clear(self) -> bool:
         """Say whether there was anything to forget."""
-        had_any, self._n_added = self._n_added > 0, 0
+        had_any, self._by_age = bool(self._by_age), []
         return had_any
 
     def newton_step(
         self, slope: Array, free: Array | None, precondition: Callable[[Array], Array]
-    ) -> Array:
-        """The two-loop recursion as two triangular systems, within the `free` coordinates."""
-        xp, count = self._xp, min(self._n_added, len(self._steps))
-        # One slot at least, so that no product is empty.
-        steps, changes = self._steps[: max(count, 1)], self._changes[: max(count, 1)]
-        if free is not None:
-            steps, changes = steps * free, changes * free
-        products = to_host(xp.concatenate([steps @ changes.T, (steps @ slope)[:, None]], 1))
-        by_age = np.arange(self._n_added - count, self._n_added) % len(self._steps)
-        used = by_age[products[by_age, by_age] > 0]
+    ) -> tuple[Array, float]:
+        """The two-loop recursion as two triangular systems, within the `free` coordinates, and
+        the gain that its slope promises. It is called once after each `add`."""
+        xp, end = self._xp, 1 + len(self._by_age)
+        self._pairs[1, 0] = slope
+        pairs = self._pairs[:, :end] if free is None else self._pairs[:, :end] * free
+        steps, changes, products = pairs[0], pairs[1], self._products[:end, :end]
+        if end > 1 and free is None:  # The newest change is the difference of two slopes.
+            along, newest = to_host(steps[1:] @ slope), self._by_age[-1]
+            products[1:, newest], products[1:, 0] = along - products[1:, 0], along
+            products[newest, newest] = self._newest_bend
+        elif end > 1:
+            products[1:] = to_host(steps[1:] @ changes.T)
+        used = np.array([slot for slot in self._by_age if products[slot, slot] > 0], np.intp)
         if len(used) == 0:
-            return -precondition(slope[None])[0]
-        upper, factors = products[used[:, None], used], np.zeros(count)  # Only that half is read.
-        factors[used] = dtrsv(upper, products[used, -1])
-        newest = changes[int(used[-1])]
-        both = precondition(xp.stack([slope - xp.asarray(factors) @ changes, newest]))
-        guess = both[0] * (upper[-1, -1] / (newest @ both[1]))
-        residuals = upper.diagonal() * factors[used] - to_host(changes @ guess)[used]
-        factors[used] = dtrsv(upper, residuals, trans=1)
-        return -(guess + xp.asarray(factors) @ steps)
+            direction = -precondition(slope[None])[0]
+            return direction, -float(slope @ direction)
+        upper, along = products[used[:, None], used], products[used, 0]  # Only that half is read.
+        first, factors = dtrsv(upper, along), np.zeros((2, end))
+        factors[0, 0], factors[0, used], factors[1, used[-1]] = 1, -first, 1
+        both = precondition(xp.asarray(factors) @ changes)
+        guessed, scaled = to_host(both @ changes.T)
+        size = upper[-1, -1] / scaled[used[-1]]
+        second = dtrsv(upper, upper.diagonal() * first - size * guessed[used], trans=1)
+        steps[0], factors[0, 0], factors[0, used] = both[0], -size, -second
+        return xp.asarray(factors[0]) @ steps, float(size * guessed[0] + second @ along)
 
 
 def minimise(
@@ -84,45 +105,44 @@ def minimise(
     tol: float,
     max_iter: int,
     advance: Callable[[int], None],
-) -> tuple[Array, int, bool]:
-    """The last point, the iterations taken, and whether it converged.
-
-    It has converged when no slope is above `tol` and the next step promises to gain less than
-    tol^2 of the value, or when rounding hides any further gain.
-    """
-    xp, lasso = backend.xp, objective.lasso
+) -> Outcome:
+    """It has converged when no slope is above `tol` and the next step promises to gain less than
+    tol^2 of the value, or when rounding hides any further gain."""
+    xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = _History(backend, len(point)), 0
     slopes: list[float] = []
-    smooth, gradient = objective.evaluate(point)
-    value = float(smooth if lasso is None else smooth + lasso @ xp.abs(point))
+    spot = Spot.of(objective.evaluate(point))
     for iteration in range(max_iter + 1):
+        point, slope = spot.vectors[POINT], spot.vectors[SLOPE]
+        value, steepest = max(spot.figures.value, LEAST_VALUE), spot.figures.steepest
         if iteration == refresh_at:
             worth = min(_EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(slopes, tol))
             precondition = objective.preconditioner(point, worth)
             refresh_at = max(_FIRST_REFRESH, _REFRESH_GROWTH * iteration)
-        slope, free, orthant = gradient, None, None
-        if lasso is not None:
-            at_zero = xp.sign(gradient) * xp.maximum(xp.abs(gradient) - lasso, 0)
-            slope = xp.where(point == 0, at_zero, gradient + lasso * xp.sign(point))
-            orthant = xp.where(point == 0, -xp.sign(slope), xp.sign(point)) * (lasso > 0)
-            free = (orthant != 0) | (lasso == 0)
-        direction = history.newton_step(slope, free, precondition)
-        if orthant is not None:
-            direction = direction * (free & ((point != 0) | (direction * orthant >= 0)))
-        steepest, promise = xp.stack([xp.abs(slope).max(), -(slope @ direction)]).tolist()
+        if is_penalised is None:
+            orthant, (direction, promise) = None, history.newton_step(slope, None, precondition)
+        else:
+            is_zero = point == 0
+            orthant = xp.sign(xp.where(is_zero, -slope, point)) * is_penalised
+            free = (orthant != 0) | ~is_penalised
+            direction, _ = history.newton_step(slope, free, precondition)
+            direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
+            promise = -float(slope @ direction)
         slopes.append(steepest)
-        if steepest <= tol and promise <= tol * tol * max(value, 0.01):
-            return point, iteration, True
+        if steepest <= tol and promise <= tol * tol * value:
+            return Outcome(point, iteration, True, steepest)
         if iteration == max_iter:
             break
-        found = _search(backend, objective, point, value, gradient, slope, direction, orthant)
-        if found is not None:
-            history.add(found[0] - point, found[2] - gradient)
-            point, value, gradient = found
+        found = search(xp, objective.evaluate, objective.noise, spot, direction, orthant)
+        if found is not None and found.figures.value < _CLIFF * spot.figures.value:
+            spot, refresh_at = found, iteration + 1
+            history.clear()
+        elif found is not None:
+            history.add(spot := found)
         elif not history.clear():
-            return point, iteration, promise <= objective.noise**0.5 * value
+            return Outcome(point, iteration, promise <= objective.noise**0.5 * value, steepest)
         advance(1)
-    return point, max_iter, False
+    return Outcome(point, max_iter, False, steepest)
 
 
 def _iterations_left(slopes: list[float], tol: float) -> float:
@@ -131,48 +151,3 @@ def _iterations_left(slopes: list[float], tol: float) -> float:
     if half == 0 or not 0 < tol < slopes[-1] < slopes[-1 - half]:
         return math.inf
     return half * math.log(slopes[-1] / tol) / math.log(slopes[-1 - half] / slopes[-1])
-
-
-def _search(
-    backend: Backend,
-    objective: Objective,
-    start: Array,
-    value: float,
-    gradient: Array,
-    slope: Array,
-    direction: Array,
-    orthant: Array | None,
-) -> tuple[Array, float, Array] | None:
-    """A point that is better by enough, with its value and gradient."""
-    xp, lasso, length = backend.xp, objective.lasso, 1.0
-    found: tuple[Array, float, Array] | None = None
-    for _ in range(_MOST_TRIALS):
-        point = start + length * direction
-        if orthant is not None:
-            point = xp.where(point * orthant < 0, 0.0, point)
-        smooth, new_gradient = objective.evaluate(point)
-        total, step = smooth if lasso is None else smooth + lasso @ xp.abs(point), point - start
-        figures = [total, slope @ step, (new_gradient - gradient) @ step]
-        new_value, expected, bend = xp.stack(figures).tolist()
-        change = new_value - value
-        if abs(change) <= objective.noise * value:  # The slopes at both ends then tell more.
-            change = expected + bend / 2
-            if -expected <= objective.noise**2 * value and length < 1:
-                return None
-        if found is not None and not new_value < found[1]:
-            break
-        if expected < 0 and change <= _SUFFICIENT * expected:
-            # Where classes separate, the loss is far from quadratic, and a step of another size
-            # can gain much more.
-            is_plunging = new_value < _PLUNGE * (value if found is None else found[1])
-            factor = _STRETCH if expected + bend < 0 else 1 / _STRETCH
-            found = point, new_value, new_gradient
-            if not is_plunging or (length - 1) * (factor - 1) < 0:
-                break
-            length *= factor
-            continue
-        if found is not None:
-            break
-        best = expected / (2 * (expected - change)) if expected < 0 < change < np.inf else 0.5
-        length *= min(max(best, 0.1), 0.5) if np.isfinite(change) else 0.1
-    return found

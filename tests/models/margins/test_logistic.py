@@ -139,6 +139,28 @@ def test_more_columns_than_rows():
     np.testing.assert_allclose(LogisticRegression().fit(X, y).coef_, expected, atol=1e-4)
 
 
+def test_a_loss_near_zero_converges_in_float32():
+    random = np.random.default_rng(0)
+    y = np.arange(300) % 3
+    X = (random.normal(size=(300, 2000)) + random.normal(size=(3, 2000))[y] / 4).astype(np.float32)
+    assert LogisticRegression(C=100).fit(X, y).n_iter_[0] < 60
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_labels_follow_the_scores_however_far_a_row_is(device, n_classes):
+    X, y = table(n_classes)
+    units = np.logspace(-6, 6, 7, dtype=np.float32)
+    model = LogisticRegression(None, max_iter=200).fit(X.astype(np.float32) * units, y)
+    for factor in (1, 1e20):
+        rows = (X * units * factor).astype(np.float32)
+        scores = rows.astype(float) @ model.coef_.T + model.intercept_
+        expected = scores.argmax(axis=1) if n_classes > 2 else scores[:, 0] > 0
+        np.testing.assert_array_equal(model.predict(rows), expected)
+    rows[7, 2] = np.nan
+    with pytest.raises(ValueError, match=r"column 2.*row 7"):
+        model.predict(rows)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -165,7 +187,7 @@ def test_an_iteration_reads_back_little(emulated):
         return emulated.counters.synchronisations
 
     cost(1)  # The first fit also tries the card out.
-    assert cost(8) - cost(6) <= 2 * 5
+    assert cost(8) - cost(6) <= 2 * 3
 
 
 @parametrize_with_checks([LogisticRegression(tol=1e-11)])
