@@ -212,6 +212,8 @@ def adopt(data: Any) -> Any:
 
 def to_host(array: Array) -> HostArray:
     """A NumPy array with the same values."""
+    if type(array) is np.ndarray:
+        return array
     result: HostArray = np.asarray(array) if gpu_holding(array) is None else adopt(array).get()
     return result
 

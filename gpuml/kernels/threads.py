@@ -7,12 +7,13 @@ call at once or after a fork.
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuml.backend import HostArray
+from gpuml.backend import Backend, HostArray
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -73,6 +74,25 @@ def run_tasks(
         flag[0] = 1
         raise
     return results
+
+
+def share_out(
+    backend: Backend,
+    work: Callable[[Backend, int, HostArray], Result],
+    n_jobs: int,
+    *,
+    in_turn: bool = False,
+) -> list[Result]:
+    """`work(backend, index, stop)` of long, equal jobs, each of which can use threads itself.
+
+    On the CPU, as many as come out even get one thread each, which wastes the least. The rest take
+    all threads in turn. A job may return anything once `stop[0]` is set.
+    """
+    stop, alone = new_stop_flag(), replace(backend, n_threads=1)
+    is_shared = backend.gpu_index is None and backend.n_threads > 1 and not in_turn
+    n_even = (n_jobs - n_jobs % backend.n_threads) * is_shared
+    results = run_tasks(lambda job: work(alone, job, stop), range(n_even), backend.n_threads, stop)
+    return results + [work(backend, job, stop) for job in range(n_even, n_jobs)]
 
 
 def spans(total: int, n_threads: int, smallest: int, largest: int) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -78,6 +79,12 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_cache"}
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the signature anew in each `get_params`, and twice in a `clone`."""
+        return list(super()._get_param_names())
 
     def _keep_params(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
@@ -205,11 +212,11 @@ class Estimator(BaseEstimator):
     def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
         """A device copy, or with no backend a fact. It is built on first use, and dropped when a
         fitted attribute is set."""
-        cache: dict[Any, Cached] = self.__dict__.setdefault("_cache", {})
+        built: dict[Any, Cached] = self.__dict__.setdefault("_cache", {})
         slot = backend and (backend.xp, backend.gpu_index, backend.n_threads), key
-        if slot not in cache:
-            cache[slot] = build()
-        return cache[slot]
+        if slot not in built:
+            built[slot] = build()
+        return built[slot]
 
 
 class Classifier(ClassifierMixin):

@@ -1,8 +1,10 @@
 import threading
 
+import numpy as np
 import pytest
 
-from gpuml.kernels.threads import new_stop_flag, run_tasks, spans
+from gpuml.backend import Backend
+from gpuml.kernels.threads import new_stop_flag, run_tasks, share_out, spans
 
 
 @pytest.mark.parametrize("stop", [None, new_stop_flag()])
@@ -24,3 +26,13 @@ def test_spans_cover_everything_once(total, smallest, largest):
     pieces = spans(total, 4, smallest, largest)
     assert [i for start, stop in pieces for i in range(start, stop)] == list(range(total))
     assert all(0 < stop - start <= max(largest, 1) for start, stop in pieces)
+
+
+@pytest.mark.parametrize(
+    ("gpu_index", "in_turn", "expected"),
+    [(None, False, [1] * 6 + [3] * 2), (None, True, [3] * 8), (0, False, [3] * 8)],
+)
+def test_jobs_that_come_out_even_get_a_thread_each(gpu_index, in_turn, expected):
+    backend = Backend(np, gpu_index, 3)
+    jobs = share_out(backend, lambda own, job, _: (job, own.n_threads), 8, in_turn=in_turn)
+    assert jobs == list(enumerate(expected))

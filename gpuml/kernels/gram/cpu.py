@@ -1,3 +1,5 @@
+from functools import cached_property
+
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
@@ -28,8 +30,11 @@ class Gram:
         self, backend: Backend, function: KernelFunction, rows: HostArray, groups: HostArray
     ) -> None:
         self._backend, self._function, self._rows = backend, function, read_only(rows)
-        self._cost = rows.shape[1] + TERMS_PER_VALUE
-        self._panels = Panels(backend, rows, groups)
+        self._cost, self._groups = rows.shape[1] + TERMS_PER_VALUE, groups
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels(self._backend, self._rows, self._groups)
 
     def blocks(self, members: HostArray, sizes: HostArray) -> HostArray:
         (n_sets, size), rows = members.shape, self._rows

@@ -100,14 +100,14 @@ def assemble(
     xp = namespace_of(order)
 
     def ordered(column: Array) -> Array:
-        return xp.take(column, order) if len(column) else column
+        return column.take(order) if len(column) else column
 
     flags, n_entries, subsets = ordered(nodes.flags), ordered(nodes.n_entries), nodes.subsets
     if source.has_categories:
         subsets = subsets[order[flags & IS_SUBSET != 0]]
     entries = np.empty(0, np.int64)
     if targets.n_classes:
-        leaves = xp.flatnonzero(n_entries != 0)
+        leaves = n_entries.nonzero()[0]
         runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
         entries = to_host(items[source.backend.asarray(runs)])
     return Forest(
@@ -148,8 +148,8 @@ def _surrogates(source: BinnedTable, nodes: Nodes, order: Array) -> Surrogates:
 
 def _runs(xp: Any, starts: Array, lengths: Array) -> Array:
     """The indices of all the runs, one after another. No run is empty."""
-    ends = xp.cumsum(lengths, dtype=np.int64)
+    ends = lengths.cumsum(dtype=np.int64)
     steps = xp.ones(int(ends[-1]), np.int64)
     steps[:1] = starts[:1]
     steps[ends[:-1]] = starts[1:] - starts[:-1] - lengths[:-1] + 1
-    return xp.cumsum(steps)
+    return steps.cumsum()

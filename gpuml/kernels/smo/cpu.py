@@ -39,7 +39,8 @@ def solve_sets(
         scratch = aligned_zeros((N_SCRATCH_ROWS, blocks.shape[1]), blocks.dtype)
         solve(duals, sets, rules, first + span[0], blocks[slice(*span)], scratch)
 
-    run_tasks(work, spans(len(blocks), backend.n_threads, 8, 64), backend.n_threads)
+    most = max(64, 2**20 // blocks[0].size)
+    run_tasks(work, spans(len(blocks), backend.n_threads, 8, most), backend.n_threads)
 
 
 def lower_scores(

@@ -5,6 +5,7 @@ hold NaN. The bodies agree exactly.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,6 +141,19 @@ def add_votes(
     uint32 (trees, rows), is not zero.
     """
     backend.body(__name__).add_votes(backend, table, votes, X, sums, skipped)
+
+
+def finished_votes(
+    backend: Backend,
+    table: NodeTable,
+    votes: Votes,
+    X: Array,
+    width: int,
+    finish: Callable[[Array], Array],
+) -> Array:
+    """`finish` of the sums that `add_votes` makes from zero. It must treat each row by itself, and
+    may overwrite them: the CPU's threads call it on each block while that is in the cache."""
+    return backend.body(__name__).finished_votes(backend, table, votes, X, width, finish)
 
 
 def permutation_losses(

@@ -1,3 +1,7 @@
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from gpuml.backend import Backend, HostArray
@@ -15,6 +19,7 @@ _UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
 _RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
 _MOST_WALKS, _FEWEST_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
+_SUMS_IN_A_BLOCK = 2**18
 _CODE_BLOCK_ROWS = 2**13
 _ROWS_PER_PERMUTATION_TASK = 2**15
 
@@ -25,7 +30,7 @@ _NO_VOTES = Votes(np.empty(0), np.empty(0, np.int64), np.empty(0, np.uint16))
 
 def find_leaves(backend: Backend, table: NodeTable, X: HostArray) -> HostArray:
     leaves = np.empty((len(X), len(table.roots)), np.int32)
-    _walk_blocks(backend, table, _NO_VOTES, X, _NO_SKIPS, _NO_SUMS, leaves)
+    _map_blocks(backend, table, X, partial(_walk, table, _NO_VOTES, X, _NO_SKIPS, _NO_SUMS, leaves))
     return leaves
 
 
@@ -55,40 +60,66 @@ def add_votes(
     skipped: HostArray | None,
 ) -> None:
     skips = _NO_SKIPS if skipped is None else skipped
-    _walk_blocks(backend, table, votes, X, skips, sums, _NO_LEAVES)
+    _map_blocks(backend, table, X, partial(_walk, table, votes, X, skips, sums, _NO_LEAVES))
 
 
-def _walk_blocks(
+def finished_votes(
     backend: Backend,
+    table: NodeTable,
+    votes: Votes,
+    X: HostArray,
+    width: int,
+    finish: Callable[[HostArray], HostArray],
+) -> HostArray:
+    def answer(span: tuple[int, int]) -> HostArray:
+        rows, sums = X[slice(*span)], np.zeros((span[1] - span[0], width))
+        _walk(table, votes, rows, _NO_SKIPS, sums, _NO_LEAVES, (0, len(rows)))
+        return finish(sums)
+
+    parts = _map_blocks(backend, table, X, answer, _SUMS_IN_A_BLOCK // width)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _reads_few(table: NodeTable, X: HostArray) -> bool:
+    return bool(len(table.roots) * table.mean_depth * _RANKS_FOR_A_STEP < X.shape[1])
+
+
+def _map_blocks(
+    backend: Backend,
+    table: NodeTable,
+    X: HostArray,
+    work: Callable[[tuple[int, int]], Any],
+    most_rows: int = _MOST_WALKS,
+) -> list[Any]:
+    if len(X) <= 1:
+        return [work((0, len(X)))]
+    reads_few, fewest_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
+    block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
+    most_rows = min(block_bytes // (X.shape[1] * X.itemsize), most_rows, _MOST_WALKS)
+    n_threads = backend.n_threads if len(X) >= 2 * fewest_rows or not reads_few else 1
+    return run_tasks(work, spans(len(X), n_threads, fewest_rows, most_rows), n_threads)
+
+
+def _walk(
     table: NodeTable,
     votes: Votes,
     X: HostArray,
     skipped: HostArray,
     sums: HostArray,
     leaves: HostArray,
+    span: tuple[int, int],
 ) -> None:
-    (n_rows, n_columns), n_trees = X.shape, len(table.roots)
-    reads_few = n_trees * table.mean_depth * _RANKS_FOR_A_STEP < n_columns
-    is_ranked = not (reads_few or table.subsets.size)
-
-    def walk(span: tuple[int, int]) -> None:
-        start, stop = span
-        block = read_only(np.ascontiguousarray(X[start:stop]))
-        may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
-        if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
-            return
-        scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _FEWEST_WALKS)), np.int32)
-        ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
-        walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
-
-    if n_rows == 1:
-        walk((0, 1))
+    start, stop = span
+    if start == stop:
         return
-    block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
-    most_rows = min(block_bytes // (n_columns * X.itemsize), _MOST_WALKS)
-    fewest_rows = _WALKS_WORTH_A_THREAD // n_trees
-    n_threads = backend.n_threads if n_rows >= 2 * fewest_rows or not reads_few else 1
-    run_tasks(walk, spans(n_rows, n_threads, fewest_rows, most_rows), n_threads)
+    block = read_only(np.ascontiguousarray(X[start:stop]))
+    is_ranked = not (table.subsets.size or _reads_few(table, X))
+    may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
+    if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
+        return
+    scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _FEWEST_WALKS)), np.int32)
+    ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
+    walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
 
 
 def permutation_losses(

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,19 @@ def add_votes(
         width=width,
         sums=sums,
     )
+
+
+def finished_votes(
+    backend: Backend,
+    table: NodeTable,
+    votes: Votes,
+    X: Array,
+    width: int,
+    finish: Callable[[Array], Array],
+) -> Array:
+    sums = backend.xp.zeros((len(X), width))
+    add_votes(backend, table, votes, X, sums, None)
+    return finish(sums)
 
 
 def _walk(backend: Backend, kernel: Kernel, table: NodeTable, X: Array, **outputs: Any) -> None:

@@ -9,41 +9,11 @@ import numpy as np
 from gpuml.backend import Backend, HostArray, to_host
 from gpuml.kernels import smo
 from gpuml.kernels.gram import Gram
-from gpuml.models.margins.kernel_cache import KernelCache
+from gpuml.models.margins.scoring import FromBlocks, FromCache, Scoring
+from gpuml.models.margins.sides import Sides
 
 _BLOCK_SHARE = 16  # of the memory budget, for the kernel matrices of working sets
 _PATIENCE = 3  # rounds without a step before rounding is taken to have stopped the solver
-
-
-class Sides:
-    """Which training row each variable stands for, in the form that `gpuml.kernels.smo` states.
-
-    Rows stand in `groups`, and `pairs` names the group on each side of each problem.
-    """
-
-    def __init__(self, groups: HostArray, pairs: HostArray, *, one_sided: bool = False) -> None:
-        self.groups, self.pairs = groups, pairs
-        self.lengths = (np.diff(groups)[pairs] * [1, not one_sided]).ravel()
-        self.bounds = np.append(0, self.lengths.cumsum())
-        self.first_rows = groups[pairs].ravel()
-        self.rows = np.arange(self.bounds[-1]) + self.spread(self.first_rows - self.bounds[:-1])
-        self.signs = self.spread(np.tile([1.0, -1.0], len(pairs)))
-
-    def spread(self, per_side: HostArray) -> HostArray:
-        return np.repeat(per_side, self.lengths)
-
-    def reduce(self, operation: Any, per_variable: HostArray, nothing: float) -> HostArray:
-        """A ufunc's reduction over each side, as (problems, 2)."""
-        reduced = operation.reduceat(np.append(per_variable, nothing), self.bounds[:-1])
-        result: HostArray = reduced.reshape(-1, 2)
-        return result
-
-    def filled(self, limits: HostArray, totals: HostArray) -> HostArray:
-        """Values that give each side its problem's total, on as few variables as possible."""
-        before = limits.cumsum() - limits
-        before -= self.spread(np.append(before, 0)[self.bounds[:-1]])
-        values: HostArray = np.clip(self.spread(totals.repeat(2)) - before, 0, limits) * self.signs
-        return values
 
 
 @dataclass(frozen=True)
@@ -65,7 +35,7 @@ class Solution:
 
 
 def set_size(backend: Backend, sides: Sides) -> int:
-    return smo.set_size(backend, int(np.diff(sides.bounds[::2]).max()), len(sides.pairs))
+    return smo.set_size(backend, sides.most_variables, len(sides.pairs))
 
 
 def solve(
@@ -93,14 +63,15 @@ def solve(
     )
     members, rows = (xp.zeros((n_problems, size), np.int32) for _ in range(2))
     sets = smo.WorkingSets(members, rows, xp.zeros(n_problems, np.int32), xp.zeros(rows.shape))
-    budget = backend.memory_budget()
-    cache = KernelCache(backend, gram, sides.groups, dtype, cache_bytes)
-    pairs = xp.asarray(sides.pairs)
+    batch = max(1, backend.memory_budget() // (_BLOCK_SHARE * size**2 * np.dtype(dtype).itemsize))
+    scoring: Scoring
+    if sides.most_variables <= size:
+        scoring = FromBlocks(backend, gram, sides, duals, batch)
+    else:
+        scoring = FromCache(backend, gram, sides, duals, dtype, cache_bytes)
     if problems.start is not None:
-        for moved_rows, changes in _in_sets(sides, problems.start, size):
-            cache.apply(duals, pairs, xp.asarray(moved_rows), xp.asarray(changes))
+        scoring.start(problems.start, size)
 
-    batch = max(1, budget // (_BLOCK_SHARE * size * size * np.dtype(dtype).itemsize))
     n_steps = n_idle = 0
     while n_idle < _PATIENCE:
         smo.choose_sets(backend, duals, sets, rules)
@@ -113,7 +84,8 @@ def solve(
             own = slice(first, first + batch)
             blocks = gram.blocks(sets.rows[own], sets.sizes[own])
             smo.solve_sets(backend, duals, sets, rules, first, blocks)
-        cache.apply(duals, pairs, sets.rows, sets.changes)
+            scoring.after_batch(first, sets.changes[own], blocks)
+        scoring.after_round(sets)
     values, scores = to_host(duals.values), to_host(duals.scores)
     if not np.isfinite(scores).all():
         raise ValueError(
@@ -121,17 +93,6 @@ def solve(
         )
     levels = _levels(problems, values, scores)
     return Solution(values, levels, to_host(duals.steps), to_host(duals.gaps))
-
-
-def _in_sets(sides: Sides, values: HostArray, size: int) -> list[tuple[HostArray, HostArray]]:
-    """The values that are not zero and their rows, in arrays of shape (problems, size)."""
-    moved = np.flatnonzero(values)
-    problem = np.searchsorted(sides.bounds[::2], moved, side="right") - 1
-    turn, place = np.divmod(np.arange(len(moved)) - np.searchsorted(problem, problem), size)
-    shape = turn.max(initial=0) + 1, len(sides.pairs), size
-    rows, changes = np.zeros(shape, np.int32), np.zeros(shape)
-    rows[turn, problem, place], changes[turn, problem, place] = sides.rows[moved], values[moved]
-    return list(zip(rows, changes, strict=True))
 
 
 def _levels(problems: Problems, values: HostArray, scores: HostArray) -> HostArray:

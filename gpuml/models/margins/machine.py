@@ -202,4 +202,5 @@ class SupportVectorMachine(MeasuringEstimator):
 
 def class_pairs(n_groups: int) -> HostArray:
     """(0, 1), (0, 2) ... (1, 2) ... A lone group is paired with itself."""
-    return np.stack(np.triu_indices(n_groups, min(n_groups - 1, 1)), axis=1)
+    numbers = np.arange(n_groups)
+    return np.array((numbers[:, None] < numbers + (n_groups == 1)).nonzero()).T.copy()

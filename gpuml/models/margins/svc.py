@@ -13,8 +13,9 @@ from gpuml.kernels.tally import tally
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
-from gpuml.models.margins.duals import Problems, Sides, Solution
+from gpuml.models.margins.duals import Problems, Solution
 from gpuml.models.margins.machine import SupportVectorMachine, class_pairs
+from gpuml.models.margins.sides import Sides
 
 
 class _PairwiseClassifier(Classifier, SupportVectorMachine):

@@ -24,7 +24,7 @@ class Summary:
     """
 
     def __init__(self, backend: Backend, spectrum: Spectrum, rows: Array) -> None:
-        xp, self.rows = backend.xp, rows
+        xp, self._rows, self._offset = backend.xp, rows, rows[0].copy()
         self.n_rows, self.n_columns = spectrum.n_rows, spectrum.n_columns
         self.n_cells = self.n_rows * self.n_columns
         self.least_noise_var = least_noise_var(spectrum)
@@ -40,11 +40,14 @@ class Summary:
         return self._centred(q) @ (q.weights.T / q.noise_var) @ q.score_cov
 
     def residuals(self, q: Posterior) -> tuple[Array, Array]:
-        residuals = self._centred(q) - q.scores @ q.weights
-        return (residuals**2).sum() + self.leftover, self.ones @ residuals
+        excess = q.scores @ q.weights
+        excess -= self._centred(q)
+        return excess.ravel() @ excess.ravel() + self.leftover, -math.sqrt(self.n_rows) * excess[0]
 
     def _centred(self, q: Posterior) -> Array:
-        return self.rows - self.ones[:, None] * q.mean
+        """Only row 0 depends on the mean, so it is rewritten in place."""
+        self._rows[0] = self._offset - math.sqrt(self.n_rows) * q.mean
+        return self._rows
 
 
 def fit_complete(

@@ -1,6 +1,9 @@
 """The boosting estimator. docs/boosting.md describes its parameters."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +16,8 @@ from gpuml.data.train_data import samples_at_hand, source_of
 from gpuml.data.validation import as_sample_weight, as_table
 from gpuml.kernels.forest import LEAF, Forest
 from gpuml.kernels.hashing import FOR_TREE, draws
-from gpuml.kernels.traverse import Votes, add_votes
+from gpuml.kernels.threads import share_out
+from gpuml.kernels.traverse import Votes, add_votes, finished_votes
 from gpuml.models import params
 from gpuml.models.base import Classifier
 from gpuml.models.progress import progress_bar
@@ -23,6 +27,7 @@ from gpuml.models.trees.settings import growth_limits
 from gpuml.models.trees.tree_model import TreeModel
 
 _LARGEST_LEARNING_RATE = 10
+_FEW_CELLS = 2**18  # A round on fewer is mostly Python, which threads cannot share.
 
 
 class BoostClassifier(Classifier, TreeModel):
@@ -101,16 +106,22 @@ class BoostClassifier(Classifier, TreeModel):
             weights = weigh_classes(backend, self.class_weight, self.classes_, codes, weights)
             weights = backend.xp.ones(len(rows)) if weights is None else weights / weights.max()
             keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_rounds * self._width)
-            source, rounds = self._binned(backend, rows), []
-            with progress_bar(len(keys), "tree", shown=bool(self.verbose)) as advance:
-                for label, own_keys in enumerate(
-                    keys.reshape(self._width, -1, 1), start=self._width == 1
-                ):
-                    booster = variant(source, codes == label, weights, growth, trim_rate, rate)
-                    for key in own_keys:
+            source = self._binned(backend, rows)
+
+            def boost(own: Backend, index: int, stop: HostArray) -> list[tuple[Forest, HostArray]]:
+                is_positive, rounds = codes == index + (self._width == 1), []
+                booster = variant(
+                    replace(source, backend=own), is_positive, weights, growth, trim_rate, rate
+                )
+                for key in keys.reshape(self._width, -1, 1)[index]:
+                    if not stop[0]:
                         rounds.append(booster.add_tree(key))
                         advance(1)
-            trees, scores = zip(*rounds, strict=True)
+                return rounds
+
+            with progress_bar(len(keys), "tree", shown=bool(self.verbose)) as advance:
+                by_class = share_out(backend, boost, self._width, in_turn=rows.size < _FEW_CELLS)
+            trees, scores = zip(*chain.from_iterable(by_class), strict=True)
             self.forest_, self.leaf_scores_ = Forest.join(trees), np.concatenate(scores)
             self.log_odds_per_score_ = variant.LOG_ODDS_PER_SCORE
         return self
@@ -165,8 +176,9 @@ class BoostClassifier(Classifier, TreeModel):
 
     def _map_scores(self, X: Any, finish: Any) -> Array:
         def compute(backend: Backend, rows: Array) -> Array:
-            return finish(
-                backend, self._sum_votes(backend, rows, self._votes(backend), self._width)
+            table, votes = self._node_table(backend), self._votes(backend)
+            return finished_votes(
+                backend, table, votes, rows, self._width, partial(finish, backend)
             )
 
         self._require_fitted()

@@ -11,7 +11,7 @@ from gpuml.data.train_data import source_of
 from gpuml.kernels.aside import set_aside
 from gpuml.kernels.forest import Forest
 from gpuml.kernels.grow import BinnedTable
-from gpuml.kernels.traverse import NodeTable, Votes, add_votes, find_leaves, node_table
+from gpuml.kernels.traverse import NodeTable, find_leaves, node_table
 from gpuml.models.base import Estimator
 from gpuml.models.trees.binning import bin_table, binned_bytes
 from gpuml.models.trees.categories import apply_places, choose_places, placed_matrix
@@ -103,8 +103,3 @@ class TreeModel(Estimator):
 
     def _node_table(self, backend: Backend) -> NodeTable:
         return self._cached(backend, "nodes", lambda: node_table(backend, self.forest_))
-
-    def _sum_votes(self, backend: Backend, rows: Array, votes: Votes, width: int) -> Array:
-        sums = backend.xp.zeros((len(rows), width))
-        add_votes(backend, self._node_table(backend), votes, rows, sums)
-        return sums

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuml.backend import Array, Backend, namespace_of
 from gpuml.data.labels import decode_labels
-from gpuml.kernels.traverse import Votes, find_leaves
+from gpuml.kernels.traverse import Votes, add_votes, find_leaves, finished_votes
 from gpuml.models.base import Classifier, Regressor
 from gpuml.models.trees.leaves import largest_classes, leaf_votes
 from gpuml.models.trees.tree_model import TreeModel
@@ -16,12 +16,15 @@ class VotingTrees(TreeModel):
     def _votes_are_hard(self) -> bool:
         return False
 
-    def _mean_votes(self, backend: Backend, rows: Array) -> Array:
+    def _votes(self, backend: Backend) -> Votes:
         hard = self._votes_are_hard()
-        votes: Votes = self._cached(
+        return self._cached(
             backend, ("votes", hard), lambda: leaf_votes(backend, self.forest_, hard=hard)
         )
-        sums = self._sum_votes(backend, rows, votes, max(self.forest_.n_classes, 1))
+
+    def _mean_votes(self, backend: Backend, rows: Array) -> Array:
+        sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
+        add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
         sums /= self.forest_.n_trees
         return sums
 
@@ -34,8 +37,13 @@ class VotingClassifier(Classifier, VotingTrees):
     def predict(self, X: Any) -> Array:
         """The class with the largest vote; of equals, the first in `classes_`."""
 
+        def winners(sums: Array) -> Array:
+            sums /= self.forest_.n_trees  # The rounding may make ties, as in `predict_proba`.
+            return sums.argmax(axis=1)
+
         def labels(backend: Backend, rows: Array) -> Array:
-            codes = self._mean_votes(backend, rows).argmax(axis=1)
+            table, votes = self._node_table(backend), self._votes(backend)
+            codes = finished_votes(backend, table, votes, rows, self.n_classes_, winners)
             return decode_labels(backend, self.classes_, codes)
 
         def leaf_labels(backend: Backend, rows: Array) -> Array:

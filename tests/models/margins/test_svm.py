@@ -43,10 +43,12 @@ def outputs(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 
 
-@pytest.mark.usefixtures("small_sets")
+@pytest.mark.parametrize("fits_one_set", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", NAMES)
-def test_reaches_libsvms_optimum(device, name, dtype):
+def test_reaches_libsvms_optimum(device, name, dtype, fits_one_set, request):
+    if not fits_one_set:
+        request.getfixturevalue("small_sets")
     X, y = table(name, dtype=dtype)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
     ours = getattr(gpuml, name)(gamma=0.2).fit(X, y, weights)
@@ -244,3 +246,16 @@ def test_a_small_wide_table_gives_libsvms_decisions(device):
         theirs.fit(X, y).decision_function(X + 0.3),
         atol=1e-4,
     )
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC"])
+def test_many_small_pairs_in_several_batches_give_libsvms_decisions(device, name):
+    X, y = np.random.default_rng(0).normal(size=(61, 3)), np.arange(61) % 7
+    ours, theirs = (
+        getattr(module, name)(gamma=2, tol=1e-7, decision_function_shape="ovo")
+        for module in (gpuml, svm)
+    )
+    with gpuml.use_memory_budget(2**19):  # four pairs at a time
+        ours.fit(X, y)
+    expected = theirs.fit(X, y).decision_function(X + 0.3)
+    np.testing.assert_allclose(ours.decision_function(X + 0.3), expected, atol=1e-4)

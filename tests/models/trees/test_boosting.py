@@ -186,3 +186,13 @@ def test_a_bad_parameter_is_named(options):
 @parametrize_with_checks([BoostClassifier(n_estimators=10)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_classes_boosted_side_by_side_are_each_their_own_two_class_model():
+    X = np.random.default_rng(0).normal(size=(20_000, 16))
+    y = X[:, :5].argmax(axis=1)
+    options = {"n_estimators": 4, "max_depth": 3, "device": "cpu"}
+    scores = BoostClassifier(**options, n_jobs=2).fit(X, y).decision_function(X)
+    for label in range(5):
+        alone = BoostClassifier(**options, n_jobs=1).fit(X, y == label)
+        assert np.array_equal(scores[:, label], alone.decision_function(X))

@@ -109,6 +109,16 @@ class ndarray:
     def copy(self, order="C"):
         return compute(self._values.copy, order)
 
+    def take(self, indices):
+        return compute(self._values.take, operand(indices))
+
+    def repeat(self, repeats, axis=None):
+        return compute(self._values.repeat, operator.index(repeats), axis)
+
+    def nonzero(self):
+        counters.synchronisations += 1
+        return compute(self._values.nonzero)
+
     def fill(self, value):
         self[...] = value
 
