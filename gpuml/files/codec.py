@@ -4,8 +4,6 @@ JSON's own scalars and lists stand for themselves. Everything else is an object 
 """
 
 import dataclasses
-import datetime
-import decimal
 import inspect
 import math
 from collections.abc import Callable
@@ -17,15 +15,8 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import HostArray, gpu_holding, to_host
 from gpuml.files.listed import is_listed, listed_class
+from gpuml.files.scalars import SPELLED_TYPES, from_parts, parts_of
 
-_SPELLED_TYPES: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
-    "float": (float, repr, float),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "decimal": (decimal.Decimal, str, decimal.Decimal),
-    "datetime": (datetime.datetime, str, datetime.datetime.fromisoformat),
-    "date": (datetime.date, str, datetime.date.fromisoformat),
-    "time": (datetime.time, str, datetime.time.fromisoformat),
-}
 _SEQUENCE_TYPES = {"tuple": tuple, "set": set}
 
 
@@ -51,7 +42,9 @@ def encode(value: Any, arrays: list[HostArray], place: str) -> Any:
     for name, sequence_type in _SEQUENCE_TYPES.items():
         if isinstance(value, sequence_type):
             return {"type": name, "items": each(value)}
-    for name, (spelled_type, spell, _) in _SPELLED_TYPES.items():
+    if parts := parts_of(value):
+        return {"type": parts[0], "items": each(parts[1])}
+    for name, (spelled_type, spell, _) in SPELLED_TYPES.items():
         if isinstance(value, spelled_type):
             return {"type": name, "text": spell(value)}
     if hasattr(value, "__array__") or gpu_holding(value) is not None:
@@ -105,8 +98,10 @@ def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) ->
             return _restored(estimator, named(tree["fitted"]))
         case name if name in _SEQUENCE_TYPES:
             return _SEQUENCE_TYPES[name](each(tree["items"]))
+        case name if name in SPELLED_TYPES:
+            return SPELLED_TYPES[name][2](tree["text"])
         case name:
-            return _SPELLED_TYPES[name][2](tree["text"])
+            return from_parts(name, each(tree["items"]))
 
 
 def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@ import datetime
 import io
 import json
 import os
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -215,3 +216,29 @@ def test_any_changed_byte_is_refused_or_harmless(saved, data):
     with contextlib.suppress(ValueError):
         model = gpuml.load(path)
     assert model is None or np.isfinite(model.predict_proba(FRAME)).all()
+
+
+DAYS = pd.Series(pd.to_datetime(["2024-03-30", "2024-04-02", "2024-04-05"]))
+ZONED_DAYS = DAYS.dt.tz_localize("Europe/Paris")  # The clocks change after the first.
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut([0.1, 0.5, 0.9], 3),
+        pd.cut([1, 5, 9], [0, 3, 6, 10], right=False),
+        pd.cut(ZONED_DAYS, 3),
+        pd.cut(DAYS - DAYS[0], 3),
+        DAYS.dt.to_period("D"),
+        ZONED_DAYS + pd.Timedelta(1, "ns"),
+        [datetime.timedelta(days, 3, 7) for days in (-1, 0, 2)],
+        [uuid.UUID(int=number) for number in range(3)],
+    ],
+    ids=lambda labels: type(next(iter(labels))).__name__,
+)
+def test_labels_of_rarer_kinds_come_back_as_given(labels, tmp_path):
+    X = [[0], [1], [2]]
+    gpuml.save(gpuml.DecisionTreeClassifier().fit(X, labels), tmp_path / "model.gpuml")
+    answers = gpuml.load(tmp_path / "model.gpuml").predict(X).tolist()
+    assert answers == list(labels)
+    assert list(map(repr, answers)) == list(map(repr, labels))
