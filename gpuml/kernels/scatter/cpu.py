@@ -18,6 +18,7 @@ from gpuml.kernels.threads import run_tasks
 _DEPTH = 160  # words summed in registers: one panel of them fits the first-level cache
 _LARGEST_WHOLE = 2047  # so that 2 * _DEPTH products fit 31 bits
 _LEAST_PART_WORK = 2**24
+_LEAST_PART_ROWS = 1024  # Each part has its own matrix to clear and to add.
 _MOST_PARTS = 32
 _PARTS_BYTES = 24 * 2**20
 _BLOCK_CELLS = 2**20  # Strided rows are copied this many at a time.
@@ -45,7 +46,8 @@ def _scatter(
     padded = n_panels * width
     # The parts depend on the data alone, and how panels are grouped changes no sum.
     work_parts = n_rows * padded**2 // _LEAST_PART_WORK
-    most_parts = min(work_parts, _PARTS_BYTES // (8 * padded**2), _MOST_PARTS)
+    affordable = min(_PARTS_BYTES // (8 * padded**2), n_rows // _LEAST_PART_ROWS)
+    most_parts = min(work_parts, affordable, _MOST_PARTS)
     n_parts = 1 << max(most_parts.bit_length() - 1, 0)
     n_groups = min(-(-backend.n_threads // n_parts), n_panels, max(work_parts, 1))
     tiles = lanes.aligned((n_parts, n_panels, padded, width), np.float64, np.zeros)

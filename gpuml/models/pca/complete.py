@@ -15,6 +15,8 @@ from gpuml.models.pca.posterior import Posterior, Settings
 from gpuml.models.pca.spectrum import ROUNDING, Spectrum, decompose, divisors
 from gpuml.models.pca.start import least_noise_var, solve
 
+_LEAST_ROWS_OF_A_START = 64  # Weaker components hardly turn the leading ones, so they can wait.
+
 
 class Summary:
     """The data with its rows and columns turned so that nearly all of it is zero.
@@ -87,9 +89,11 @@ def _fit_held_mean(
     if count + 1 < spectrum.n_columns and isinstance(settings.mean_prior, float):
         basis, _ = xp.linalg.qr(rows.T)
         rows, axes, mean = rows @ basis, axes @ basis, mean @ basis
+    strongest = rows[: max(settings.n_components, _LEAST_ROWS_OF_A_START) + 1]
     squares, left = leading_eigenpairs(
-        backend, rows @ rows.T, settings.n_components, np.float64, settings.seed
+        backend, strongest @ strongest.T, settings.n_components, np.float64, settings.seed
     )
+    left = xp.concatenate([left, xp.zeros((len(left), len(rows) - len(strongest)))], axis=1)
     values = np.sqrt(np.where(squares > ROUNDING * np.finfo(float).eps * squares[0], squares, 0))
     right = left @ rows / divisors(backend, values)[:, None]
     uncentred = replace(spectrum, values=values, total=spectrum.total + float(offset @ offset))

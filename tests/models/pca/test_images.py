@@ -1,9 +1,12 @@
+import io
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 from skimage.data import astronaut, camera
 from skimage.metrics import peak_signal_noise_ratio
 from sklearn.datasets import load_sample_image
@@ -172,3 +175,34 @@ def test_inpainting_restores_a_pattern_of_low_rank_exactly():
 def test_a_bad_mask_is_named(mask, message):
     with pytest.raises(ValueError, match=message):
         inpaint_image(COLOUR, mask)
+
+
+def test_the_manuals_table_of_sizes_holds(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/pca.md").read_text()
+    rows = re.findall(r"^\|([^|]*)\| (\d+) \| ([\d.]+) \| ([\d,]+) \| ([\d,]+) \|$", page, re.M)
+    assert len(rows) == 7
+    for name, *figures in rows:
+        if name.strip():
+            image = camera() if "camera" in name else astronaut()
+            jpegs = [jpeg_of(image, quality) for quality in range(1, 101)]
+        rank, psnr, n_bytes, jpeg_bytes = (float(text.replace(",", "")) for text in figures)
+        small = gpuml.compress_image(image, int(rank), device="cpu")
+        assert small.psnr == pytest.approx(psnr, abs=0.1)
+        gpuml.save(small, tmp_path / "small")
+        assert (tmp_path / "small").stat().st_size == pytest.approx(n_bytes, rel=0.03)
+        smallest = min(size for size, reached in jpegs if reached >= small.psnr)
+        assert smallest == pytest.approx(jpeg_bytes, rel=0.1)
+
+
+def jpeg_of(image, quality):
+    """Its size and its PSNR."""
+    stream = io.BytesIO()
+    Image.fromarray(image).save(stream, "jpeg", quality=quality, optimize=True)
+    return stream.tell(), peak_signal_noise_ratio(image, np.asarray(Image.open(stream)))
+
+
+@pytest.mark.parametrize(("share", "psnr"), [(0.2, 34.0), (0.5, 28.0), (0.8, 22.3)])
+def test_inpainting_reaches_the_manuals_figures(share, psnr):
+    missing = np.random.default_rng(0).random(camera().shape) < share
+    repaired = gpuml.inpaint_image(camera() * ~missing, missing, device="cpu")
+    assert peak_signal_noise_ratio(camera(), repaired) == pytest.approx(psnr, abs=0.3)
