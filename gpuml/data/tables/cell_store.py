@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from gpuml.backend import HostArray, resolve
 from gpuml.data.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
-from gpuml.data.tables.numbers import UNIT_SIGN, read_numbers
+from gpuml.data.tables.numbers import UNIT_SIGNS, read_numbers
 from gpuml.data.tables.options import ReadOptions, exact_meaning
 from gpuml.data.tables.splitting import split, whole_rows
 from gpuml.data.tables.text import opening_lines, single_spaces, text_blocks, without_lines
@@ -93,18 +93,21 @@ class CellStore:
         parts = self._each(lambda cells, _: cells, [position], rows)
         coded = pc.dictionary_encode(pa.chunked_array(parts), "encode")
         cleaned = self._cleaned(coded.chunks[-1].dictionary.to_pylist())
-        codes = np.concatenate([part.indices.to_numpy() for part in coded.chunks])
-        return pd.Categorical(np.array(cleaned, dtype=object)).take(codes)
+        distinct = sorted({text for text in cleaned if text is not None})
+        code_of: dict[str | None, int] = {text: code for code, text in enumerate(distinct)}
+        own = np.array([code_of.get(text, -1) for text in cleaned], np.int32)
+        codes = np.concatenate([own.take(part.indices.to_numpy()) for part in coded.chunks])
+        return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=str), validate=False)
 
     def texts_in_batches(self, position: int) -> Iterator[Any]:
         return (self.texts(position, rows) for rows in self.batches())
 
-    def numbers(self, positions: list[int], decimal: str | None, rows: range) -> HostArray:
+    def numbers(self, positions: list[int], spelling: str | None, rows: range) -> HostArray:
         """(rows, positions), as `read_numbers` gives them."""
         table = np.empty((len(rows), len(positions)))
 
         def read(cells: Any, own: range) -> None:
-            values = read_numbers(cells, decimal, self._marks)
+            values = read_numbers(cells, spelling, self._marks)
             if self._missing_numbers:
                 values = np.where(
                     np.isin(values, np.array(self._missing_numbers, float)), np.nan, values
@@ -118,7 +121,7 @@ class CellStore:
         """The signs of currency and per cent that a column has."""
 
         def find(cells: Any, _: range) -> Any:
-            return pc.extract_regex(cells, f"(?P<sign>{UNIT_SIGN})").flatten()[0].unique()
+            return pc.extract_regex(cells, f"(?P<sign>[{UNIT_SIGNS}])").flatten()[0].unique()
 
         parts = self._each(find, [position], range(self.start, self.stop))
         return sorted({sign for part in parts for sign in part.to_pylist() if sign})

@@ -13,11 +13,10 @@ from gpuml.backend import HostArray
 from gpuml.data.cells import Kind
 from gpuml.data.tables.cell_store import CellStore
 from gpuml.data.tables.dates import UnreadDate, choose_format, looks_like_date, read_dates
-from gpuml.data.tables.numbers import MISSING_WORDS
+from gpuml.data.tables.numbers import MISSING_WORDS, TRUTH
 from gpuml.kernels.aside.spool import page_out, spool
 
 _NUMBERLIKE = re.compile(r"[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?[^\w]*")
-_TRUTH = {"true": 1.0, "false": 0.0}
 _FEW_VALUES = 16
 
 
@@ -27,7 +26,7 @@ def is_missing(cell: str | None) -> bool:
 
 def looks_like_number(text: str) -> bool:
     is_numeral = _NUMBERLIKE.fullmatch(text) is not None and not looks_like_date(text)
-    return is_numeral or text.lower() in (*_TRUTH, "inf", "-inf")
+    return is_numeral or text.lower() in ("true", "false", "inf", "-inf")
 
 
 def mostly(is_so: Callable[[Any], bool], cells: list[Any]) -> bool:
@@ -35,6 +34,14 @@ def mostly(is_so: Callable[[Any], bool], cells: list[Any]) -> bool:
     half = len(cells) // 2 + 1
     count = sum(map(is_so, cells[:half]))
     return count == half or (count > 0 and count + sum(map(is_so, cells[half:])) >= half)
+
+
+def with_columns(frame: Any, columns: dict[int, Any], order: list[int]) -> Any:
+    """Replace or add some columns. The rest stay one array: pandas is slow with thousands."""
+    if not columns:
+        return frame
+    parts = [frame.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, copy=False)]
+    return pd.concat(parts, axis=1)[order]
 
 
 class _Reading(NamedTuple):
@@ -83,13 +90,10 @@ class ColumnTyper:
                 readers[at] = self._numbers(at, readings[at], is_fixed=kinds[at] is not None)
 
         def frame(rows: range) -> Any:
-            """Plain numbers stay one array, since pandas is slow with thousands."""
             plain = pd.DataFrame(table[self._part(rows)], columns=numeric, copy=False)
-            if not readers:
-                return plain
-            others = pd.DataFrame({at: read(rows) for at, read in readers.items()}, copy=False)
-            parts = [plain.drop(columns=list(readers), errors="ignore"), others]
-            return pd.concat(parts, axis=1)[list(kinds)]
+            return with_columns(
+                plain, {at: read(rows) for at, read in readers.items()}, list(kinds)
+            )
 
         return map(frame, self._stretches())
 
@@ -137,12 +141,17 @@ class ColumnTyper:
 
         plain = read(positions, None)
         formatted = [at for at in positions if readings[at]["."].n_unread]
+        read(formatted, TRUTH)
+        for at in formatted:
+            if readings[at][TRUTH].n_unread:
+                del readings[at][TRUTH]
+        formatted = [at for at in formatted if TRUTH not in readings[at]]
         for mark in ".,":
             read(formatted, mark)
         shows_commas = any([*_complete(readings[at])] == [","] for at in formatted)
         if (self.decimal == "," or shows_commas) and not self._commas_separate:
-            read([at for at in positions if "," not in readings[at]], ",")  # 1.234 may be whole.
-        fitting = [_complete(both) for both in readings.values() if len(both) == 2]
+            read([at for at in positions if len(readings[at]) == 1], ",")  # 1.234 may be whole.
+        fitting = [_complete(both) for both in readings.values() if "," in both]
         proven = {mark for complete in fitting if len(complete) == 1 for mark in complete}
         if proven and not self._given_decimal:
             self.decimal = proven.pop() if len(proven) == 1 else None
@@ -157,15 +166,13 @@ class ColumnTyper:
                     f"in {self._place(at)}, {cell!r} could have decimals or thousands. "
                     "Give --decimal , or --decimal ."
                 )
-        if complete and len(signs := store.unit_signs(at)) > 1:
+        if complete and TRUTH not in complete and len(signs := store.unit_signs(at)) > 1:
             raise ValueError(
                 f"{self._place(at)} mixes amounts in {' and '.join(signs)}. Convert them."
             )
         if complete:
             values = complete.get(self.decimal or "", next(iter(complete.values()))).values
             return lambda rows: values[self._part(rows)]
-        if not any(np.isinf(_truth(texts)).any() for texts in store.texts_in_batches(at)):
-            return lambda rows: _truth(store.texts(at, rows))
         best = min(readings.values(), key=lambda reading: reading.n_unread).values
         cell = self._first_cell(at, lambda part: np.isinf(best[part])) or ""
         if not is_fixed and "inf" not in cell.lower():
@@ -229,10 +236,3 @@ class ColumnTyper:
 
 def _complete(readings: dict[str, _Reading]) -> dict[str, _Reading]:
     return {mark: reading for mark, reading in readings.items() if not reading.n_unread}
-
-
-def _truth(texts: Any) -> HostArray:
-    """1 for true, 0 for false, and infinity for any other word."""
-    truth = [np.nan if is_missing(c) else _TRUTH.get(c.lower(), np.inf) for c in texts.categories]
-    column: HostArray = np.append(truth, np.nan)[texts.codes]
-    return column

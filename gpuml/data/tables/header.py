@@ -20,7 +20,7 @@ def has_header(store: CellStore) -> bool:
     # Files joined end to end repeat their header a few times.
     n_repeats = len(store.repeats_of_first_row)
     n_repeats *= 10 * n_repeats < store.stop
-    above_numbers, recurs, stands_out = [], [], []
+    above_numbers, recurs, stands_out = [], [], False
     for at, (cell, below) in enumerate(zip(store.row(0), store.sample(1), strict=True)):
         values = [text for text in below if not is_missing(text)]
         if is_missing(cell) or not values:
@@ -29,13 +29,13 @@ def has_header(store: CellStore) -> bool:
             above_numbers.append(_is_quantity(cell) or values.count(cell) > n_repeats)
             continue
         recurs.append(values.count(cell) > n_repeats)
-        if 5 * len(set(values)) <= len(values) and not any(recurs):
-            stands_out.append(np.count_nonzero(store.texts(at) == cell) == 1)
+        if 5 * len(set(values)) <= len(values) and not (stands_out or any(recurs)):
+            stands_out = np.count_nonzero(store.texts(at) == cell) == 1
     signs_of_data = above_numbers or recurs
     if not any(signs_of_data) or (above_numbers and 2 * sum(above_numbers) <= len(above_numbers)):
         return bool(signs_of_data)
     # Years or wavelengths as names look like data, but for the name over a column of labels.
-    may_be_names = any(stands_out) and not any(recurs)
+    may_be_names = stands_out and not any(recurs)
     if all(above_numbers) and 2 * sum(signs_of_data) >= len(signs_of_data) and not may_be_names:
         return False
     raise ValueError(

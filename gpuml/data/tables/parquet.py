@@ -56,23 +56,24 @@ def _tables(path: Path, names: list[str], n_rows: int | None) -> Iterator[Any]:
 def _frame(table: Any) -> Any:
     names = table.column_names
     kept = [at for at, name in enumerate(names) if name != "__index_level_0__"]
-    columns = {at: _values(table[at]) for at in kept}
-    return pd.DataFrame(columns, copy=False).set_axis([names[at] for at in kept], axis=1)
+    columns = {str(at): _plain(table[at]) for at in kept}
+    frame = pa.table(columns).to_pandas(date_as_object=False)
+    for at, column in enumerate(columns.values()):
+        if column.null_count and column.type in _NULLABLE:  # As floats, labels might be rounded.
+            frame.isetitem(at, column.to_pandas(types_mapper=_NULLABLE.get))
+    return frame.set_axis([names[at] for at in kept], axis=1)
 
 
-def _values(column: Any) -> Any:
-    """Whole numbers stay exact, with gaps too: they may be labels."""
+def _plain(column: Any) -> Any:
     if types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if types.is_duration(column.type):
-        return column.to_pandas().dt.total_seconds()
+        return pa.array(column.to_pandas().dt.total_seconds())
     if types.is_decimal(column.type):
         if column.type.scale == 0:
             with suppress(pa.ArrowInvalid):
-                column = column.cast(pa.int64())
-        if types.is_decimal(column.type):
-            column = column.cast(pa.string()).cast(pa.float64())
+                return column.cast(pa.int64())
+        return column.cast(pa.string()).cast(pa.float64())
     if column.null_count and types.is_integer(column.type) and column.type != pa.uint64():
-        column = column.cast(pa.int64())
-    nullable = _NULLABLE.get if column.null_count else None
-    return column.to_pandas(types_mapper=nullable, date_as_object=False)
+        return column.cast(pa.int64())
+    return column

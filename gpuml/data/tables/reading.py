@@ -2,9 +2,12 @@
 
 import os
 import re
-from collections.abc import Generator
+from collections import Counter
+from collections.abc import Callable, Generator
 from decimal import Decimal
+from functools import cache
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -16,7 +19,7 @@ from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tables.sheets import Sheet, open_sheet
 from gpuml.data.tasks import Task, likely_task
 
-_DIGITS = re.compile(r"-?[0-9]{1,300}")
+_DIGITS = re.compile(r"-?[0-9]+")
 
 
 class Table(NamedTuple):
@@ -123,46 +126,52 @@ def _plain_layout(columns: Columns) -> TableLayout:
 
 def _read_target(sheet: Sheet, at: int, task: Task | None, options: ReadOptions) -> Any:
     """Numbers for regression. Labels are integers if written as such, and otherwise text."""
-    spelled = sheet.spelled(at)
-    if spelled is None:
+    if not sheet.is_text:
         values = sheet.columns({at: "number" if task == "regression" else None})[at]
         is_whole = task is None and values.dtype.kind in "iu"
-        if is_whole and _are_identifiers(
-            [str(value) for value in values.dropna().unique()], len(values)
-        ):
+        if is_whole and _are_identifiers(values, lambda: values.dropna().unique().tolist()):
             return values.astype("category")
         return values
-    distinct = list(spelled.categories)
-    words = [text for text in distinct if is_missing(text) and "?" not in options.missing]
-    if task is None and "?" in options.missing and any(map(is_missing, distinct)):
+    spelled = cache(lambda: sheet.spelled(at))  # Slow for quantities, which seldom need it.
+    if task is None and "?" in options.missing and any(map(is_missing, spelled().categories)):
         task = "classification"
-    are_identifiers = task is None and _are_identifiers(set(distinct) - set(words), len(spelled))
-    task = "classification" if are_identifiers else task
-    if task != "classification" and not {text.lower() for text in distinct} <= {"true", "false"}:
+    are_identifiers = False
+    if task != "classification":
         values = sheet.columns({at: "number" if task else None})[at]
         if values.dtype.kind == "M":
             raise ValueError(
                 f"the target, {sheet.place(at)}, holds dates. Give --target or --task."
             )
-        if values.dtype.kind == "f" and (task or likely_task(values.dropna())) == "regression":
-            return values
+        if values.dtype.kind == "f":
+            are_identifiers = task is None and _are_identifiers(
+                values, lambda: spelled().categories
+            )
+            is_truth = values.dropna().isin([0, 1]).all() and all(
+                text.lower() in ("true", "false") for text in spelled().categories
+            )
+            is_quantity = (task or likely_task(values.dropna())) == "regression"
+            if is_quantity and not (is_truth or are_identifiers):
+                return values
+    distinct = spelled().categories.tolist()
+    words = [text for text in distinct if is_missing(text) and "?" not in options.missing]
     whole = {text: _whole_number(text) for text in distinct if text not in words}
     if None not in whole.values():
-        labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[spelled.codes])
+        labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[spelled().codes])
         return labels.astype("category") if are_identifiers else labels
     if unclear := [word for word in words if word.lower() != "none"]:
         raise ValueError(
             f"the target {unclear[0]!r} could be a class or a missing label. Give --missing "
             f"{unclear[0]!r} if it is missing, or --missing '?' if it is a class."
         )
-    return pd.Series(spelled, dtype=object)
+    return pd.Series(spelled(), dtype=object)
 
 
-def _are_identifiers(distinct: Any, n_rows: int) -> bool:
+def _are_identifiers(values: Any, distinct: Callable[[], Any]) -> bool:
     """Whole numbers that recur, and that a regression would round."""
-    if len(distinct) > max(2, n_rows // 2) or not all(map(_DIGITS.fullmatch, distinct)):
+    if not (values.abs() >= 2**53).any():
         return False
-    return any(abs(int(text)) > 2**53 for text in distinct)
+    texts = [text for text in map(str, distinct()) if not is_missing(text)]
+    return len(texts) <= max(2, len(values) // 2) and all(map(_DIGITS.fullmatch, texts))
 
 
 def _whole_number(text: str) -> int | None:
@@ -175,12 +184,13 @@ def _whole_number(text: str) -> int | None:
 
 def _near_duplicates(samples: Any) -> list[str]:
     notes = []
-    for label, column in samples.select_dtypes("category").items():
-        values = column.cat.categories.astype(str)
-        keys = values.str.normalize("NFKC").str.casefold().str.rstrip(".")
-        alike = values[keys.duplicated(keep=False) & (keys.str.len() > 1)]
-        if len(alike):
-            notes.append(f"Column {label!r} has categories that look alike: {listing(alike)}.")
+    for label, dtype in samples.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            values = list(map(str, dtype.categories.tolist()))
+            keys = [normalize("NFKC", value).casefold().rstrip(".") for value in values]
+            counts = Counter(keys)
+            if alike := [v for v, k in zip(values, keys, strict=True) if counts[k] > 1 < len(k)]:
+                notes.append(f"Column {label!r} has categories that look alike: {listing(alike)}.")
     return notes
 
 

@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pandas.api.types import is_hashable
 
-from gpuml.data.cells import Kind, numbers
+from gpuml.data.cells import Kind, is_plain_number, numbers
 from gpuml.data.columns import Columns
 from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.tables.cell_store import CellStore, open_cells
-from gpuml.data.tables.column_types import ColumnTyper
+from gpuml.data.tables.column_types import ColumnTyper, with_columns
 from gpuml.data.tables.header import has_header, has_header_for
 from gpuml.data.tables.options import ReadOptions, TableLayout
 
@@ -27,6 +26,7 @@ _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
 
 
 class Sheet:
+    is_text = False
     names: list[str] | None
     width: int
     notes: list[str]
@@ -43,8 +43,8 @@ class Sheet:
         return whole
 
     def spelled(self, position: int) -> Any:
-        """A column's cells as they were written, in a Categorical; None unless the file is text."""
-        return None
+        """A column's cells as they were written, in a Categorical. Only for a file of text."""
+        raise NotImplementedError
 
     def is_blank(self, position: int) -> bool:
         """Whether a column has no name and no values, as when lines end in a separator."""
@@ -59,6 +59,8 @@ class Sheet:
 
 
 class _TextSheet(Sheet):
+    is_text = True
+
     def __init__(
         self,
         store: CellStore,
@@ -160,17 +162,20 @@ class _ParquetSheet(Sheet):
         return {"missing": list(self._options.missing)}
 
     def _typed(self, frame: Any, kinds: Mapping[int, Kind | None]) -> Any:
-        columns, marks = {at: frame.iloc[:, at] for at in kinds}, self._options.missing_marks
-        for at, column in columns.items():
-            first = column.dropna().head(1) if column.dtype == object else ()
+        typed = frame.set_axis(range(self.width), axis=1)[list(kinds)]
+        marks, changed = self._options.missing_marks, {}
+        for at, dtype in typed.dtypes.items():
+            if is_plain_number(dtype) and kinds[at] != "category" and not self._options.missing:
+                continue
+            first = typed[at].dropna().head(1) if dtype.kind == "O" else ()
             if any(isinstance(cell, bytes) or not is_hashable(cell) for cell in first):
                 raise ValueError(f"{self.place(at)} holds lists or binary data. Leave it out.")
-            columns[at] = _without_marks(column, marks)
+            changed[at] = _without_marks(typed[at], marks)
             if kinds[at] == "number":
-                columns[at] = pd.Series(numbers(columns[at], self.place(at)))
+                changed[at] = numbers(changed[at], self.place(at))
             elif kinds[at] == "category":
-                columns[at] = columns[at].astype("category")
-        return pd.DataFrame(columns, copy=False)
+                changed[at] = changed[at].astype("category")
+        return with_columns(typed, changed, list(kinds))
 
 
 def _without_marks(column: Any, marks: set[Any]) -> Any:
