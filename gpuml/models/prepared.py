@@ -57,7 +57,11 @@ class PreparedModel(Estimator):
                 ).tolist()
                 y = (y - self.target_centre_) / self.target_scale_
             weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-            rows = self._prepared(backend, backend.asarray(matrix))
+            rows = backend.xp.empty((len(matrix), self._width()), np.float32)
+            step = backend.chunk_rows(32 * self._width(), matrix[0].nbytes, matrix)
+            for start in range(0, len(matrix), step):
+                part = slice(start, start + step)
+                rows[part] = self._prepared(backend, backend.asarray(matrix[part]))
             with use_device(backend.name):
                 self.estimator_ = (
                     clone(self.estimator).set_params(device=None).fit(rows, y, **weights)

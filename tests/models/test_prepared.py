@@ -49,3 +49,15 @@ def test_a_regression_target_is_scaled_and_restored_through_a_file(device, tmp_p
     gpuml.save(model, tmp_path / "model")
     assert gpuml.load(tmp_path / "model").predict(FRAME) == pytest.approx(y)
     assert model.score(FRAME, y) == pytest.approx(1)
+
+
+def test_moments_of_many_rows_with_gaps_and_extremes():
+    X = np.random.default_rng(0).normal(3, 2, size=(50_000, 5))
+    X[::7, 0], X[:, 1], X[:, 2], X[::2, 2] = np.nan, np.nan, -1e300, np.nan
+    plain = X[:, 3].copy()
+    X[:, 3] *= 1e300
+    model = PreparedModel(gpuml.KNeighborsRegressor(1), device="cpu").fit(X, X[:, 4])
+    centres = [np.nanmean(X[:, 0]), 0, -1e300, plain.mean() * 1e300]
+    np.testing.assert_allclose(model.centres_[:4], centres)
+    np.testing.assert_allclose(model.scales_[:4], [np.nanstd(X[:, 0]), 1, 1, plain.std() * 1e300])
+    np.testing.assert_allclose(model.predict(X[-50:]), X[-50:, 4], atol=1e-5)

@@ -30,7 +30,7 @@ def read_numbers(cells: Any, spelling: str | None, marks: list[str]) -> HostArra
     cells = _without(lower, lower, ["", "?", *MISSING_WORDS])
     if spelling == TRUTH:
         truth = pc.index_in(cells, pa.array(["false", "true", None], pa.string())).fill_null(3)
-        return np.array([0, 1, np.nan, np.inf]).take(truth.to_numpy())
+        return np.asarray(np.take([0, 1, np.nan, np.inf], truth.to_numpy()))
     if spelling:
         cells = _plainly_written(cells, spelling)
     values = _cast(cells)
