@@ -15,7 +15,7 @@ from gpuml.backend import Array, Backend, HostArray
 from gpuml.models.pca.posterior import Posterior, Settings, idle_variances, positive_root
 from gpuml.models.pca.spectrum import Spectrum
 
-_LEAST_RISE = 1.002
+_LEAST_RISE, _JUST_BELOW = 1.002, 1 - 1e-9
 _EDGE_WIDTHS = 4.0  # Noise passes its edge by this many Tracy-Widom widths once in 5,000 times.
 _CLIFF = 20.0  # Noise does not fall by this factor from one singular value to the next.
 MOST_STRAYS = 2
@@ -112,11 +112,21 @@ def _solve_first(spectrum: Spectrum, settings: Settings, count: int) -> Solution
             )
         return (beyond(len(errors)) + float(errors.sum())) / ((n - 1) * d)
 
+    def leap(low: float, high: float) -> float:
+        """With a learned prior the update is convex until the next component is switched off, so
+        a secant from below cannot pass a fixed point."""
+        limits = values**2 / noise_edge(n, d)
+        limit = float(limits[limits > low * _JUST_BELOW].min(initial=math.inf)) * _JUST_BELOW
+        if settings.prior_var is not None or not low < high < limit:
+            return high
+        fall = 1 - (updated(high) - updated(low)) / (high - low)
+        return min(high + (updated(high) - high) / fall, limit) if fall > 0 else limit
+
     # Rise from below to the first fixed point. No more components than this can survive there.
     most = min(count, most_learnable(n, d))
     low = high = max(beyond(most) / (n * d), least_noise_var(spectrum))
     while (following := updated(high)) > high:
-        low, high = high, max(following, _LEAST_RISE * high)
+        low, high = high, max(following, leap(low, high), _LEAST_RISE * high)
     if low < high:
         from scipy.optimize import brentq
 

@@ -9,6 +9,9 @@ from skimage.metrics import peak_signal_noise_ratio
 
 from gpuml import VariationalPCA
 from gpuml.backend import Backend
+from gpuml.models.pca.posterior import Settings
+from gpuml.models.pca.spectrum import Spectrum
+from gpuml.models.pca.start import _solve_first
 
 
 def direct_loop(Y, M, noise_std, weight_prior_var, mean_prior_var):
@@ -128,3 +131,17 @@ def test_quality_on_the_camera_picture(M, tight, learned):
         psnr = peak_signal_noise_ratio(X.astype("f4"), restored, data_range=255)
         assert psnr == pytest.approx(expected, abs=0.05)
     assert model.effective_rank_ == min(M, 120)
+
+
+@pytest.mark.parametrize(("n", "d", "decay"), [(40_000, 2, 0.4), (700, 16, 0.8), (210, 60, 0.95)])
+def test_the_noise_level_is_the_first_fixed_point_of_plain_iteration(n, d, decay):
+    X = np.random.default_rng(0).normal(size=(n, d)) * decay ** np.arange(d)
+    squares = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2
+    level, before = squares[(n - 1) * d // (n + d) :].sum() / (n * d), 0
+    while level > before * (1 + 1e-12):
+        kept = squares[squares > level * (n**0.5 + d**0.5) ** 2] / level
+        priors = (kept - n - d + np.sqrt((kept - n - d) ** 2 - 4 * n * d)) / (2 * n * d)
+        error = squares[len(kept) :].sum() + level * (n + d + 1 / priors).sum()
+        level, before = error / ((n - 1) * d), level
+    spectrum = Spectrum(n, np.zeros(d), np.sqrt(squares), None, squares.sum(), 1e-12)
+    assert _solve_first(spectrum, Settings(d), d).noise_var == pytest.approx(level, rel=1e-7)
