@@ -38,7 +38,7 @@ def stored_of(model: Any) -> Stored:
         return _as_regressor(model)
     precision.check(kind, model)
     if kind == "LogisticRegression":
-        return Stored(kind, model, {"IsDivided": True})
+        return Stored(kind, model, {"Divisor": precision.logistic_divisor(model)})
     return Stored(kind, _with_ties_turned(kind, model, -2))  # Loading turns back only half.
 
 

@@ -18,7 +18,7 @@ _SETTINGS = {
 }
 # OpenCV compares the classes' sigmoids in float32, where all scores past 17 are equal. A converged
 # model gets that far in several classes at once, so its scores are written divided by this number.
-_DIVISOR = 512.0
+USUAL_DIVISOR = 512.0
 _DIVISOR_KEYS = {kind: f"gpuml_{kind}_divisor" for kind in ("multinomial", "ovr")}
 
 
@@ -30,7 +30,10 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     kind = "multinomial" if _DIVISOR_KEYS["multinomial"] in fields else "ovr"
     settings, n = fields.settings(_SETTINGS), thetas.shape[1] - 1
     if _DIVISOR_KEYS[kind] in fields:
-        thetas, settings["IsDivided"] = thetas * fields.whole(_DIVISOR_KEYS[kind], 1), True
+        settings["Divisor"] = divisor = fields.real(_DIVISOR_KEYS[kind])
+        if divisor <= 0:
+            fields.refuse(_DIVISOR_KEYS[kind], "is not above 0")
+        thetas = thetas * divisor
     return fitted(
         LogisticRegression(multi_class=kind),
         n,
@@ -46,12 +49,13 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 
 def write(model: Any, settings: Settings) -> dict[str, Any]:
     thetas, count = np.column_stack([model.intercept_, model.coef_]), len(model.classes_)
-    is_divided = count > 2 and (model.multi_class_ == "multinomial" or settings.get("IsDivided"))
+    is_softmax = count > 2 and model.multi_class_ == "multinomial"
+    divisor = settings.get("Divisor", USUAL_DIVISOR if is_softmax else 1)
     return {
         "classifier": "Logistic Regression Classifier",
         **setting_nodes(_SETTINGS, settings),
-        **({_DIVISOR_KEYS[model.multi_class_]: _DIVISOR} if is_divided else {}),
-        "learnt_thetas": as_float32(thetas / _DIVISOR if is_divided else thetas, "weights"),
+        **({_DIVISOR_KEYS[model.multi_class_]: divisor} if divisor != 1 else {}),
+        "learnt_thetas": as_float32(thetas / np.float64(divisor), "weights"),
         "n_labels": np.arange(count, dtype=np.int32)[:, None],
         "o_labels": class_labels(model.classes_)[:, None],
     }

@@ -1,12 +1,15 @@
 """Refusing an estimator that OpenCV's arithmetic, mostly in float32, would turn into another."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from gpuml.backend import HostArray
 from gpuml.files.opencv.fitting import FLT_EPSILON, RESCALE, as_float32, class_labels, refuse
+from gpuml.files.opencv.logistic import USUAL_DIVISOR
 from gpuml.files.opencv.mixture import LEAST_VARIANCE
+from gpuml.files.opencv.svm import kernel_nodes, was_trained
 from gpuml.models.gaussian import starts
 from gpuml.models.gaussian.covariances import is_full
 
@@ -14,6 +17,8 @@ from gpuml.models.gaussian.covariances import is_full
 # of the margin, of one unit of log-odds, or of a regressor's spread.
 _ROW_BLUR, _SCORE_BLUR = 1e-3, 1e-2
 _SMALLEST, _LARGEST = 1e-16, 1e16  # Sums of products of such numbers stay within float32.
+_FAINT, _CLOSE, _LEAST_SCORE = 0.1, 1e-4, 1e-36
+_MOST_PROBES, _MOST_SCORES = 256, 2**18
 _WIDEST_RANGE = 1e14  # of a matrix's eigenvalues, which OpenCV finds to 16 digits of the largest
 
 
@@ -30,10 +35,37 @@ def check(kind: str, model: Any) -> None:
         _check_scores(np.abs(model.coef_) @ np.abs(model.input_centres_))
     elif kind == "SVMSGD":
         _check_scores(np.abs(model.intercept_))
-    elif kind == "SVM" and model.support_vectors_.size and np.any(model.n_iter_):
+    elif kind == "SVM" and model.support_vectors_.size and was_trained(model):
         _check_machine(model)
     elif kind == "EM":
         _check_mixture(model)
+
+
+def logistic_divisor(model: Any) -> float:
+    """What to divide the scores by. OpenCV compares their sigmoids in float32, where all scores
+    past 17 are equal, and so are those within 10⁻⁷ of each other."""
+    has_two, pull = len(model.classes_) == 2, _pull(model)
+    at_centre = model.intercept_ + model.coef_ @ model.input_centres_
+    gap = np.ptp(np.append(at_centre, 0) if has_two else np.sort(at_centre)[-2:])
+    offset = (np.abs(model.coef_) @ np.abs(model.input_centres_)).max()
+    # A model does not keep its rows' spread, so these are the signs that its scores hardly vary.
+    is_flat = pull > 0 and max(pull, offset) < _FAINT and gap < _CLOSE
+    if not is_flat:
+        return 1.0 if has_two else USUAL_DIVISOR
+    if not has_two or pull * min(model.C, 1) < _LEAST_SCORE:
+        refuse("this model, whose scores are too close for OpenCV to tell apart", RESCALE)
+    return float(2 ** np.ceil(np.log2(pull * _CLOSE**2)))
+
+
+def _pull(model: Any) -> float:
+    """At the optimum this is the sum over the rows of each one's score times its error. It is 0
+    without a penalty, where the scores do not depend on the columns' units."""
+    weights = np.abs(model.coef_, dtype=float)
+    if model.penalty is None or np.isinf(model.C):
+        return 0.0
+    l1_share = {"l1": 1, "l2": 0}.get(model.penalty, model.l1_ratio or 0)
+    # A huge C stands for no penalty too, and must not make sound weights look faint.
+    return float((weights * (l1_share + (1 - l1_share) * weights)).sum() / min(model.C, 1))
 
 
 def _check_range(rows: HostArray) -> None:
@@ -50,23 +82,37 @@ def _check_rows(rows: HostArray) -> None:
             refuse("these rows, since float32 blurs the distances between them", RESCALE)
 
 
-def _check_scores(term_sizes: HostArray, unit: float = 1.0) -> None:
-    if FLT_EPSILON / 2 * term_sizes.max() > _SCORE_BLUR * unit:
+def _check_scores(term_sizes: HostArray, unit: float | HostArray = 1.0) -> None:
+    if (FLT_EPSILON / 2 * term_sizes > _SCORE_BLUR * unit).any():
         refuse("this model, whose scores are lost in float32 among much larger terms", RESCALE)
 
 
 def _check_machine(model: Any) -> None:
-    vectors, unit = model.support_vectors_, 1.0
+    vectors = model.support_vectors_
     _check_range(vectors)
-    some = vectors[:: -(-len(vectors) // 256)]
-    if not hasattr(model, "classes_"):
-        values = getattr(model, "decision_function", model.predict)(some)
-        unit = max(np.ptp(values), np.abs(model.intercept_[0]) * 1e-3, getattr(model, "epsilon", 0))
+    kernel_nodes(model)  # Its refusals are more to the point.
+    n_probes = min(_MOST_PROBES, max(_MOST_SCORES // len(model.intercept_), 2))
+    some, centre = vectors[:: -(-len(vectors) // n_probes)], vectors.mean(axis=0)
     if model.kernel_[0] == "linear":
-        _check_scores(np.abs(model.coef_) @ np.abs(vectors.mean(axis=0)), unit)
+        term_sizes = np.abs(model.coef_) @ np.abs(centre)
     else:
         _check_rows(vectors)
-        _check_scores(np.linalg.norm(model.dual_coef_, axis=1) * _typical_value(model, some), unit)
+        term_sizes = np.linalg.norm(model.dual_coef_, axis=1).max() * _typical_value(model, some)
+    _check_scores(term_sizes, _score_unit(model, np.vstack([some, centre])))
+
+
+def _score_unit(model: Any, probes: HostArray) -> float | HostArray:
+    """For each decision function: the margin, or the reach of scores that stay within it."""
+    if not hasattr(model, "decision_function"):
+        spread = np.ptp(model.predict(probes))
+        return float(max(spread, np.abs(model.intercept_[0]) * 1e-3, getattr(model, "epsilon", 0)))
+    model = copy.copy(model)
+    vars(model).update(decision_function_shape="ovo", break_ties=False)
+    reach: HostArray = np.abs(model.decision_function(probes)).reshape(len(probes), -1).max(axis=0)
+    if not hasattr(model, "classes_"):
+        return reach
+    # Among several classes, a pair whose rows are the same is a tie to OpenCV too.
+    return np.where((reach == 0) & (len(reach) > 1), 1, np.minimum(reach, 1))
 
 
 def _typical_value(model: Any, vectors: HostArray) -> float:

@@ -49,8 +49,8 @@ class Stored:
         AnnealCoolingRatio, AnnealItePerStep, and ClassOutputs* if an MLPClassifier was saved.
     LogisticRegression
         LogisticRegression with multi_class="ovr"; the thetas are `intercept_` and `coef_`.
-        LearningRate, Iterations, Regularization, TrainMethod, MiniBatchSize, and IsDivided*, which
-        trades RAW_OUTPUT for the right order of large scores.
+        LearningRate, Iterations, Regularization, TrainMethod, MiniBatchSize, and Divisor*, by which
+        the file divides the scores.
     SVMSGD
         SVMSGDClassifier for the classes -1 and 1; `coef_` is the weights and `intercept_` the
         shift. SvmsgdType, MarginType, MarginRegularization, InitialStepSize, StepDecreasingPower,

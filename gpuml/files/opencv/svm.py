@@ -114,7 +114,7 @@ def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, float], Setti
 
 def write(model: Any, settings: Settings) -> dict[str, Any]:
     type_name = next(name for name, (own, _) in _TYPES.items() if isinstance(model, own))
-    kernel, n_groups = _kernel_nodes(model), len(model.n_support_)
+    kernel, n_groups = kernel_nodes(model), len(model.n_support_)
     if n_groups > 2 and model.break_ties:
         refuse("votes whose ties are broken by margins", "Set break_ties=False")
     node: dict[str, Any] = {"svmType": type_name, "kernel": kernel}
@@ -132,8 +132,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
 
     sign, vectors = -1 if n_groups == 2 else 1, as_float32(model.support_vectors_, "rows")
     if kernel["type"] == "LINEAR":
-        was_trained = np.any(model.n_iter_)  # Those of a model that was read are only weights.
-        kept = settings.get("UncompressedSupportVectors", vectors if was_trained else None)
+        kept = settings.get("UncompressedSupportVectors", vectors if was_trained(model) else None)
         if kept is not None and len(kept):
             node["uncompressed_sv_total"] = len(kept)
             node["uncompressed_support_vectors"] = Records.of(np.asarray(kept, np.float32))
@@ -153,7 +152,12 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     }
 
 
-def _kernel_nodes(model: Any) -> dict[str, Any]:
+def was_trained(model: Any) -> bool:
+    """Rather than read, which leaves a linear model only its weights for support vectors."""
+    return bool(np.any(model.n_iter_) or model.shape_fit_[0] != len(model.support_))
+
+
+def kernel_nodes(model: Any) -> dict[str, Any]:
     name, gamma, coef0, degree = model.kernel_
     if name == "precomputed":
         refuse("a precomputed kernel", "Train with one of the named kernels")

@@ -206,6 +206,54 @@ def test_ill_conditioned_gaussians(in_cv2, tmp_path):
     assert_cv2_agrees(in_cv2, gpuml.GaussianMixture(4, **SEEDED).fit(X), X[:300], tmp_path, ["yml"])
 
 
+@pytest.mark.parametrize("scale", [1, 1e-4, 1e-6, 1e-12, 1e-30])
+@pytest.mark.parametrize(
+    ("model", "n_classes", "least_written"),
+    [
+        (gpuml.LogisticRegression(), 2, 1e-12),
+        (gpuml.LogisticRegression(C=1e-4), 2, 1e-12),
+        (gpuml.LogisticRegression(multi_class="ovr"), 3, 1),
+        (gpuml.LogisticRegression(C=np.inf), 3, 1e-30),
+        (gpuml.NuSVC(kernel="linear"), 2, 1e-12),
+        (gpuml.SVC(gamma=1), 2, 1),
+        (gpuml.OneClassSVM(gamma=1, nu=0.33), 2, 1),
+    ],
+    ids=lambda item: str(item)[:40],
+)
+def test_fits_on_tiny_numbers_are_right_or_refused(
+    in_cv2, model, n_classes, least_written, scale, tmp_path
+):
+    """With classes of equal size, nothing but the tiny scores decides."""
+    rows, others = (np.float32(oracle.table(seed=seed)[0] * scale) for seed in (0, 1))
+    model.fit(rows, np.argsort(np.argsort(rows[:, 0])) * n_classes // len(rows))
+    if scale >= least_written:
+        assert len(np.unique(model.predict(others))) == n_classes
+        loaded = assert_cv2_agrees(in_cv2, model, others, tmp_path, ["yml"])
+        assert_cv2_agrees(in_cv2, loaded, others, tmp_path, ["yml"])
+    else:
+        with pytest.raises(ValueError, match="Centre and scale"):
+            gpuml.save(model, tmp_path / "model.yml")
+
+
+@pytest.mark.parametrize("C", [1, 1e10])
+def test_a_sound_fit_that_ties_at_its_centre_keeps_its_probabilities(in_cv2, C, tmp_path):
+    rows, score = oracle.table()
+    rows -= rows.mean(axis=0)
+    model = gpuml.LogisticRegression(C=C, fit_intercept=False).fit(rows, (score > 0) * 1)
+    gpuml.save(model, path := tmp_path / "model.yml")
+    found = in_cv2(oracle.predict, "LogisticRegression", path, rows, 1)
+    np.testing.assert_allclose(found, model.predict_proba(rows)[:, 1], atol=1e-5)
+
+
+def test_missing_numbers_in_a_column_that_had_none(in_cv2, tmp_path):
+    """In one tree the heavier children are one path, which a substitute can follow."""
+    rows, gaps = np.arange(10.0)[:, None], np.array([[np.nan], [oracle.MISSING]])
+    model = gpuml.DecisionTreeRegressor(max_depth=1).fit(rows, 1.0 * (rows[:, 0] > 7))
+    gpuml.save(model, path := tmp_path / "model.yml")
+    assert model.predict(gaps[:1]) == gpuml.load(path).predict(gaps[:1]) == 0
+    assert in_cv2(oracle.predict, "DTrees", path, gaps).tolist() == [1, 0]  # NaN always goes right.
+
+
 X, SCORE = oracle.table()
 TWO, MANY = oracle.targets("two", SCORE), oracle.targets("many", SCORE)
 GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
