@@ -18,11 +18,11 @@ def is_lone_plain_tree(model: Any) -> bool:
 
 
 def tree_answers(model: Any, rows: HostArray, fill: HostArray) -> HostArray:
-    """Each row's class index or mean. `fill` replaces what `lone_leaves` takes for missing."""
+    """Each row's label or mean. `fill` replaces what `lone_leaves` takes for missing."""
 
     def ready() -> tuple[Any, HostArray]:
         forest = model.forest_
-        by_node = largest_classes(forest).astype(np.int64) if forest.n_classes else forest.mean
+        by_node = model.classes_[largest_classes(forest)] if forest.n_classes else forest.mean
         return model._node_table(_CPU), by_node
 
     table, by_node = model._cached(None, "sweep", ready)

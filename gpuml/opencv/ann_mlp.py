@@ -8,16 +8,23 @@ from gpuml.backend import HostArray
 from gpuml.models import params
 from gpuml.models.networks.activations import TARGET_RANGES
 from gpuml.models.networks.inputs import refuse_too_many_weights
+from gpuml.models.networks.online import learn_row
 from gpuml.models.networks.regressor import MLPRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
 from gpuml.opencv.first_weights import first_layers
 from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, limits_of, one_of, real, whole
-from gpuml.opencv.stat_model import StatModel, fit_within_budget
+from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MOST_EPOCHS = 1000
+
+
+class _StartingAsOpenCV(MLPRegressor):
+    def _start(self, *arguments: Any) -> None:
+        super()._start(*arguments)
+        self._keep_layers(first_layers(self._sizes()))
 
 
 class ANN_MLP(StatModel):
@@ -106,27 +113,27 @@ class ANN_MLP(StatModel):
                 f"The layers {sizes} do not fit samples of {rows.shape[1]} values with "
                 f"{targets.shape[1]} responses."
             )
-        model = self.estimator
-        if model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS:
-            model = self._untrained(rows, targets, flags)
-        options = self._solver(len(rows))
-        if len(rows) == 1 and options["solver"] == "sgd":
-            # Sample by sample, OpenCV takes one step for an error that is already below epsilon.
-            gaps = (np.ravel(model.predict(rows)) - targets[0]) / model.target_scales_
-            if gaps @ gaps / 2 < options["tol"]:
-                options["max_iter"] = 1
-        vars(model).update(options, alpha=0, random_state=0, warm_start=True)  # set_params is slow
+        model, weights, options = self.estimator, data._train_weights(), self._solver(len(rows))
+        is_new = model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS
+        is_lone = len(rows) == 1 and options["solver"] == "sgd"
+        if is_new:
+            model = self._untrained(flags)
+        if is_new and is_lone:  # An epoch is the only way to a scaling.
+            fit_within_budget(model, rows, targets)._keep_layers(first_layers(sizes))
+        configured(model, **options, alpha=0, random_state=0, warm_start=True)
         try:
-            return fit_within_budget(model, rows, targets, data._train_weights())
+            is_sound = is_lone and (weights is None or 0 < weights[0] < np.inf)
+            if not (is_sound and learn_row(model, rows, targets)):
+                fit_within_budget(model, rows, targets, weights)
         finally:
             model.warm_start = False
+        return configured(MLPRegressor(), **vars(model)) if is_new else model
 
-    def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
-        """A network that has learned its scaling from one epoch, with OpenCV's first weights."""
+    def _untrained(self, flags: int) -> Any:
         kind, alpha, beta = self._settings["ActivationFunction"]
         # OpenCV cannot scale the targets of unbounded units, and rectified outputs tend to die.
         is_unscaled = bool(flags & ml.ANN_MLP_NO_OUTPUT_SCALE)
-        model = MLPRegressor(
+        return _StartingAsOpenCV(
             tuple(self._sizes()[1:-1]),
             ACTIVATIONS[kind],
             activation_alpha=alpha or None,
@@ -137,11 +144,6 @@ class ANN_MLP(StatModel):
             solver="rprop",
             max_iter=1,
         )
-        fit_within_budget(model, rows, targets)
-        layers = first_layers(self._sizes())
-        model.coefs_, model.intercepts_ = [m[:-1] for m in layers], [m[-1] for m in layers]
-        model.loss_curve_ = []
-        return model
 
     def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings

@@ -10,9 +10,10 @@ from gpuml.opencv.seeds import fixed_draws
 
 def first_layers(sizes: list[int]) -> list[HostArray]:
     """Each layer's (inputs + 1, outputs) matrix, with the biases last."""
-    draws, layers = fixed_draws(), []
+    ends = np.cumsum([2 * (n_in + 1) * n_out for n_in, n_out in pairwise(sizes)])
+    draws, layers = np.split(fixed_draws(int(ends[-1])).astype(float), ends), []
     for index, (n_in, n_out) in enumerate(pairwise(sizes)):
-        high, low = np.fromiter(draws, np.float64, 2 * (n_in + 1) * n_out).reshape(n_out, -1, 2).T
+        high, low = draws[index].reshape(n_out, -1, 2).T
         layer = (high * 2**32 + low) * 2.0**-63 - 1
         if index < len(sizes) - 2:
             reach = 0.7 * n_in ** (1 / (n_out - 1)) if n_out > 2 else 1

@@ -10,7 +10,7 @@ from gpuml.opencv.seeds import fixed_draws
 
 def folds_of(n_rows: int, n_folds: int, labels: HostArray | None) -> Iterator[list[HostArray]]:
     """Each fold's training and held rows. With `labels`, every class is spread over the folds."""
-    draws = fixed_draws()
+    draws = iter(fixed_draws(4 * n_rows).tolist())
 
     def shuffled(rows: HostArray) -> HostArray:
         mixed = rows.tolist()

@@ -1,5 +1,6 @@
 """`NormalBayesClassifier` and `EM`."""
 
+import copy
 import math
 from collections import Counter
 from typing import Any, ClassVar
@@ -14,12 +15,14 @@ from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
 from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
-from gpuml.opencv.stat_model import StatModel, fit_within_budget
+from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
 _KMEANS_STARTS = _KMEANS_STEPS = 10
+_MOST_WAITING_CELLS, _MOST_WAITING_BATCHES, _LARGEST_SAFE = 2**12, 256, 1e15
 
+Batch = tuple[HostArray, HostArray]
 Trained = tuple[bool, Any, Any, Any]
 
 
@@ -36,6 +39,24 @@ class _Gaussians(StatModel):
 class NormalBayesClassifier(_Gaussians):
     _NAME = "nbayes"
 
+    _held: tuple[Any, tuple[Batch, ...]]
+    """The estimator, and the small batches that it has yet to take in, all at once."""
+
+    @property
+    def estimator(self) -> Any:
+        model, waiting = self._held
+        if waiting:
+            model = _learned(copy.copy(model), *map(np.concatenate, zip(*waiting, strict=True)))
+            self._held = model, ()
+        return model
+
+    @estimator.setter
+    def estimator(self, model: Any) -> None:
+        self._held = model if isinstance(model, tuple) else (model, ())
+
+    def isTrained(self) -> bool:
+        return self._held[0] is not None
+
     def predictProb(
         self, inputs: Any, outputs: Any = None, outputProbs: Any = None, flags: int = 0
     ) -> tuple[float, Any, Any]:
@@ -51,22 +72,38 @@ class NormalBayesClassifier(_Gaussians):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         rows, labels = data._train_rows(), data._train_labels()
-        counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
-        model = bayes.NormalBayesClassifier(priors="uniform")
-        usual = model.shrinkage
-        if flags & ml.STAT_MODEL_UPDATE_MODEL and self.estimator is not None:
-            model = self.estimator
-            counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
-        # OpenCV has no shrinkage, but without it a class of so few rows has no density.
-        is_singular = min(counts.values()) <= rows.shape[1]
-        model.shrinkage = usual * is_singular
-        return (model.partial_fit if model is self.estimator else model.fit)(rows, labels)
+        model, waiting = self._held
+        if model is None or not flags & ml.STAT_MODEL_UPDATE_MODEL:
+            return _learned(bayes.NormalBayesClassifier(priors="uniform"), rows, labels)
+        if len(waiting) < _MOST_WAITING_BATCHES and _can_wait(model, rows, labels):
+            return model, (*waiting, (rows.copy(), labels.copy()))
+        return _learned(self.estimator, rows, labels)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         labels = self.estimator.predict(rows)
         if flags & ml.STAT_MODEL_RAW_OUTPUT:
             labels = self.estimator.classes_.searchsorted(labels)
         return 0.0, column(labels, np.int32)
+
+
+def _can_wait(model: Any, rows: HostArray, labels: HostArray) -> bool:
+    """Whether a batch is small and sure to be accepted."""
+    return bool(
+        rows.size <= _MOST_WAITING_CELLS
+        and rows.shape[1] == model.n_features_in_
+        and np.abs(rows).max() < _LARGEST_SAFE
+        and set(labels.tolist()).issubset(model.classes_.tolist())
+    )
+
+
+def _learned(model: Any, rows: HostArray, labels: HostArray) -> Any:
+    counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
+    if hasattr(model, "classes_"):
+        counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
+    # OpenCV has no shrinkage, but without it a class of so few rows has no density.
+    is_singular = min(counts.values()) <= rows.shape[1]
+    model.shrinkage = bayes.NormalBayesClassifier().shrinkage * is_singular
+    return model.partial_fit(rows, labels)
 
 
 class EM(_Gaussians):
@@ -150,19 +187,20 @@ class EM(_Gaussians):
         count, seed = self._settings["ClustersNumber"], next_seed()
         n_steps, epsilon = limits_of(self._settings["TermCriteria"], ml.EM_DEFAULT_MAX_ITERS, 0)
         if not start:
-            clusters = KMeans(count, n_init=_KMEANS_STARTS, max_iter=_KMEANS_STEPS)
-            fit_within_budget(clusters.set_params(random_state=seed), rows)
+            clusters = KMeans(
+                count, n_init=_KMEANS_STARTS, max_iter=_KMEANS_STEPS, random_state=seed
+            )
+            fit_within_budget(clusters, rows)
             start = {"means_init": clusters.cluster_centers_}
         responsibilities = start.pop("responsibilities", None)
         kind = COVARIANCE_TYPES[self._settings["CovarianceMatrixType"]]
         mixture = GaussianMixture(count, covariance_type=kind, max_iter=0, random_state=seed)
-        mixture.set_params(**start).fit(rows, responsibilities=responsibilities)
+        configured(mixture, **start).fit(rows, responsibilities=responsibilities)
         # OpenCV counts E-steps and ends on one, and its epsilon is a share of the likelihood.
         tolerance = epsilon * abs(mixture.score(rows))
-        mixture.set_params(**dict.fromkeys(start), max_iter=n_steps - 1, tol=tolerance)
-        return fit_within_budget(mixture.set_params(warm_start=True), rows).set_params(
-            warm_start=False
-        )
+        configured(mixture, **dict.fromkeys(start), max_iter=n_steps - 1, tol=tolerance)
+        fit_within_budget(configured(mixture, warm_start=True), rows)
+        return configured(mixture, warm_start=False)
 
     def _precisions(self, covs0: Any, count: int, width: int) -> HostArray:
         covariances = np.array(covs0, np.float64)

@@ -1,9 +1,12 @@
 """Random numbers: the stream that a program can seed, and OpenCV's fixed one."""
 
 import sys
-from collections.abc import Iterator
+from math import isqrt
+from typing import Any
 
 import numpy as np
+
+from gpuml.backend import HostArray
 
 _MULTIPLIER, _LOW_BITS = 4164903690, 2**32 - 1
 
@@ -24,9 +27,21 @@ def next_seed() -> int:
     return int(_stream.integers(2**63))
 
 
-def fixed_draws() -> Iterator[int]:
-    """The 32-bit numbers that OpenCV takes where no seed applies: multiply-with-carry."""
-    state = 2**64 - 1
-    while True:
-        state = (state & _LOW_BITS) * _MULTIPLIER + (state >> 32)
-        yield state & _LOW_BITS
+def fixed_draws(count: int) -> HostArray:
+    """The first 32-bit numbers that OpenCV takes where no seed applies: multiply-with-carry.
+
+    From the second on, a step multiplies the state modulo a prime, so runs can go side by side.
+    """
+    first, modulus = _step(2**64 - 1), (_MULTIPLIER << 32) - 1
+    length = isqrt(count) // 2 + 1
+    leap, starts = pow(_MULTIPLIER, length, modulus), [_step(first)]
+    for _ in range(count // length):
+        starts.append(starts[-1] * leap % modulus)
+    states = [np.array(starts, np.uint64)]
+    for _ in range(length - 1):
+        states.append(_step(states[-1]))
+    return np.append(np.uint64(first), np.column_stack(states))[:count] & _LOW_BITS
+
+
+def _step(state: Any) -> Any:
+    return (state & _LOW_BITS) * _MULTIPLIER + (state >> 32)

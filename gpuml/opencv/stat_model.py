@@ -177,6 +177,12 @@ class StatModel:
         return next(cls.__name__ for cls in type(self).__mro__ if "_NAME" in vars(cls))
 
 
+def configured(estimator: Any, **parameters: Any) -> Any:
+    """As `set_params`, which takes as long as a small fit."""
+    vars(estimator).update(parameters)
+    return estimator
+
+
 def fit_within_budget(estimator: Any, *arguments: Any, **named: Any) -> Any:
     """For models whose TermCriteria count is the usual end of training, and so is no fault."""
     # A lasting filter for this call alone: catch_warnings is not safe among threads.

@@ -18,6 +18,7 @@ from gpuml.opencv.settings import Setting, array, criteria, flag, limits_of, one
 from gpuml.opencv.stat_model import (
     StatModel,
     class_weights,
+    configured,
     with_first,
 )
 from gpuml.opencv.train_data import TrainData
@@ -65,7 +66,7 @@ class DTrees(StatModel):
         targets = data._train_labels() if is_classifier else data._train_targets()
         if is_classifier:
             options["class_weight"] = class_weights(settings["Priors"], targets, "Priors")
-        estimator = self._estimator(is_classifier, *rows.shape).set_params(**options)
+        estimator = configured(self._estimator(is_classifier, *rows.shape), **options)
         warnings.filterwarnings("ignore", "Every tree drew", module=__name__)
         return estimator.fit(self._filled(rows), targets, data._train_weights())
 
@@ -114,21 +115,20 @@ class DTrees(StatModel):
         return self._labelled(self._choices(rows), flags)
 
     def _choices(self, rows: HostArray) -> HostArray:
-        """Each row's class index, or its number."""
+        """Each row's label, or its number."""
         if is_lone_plain_tree(self.estimator):
             return tree_answers(self.estimator, rows, self._fill())
-        model, rows = self.estimator, self._filled(rows)
-        if self.isClassifier():
-            return np.asarray(model.predict_proba(rows).argmax(axis=1))
-        return np.asarray(model.predict(rows))
+        return np.asarray(self.estimator.predict(self._filled(rows)))
 
     def _label_sums(self, rows: HostArray) -> HostArray:
-        return np.asarray(self.estimator.classes_[self._choices(rows)])
+        return self._choices(rows)
 
-    def _labelled(self, codes: HostArray, flags: int) -> tuple[float, HostArray]:
+    def _labelled(self, labels: HostArray, flags: int) -> tuple[float, HostArray]:
         is_vote = flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_MAX_VOTE
-        answers = codes if flags & ml.STAT_MODEL_RAW_OUTPUT else self.estimator.classes_.take(codes)
-        return with_first(answers, np.int32 if is_vote else np.float32)
+        if flags & ml.STAT_MODEL_RAW_OUTPUT:
+            order = self.estimator.classes_.argsort()  # A file may list them in any order.
+            labels = order[self.estimator.classes_.searchsorted(labels, sorter=order)]
+        return with_first(labels, np.int32 if is_vote else np.float32)
 
 
 class RTrees(DTrees):
@@ -181,7 +181,8 @@ class RTrees(DTrees):
             if is_classifier
             else RandomForestRegressor(regression_accuracy=settings["RegressionAccuracy"])
         )
-        return forest.set_params(
+        return configured(
+            forest,
             n_estimators=n_trees,
             max_features=min(n_candidates, n_columns),
             oob_tol=tolerance or None,
@@ -223,4 +224,4 @@ class Boost(DTrees):
             first, results = with_first(scores)
             return first, results.reshape(len(rows), width)
         codes = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
-        return self._labelled(codes, flags)
+        return self._labelled(self.estimator.classes_.take(codes), flags)

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import gpuml
+import gpuml.opencv as ours
+from gpuml.opencv.seeds import fixed_draws
 from tests.opencv.support import MISSING, assert_alike, blobs, created, trained
 
 QUERIES = blobs(3, 40, seed=1)[0]
@@ -203,6 +206,49 @@ def tuned_on_default_grids(ml, n_classes, n_folds, balanced):
 @pytest.mark.parametrize("case", [(3, 6, False), (2, 6, False), (2, 7, False), (2, 7, True)])
 def test_train_auto_has_cv2s_folds(both, case):
     assert_alike(*both(tuned_on_default_grids, *case), 1e-9)
+
+
+def test_bayes_updated_by_single_rows_is_one_fit():
+    (X, y), model, whole = blobs(3, 300), *(ours.NormalBayesClassifier_create() for _ in range(2))
+    model.train(X[:20], ours.ROW_SAMPLE, y[:20])
+    row, label = X[:1].copy(), y[:1].copy()
+    for row[0], label[0] in zip(X[20:], y[20:], strict=True):  # Programs reuse their buffers.
+        model.train(ours.TrainData_create(row, 0, label), ours.STAT_MODEL_UPDATE_MODEL)
+    for bad in (row * np.nan, row[:, :2]):
+        with pytest.raises(ValueError, match=r"NaN|features"):
+            model.train(ours.TrainData_create(bad, 0, label), ours.STAT_MODEL_UPDATE_MODEL)
+    whole.train(X, ours.ROW_SAMPLE, y)
+    assert_alike(model.predictProb(QUERIES), whole.predictProb(QUERIES))
+
+
+def test_a_bad_sample_leaves_a_network_as_it_was(device):
+    (X, y), model = blobs(3, 20), ours.ANN_MLP_create()
+    model.setLayerSizes(np.array([4, 6, 1]))
+    model.setTrainMethod(ours.ANN_MLP_BACKPROP)
+    model.setTermCriteria((1, 2, 0))
+    model.train(X, ours.ROW_SAMPLE, np.float32(y))
+    assert type(model.estimator) is gpuml.MLPRegressor
+
+    def answers_after(row, target):
+        data = ours.TrainData_create(row, ours.ROW_SAMPLE, np.float32([target]))
+        model.train(data, ours.ANN_MLP_UPDATE_WEIGHTS)
+        return model.predict(X)[1]
+
+    before, after = model.predict(X)[1], answers_after(X[:1], y.mean())
+    assert abs(after[0] - y.mean()) < abs(before[0] - y.mean())
+    for row, target in ((X[:1] * np.nan, 0), (X[:1] * np.inf, 0), (X[:1], np.nan)):
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            answers_after(row, target)
+    assert np.array_equal(model.predict(X)[1], after)
+
+
+def test_fixed_draws_are_those_of_one_generator():
+    state, expected = 2**64 - 1, []
+    for _ in range(1000):
+        state = (state % 2**32) * 4164903690 + (state >> 32)
+        expected.append(state % 2**32)
+    for count in (1, 2, 5, 17, 1000):
+        assert fixed_draws(count).tolist() == expected[:count]
 
 
 def sample_by_sample(ml, term):
