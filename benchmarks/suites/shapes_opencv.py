@@ -82,6 +82,7 @@ def _trained(ml, kind, settings, X, responses, is_categorical):
 def _updated(ml, model, kind, batches):
     for rows, wanted in batches:
         model.train(ml.TrainData_create(rows, ml.ROW_SAMPLE, wanted), _UPDATES[kind])
+    return model.predict(rows)  # so that no work is left for later
 
 
 def _small_batches(kind, X, responses, labels):
@@ -148,7 +149,7 @@ _METHODS = {
     "train": "The same calls on `gpuml.opencv` and `cv2.ml`, with the few trees, epochs and steps "
     "of `benchmarks/suites/shapes_opencv.py`. SVMs train on 4,000 rows at most. Categories are "
     "named in `varType`, for two classes. *One row* is 50 updates of a trained model with a row "
-    "each, or for normal Bayes a row of each class, which cv2 needs. "
+    "each, or for normal Bayes a row of each class, which cv2 needs, and then one prediction. "
     "Left out is what cv2 cannot do: float64 outside EM and a network's `predict`, 500 "
     "classes in `Boost` and `SVMSGD`, and in bearable time an SVM on 1M rows or the "
     "decomposition of Gaussians in 5,000 columns.",
