@@ -246,12 +246,18 @@ def test_a_sound_fit_that_ties_at_its_centre_keeps_its_probabilities(in_cv2, C, 
 
 
 def test_missing_numbers_in_a_column_that_had_none(in_cv2, tmp_path):
-    """In one tree the heavier children are one path, which a substitute can follow."""
+    """They go to the heavier children only if one substitute does."""
     rows, gaps = np.arange(10.0)[:, None], np.array([[np.nan], [oracle.MISSING]])
     model = gpuml.DecisionTreeRegressor(max_depth=1).fit(rows, 1.0 * (rows[:, 0] > 7))
     gpuml.save(model, path := tmp_path / "model.yml")
     assert model.predict(gaps[:1]) == gpuml.load(path).predict(gaps[:1]) == 0
     assert in_cv2(oracle.predict, "DTrees", path, gaps).tolist() == [1, 0]  # NaN always goes right.
+    forest = gpuml.RandomForestRegressor(1, bootstrap=False, max_depth=1, warm_start=True)
+    forest.fit(rows, 1.0 * (rows[:, 0] > 1)).set_params(n_estimators=2)
+    forest.fit(rows[::-1] - 7, 1.0 * (rows[:, 0] < 2))  # Heavier are above 1.5, and at most 0.5.
+    gpuml.save(forest, path)
+    assert (forest.predict(gaps[:1]), gpuml.load(path).predict(gaps[:1])) == (0.5, 1)
+    assert in_cv2(oracle.predict, "RTrees", path, gaps).tolist() == [1, 1]
 
 
 X, SCORE = oracle.table()
