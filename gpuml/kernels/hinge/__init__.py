@@ -1,4 +1,4 @@
-"""Stochastic descent on the hinge loss, one row at a time."""
+"""Stochastic descent on the hinge loss, one row at a time, and the scores that it learns."""
 
 import numpy as np
 
@@ -25,3 +25,11 @@ def descend(
     """
     steps = backend.contiguous(picks, np.int64), backend.contiguous(rates, np.float64)
     backend.body(__name__).descend(backend, rows, signs, centres, scale, state, *steps, alpha)
+
+
+def linear_scores(backend: Backend, rows: Array, weights: Array, shift: float) -> Array:
+    """Each row . weights + shift. Both `weights` and the sums are float64, so that an offset in
+    the columns costs no accuracy. A row with NaN or infinity has no finite score."""
+    if weights.shape != rows.shape[1:]:
+        raise ValueError(f"There are {weights.size} weights for {rows.shape[1]} columns.")
+    return backend.body(__name__).linear_scores(backend, rows, weights, shift)

@@ -4,8 +4,11 @@ from gpuml.backend import Backend, HostArray
 from gpuml.kernels.intrinsics import advance, choose, pointer, prefetch
 from gpuml.kernels.jit import kernel, read_only
 from gpuml.kernels.lanes import aligned_zeros, fma, lane_count, load, padded, spread, store, total
+from gpuml.kernels.threads import run_tasks, spans
 
-_STEPS_AHEAD = 4
+_STEPS_AHEAD, _CELLS_AHEAD = 4, 1024
+_FEWEST_CELLS, _MOST_CELLS = 2**18, 2**26  # for a thread
+_MOST_COPIED_CELLS = 2**16  # so that the copy stays in the cache
 
 
 def descend(
@@ -54,3 +57,46 @@ def _descend(
             moved = load(weights, at) * kept + load(scaled, at) * push
             store(weights, at, moved)
             store(sums, at, load(sums, at) + moved)
+
+
+def linear_scores(backend: Backend, rows: HostArray, weights: HostArray, shift: float) -> HostArray:
+    scores = np.empty(len(rows))
+    weights = read_only(np.ascontiguousarray(weights, np.float64))
+
+    def score(span: tuple[int, int]) -> None:
+        own = read_only(np.ascontiguousarray(rows[slice(*span)]))
+        _score(own, weights, shift, np.empty(16), scores[slice(*span)])
+
+    if rows.size < 2 * _FEWEST_CELLS:
+        score((0, len(rows)))
+    else:
+        most = _MOST_CELLS if rows.flags.c_contiguous else _MOST_COPIED_CELLS
+        bounds = (cells // len(weights) for cells in (_FEWEST_CELLS, most))
+        run_tasks(score, spans(len(rows), backend.n_threads, *bounds), backend.n_threads)
+    return scores
+
+
+@kernel
+def _score(
+    rows: HostArray,
+    weights: HostArray,
+    shift: float,
+    room: HostArray,
+    scores: HostArray,
+) -> None:
+    """`room` takes a vector of cells on their way to float64."""
+    factors, wide, width = pointer(weights), pointer(room), len(weights)
+    step, half = lane_count(pointer(rows)), lane_count(factors)
+    whole = width & -step
+    for row in range(len(rows)):
+        cells, first, second = advance(pointer(rows), row * width), spread(wide, 0), spread(wide, 0)
+        for at in range(0, whole, step):
+            prefetch(advance(cells, at + _CELLS_AHEAD))
+            store(wide, 0, load(cells, at))
+            first = fma(load(wide, 0), load(factors, at), first)
+            if step > half:
+                second = fma(load(wide, half), load(factors, at + half), second)
+        score = total(first + second) + shift
+        for at in range(whole, width):
+            score += cells[at] * factors[at]
+        scores[row] = score

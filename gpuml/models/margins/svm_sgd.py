@@ -1,5 +1,6 @@
 """A linear SVM for two classes, fitted by stochastic descent."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,13 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.labels import decode_labels, encode_labels
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.hinge import descend
+from gpuml.kernels.hinge import descend, linear_scores
 from gpuml.kernels.moments import column_moments
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
 from gpuml.models.measuring import MeasuringEstimator
-from gpuml.models.networks.inputs import best_classes, scales_for
+from gpuml.models.networks.inputs import scales_for
 
 _STEPS_PER_ROUND = 4096
 
@@ -75,22 +76,21 @@ class SVMSGDClassifier(Classifier, MeasuringEstimator):
             self.coef_ = point[None, :-1] * scale
             self.intercept_ = point[-1] - self.coef_ @ centres
             if self.margin == "hard":
-                scores = to_host(self._map_rows(rows, self._scores, 8 * rows.shape[1]))[:, 0]
+                scores = to_host(self._run(rows, self._scores))
                 is_second = to_host(codes) == 1
                 self.intercept_ -= (scores[is_second].min() + scores[~is_second].max()) / 2
         return self
 
     def decision_function(self, X: Any) -> Array:
         """Positive for the second class."""
-        self._require_fitted()
-        return self._map_rows(X, self._scores, 8 * self.columns_.count)[:, 0]
+        return self._run(X, self._scores)
 
     def predict(self, X: Any) -> Array:
         def compute(backend: Backend, rows: Array) -> Array:
-            return decode_labels(backend, self.classes_, best_classes(self._scores(backend, rows)))
+            codes = (self._scores(backend, rows) > 0).astype(np.int32)
+            return decode_labels(backend, self.classes_, codes)
 
-        self._require_fitted()
-        return self._map_rows(X, compute, 8 * self.columns_.count)
+        return self._run(X, compute)
 
     def check_loaded(self) -> None:
         super().check_loaded()
@@ -104,12 +104,14 @@ class SVMSGDClassifier(Classifier, MeasuringEstimator):
         tags.classifier_tags.multi_class = False
         return tags
 
+    def _run(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
+        self._require_fitted()
+        return self._map_rows(X, compute, 8 * self.columns_.count, refuses_bad_cells=True)
+
     def _scores(self, backend: Backend, rows: Array) -> Array:
-        """In float64, so that an offset in the columns costs no accuracy."""
-        weights = self._cached(backend, "weights", lambda: backend.asarray(self.coef_.T, float))
-        with np.errstate(all="ignore"):
-            scores = rows.astype(np.float64) @ weights + float(self.intercept_[0])
-        checks.refuse_overflow(backend, scores)
+        weights = self._cached(backend, "weights", lambda: backend.contiguous(self.coef_[0], float))
+        scores = linear_scores(backend, rows, weights, float(self.intercept_[0]))
+        checks.refuse_overflow(backend, scores[:, None])
         return scores
 
     def _descend(

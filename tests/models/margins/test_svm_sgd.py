@@ -61,3 +61,13 @@ def test_the_version_1_file_loads(device):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_scores_of_many_rows_with_a_late_bad_cell():
+    rows = np.random.default_rng(0).normal(size=(200_000, 3)).astype(np.float32)
+    model = gpuml.SVMSGDClassifier(max_iter=100, device="cpu").fit(rows, rows[:, 0] > 0)
+    expected = rows @ model.coef_[0] + model.intercept_
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-12)
+    rows[-1, 2] = np.nan
+    with pytest.raises(ValueError, match=r"column 2.*NaN|NaN.*column 2"):
+        model.predict(rows)
