@@ -112,21 +112,22 @@ def _solve_first(spectrum: Spectrum, settings: Settings, count: int) -> Solution
             )
         return (beyond(len(errors)) + float(errors.sum())) / ((n - 1) * d)
 
-    def leap(low: float, high: float) -> float:
-        """With a learned prior the update is convex until the next component is switched off, so
-        a secant from below cannot pass a fixed point."""
-        limits = values**2 / noise_edge(n, d)
+    def following(low: float, high: float) -> float:
+        """The next level to try. With a learned prior the update is convex until the next
+        component is switched off, so a secant from below cannot pass a fixed point."""
+        plain, limits = max(updated(high), _LEAST_RISE * high), values**2 / noise_edge(n, d)
         limit = float(limits[limits > low * _JUST_BELOW].min(initial=math.inf)) * _JUST_BELOW
         if settings.prior_var is not None or not low < high < limit:
-            return high
+            return plain
         fall = 1 - (updated(high) - updated(low)) / (high - low)
-        return min(high + (updated(high) - high) / fall, limit) if fall > 0 else limit
+        leap = high + (updated(high) - high) / fall if fall > 0 else limit
+        return max(updated(high), min(max(leap, plain), limit))
 
     # Rise from below to the first fixed point. No more components than this can survive there.
     most = min(count, most_learnable(n, d))
     low = high = max(beyond(most) / (n * d), least_noise_var(spectrum))
-    while (following := updated(high)) > high:
-        low, high = high, max(following, leap(low, high), _LEAST_RISE * high)
+    while updated(high) > high:
+        low, high = high, following(low, high)
     if low < high:
         from scipy.optimize import brentq
 
