@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -35,6 +36,7 @@ from gpuml.models.progress import progress_bar
 _MULTI_CLASS = ("multinomial", "ovr")
 _COLUMNS_PER_CLASS = 64  # With more, the scores are too few to be worth not storing.
 _MAX_ITER, _TOL = 1000, 1e-4
+_FEWEST_TERMS_FOR_THREADS = 2**14  # in an evaluation; BLAS keeps less on one thread by itself
 _EXTREME_SWELLING = 1000
 
 
@@ -110,7 +112,12 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
             solve = minimise if self.solver == "lbfgs" else partial(descend, self)
             bar = progress_bar(max_iter, "step", shown=bool(self.verbose))
-            with bar as advance, serial_blas(), np.errstate(all="ignore"):
+            is_slight = len(rows) * point.size < _FEWEST_TERMS_FOR_THREADS
+            with (
+                bar as advance,
+                nullcontext() if is_slight else serial_blas(),
+                np.errstate(all="ignore"),
+            ):
                 aim = tol / WIDEST_SCALE if swelling > 1 else tol  # as the usual values count
                 outcome = solve(backend, objective, point.ravel(), aim, max_iter, advance)
             if _is_stuck(outcome, tol, max_iter) and swelling > _EXTREME_SWELLING:

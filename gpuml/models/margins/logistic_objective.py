@@ -16,6 +16,7 @@ from gpuml.models.networks.learning import Learning
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
 _LEAST_CURVATURE = 1e-9
+_MOST_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
 
 
@@ -45,6 +46,8 @@ class LogisticObjective:
         self._is_centred = network.loss != LOGISTIC and not strengths[0]
         self._blocks: Inverse | None = None
         self._loss: Array = None
+        kept = learning.examples.kept()  # Rows that stay here are one batch, with nothing to add.
+        self._whole = kept and (learning.lesson.learner(backend, kept), 0, self.n_rows)
 
     def evaluate(
         self,
@@ -54,6 +57,7 @@ class LogisticObjective:
     ) -> Assessment:
         """Over all rows, or over a minibatch."""
         self._layer[...] = point.reshape(self.shape)
+        minibatch = minibatch or self._whole
         if minibatch is None:
             (loss, flat), count = self.learning.gradient(self._weights), self.n_rows
         else:
@@ -86,7 +90,9 @@ class LogisticObjective:
             inverse = block_inverse(backend, rows, bends, self.terms.ridge, active)
         else:
             inverse = diagonal_inverse(self._mean_bend(), self.terms.ridge)
-        apply = partial(_flat_inverse, inverse, self.shape, self._is_centred)
+        apply: Inverse = partial(_flat_inverse, inverse, self.shape, self._is_centred)
+        if len(point) <= _MOST_WEIGHTS_FOR_ONE_MATRIX:
+            apply = partial(_times, apply(xp.eye(len(point))))
         self._blocks = apply if has_blocks else None
         return apply
 
@@ -129,6 +135,10 @@ class LogisticObjective:
 
 def _centred(matrices: Array) -> Array:
     return matrices - matrices.mean(axis=-2, keepdims=True)
+
+
+def _times(matrix: Array, flat: Array) -> Array:
+    return flat @ matrix
 
 
 def _flat_inverse(inverse: Inverse, shape: tuple[int, int], is_centred: bool, flat: Array) -> Array:

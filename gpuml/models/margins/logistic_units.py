@@ -28,7 +28,8 @@ class Units(NamedTuple):
     def of(cls, examples: ExampleSet, has_intercept: bool, least_scale: float) -> "Units":
         """A spread below `least_scale` is too small to matter."""
         dtype, spaced = examples.rows.dtype, typical.spaced_rows(examples.n_rows)
-        some = to_host(examples.take(np.arange(spaced.start, spaced.stop, spaced.step)).rows)
+        kept, positions = examples.kept(), np.arange(spaced.start, spaced.stop, spaced.step)
+        some = to_host(kept.rows[spaced] if kept else examples.take(positions).rows)
         centres, variances = examples.moments()
         if not has_intercept:
             centres, variances = np.zeros(len(centres)), variances + centres**2

@@ -17,6 +17,7 @@ from gpuml.models.margins.line_search import LEAST_VALUE, Spot, search
 
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _CLIFF = 0.01  # Curvatures from above such a fall in value say nothing of those below.
+_TINY_VALUE = 1e-3
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
 _EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
 
@@ -107,14 +108,14 @@ def minimise(
     advance: Callable[[int], None],
 ) -> Outcome:
     """It has converged when no slope is above `tol` and the next step promises to gain less than
-    tol^2 of the value, or when rounding hides any further gain."""
+    tol^2 times `_worth`, or when rounding hides any further gain."""
     xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = _History(backend, len(point)), 0
     slopes: list[float] = []
     spot = Spot.of(objective.evaluate(point))
     for iteration in range(max_iter + 1):
         point, slope = spot.vectors[POINT], spot.vectors[SLOPE]
-        value, steepest = max(spot.figures.value, LEAST_VALUE), spot.figures.steepest
+        value, steepest = spot.figures.value, spot.figures.steepest
         if iteration == refresh_at:
             worth = min(_EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(slopes, tol))
             precondition = objective.preconditioner(point, worth)
@@ -129,20 +130,26 @@ def minimise(
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
             promise = -float(slope @ direction)
         slopes.append(steepest)
-        if steepest <= tol and promise <= tol * tol * value:
+        if steepest <= tol and promise <= tol * tol * _worth(value):
             return Outcome(point, iteration, True, steepest)
         if iteration == max_iter:
             break
         found = search(xp, objective.evaluate, objective.noise, spot, direction, orthant)
-        if found is not None and found.figures.value < _CLIFF * spot.figures.value:
+        if found is not None and found.figures.value < _CLIFF * value:
             spot, refresh_at = found, iteration + 1
             history.clear()
         elif found is not None:
             history.add(spot := found)
         elif not history.clear():
-            return Outcome(point, iteration, promise <= objective.noise**0.5 * value, steepest)
+            is_spent = promise <= objective.noise**0.5 * max(value, LEAST_VALUE)
+            return Outcome(point, iteration, is_spent, steepest)
         advance(1)
     return Outcome(point, max_iter, False, steepest)
+
+
+def _worth(value: float) -> float:
+    """Like the slopes, gains are judged in absolute terms, but for large values and tiny ones."""
+    return max(value, min(value / _TINY_VALUE, 1), LEAST_VALUE)
 
 
 def _iterations_left(slopes: list[float], tol: float) -> float:
