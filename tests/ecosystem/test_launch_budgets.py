@@ -11,15 +11,15 @@ BUDGETS = {
     "BoostClassifier": (490, 73, 3, 1),
     "DecisionTreeClassifier": (120, 16, 4, 1),
     "DecisionTreeRegressor": (162, 25, 4, 1),
-    "GaussianMixture": (195, 24, 16, 3),
+    "GaussianMixture": (130, 21, 16, 3),
     "KMeans": (73, 13, 14, 3),
     "KNeighborsClassifier": (1, 1, 21, 1),
     "KNeighborsRegressor": (6, 3, 19, 1),
-    "LogisticRegression": (475, 53, 6, 2),
+    "LogisticRegression": (420, 52, 6, 2),
     "MLPClassifier": (83, 13, 16, 2),
     "MLPRegressor": (87, 16, 10, 2),
     "NearestNeighbors": (1, 0, 14, 2),
-    "NormalBayesClassifier": (51, 14, 16, 3),
+    "NormalBayesClassifier": (45, 14, 16, 3),
     "NuSVC": (86, 15, 29, 2),
     "NuSVR": (92, 17, 9, 2),
     "OneClassSVM": (86, 14, 9, 2),
@@ -46,3 +46,24 @@ def test_launches_and_synchronisations(emulated, name):
     counts += [counters.launches, counters.synchronisations]
     assert counts[2] > 0
     assert np.less_equal(counts, BUDGETS[name]).all(), counts
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "budget"),
+    [
+        ("GaussianMixture", {}, (15, 2)),
+        ("GaussianMixture", {"covariance_type": "diag"}, (12, 1)),
+        ("KMeans", {"n_clusters": 12, "init": "random", "n_init": 1}, (8, 1)),
+        ("LogisticRegression", {}, (16, 3)),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_more_step(emulated, name, settings, budget):
+    (X, y), counters, counts = problem(name, n_rows=400), emulated.counters, []
+    resolve("cuda")
+    for n_steps in (2, 3):
+        counters.reset()
+        assert make(name, **settings, max_iter=n_steps, tol=0).fit(X, y).n_iter_ == n_steps
+        counts.append([counters.launches, counters.synchronisations])
+    assert np.less_equal(np.subtract(*counts[::-1]), budget).all(), counts

@@ -15,6 +15,7 @@ from gpuml.kernels.centres import (
     nearest_centres,
 )
 from gpuml.kernels.factors import eigen_pairs, inverse_factors
+from gpuml.kernels.gaussians import estimate
 from gpuml.kernels.groups import sum_groups
 from gpuml.kernels.panels import Frame, Reread, Size, Unpacked, pack_rows
 
@@ -164,14 +165,17 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     random = np.random.default_rng(1)
     means = random.normal(size=(k, n_columns)).astype(dtype)
     matrices = np.triu(random.normal(size=(k, n_columns, n_columns))) / np.sqrt(n_columns) / 2
+    matrices = np.where(np.eye(n_columns), np.abs(matrices) + 0.01, matrices)
     matrices = matrices if is_full else matrices * np.eye(n_columns)
     whiteners = matrices if is_full else matrices.diagonal(axis1=1, axis2=2)
-    offsets = np.where(np.arange(k) == 2, -np.inf, random.normal(size=k))
+    priors = random.random(k) * (np.arange(k) != 2)
+    with np.errstate(divide="ignore"):
+        offsets = np.log(priors * np.linalg.det(matrices / np.sqrt(2 * np.pi)))
     joints = offsets[:, None] - (((Z - means[:, None]) @ matrices) ** 2).sum(axis=2) / 2
     log_densities = logsumexp(joints, axis=0)
     shares, weights = np.exp(joints - log_densities), to_host(rows.weights).astype(float)
 
-    components = mixture.components_of(backend, means, whiteners, offsets, dtype)
+    components = mixture.components_of(backend, priors, means, whiteners, dtype)
     panels = pack_rows(backend, rows.X, rows.frame)
     found = mixture.posterior(backend, Unpacked(rows.X, rows.frame), components)
     assert_close(np.exp(to_host(found.log_shares)), shares, dtype)
@@ -191,7 +195,28 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     for moments, member in ((fused, shares), (soft, shares), (given(found.best), is_best)):
         expected = moments_of(Z, member * weights, means, is_full)
         for actual, wanted in zip(moments[:3], expected, strict=True):
-            assert_close(actual, wanted, dtype)
+            keep = np.tril if wanted.ndim == 3 else np.asarray
+            assert_close(keep(to_host(actual)), keep(wanted), dtype)
+
+
+@DTYPES
+@pytest.mark.parametrize(("k", "n_columns"), [(1, 1), (31, 33), (33, 31), (3, 70), (140, 2)])
+@pytest.mark.parametrize("is_full", [False, True])
+def test_estimates(backend, dtype, k, n_columns, is_full):
+    random = np.random.default_rng(0)
+    Z, anchors = random.normal(size=(20, n_columns)), random.normal(size=(k, n_columns))
+    weights, anchors = random.random((k, 20)) * (np.arange(k) != 2)[:, None], anchors.astype(dtype)
+    masses, gaps, products = moments_of(Z, weights, anchors, is_full)
+    found = estimate(backend, masses, gaps, np.tril(products) if is_full else products, anchors)
+    means, covariances = anchors.astype(float), np.zeros(products.shape)
+    for at in np.flatnonzero(masses):
+        full = np.atleast_2d(np.cov(Z.T, aweights=weights[at], ddof=0))
+        means[at] = np.average(Z, 0, weights[at])
+        covariances[at] = full if is_full else full.diagonal()
+    expected = masses / masses.sum(), means, covariances, [masses.sum()]
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_close(actual, wanted, np.float64)
+    assert to_host(found.shares).min() > 0
 
 
 @pytest.mark.parametrize(("setting", "value"), [("_BLOCKS_WANTED", 1), ("_MOST_CELLS", 1024)])

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.backend import Array, Backend
-from gpuml.kernels.panels import Frame, Panels, Unpacked, interleave
+from gpuml.kernels.gaussians import lay_out
+from gpuml.kernels.panels import Frame, Panels, Unpacked
 
 
 class Rows(NamedTuple):
@@ -55,7 +56,8 @@ class Moments(NamedTuple):
     gaps: Array
     """(components, columns): the sum of w g."""
     products: Array
-    """The sum of w g g^T, (components, columns, columns), or its diagonals."""
+    """The sum of w g g^T, (components, columns, columns), or its diagonals. Of matrices, only the
+    lower triangles mean anything."""
     log_likelihood: Array
     """(): the weighted sum of the log densities, or zero where none were computed."""
 
@@ -75,14 +77,12 @@ def farthest(dtype: np.dtype[Any]) -> float:
 
 
 def components_of(
-    backend: Backend, means: Array, whiteners: Array, offsets: Array, dtype: Any
+    backend: Backend, weights: Array, means: Array, whiteners: Array, dtype: Any
 ) -> Components:
-    """`whiteners` is (components, columns, columns) and upper triangular, or holds diagonals as
-    (components, columns). Some offsets may be minus infinity, but not all."""
-    means, whiteners, offsets = (backend.contiguous(a, dtype) for a in (means, whiteners, offsets))
-    if whiteners.ndim == 3:
-        whiteners = interleave(backend, whiteners.transpose(0, 2, 1), backend.body(__name__).SET)
-    return Components(means, whiteners, offsets)
+    """`whiteners` is (components or 1, columns, columns) and upper triangular, or holds diagonals
+    as (components, columns). Some weights may be zero, but not all."""
+    set_size = backend.body(__name__).SET
+    return Components(*lay_out(backend, weights, means, whiteners, set_size, dtype))
 
 
 def posterior(
@@ -98,8 +98,8 @@ def expected_moments(
 ) -> Moments:
     """The E-step and the M-step's sums in one pass, anchored at `components.means`.
     `panels` holds the same rows."""
-    body = backend.body(__name__)
-    return _mirrored(backend, body.expected_moments(backend, rows, panels, components))
+    moments: Moments = backend.body(__name__).expected_moments(backend, rows, panels, components)
+    return moments
 
 
 def given_moments(
@@ -108,15 +108,6 @@ def given_moments(
     """The M-step's sums for int32 labels (rows,) or for responsibilities (components, rows).
     Those and the anchors, (components, columns), are C-contiguous and in the dtype of X."""
     body = backend.body(__name__)
-    moments = body.labelled_moments if membership.ndim == 1 else body.shared_moments
-    return _mirrored(backend, moments(backend, rows, membership, anchors, is_full))
-
-
-def _mirrored(backend: Backend, moments: Moments) -> Moments:
-    """The bodies sum only the lower triangles."""
-    products = moments.products
-    if products.ndim == 2:
-        return moments
-    places = backend.xp.arange(products.shape[1])
-    full = backend.xp.where(places[:, None] >= places, products, products.transpose(0, 2, 1))
-    return moments._replace(products=full)
+    add_up = body.labelled_moments if membership.ndim == 1 else body.shared_moments
+    moments: Moments = add_up(backend, rows, membership, anchors, is_full)
+    return moments

@@ -9,6 +9,7 @@ from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.chunks import Chunk
 from gpuml.data.describing import class_codes
 from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.gaussians import estimate
 from gpuml.kernels.groups import sum_groups
 from gpuml.kernels.mixture import given_moments
 from gpuml.models.gaussian.covariances import diagonals, outer
@@ -52,7 +53,8 @@ class ClassSums(NamedTuple):
         moments = given_moments(
             backend, sample.rows_in(backend, frame), codes, anchors, is_full=True
         )
-        scatters = moments.products - outer(moments.gaps / backend.xp.sqrt(counts))
+        scatters = estimate(backend, *moments[:3], anchors).covariances
+        scatters *= moments.weights[:, None, None]
         scatters *= sample.weight_unit / outer(frame.scale)
         return cls(
             to_host(sums.weights) * sample.weight_unit, centre + to_host(gaps), to_host(scatters)

@@ -10,7 +10,6 @@ import numpy as np
 from gpuml import limits
 from gpuml.backend import Array, Backend
 from gpuml.kernels.factors import eigen_pairs, inverse_factors
-from gpuml.kernels.mixture import Moments
 
 TYPES = ("spherical", "diag", "tied", "full")
 _LEAST_ADDED = 1e-30
@@ -45,17 +44,6 @@ def refuse_too_many_cells(n_matrices: int, n_columns: int) -> None:
     limits.refuse_above(
         limits.MAX_COVARIANCE_CELLS, n_matrices * n_columns**2, "cells in the covariance matrices"
     )
-
-
-def means_and_covariances(
-    backend: Backend, moments: Moments, anchors: Array
-) -> tuple[Array, Array]:
-    """The maximum-likelihood estimates. An empty component stays at its anchor."""
-    weights = backend.xp.maximum(moments.weights, np.finfo(float).tiny)[:, None]
-    shifts = moments.gaps / weights
-    if moments.products.ndim == 2:
-        return anchors + shifts, moments.products / weights - shifts * shifts
-    return anchors + shifts, moments.products / weights[:, None] - outer(shifts)
 
 
 def outer(vectors: Array) -> Array:
@@ -94,11 +82,13 @@ def secured(backend: Backend, covariances: Array, guard: Safeguard) -> tuple[Arr
             if bool(is_definite.all()):
                 return covariances, whiteners
     lowered = covariances - identity * (guard.floor * units)[:, None]
-    if not bool(inverse_factors(backend, lowered)[1].all()):
-        sizes = outer(xp.sqrt(units))
-        values, vectors = eigen_pairs(backend, covariances / sizes)
-        lifts = vectors * xp.sqrt(xp.maximum(guard.floor - values, 0))[:, None]
-        covariances = covariances + lifts @ lifts.transpose(0, 2, 1) * sizes
+    whiteners, is_definite = inverse_factors(backend, xp.concatenate([covariances, lowered]))
+    if bool(is_definite.all()):
+        return covariances, whiteners[: len(covariances)]
+    sizes = outer(xp.sqrt(units))
+    values, vectors = eigen_pairs(backend, covariances / sizes)
+    lifts = vectors * xp.sqrt(xp.maximum(guard.floor - values, 0))[:, None]
+    covariances = covariances + lifts @ lifts.transpose(0, 2, 1) * sizes
     whiteners, is_definite = inverse_factors(backend, covariances)
     if not bool(is_definite.all()):
         raise ValueError(

@@ -1,6 +1,5 @@
 """Gaussians as the kernels take them, and what a fitted set of them says about rows."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,13 +35,7 @@ class Gaussians(NamedTuple):
 
     def components(self, backend: Backend, dtype: Any) -> Components:
         """Their densities are those in the frame, which `log_volume` turns into those of X."""
-        xp, (n_components, n_columns), whiteners = backend.xp, self.means.shape, self.whiteners
-        log_roots = xp.log(diagonals(whiteners) if whiteners.ndim == 3 else whiteners).sum(axis=1)
-        with np.errstate(divide="ignore"):
-            offsets = xp.log(self.weights) + log_roots - n_columns / 2 * math.log(2 * math.pi)
-        if len(whiteners) < n_components:
-            whiteners = xp.concatenate([whiteners] * n_components)
-        return components_of(backend, self.anchors(backend, dtype), whiteners, offsets, dtype)
+        return components_of(backend, *self, dtype)
 
     def anchors(self, backend: Backend, dtype: Any) -> Array:
         """The means as the kernels take them."""

@@ -9,13 +9,12 @@ import numpy as np
 from gpuml.backend import Array, Backend
 from gpuml.data.chunks import Chunk
 from gpuml.data.rows import ChunkedRows
+from gpuml.kernels.gaussians import Estimates, estimate
 from gpuml.kernels.mixture import Moments, Rows, expected_moments
 from gpuml.kernels.panels import Frame, Reread, Unpacked
-from gpuml.models.gaussian.covariances import Safeguard, means_and_covariances, secured
+from gpuml.models.gaussian.covariances import Safeguard, secured
 from gpuml.models.gaussian.density import Gaussians, log_volume
 from gpuml.models.gaussian.units import Sample, Spread
-
-_LEAST_WEIGHT = 10 * np.finfo(float).eps  # so that an empty component keeps a finite logarithm
 
 
 class Mixture(NamedTuple):
@@ -56,10 +55,8 @@ class Updater:
         widest = variances(deviations) if (deviations > steady).any() else None
         self._guard = Safeguard(added, variances(steady), dtype, widest)
 
-    def update(self, moments: Moments, anchors: Array) -> Mixture:
-        means, covariances = means_and_covariances(self.backend, moments, anchors)
-        weights = moments.weights + _LEAST_WEIGHT
-        return self.mixture(weights / weights.sum(), means, covariances, is_estimate=True)
+    def update(self, found: Estimates) -> Mixture:
+        return self.mixture(found.shares, found.means, found.covariances, is_estimate=True)
 
     def mixture(
         self, weights: Array, means: Array, covariances: Array, *, is_estimate: bool
@@ -84,9 +81,9 @@ class Updater:
         Points `near` the means spare the first sum."""
         if near is None:
             origins = self.backend.xp.zeros((count, len(self.frame.centre)), self.dtype)
-            near, _ = means_and_covariances(self.backend, moments_about(origins, False), origins)
+            near = estimate(self.backend, *moments_about(origins, False)[:3], origins).means
         anchors = self.backend.contiguous(near, self.dtype)
-        return self.update(moments_about(anchors, True), anchors)
+        return self.update(estimate(self.backend, *moments_about(anchors, True)[:3], anchors))
 
 
 def run_em(
@@ -100,11 +97,13 @@ def run_em(
 ) -> Run:
     """Iterate until the mean log-likelihood, `earlier` at first, changes by less than `tol`."""
     history: list[float] = []
+    backend = updater.backend
     while len(history) < max_iter:
         gaussians = mixture.gaussians
         moments = rows.total(_moments_under, updater.frame, rows.largest_weight, gaussians)
-        mixture = updater.update(moments, gaussians.anchors(updater.backend, updater.dtype))
-        history.append(float(moments.log_likelihood / moments.weights.sum()) + updater.log_volume)
+        found = estimate(backend, *moments[:3], gaussians.anchors(backend, updater.dtype))
+        mixture = updater.update(found)
+        history.append((moments.log_likelihood / found.mass).item() + updater.log_volume)
         advance(1)
         if abs(history[-1] - earlier) < tol:
             return Run(mixture, history, converged=True)
@@ -122,5 +121,5 @@ def _moments_under(
 ) -> Moments:
     rows = framed_rows(backend, chunk, frame, weight_unit)
     panels = chunk.kept("panels", lambda: Reread(backend, Unpacked(rows.X, rows.frame))).read()
-    components = Gaussians(*map(backend.asarray, gaussians)).components(backend, rows.X.dtype)
+    components = gaussians.components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

@@ -211,7 +211,7 @@ def test_bad_input_is_named(options, arguments, message):
         GaussianMixture(**{"n_components": 3} | options).fit(**{"X": X} | arguments)
 
 
-@pytest.mark.parametrize(("kind", "most_reads"), [("diag", 1), ("full", 3)])
+@pytest.mark.parametrize(("kind", "most_reads"), [("diag", 1), ("full", 2)])
 def test_an_iteration_reads_back_a_few_numbers(emulated, kind, most_reads):
     def cost(max_iter):
         emulated.counters.reset()
