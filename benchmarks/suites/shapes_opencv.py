@@ -105,7 +105,7 @@ def _run(kind, label, context):
         n_classes=2 if label == "categories" else context.size(shape.n_classes, 3),
     )
     # cv2 fails on a category that training did not have.
-    n_rows = context.size(shape.n_rows, 3_000 if label == "categories" else 200)
+    n_rows = context.size(shape.n_rows, shape.n_rows if label == "categories" else 200)
     table = table_of(shape, n_rows + min(max(n_rows, 1_000), _MOST_TEST_ROWS))
     X, is_categorical = _samples(table.X)
     y = responses_for(kind, table.classes, shape.n_classes)

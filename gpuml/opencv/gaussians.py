@@ -12,7 +12,7 @@ from gpuml.models.gaussian import bayes
 from gpuml.models.gaussian.kmeans import KMeans
 from gpuml.models.gaussian.mixture import GaussianMixture
 from gpuml.opencv import constants as ml
-from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
+from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent, joined
 from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
@@ -46,7 +46,7 @@ class NormalBayesClassifier(_Gaussians):
     def estimator(self) -> Any:
         model, waiting = self._held
         if waiting:
-            model = _learned(copy.copy(model), *map(np.concatenate, zip(*waiting, strict=True)))
+            model = _learned(copy.copy(model), *joined(waiting))
             self._held = model, ()
         return model
 

@@ -11,10 +11,12 @@ from gpuml.kernels.sweeps import finite_copy
 from gpuml.models import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
-from gpuml.opencv.arrays import handed_out
+from gpuml.opencv.arrays import handed_out, joined
 from gpuml.opencv.settings import Setting, flag, one_of, whole
 from gpuml.opencv.stat_model import StatModel, with_first
 from gpuml.opencv.train_data import TrainData
+
+_FEW_BATCHES = 64
 
 
 class KNearest(StatModel):
@@ -62,8 +64,7 @@ class KNearest(StatModel):
         """Fitted when it is first needed, so that UPDATE_MODEL need not copy all earlier rows."""
         held = self._held
         if isinstance(held, list):
-            joined = held[0] if len(held) == 1 else map(np.concatenate, zip(*held, strict=True))
-            held = self._held = self._fitted(*joined)
+            held = self._held = self._fitted(*joined(held))
         return held
 
     @estimator.setter
@@ -85,7 +86,11 @@ class KNearest(StatModel):
                 f"UPDATE_MODEL needs {batches[0][0].shape[1]} values for each sample, not "
                 f"{rows.shape[1]}."
             )
-        return [*batches, (rows, targets)]
+        batches = [*batches, (rows, targets)]
+        # Each update copies the list, so it is kept short. A row moves only when its batch doubles.
+        while len(batches) > _FEW_BATCHES and len(batches[-2][0]) <= len(batches[-1][0]):
+            batches[-2:] = [joined(batches[-2:])]
+        return batches
 
     def _fitted(self, rows: HostArray, targets: HostArray) -> Any:
         """A regressor holds labels that are not whole, or too many. They are still voted on."""

@@ -221,6 +221,14 @@ def test_bayes_updated_by_single_rows_is_one_fit():
     assert_alike(model.predictProb(QUERIES), whole.predictProb(QUERIES))
 
 
+def test_neighbours_added_by_single_rows_keep_their_order():
+    (X, y), model = blobs(3, 300), ours.KNearest_create()
+    for row, label in zip(X[:, None], y[:, None], strict=True):
+        model.train(ours.TrainData_create(row, 0, label), ours.STAT_MODEL_UPDATE_MODEL)
+    assert np.array_equal(model.estimator.rows_, X)
+    assert np.array_equal(model.findNearest(X, 1)[1].ravel(), y)
+
+
 def test_a_bad_sample_leaves_a_network_as_it_was(device):
     (X, y), model = blobs(3, 20), ours.ANN_MLP_create()
     model.setLayerSizes(np.array([4, 6, 1]))
