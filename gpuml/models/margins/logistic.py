@@ -15,26 +15,24 @@ from gpuml.data.chunks import Chunk
 from gpuml.data.describing import class_codes, classes_of
 from gpuml.data.labels import class_factors, class_totals, decode_labels, refuse_weightless
 from gpuml.data.rows import ChunkedRows
-from gpuml.kernels.centres import Centres, highest_scores
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network
-from gpuml.kernels.panels import Frame, Unpacked, scale_for
 from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
 from gpuml.models.margins.logistic_descent import descend
 from gpuml.models.margins.logistic_objective import LogisticObjective
+from gpuml.models.margins.logistic_scores import Scorer
 from gpuml.models.margins.logistic_units import WIDEST_SCALE, Units
 from gpuml.models.margins.quasi_newton import Outcome, minimise
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
 from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
 from gpuml.models.networks.learning import Learning, rows_to_learn
-from gpuml.models.networks.predictor import Predictor, needs_of
+from gpuml.models.networks.predictor import needs_of
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
-_COLUMNS_PER_CLASS = 64  # With more, the scores are too few to be worth not storing.
 _MAX_ITER, _TOL = 1000, 1e-4
 _FEWEST_TERMS_FOR_THREADS = 2**14  # in an evaluation; BLAS keeps less on one thread by itself
 _EXTREME_SWELLING = 1000
@@ -135,18 +133,9 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         return self._run(X, lambda _, scores: scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def predict(self, X: Any) -> Array:
-        def labels(backend: Backend, rows: Array) -> Array:
-            codes = None
-            if self.columns_.count <= _COLUMNS_PER_CLASS * len(self.classes_):
-                frame, functions = self._cached(backend, "functions", lambda: self._framed(backend))
-                codes = highest_scores(
-                    backend, Unpacked(backend.contiguous(rows), frame), functions
-                )
-            if codes is None:
-                codes = inputs.best_classes(self._scores(backend, rows))
-            return decode_labels(backend, self.classes_, codes)
-
-        return self._map_scored(X, labels)
+        return self._map_scorer(
+            X, lambda b, scorer, rows: decode_labels(b, self.classes_, scorer.best_classes(rows))
+        )
 
     def predict_proba(self, X: Any) -> Array:
         return self._run(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
@@ -225,29 +214,19 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             self.intercept_ -= self.intercept_.mean()
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
-        return self._map_scored(X, lambda b, rows: finish(b, self._scores(b, rows)))
+        return self._map_scorer(X, lambda b, scorer, rows: finish(b, scorer.scores(rows)))
 
-    def _map_scored(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
+    def _map_scorer(self, X: Any, answer: Callable[[Backend, Scorer, Array], Array]) -> Array:
+        def ready(backend: Backend) -> Scorer:
+            functions, dtype = (self.coef_, self._centred_intercepts()), self.columns_.dtype
+            return Scorer(backend, self._network(), functions, self.input_centres_, dtype)
+
+        def compute(backend: Backend, rows: Array) -> Array:
+            return answer(backend, self._cached(backend, "ready", lambda: ready(backend)), rows)
+
         self._require_fitted()
         row_bytes, _ = self._cached(None, "needs", lambda: needs_of(self._network()))
         return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
-
-    def _scores(self, backend: Backend, rows: Array) -> Array:
-        def ready() -> Predictor:
-            layers = [self.coef_.T], [self._centred_intercepts()]
-            scaling = self.input_centres_, np.ones(self.columns_.count)
-            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
-
-        return self._cached(backend, "ready", ready)(rows)
-
-    def _framed(self, backend: Backend) -> tuple[Frame, Centres]:
-        """A function for each class, in coordinates where no weight is above 1."""
-        weights, shifts = self.coef_, self._centred_intercepts()
-        if len(weights) == 1:
-            weights, shifts = np.vstack([0 * weights, weights]), np.append(0, shifts)
-        factors = scale_for(np.abs(weights).max(axis=0), np.float64)
-        functions = Centres.of_functions(backend, weights * factors, shifts, self.columns_.dtype)
-        return Frame(self.input_centres_.astype(np.float64), 1 / factors).on(backend), functions
 
     def _centred_intercepts(self) -> HostArray:
         shifts: HostArray = self.intercept_ + self.coef_ @ self.input_centres_

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn import linear_model
 
-from gpuml import LogisticRegression
+from gpuml import LogisticRegression, TrainData
 
 FILL = 9.97e36  # netCDF's mark for a missing value
 
@@ -71,6 +71,18 @@ def test_what_rounding_cannot_hold_is_refused_by_place(dtype, size):
     frame, weights = pd.DataFrame(X.astype(dtype), columns=list("abcd")), np.arange(1000) > 0
     with pytest.raises(ValueError, match=rf"'a' holds -.*e\+\d\d in row {stray}, so far from"):
         LogisticRegression().fit(frame, y, weights)
+
+
+@pytest.mark.parametrize("stray", [0, 997])
+def test_strays_are_found_in_any_batch(stray):
+    X, y = table(2, is_sparse=True)
+    expected = exact(np.delete(X, stray, 0), np.delete(y, stray))
+    X[stray, 0], y[stray] = FILL, 1
+    batches = [
+        (X[at : at + 300].astype(np.float32), y[at : at + 300]) for at in range(0, 1000, 300)
+    ]
+    fitted = LogisticRegression().fit(TrainData.from_batches(batches))
+    np.testing.assert_allclose(fitted.coef_, expected.coef_, atol=2e-3)
 
 
 def test_values_that_are_mostly_tiny_are_no_strays():
