@@ -7,6 +7,7 @@ import pytest
 
 from gpuml.backend import resolve, to_host
 from gpuml.kernels.grow import ENTROPY, GINI, SQUARED_ERROR, Limits, Targets, grow_trees
+from gpuml.kernels.launcher import Kernel
 from gpuml.kernels.traverse import find_leaves, node_table
 from gpuml.models.trees.binning import bin_table
 from tests.support import trees
@@ -15,11 +16,13 @@ OPEN = Limits(7, 999, 2, 1, 0.0, 0.0, 0.0, 10)
 CRITERIA = [(GINI, 2), (GINI, 4), (ENTROPY, 3), (SQUARED_ERROR, 0)]
 
 
-def grow(backend, X, y, weights, criterion, n_classes, limits=OPEN, categorical=(), n_trees=1):
+def grow(
+    backend, X, y, weights, criterion, n_classes, limits=OPEN, categorical=(), n_trees=1, bound=0.0
+):
     values = backend.asarray(y.astype(np.uint16 if n_classes else np.float64))
     return grow_trees(
         bin_table(backend, X, list(categorical)),
-        Targets(values, n_classes, criterion),
+        Targets(values, n_classes, criterion, bound),
         lambda keys: backend.asarray(np.tile(weights.astype(np.uint32), (len(keys), 1))),
         np.arange(n_trees, dtype=np.uint64),
         limits._replace(n_candidates=min(limits.n_candidates, X.shape[1])),
@@ -187,6 +190,51 @@ def test_both_bodies_agree_node_for_node(gpu, criterion, n_classes, limits):
     on_cpu = grow(resolve("cpu"), *problem)
     assert len(on_cpu.feature) > 60
     trees.assert_same_forest(grow(resolve(gpu), *problem), on_cpu)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "n_surrogates", "n_trees", "has_pure_half"),
+    [(2, 0, 1, False), (2, 2, 1, True), (0, 0, 1, True), (0, 2, 1, False), (0, 0, 2, False)],
+)
+def test_large_nodes_whose_rows_blocks_share_agree_with_the_cpu(
+    gpu, n_classes, n_surrogates, n_trees, has_pure_half
+):
+    X, signal = trees.awkward_table(24_000)
+    y = np.tanh(signal - np.median(signal))
+    y = np.where(
+        has_pure_half & (X[:, 0] > np.nanmedian(X[:, 0])),
+        -1,
+        np.abs(y) ** 0.2 if has_pure_half else y,
+    )
+    y, criterion = (y > 0.1, GINI) if n_classes else (y, SQUARED_ERROR)
+    weights = np.random.default_rng(1).integers(0, 9, len(X))
+    limits = OPEN._replace(in_column_order=True, max_depth=2, n_surrogates=n_surrogates)
+    problem = X, y, weights, criterion, n_classes, limits, (1, 2), n_trees, 1.0 * (not n_classes)
+    on_cpu = grow(resolve("cpu"), *problem)
+    assert np.count_nonzero(on_cpu.n_rows > 8192) >= 2 * n_trees
+    trees.assert_same_forest(grow(resolve(gpu), *problem), on_cpu)
+
+
+def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypatch):
+    grids, launch = [], Kernel.launch
+
+    def noted(kernel, backend, grid, *others, **arguments):
+        grids.append((kernel.name, np.prod(grid), arguments.get("whole_columns")))
+        launch(kernel, backend, grid, *others, **arguments)
+
+    monkeypatch.setattr(Kernel, "launch", noted)
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    limits = OPEN._replace(in_column_order=True, max_depth=1)
+    grow(resolve("cuda"), X, X[:, 0] > X[:, 1], np.ones(len(X)), GINI, 2, limits)
+    names = "plant_roots", "fill_wholes", "split_nodes"
+    assert [entry for entry in grids if entry[0] in names] == [
+        ("plant_roots", 8, None),
+        ("fill_wholes", 8, 2),
+        ("split_nodes", 8, 2),  # routes the rows
+        ("split_nodes", 1, 2),  # refines the cut on those held
+        ("fill_wholes", 8, 1),
+        ("split_nodes", 2, 1),  # reads the leaves' sums
+    ]
 
 
 def test_both_bodies_agree_on_wide_sparse_rows(gpu):

@@ -23,10 +23,11 @@ from gpuml.kernels.grow.nodes import (
     Nodes,
     assemble,
     surrogate_words,
+    whole_size,
 )
 from gpuml.kernels.launcher import Kernel, blocks_for
 
-_BYTES_PER_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 160, 64
+_BYTES_PER_ROW, _BYTES_PER_HELD_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 8, 160, 64
 _FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
 
 
@@ -42,7 +43,8 @@ def grow_trees(
     most_nodes = 2 * min(n_rows // limits.min_rows_leaf + 1, 2 ** min(limits.max_depth, 31))
     node_bytes = _BYTES_PER_NODE + _BYTES_PER_SUBSET * source.has_categories
     node_bytes += 16 * limits.n_surrogates * surrogate_words(source)
-    fitting = source.backend.memory_budget() // (n_rows * _BYTES_PER_ROW + most_nodes * node_bytes)
+    row_bytes = _BYTES_PER_ROW + _BYTES_PER_HELD_ROW * (whole_size(source, targets, limits) > 0)
+    fitting = source.backend.memory_budget() // (n_rows * row_bytes + most_nodes * node_bytes)
     batch_size = max(1, min(fitting, 2**30 // most_nodes))
     n_batches = blocks_for(len(tree_keys), batch_size)
     parts = []
@@ -70,14 +72,15 @@ class _Batch(Splitter):
     def grow(self, tree_keys: HostArray, weights: Array) -> Forest:
         xp, n_trees = self.backend.xp, len(tree_keys)
         nodes = Nodes.empty(self.source, self.targets, self.limits, n_trees)
-        nodes.start[...] = xp.arange(n_trees, dtype=np.int64) * self.n_rows
+        nodes = nodes._replace(n_rows=self.root_rows)
         Kernel(SOURCE, "plant_roots", **self.defines).launch(
             self.backend,
-            n_trees,
+            (n_trees, self.wholes.shares_of_rows(n_trees)),
             self.defines["MAX_THREADS"],
             weights=weights,
             n_rows=self.n_rows,
             items=self.items[0],
+            starts=nodes.start,
             root_rows=nodes.n_rows,
             tree_weights=self.tree_weights,
         )

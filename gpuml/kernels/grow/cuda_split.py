@@ -13,22 +13,22 @@ from gpuml.kernels.grow import (
     Targets,
 )
 from gpuml.kernels.grow.cuda_variants import (
-    BLOCK_SHAPES,
+    MAX_SLOTS,
     SHARED_CELL_BYTES,
     SOURCE,
     BlockShape,
     defines_for,
 )
+from gpuml.kernels.grow.cuda_wholes import Wholes
 from gpuml.kernels.grow.nodes import (
     Nodes,
     can_share_candidates,
     surrogate_words,
-    whole_size,
 )
 from gpuml.kernels.launcher import Kernel, blocks_for, multiprocessor_count
 
-_SPLIT, _SEARCH, _SPLIT_BY_BEST = range(3)
-_MAX_SLOTS, _SHARED_FEATURES = 8, 256
+_SPLIT, _SEARCH, _SPLIT_BY_BEST, _ROUTE, _SPLIT_ROUTED = range(5)
+_SHARED_FEATURES = 256
 _THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even out the load
 
 
@@ -41,7 +41,8 @@ class Splitter:
         self.n_rows = source.n_rows
         self.items = xp.empty((2, n_trees * self.n_rows), np.int64)
         self.zoom_codes = xp.empty(n_trees * self.n_rows, np.uint8)
-        self.tree_weights = xp.empty(n_trees, np.uint32)
+        self.root_rows, tree_weights = xp.zeros((2, n_trees), np.int32)
+        self.tree_weights = tree_weights.view(np.uint32)
 
         n_sums, has_surrogates = max(targets.n_classes, 2), limits.n_surrogates > 0
         self.plane = source.n_bins + 1 + MAX_GROUPS * source.has_categories
@@ -58,6 +59,7 @@ class Splitter:
             bool(source.probes),
         )
         self.scratch_budget = self.backend.memory_budget() // 8
+        self.wholes = Wholes(source, targets, limits, self.defines, self.tree_weights)
 
     def split_nodes(
         self,
@@ -68,11 +70,13 @@ class Splitter:
         depth: int,
     ) -> None:
         source, limits, xp = self.source, self.limits, self.backend.xp
-        n_columns, wholes = source.values.shape[1], self._wholes(shape, listed, nodes, depth)
+        n_columns, may_split = source.values.shape[1], depth < limits.max_depth
+        wholes = self.wholes.of(shape, listed, nodes, self.items[depth % 2], may_split=may_split)
+        is_routed = may_split and wholes["whole_columns"] > 0
         # Nodes that lack some classes fit more slots into the same room.
         room = shape.cell_bytes // self.cell.itemsize - self.cells_for_totals
         useful = self.cells_per_slot * min(
-            n_columns if limits.n_surrogates else limits.n_candidates, _MAX_SLOTS
+            n_columns if limits.n_surrogates else limits.n_candidates, MAX_SLOTS
         )
         n_cells = max(min(room, useful), self.cells_per_slot)
         all_cells = n_cells + self.cells_for_totals
@@ -84,8 +88,10 @@ class Splitter:
             max(1, self.scratch_budget // max(global_bytes, 1)),
         )
         n_nodes, n_shares = min(len(listed), most_blocks), 1
-        if can_share_candidates(source, limits) and depth < limits.max_depth and not len(wholes):
-            n_shares = min(most_blocks // n_nodes, blocks_for(n_columns, _MAX_SLOTS))
+        if is_routed:
+            n_shares = min(most_blocks // n_nodes, self.wholes.shares_of_rows(n_nodes))
+        elif can_share_candidates(source, limits) and may_split:
+            n_shares = min(most_blocks // n_nodes, blocks_for(n_columns, MAX_SLOTS))
         n_blocks = n_nodes * n_shares
         arguments = dict(
             by_row=source.codes.by_row,
@@ -104,7 +110,7 @@ class Splitter:
             n_surrogates=limits.n_surrogates,
             in_column_order=limits.in_column_order,
             n_candidates=limits.n_candidates,
-            may_split=depth < limits.max_depth,
+            may_split=may_split,
             min_rows_split=limits.min_rows_split,
             min_rows_leaf=limits.min_rows_leaf,
             min_weight_share_leaf=limits.min_weight_share_leaf,
@@ -125,8 +131,7 @@ class Splitter:
             entries=self.items[0],
             starts=nodes.start,
             row_counts=nodes.n_rows,
-            wholes=wholes,
-            has_wholes=len(wholes) > 0,
+            **wholes,
             left_counts=nodes.left_child,
             weights=nodes.weight,
             features=nodes.feature,
@@ -158,10 +163,15 @@ class Splitter:
                 **arguments,
             )
 
-        if n_shares > 1:
+        if n_shares == 1:
+            launch(_SPLIT, (n_nodes, 1))
+        elif is_routed:
+            launch(_ROUTE, (n_nodes, n_shares))
+            launch(_SPLIT_ROUTED, (n_nodes, 1))
+        else:
             launch(_SEARCH, (n_nodes, n_shares))
             best = best[xp.arange(len(listed)), scores.argmax(axis=1)]
-        launch(_SPLIT_BY_BEST if n_shares > 1 else _SPLIT, (n_nodes, 1))
+            launch(_SPLIT_BY_BEST, (n_nodes, 1))
 
     def _probe_arguments(self) -> dict[str, Any]:
         empty = self.backend.xp.empty
@@ -171,31 +181,3 @@ class Splitter:
             "height": probes.images.shape[1],
             "width": probes.images.shape[2],
         }
-
-    def _wholes(self, shape: BlockShape, listed: Array, nodes: Nodes, depth: int) -> Array:
-        """The listed nodes' whole histograms, if they are large and too few to fill the card."""
-        source, size = self.source, whole_size(self.source, self.targets, self.limits)
-        room = 2 * multiprocessor_count(self.backend)
-        are_few_and_large = shape == BLOCK_SHAPES[-1] and len(listed) < room
-        if not (size and are_few_and_large and depth < self.limits.max_depth):
-            return self.backend.xp.empty(0, self.cell)
-        wholes = self.backend.xp.zeros(len(listed) * size, self.cell)
-        n_groups = blocks_for(source.values.shape[1], _MAX_SLOTS)
-        Kernel(SOURCE, "fill_wholes", **self.defines).launch(
-            self.backend,
-            (blocks_for(2 * room, len(listed) * n_groups), n_groups, len(listed)),
-            self.defines["MAX_THREADS"],
-            by_row=source.codes.by_row,
-            by_column=source.codes.by_column,
-            targets=self.targets.values,
-            bound=self.targets.bound,
-            n_rows=self.n_rows,
-            n_columns=source.values.shape[1],
-            listed=listed,
-            tree_weights=self.tree_weights,
-            items=self.items[depth % 2],
-            starts=nodes.start,
-            row_counts=nodes.n_rows,
-            wholes=wholes,
-        )
-        return wholes

@@ -50,6 +50,8 @@ class BlockShape(NamedTuple):
     """Room for histograms. Less room lets more blocks share a multiprocessor."""
 
 
+MAX_SLOTS = 8
+"""The histograms that a block fills at once."""
 SHARED_CELL_BYTES = 40 * 1024  # The kernel's own arrays take the rest of the default 48 KB.
 BLOCK_SHAPES = (
     BlockShape(256, 32, 9 * 1024),

@@ -8,35 +8,42 @@ struct Outcome {
     i32 n_left, flags;
 };
 
-// A block per tree lists the rows that have weight.
+// Lists the rows that have weight, in no fixed order. The grid is (trees, shares of the rows), and
+// `root_rows` and `tree_weights` start at zero.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
-plant_roots(const u32* __restrict__ weights, i32 n_rows, i64* items, i32* root_rows,
+plant_roots(const u32* __restrict__ weights, i32 n_rows, i64* items, i64* starts, i32* root_rows,
             u32* tree_weights) {
-    const i64 offset = (i64)blockIdx.x * n_rows;
-    u64 count = 0, total;
+    __shared__ i32 reserved[2];
+    const i64 offset = (i64)blockIdx.x * n_rows, step = (i64)gridDim.y * blockDim.x;
     u32 own_weight = 0;
-    for (int first = 0, parity = 0; first < n_rows; first += blockDim.x, parity ^= 1) {
-        const int row = first + threadIdx.x;
+    int parity = 0;
+    for (i64 first = (i64)blockIdx.y * blockDim.x; first < n_rows; first += step, parity ^= 1) {
+        const i64 row = first + threadIdx.x;
         const u32 weight = row < n_rows ? weights[offset + row] : 0;
-        const u64 place = count + block_prefix_sum(weight > 0, parity, total);
-        if (weight) items[offset + place] = (i64)weight << 32 | row;
-        count += total;
+        u64 total;
+        const u64 place = block_prefix_sum(weight > 0, parity, total);
+        if (threadIdx.x == 0) reserved[parity] = atomicAdd(root_rows + blockIdx.x, (i32)total);
+        __syncthreads();
+        if (weight) items[offset + reserved[parity] + place] = (i64)weight << 32 | row;
         own_weight += weight;
     }
     own_weight = block_reduce(own_weight, Sum());
-    if (threadIdx.x == 0) root_rows[blockIdx.x] = count, tree_weights[blockIdx.x] = own_weight;
+    if (threadIdx.x == 0) atomicAdd(tree_weights + blockIdx.x, own_weight);
+    if (threadIdx.x == 0 && blockIdx.y == 0) starts[blockIdx.x] = offset;
 }
 
 // With few trees, a large node's rows are too many for one block. Here blocks share them out and
 // sum the whole histograms: by listed node, by column, by channel and by bin. The grid is
 // (shares of the rows, groups of columns, nodes). See `whole_size` in nodes.py for when this applies.
+// It also finds each share's `extremes`, and clears the `routed` counts.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
 fill_wholes(const u8* by_row, const u8* by_column, const TARGET* targets, f64 bound, i32 n_rows,
-            i32 n_columns, const i32* listed, const u32* tree_weights, i64* items,
-            const i64* starts, const i32* row_counts, CELL* wholes) {
+            i32 n_columns, i32 whole_columns, const i32* listed, const u32* tree_weights,
+            i64* items, const i64* starts, const i32* row_counts, CELL* wholes, f64* extremes,
+            i32* routed) {
     __shared__ Cell cells[MAX_SLOTS * 2 * N_BINS];
     __shared__ u32 columns[MAX_SLOTS];
-    const int first = blockIdx.y * MAX_SLOTS, n_slots = min(MAX_SLOTS, n_columns - first);
+    const int first = blockIdx.y * MAX_SLOTS, n_slots = min(MAX_SLOTS, whole_columns - first);
     for (int i = threadIdx.x; i < MAX_SLOTS * 2 * N_BINS; i += blockDim.x) cells[i] = 0;
     if (threadIdx.x < MAX_SLOTS) columns[threadIdx.x] = first + threadIdx.x;
     __syncthreads();
@@ -46,19 +53,27 @@ fill_wholes(const u8* by_row, const u8* by_column, const TARGET* targets, f64 bo
     const i64 from = all_rows * blockIdx.x / gridDim.x, to = all_rows * (blockIdx.x + 1) / gridDim.x;
     const Node node = {items + starts[index] + from, (i32)all_rows, 0, 0, 2, 2};
     const f64 scale = scale_for(2 * bound * tree_weights[starts[index] / n_rows]);
+    f64 lowest = 1e308, highest = -1e308;
     fill_histograms<IS_REGRESSION>(
         problem, {cells}, node, to - from, column_of(problem, node, 0), columns,
         column_step(problem, node), n_slots, [&](i64 item) -> Cell {
             const Target target = targets[row_of(item)];
+            if (IS_REGRESSION) lowest = fmin(lowest, (f64)target), highest = fmax(highest, (f64)target);
             return IS_REGRESSION ? quantised(item, target, -bound, scale) : (Cell)target;
         });
-    Cell* whole = wholes + ((i64)blockIdx.z * n_columns + first) * 2 * N_BINS;
+    Cell* whole = wholes + ((i64)blockIdx.z * whole_columns + first) * 2 * N_BINS;
     for (int i = threadIdx.x; i < n_slots * 2 * N_BINS; i += blockDim.x)
         if (cells[i]) atomicAdd(whole + i, cells[i]);
+    if (first > 0) return;
+    if (blockIdx.x == 0 && threadIdx.x < 3) routed[3 * blockIdx.z + threadIdx.x] = 0;
+    if (!IS_REGRESSION) return;
+    lowest = block_reduce(lowest, Least()), highest = block_reduce(highest, Greatest());
+    f64* own = extremes + 2 * ((i64)blockIdx.z * gridDim.x + blockIdx.x);
+    if (threadIdx.x == 0) own[0] = lowest, own[1] = highest;
 }
 
-DEVICE Outcome apply_split(const Problem& problem, const Work& work, const Node& node,
-                           const Node& scored, i64* destination, Split& split, u8* zoom_codes) {
+DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, const Node& scored,
+                           i64* destination, Split& split, u8* zoom_codes, const Relay& relay) {
     const Column column = HAS_PROBES ? Column{zoom_codes, 1} : column_of(problem, node, split.feature);
     for (int i = threadIdx.x; HAS_PROBES && i < node.n_rows; i += blockDim.x)
         zoom_codes[row_of(node.items[i])] =
@@ -81,9 +96,16 @@ DEVICE Outcome apply_split(const Problem& problem, const Work& work, const Node&
             else
                 threshold = rank_between(problem.edges[low], problem.edges[high], problem.is_double);
         }
-        done = partition(work, node, destination, done, column,
-                         needs_values ? split.low_bin : NO_BIN,
-                         needs_values ? split.high_bin : NO_BIN);
+        if (relay.action == SPLIT_ROUTED) {
+            done = {relay.routed[0], relay.routed[1], relay.routed[2]};
+            node.items = relay.held;
+        } else {
+            done = partition(work, node, destination, done, column,
+                             needs_values ? split.low_bin : NO_BIN,
+                             needs_values ? split.high_bin : NO_BIN,
+                             relay.action == ROUTE ? &relay : nullptr);
+        }
+        if (relay.action == ROUTE) return {0, 0, 0};
     }
     if (needs_values && !HAS_PROBES)
         threshold = refine(problem, work, node, scored, destination, done, column, split, zoom_codes);
@@ -96,7 +118,7 @@ DEVICE Outcome apply_split(const Problem& problem, const Work& work, const Node&
 
 DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& node,
                           Node& scored, i64* destination, u64 key, int n_drawn, Split& split,
-                          u8* zoom_codes) {
+                          u8* zoom_codes, const Relay& relay) {
     const bool between_bins = split.feature >= 0;
     if (HAS_SURROGATES && between_bins) scored = without(node, work.skipped, 1);
     Outcome outcome = {0, 0, 0};
@@ -107,15 +129,12 @@ DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& 
             split = {NO_SCORE, feature, NO_BIN, NO_BIN, 0, MISSING_UNSEEN};
             add_to_base(problem, work, node, work.cells, nullptr, 0, false);
         }
-        outcome = apply_split(problem, work, node, HAS_SURROGATES ? scored : node, destination, split, zoom_codes);
+        outcome = apply_split(problem, work, node, HAS_SURROGATES ? scored : node, destination,
+                              split, zoom_codes, relay);
     }
     restore_features(problem, work, key, n_drawn);
     return outcome;
 }
-
-// A few large nodes cannot fill a card. A first launch then has each row of its grid SEARCH a
-// share of the columns, and a second splits by the best of those.
-enum Action { SPLIT, SEARCH, SPLIT_BY_BEST };
 
 DEVICE int2 share_for(int action, i64 n_columns, const i32* best) {
     if (action == SEARCH)
@@ -138,8 +157,10 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
             // The level
             const i32* listed, i32 n_listed, const u64* keys, const u32* tree_weights,
             i64* own_items, i64* other_items, i64* entries, const i64* starts,
-            const i32* row_counts, const CELL* wholes, i32 has_wholes, i32 action,
-            f64* share_scores, i32* share_features,
+            const i32* row_counts,
+            // Work that blocks share
+            i32 action, f64* share_scores, i32* share_features, const CELL* wholes,
+            i32 whole_columns, const f64* extremes, i32 n_extremes, i32* routed, i64* held,
             // Probes
             const u16* images, const i32* pixels, const f32* offsets, const u8* response_bins,
             i32 height, i32 width,
@@ -174,7 +195,9 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
         const f64 tree_weight = tree_weights[tree];
         Node node = {own_items + start, row_counts[index]};
         node.min_weight = max((u32)ceil(min_weight_share_leaf * tree_weight), 1u);
-        bool is_open = summarise(problem, work, node, tree_weight) && may_split;
+        const Cell* whole = whole_columns ? wholes + turn * whole_columns * 2 * N_BINS : nullptr;
+        const Survey survey = {whole, extremes + 2 * turn * n_extremes, n_extremes};
+        bool is_open = summarise(problem, work, node, tree_weight, survey) && may_split;
         is_open &= node.n_rows >= min_rows_split && node.n_rows / 2 >= min_rows_leaf;
         is_open &= node.weight / 2 >= node.min_weight;
         if (IS_REGRESSION && is_open && regression_accuracy > 0)
@@ -183,7 +206,6 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
         Split split;
         Outcome outcome = {0, 0, 0};
         Node scored = node;
-        const Cell* whole = has_wholes ? wholes + turn * n_columns * 2 * N_BINS : nullptr;
         int n_drawn;
         split.score = NO_SCORE, split.feature = -1;
         if (is_open)
@@ -196,9 +218,11 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
             }
             continue;
         }
-        if (is_open)
+        if (is_open && (action != ROUTE || split.feature >= 0))
             outcome = split_node(problem, work, node, scored, other_items + start, keys[index],
-                                 n_drawn, split, zoom_codes + tree * n_rows);
+                                 n_drawn, split, zoom_codes + tree * n_rows,
+                                 {action, routed + 3 * turn, held + start});
+        if (action == ROUTE) continue;
         f64 gain = outcome.n_left ? gain_of(work, HAS_SURROGATES ? scored : node, split.score) : 0;
         const bool is_leaf = !outcome.n_left || gain < min_gain_share * tree_weight;
         if (is_leaf) outcome = {0, 0, 0}, gain = 0;

@@ -38,15 +38,19 @@ DEVICE u64 block_prefix_sum(u64 own, int parity, u64& total) {
     return before;
 }
 
+// With a relay, the block takes its share of the tiles, and reserves the places for their items.
 DEVICE Progress partition(const Work& work, const Node& node, i64* destination, Progress done,
-                          Column column, int low_bin, int high_bin) {
+                          Column column, int low_bin, int high_bin, const Relay* relay = nullptr) {
+    __shared__ i32 reserved[2][3];
     enum Route { LEFT, RIGHT, HELD, NOWHERE };
     const auto count_of = [](u64 counts, int route) -> i32 {
         return counts >> COUNT_BITS * route & ((1 << COUNT_BITS) - 1);
     };
     const int n_rows = done.n_held, tile = blockDim.x * ITEMS_PER_THREAD;
+    const int start = relay ? blockIdx.y * tile : 0, step = relay ? gridDim.y * tile : tile;
+    i64* held = relay ? relay->held : node.items;
     done.n_held = 0;
-    for (int first = 0, parity = 0; first < n_rows; first += tile, parity ^= 1) {
+    for (int first = start, parity = 0; first < n_rows; first += step, parity ^= 1) {
         const int own = first + threadIdx.x * ITEMS_PER_THREAD;
         i64 items[ITEMS_PER_THREAD];
         int routes[ITEMS_PER_THREAD];
@@ -67,11 +71,18 @@ DEVICE Progress partition(const Work& work, const Node& node, i64* destination, 
             if (routes[j] != NOWHERE) counts += 1ull << COUNT_BITS * routes[j];
         }
         u64 before = block_prefix_sum(counts, parity, total);
+        if (relay) {
+            const int route = threadIdx.x;
+            if (route < NOWHERE)
+                reserved[parity][route] = atomicAdd(relay->routed + route, count_of(total, route));
+            __syncthreads();
+            done = {reserved[parity][LEFT], reserved[parity][RIGHT], reserved[parity][HELD]};
+        }
 #pragma unroll
         for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
             if (routes[j] == NOWHERE) continue;
             const int place = count_of(before, routes[j]);
-            if (routes[j] == HELD) node.items[done.n_held + place] = items[j];
+            if (routes[j] == HELD) held[done.n_held + place] = items[j];
             else if (routes[j] == LEFT) destination[done.n_left + place] = items[j];
             else destination[node.n_rows - 1 - done.n_right - place] = items[j];
             before += 1ull << COUNT_BITS * routes[j];

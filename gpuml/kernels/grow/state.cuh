@@ -90,3 +90,21 @@ struct Split {
     u32 left_weight;
     i32 missing_side;
 };
+
+// A few large nodes cannot fill a card, so a first launch gives each a row of blocks. They SEARCH a
+// share of the columns each, and a second launch splits by the best. Or, given whole histograms,
+// they all find the same split and ROUTE a share of the rows each, and a second launch refines it.
+enum Action { SPLIT, SEARCH, SPLIT_BY_BEST, ROUTE, SPLIT_ROUTED };
+
+struct Relay {
+    i32 action;
+    i32* routed;  // the rows sent left, sent right and held
+    i64* held;
+};
+
+// What `fill_wholes` found, which spares a node's summary its passes over the rows.
+struct Survey {
+    const Cell* whole;  // or null
+    const f64* extremes;
+    i32 n_extremes;
+};

@@ -22,14 +22,17 @@ DEVICE Cell mark_of(const Problem& problem, const Work& work, const Node& node, 
 
 // Totals are summed by class in `base`. The first warp then packs the classes that are present
 // into channels; an absent class gets the channel of the next one.
-DEVICE void total_classes(const Problem& problem, const Work& work, Node& node) {
+DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, const Cell* whole) {
     __shared__ u32 n_present;
     __shared__ u32 weight;
     for (int label = threadIdx.x; label < problem.n_classes; label += blockDim.x)
         work.base[label] = 0;
     __syncthreads();
+    for (int i = threadIdx.x; whole && i < 2 * N_BINS; i += blockDim.x)
+        atomicAdd(work.base + i / N_BINS, whole[i]);
+    const int n_unsummed = whole ? 0 : node.n_rows;
 #pragma unroll 4
-    for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
         const i64 item = node.items[i];
         atomicAdd(work.base + (int)problem.targets[row_of(item)], (Cell)weight_of(item));
     }
@@ -53,11 +56,18 @@ DEVICE void total_classes(const Problem& problem, const Work& work, Node& node) 
     node.weight = weight;
 }
 
-DEVICE void total_responses(const Problem& problem, const Work& work, Node& node, f64 tree_weight) {
+DEVICE void total_responses(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
+                            const Survey& survey) {
+    const int n_unsummed = survey.whole ? 0 : node.n_rows, n_bins = survey.whole ? N_BINS : 0;
     u32 weight = 0;
     f64 lowest = 1e308, highest = -1e308;
+    for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) weight += survey.whole[bin];
+    for (int i = threadIdx.x; i < survey.n_extremes; i += blockDim.x) {
+        lowest = fmin(lowest, survey.extremes[2 * i]);
+        highest = fmax(highest, survey.extremes[2 * i + 1]);
+    }
 #pragma unroll 4
-    for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x) {
+    for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
         const i64 item = node.items[i];
         const f64 value = problem.targets[row_of(item)];
         weight += weight_of(item);
@@ -72,8 +82,10 @@ DEVICE void total_responses(const Problem& problem, const Work& work, Node& node
     if (range > SMALLEST_RANGE) {
         if (problem.bound > 0) node.lowest = -problem.bound;
         node.scale = scale_for(problem.bound > 0 ? 2 * problem.bound * tree_weight : range * node.weight);
+        for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x)
+            total += survey.whole[N_BINS + bin];
 #pragma unroll 4
-        for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x)
+        for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x)
             total += mark_of(problem, work, node, node.items[i]);
         total = block_reduce(total, Sum());
     }
@@ -82,9 +94,10 @@ DEVICE void total_responses(const Problem& problem, const Work& work, Node& node
 }
 
 // Fills in the node's totals, and says whether it is impure.
-DEVICE bool summarise(const Problem& problem, const Work& work, Node& node, f64 tree_weight) {
-    if (IS_REGRESSION) total_responses(problem, work, node, tree_weight);
-    else total_classes(problem, work, node);
+DEVICE bool summarise(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
+                      const Survey& survey) {
+    if (IS_REGRESSION) total_responses(problem, work, node, tree_weight, survey);
+    else total_classes(problem, work, node, survey.whole);
     node.n_channels = node.n_sums + (problem.min_rows_leaf > 1);
     return IS_REGRESSION ? node.scale != 0 : node.n_sums > 1;
 }
