@@ -1,6 +1,8 @@
 """One column's cells as numbers. A column is a pandas Series, or a NumPy or CuPy vector."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -16,6 +18,7 @@ Kind = Literal["number", "category", "date"]
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 _KEPT_TYPES = (str, int, float, bytes, np.number, np.bool_)
 _DATE_OBJECTS = ("datetime64", "datetime", "date")
+_WHOLE = re.compile(r"\s*([-+]?[0-9]{1,300})(\.0*)?\s*")
 
 
 class CellTypeError(ValueError, TypeError):
@@ -24,6 +27,13 @@ class CellTypeError(ValueError, TypeError):
 
 def column_of(table: Any, index: int) -> Any:
     return table.iloc[:, index] if is_frame(table) else table[:, index]
+
+
+def each_column(table: Any) -> Iterator[Any]:
+    """Several times faster than `column_of` for each, on a DataFrame."""
+    if is_frame(table):
+        return (column for _, column in table.items())
+    return (table[:, index] for index in range(table.shape[1]))
 
 
 def is_plain_number(dtype: Any) -> bool:
@@ -115,11 +125,23 @@ def category_codes(column: Any, categories: HostArray) -> Array:
         if values.dtype.kind == categories.dtype.kind == "f":
             common = min(values.dtype, categories.dtype)  # 0.1 is one category in both widths.
         known, values = xp.asarray(categories, dtype=common), values.astype(common)
-        codes = xp.minimum(xp.searchsorted(known, values), len(known) - 1)
+        codes = _only_candidates(known, values)
         return xp.where(known[codes] == values, codes.astype(np.float64), np.nan)
     xp = namespace_of(column)
     cell_codes, distinct = _factorize(column if xp is np else to_host(column))
     return xp.asarray(np.append(_positions(distinct, categories), np.nan)[cell_codes])
+
+
+def _only_candidates(known: Array, values: Array) -> Array:
+    """For each value, the one index among the sorted `known` at which it could be."""
+    xp = namespace_of(values)
+    is_compact = xp is np and known[0] >= 0 and known[-1] < len(values)
+    if not (is_compact and (known % 1 == 0).all()):
+        return xp.minimum(xp.searchsorted(known, values), len(known) - 1)
+    table = np.zeros(int(known[-1]) + 1, np.intp)  # A look-up is much faster than a search.
+    table[known.astype(np.intp)] = np.arange(len(known))
+    with np.errstate(invalid="ignore"):
+        return table.take(values.astype(np.intp), mode="clip")
 
 
 def _factorize(column: Any) -> tuple[HostArray, HostArray]:
@@ -149,7 +171,10 @@ def _positions(values: HostArray, categories: HostArray) -> HostArray:
 
 
 def meaning_of(value: Any) -> Any:
-    """The number or truth value that a cell spells, or else the cell."""
+    """The number or truth value that a cell spells, or else the cell. Whole numbers, which may be
+    long identifiers, are not rounded."""
+    if whole := _WHOLE.fullmatch(str(value)):
+        return int(whole[1])
     try:
         return float({"true": 1, "false": 0}.get(str(value).lower(), value))
     except (TypeError, ValueError):

@@ -47,8 +47,7 @@ class Columns:
         if not declared and all(map(cells.is_plain_number, dtypes)):
             number_dtypes = list(dtypes)
         else:
-            for index in range(count):
-                column = cells.column_of(table, index)
+            for index, column in enumerate(cells.each_column(table)):
                 kind = "category" if index in declared else cells.kind_of(column)
                 if kind == "category":
                     categories[index] = cells.distinct_values(column, _place(names, index))
@@ -170,10 +169,9 @@ class Columns:
 
     def _encode_by_column(self, table: Any) -> Array:
         xp = np if is_frame(table) else namespace_of(table)
-        matrix = xp.empty(table.shape, self.dtype)
+        matrix = xp.empty(table.shape[::-1], self.dtype).T  # Each column is written in one run.
         with np.errstate(over="ignore"):
-            for index in range(self.count):
-                column = cells.column_of(table, index)
+            for index, column in enumerate(cells.each_column(table)):
                 if index in self.categories:
                     matrix[:, index] = cells.category_codes(column, self.categories[index])
                 elif index in self.dates:

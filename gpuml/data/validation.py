@@ -101,23 +101,35 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     return vector
 
 
-def as_numbers(backend: Backend, values: Any, name: str, n_rows: int) -> Array:
-    """One finite float64 per row, on the device."""
-    vector = as_vector(values, name, n_rows)
-    if vector.dtype.kind not in "biuf":
-        vector = numbers_from_cells(vector, name)
-    numbers = backend.contiguous(vector, np.float64)
-    refuse_non_finite(numbers.reshape(-1, 1), lambda _: name, allow_nan=False)
-    return numbers
-
-
 def as_targets(backend: Backend, y: Any, n_rows: int) -> Array:
     """Regression targets as float64 on the device."""
-    targets = as_numbers(backend, y, "y", n_rows)
+    return _checked_targets(backend, as_vector(y, "y", n_rows)[:, None])[:, 0]
+
+
+def as_target_columns(backend: Backend, y: Any, n_rows: int) -> Array:
+    """One or several columns of regression targets, as float64 (rows, columns) on the device."""
+    given = None if y is None else as_array(y, "y")
+    if given is None or given.ndim != 2 or given.shape[1] == 0:
+        return as_targets(backend, given, n_rows)[:, None]
+    as_vector(given[:, 0], "y", n_rows)
+    return _checked_targets(backend, given)
+
+
+def _as_float64(backend: Backend, columns: Array, name: str) -> Array:
+    if columns.dtype.kind not in "biuf":
+        columns = np.stack([numbers_from_cells(column, name) for column in columns.T], 1)
+    return backend.contiguous(columns, np.float64)
+
+
+def _checked_targets(backend: Backend, columns: Array) -> Array:
+    targets = _as_float64(backend, columns, "y")
+    if is_surely_below(limits.MAX_TARGET_MAGNITUDE, targets):
+        return targets
     sizes = backend.xp.abs(targets)
-    if float(sizes.max()) > limits.MAX_TARGET_MAGNITUDE:
+    if not float(sizes.max()) <= limits.MAX_TARGET_MAGNITUDE:
+        refuse_non_finite(targets, lambda _: "y", allow_nan=False)
         raise ValueError(
-            f"y in row {row_number(sizes.argmax())} is larger than "
+            f"y in row {row_number(int(sizes.argmax()) // targets.shape[1])} is larger than "
             f"{limits.MAX_TARGET_MAGNITUDE:g} in magnitude, which is the limit."
         )
     return targets
@@ -136,7 +148,10 @@ def as_sample_weight(backend: Backend, sample_weight: Any, n_rows: int) -> Array
 
 def as_weights(backend: Backend, values: Any, n_rows: int) -> Array:
     """As `as_sample_weight`, for some of the rows: these may all be zero."""
-    weights = as_numbers(backend, values, "sample_weight", n_rows)
+    column = as_vector(values, "sample_weight", n_rows)[:, None]
+    column = _as_float64(backend, column, "sample_weight")
+    refuse_non_finite(column, lambda _: "sample_weight", allow_nan=False)
+    weights = column[:, 0]
     if float(weights.min()) < 0:
         raise ValueError(f"sample_weight is negative in row {row_number(weights.argmin())}.")
     return weights

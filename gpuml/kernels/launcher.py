@@ -77,14 +77,14 @@ class Kernel:
 
     def _checked_values(self, backend: Backend, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
         parameters = _parameters(self.path, self.defines, self.name)
-        names = {parameter.name for parameter in parameters}
+        names = parameters.keys()
         if names != arguments.keys():
             raise TypeError(
                 f"{self.name}: missing arguments {sorted(names - arguments.keys())}, "
                 f"unknown arguments {sorted(arguments.keys() - names)}"
             )
         values = []
-        for parameter in parameters:
+        for parameter in parameters.values():
             check = _checked_array if parameter.is_pointer else _checked_scalar
             try:
                 values.append(check(backend, parameter.dtype, arguments[parameter.name]))
@@ -123,7 +123,7 @@ def _append_file(path: Path, lines: list[str], included: set[Path]) -> None:
 
 
 @cache
-def _parameters(path: Path, defines: Defines, name: str) -> tuple[Parameter, ...]:
+def _parameters(path: Path, defines: Defines, name: str) -> dict[str, Parameter]:
     source = re.sub(r"//.*", "", module_source(path, defines))
     declaration = re.search(rf"^KERNEL\b[^;{{]*?\b{name}\s*\(([^)]*)\)", source, re.MULTILINE)
     if declaration is None:
@@ -135,7 +135,7 @@ def _parameters(path: Path, defines: Defines, name: str) -> tuple[Parameter, ...
         if parts is None or dtype is None:
             raise TypeError(f"{name}: the parameter '{text.strip()}' has no sized type")
         parameters.append(Parameter(parts[3], dtype, is_pointer=bool(parts[2])))
-    return tuple(parameters)
+    return {parameter.name: parameter for parameter in parameters}
 
 
 def _checked_array(backend: Backend, dtype: np.dtype[Any], value: Any) -> Any:
@@ -151,11 +151,13 @@ def _checked_array(backend: Backend, dtype: np.dtype[Any], value: Any) -> Any:
 
 
 def _checked_scalar(_: Backend, dtype: np.dtype[Any], value: Any) -> Any:
+    if type(value) in (int, bool):  # The usual case, for which the checks below are slow.
+        return dtype.type(value)  # NumPy refuses an integer that does not fit.
     if isinstance(value, np.generic) and value.dtype != dtype:
         raise TypeError(f"expected {dtype}, got {value.dtype}")
     if not isinstance(value, Real if dtype.kind == "f" else Integral):
         raise TypeError(f"expected a scalar of type {dtype}, got {type(value).__name__}")
-    return dtype.type(value)  # NumPy refuses a Python integer that does not fit.
+    return dtype.type(value)
 
 
 def _dimensions(size: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -9,6 +9,8 @@ import pytest
 from scipy import sparse
 
 from gpuml import RandomForestClassifier, RandomForestRegressor, limits, load, save
+from gpuml.backend import resolve, to_host
+from gpuml.data.cells import category_codes
 from gpuml.data.columns import Columns
 
 NAN = np.nan
@@ -191,3 +193,17 @@ def test_a_few_rows_of_numeric_categories_are_coded_as_many_are():
     for copies in (1, 10):
         coded = columns.encode(np.tile(rows, (copies, 1)), allow_nan=True)
         np.testing.assert_array_equal(coded[:4], [[2, 1], [1, 2], [NAN, 3], [NAN, 4]])
+
+
+def test_a_long_identifier_is_not_taken_for_its_neighbour():
+    columns = Columns.of(pd.DataFrame({"id": [str(2**60), str(2**60 + 2)]}))
+    codes = columns.encode(pd.DataFrame({"id": 2**60 + np.arange(3)}), allow_nan=True)
+    np.testing.assert_array_equal(codes[:, 0], [0, np.nan, 1])
+
+
+@pytest.mark.parametrize("known", [[0, 3, 7], [1.5, 3, 7], [-2, 3, 7], [3, 7, 1e12]])
+def test_numeric_categories_are_found_by_exact_value(device, known):
+    values = [*known, 0, 2.5, 3.25, 8, -1, -2, 1e30, -1e30, np.nan, np.inf] * 3
+    expected = [known.index(value) if value in known else np.nan for value in values]
+    column = resolve().asarray(np.array(values))
+    np.testing.assert_array_equal(to_host(category_codes(column, np.array(known))), expected)

@@ -8,7 +8,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, HostArray, to_host
 from gpuml.data.growing_labels import encode_batch
 from gpuml.data.labels import decode_labels
-from gpuml.data.validation import as_array, as_targets
+from gpuml.data.validation import as_array, as_target_columns
 from gpuml.models import params
 from gpuml.models.base import Classifier, Regressor
 from gpuml.models.neighbors.search import NeighborSearch
@@ -180,11 +180,8 @@ class KNeighborsRegressor(Regressor, _Predictor):
         self, backend: Backend, y: Any, n_rows: int, append: bool, classes: Any
     ) -> None:
         y = y if y is None else as_array(y, "y")
-        if y is not None and y.ndim == 2 and y.shape[1]:
-            columns = [as_targets(backend, y[:, at], n_rows) for at in range(y.shape[1])]
-            targets = to_host(backend.xp.stack(columns, 1))
-        else:
-            targets = to_host(as_targets(backend, y, n_rows)).copy()
+        targets = to_host(as_target_columns(backend, y, n_rows)).copy()
+        targets = targets if y.ndim == 2 else targets[:, 0]
         if append and targets.shape[1:] != self.targets_.shape[1:]:
             raise ValueError(
                 f"y has the shape {targets.shape}, but the stored targets {self.targets_.shape}."

@@ -10,6 +10,7 @@ from gpuml.data.chunks import Chunk
 from gpuml.data.describing import classes_of
 from gpuml.data.labels import decode_labels, encode_labels
 from gpuml.data.rows import ChunkedRows
+from gpuml.data.validation import as_target_columns
 from gpuml.models import params
 from gpuml.models.base import Classifier
 from gpuml.models.networks import inputs
@@ -171,7 +172,7 @@ class MLPClassifier(Classifier, Perceptron):
 
 
 def _label_sets(levels: tuple[float, float], backend: Backend, chunk: Chunk) -> Array:
-    marks, (off, on) = inputs.target_matrix(backend, chunk.y, len(chunk)), levels
+    marks, (off, on) = as_target_columns(backend, chunk.y, len(chunk)), levels
     if ((marks != 0) & (marks != 1)).any():
         raise ValueError("A y of several columns must hold only 0 and 1, one column a label.")
     return off + (on - off) * marks

@@ -12,6 +12,8 @@ from gpuml.data.describing import class_codes
 from gpuml.data.rows import ChunkedRows
 from gpuml.kernels.moments import column_moments
 
+_FEW_TARGETS = 32
+
 Wanted = Callable[[Backend, Chunk], Array]
 """Gives a chunk's class codes, or its matrix of targets. It can be pickled."""
 
@@ -154,6 +156,8 @@ def _wanted_on_host(backend: Backend, chunk: Chunk, selection: Selection) -> Hos
 
 def _ends(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
     wanted = _wanted(backend, chunk, selection)
+    if wanted.shape[1] < _FEW_TARGETS:
+        wanted = backend.contiguous(wanted.T).T  # NumPy is slow to reduce across short rows.
     ends = backend.xp.stack([wanted.min(axis=0), wanted.max(axis=0)]) if len(wanted) else wanted
     return to_host(ends)
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import Array, Backend, HostArray
-from gpuml.data.validation import as_array, as_targets
 from gpuml.kernels.network import Inputs, Network, Targets, placed
 
 
@@ -30,17 +29,6 @@ def targets_of(
         xp.empty((0, 1), dtype) if has_codes else backend.contiguous(wanted, dtype),
         xp.empty(0, dtype) if weights is None else weights.astype(dtype),
         *levels,
-    )
-
-
-def target_matrix(backend: Backend, y: Any, n_rows: int) -> Array:
-    """One or several columns of finite targets, as float64 (rows, columns)."""
-    given = None if y is None else as_array(y, "y")
-    columns = [given]
-    if given is not None and given.ndim == 2 and given.shape[1] > 0:
-        columns = [given[:, column] for column in range(given.shape[1])]
-    return backend.contiguous(
-        backend.xp.stack([as_targets(backend, c, n_rows) for c in columns], 1)
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, HostArray
 from gpuml.data.chunks import Chunk
 from gpuml.data.rows import ChunkedRows
+from gpuml.data.validation import as_target_columns
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Regressor
@@ -130,7 +131,7 @@ class MLPRegressor(Regressor, Perceptron):
 
 
 def _targets(backend: Backend, chunk: Chunk) -> Array:
-    return chunk.kept("targets", lambda: inputs.target_matrix(backend, chunk.y, len(chunk)))
+    return chunk.kept("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
 
 
 def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:
