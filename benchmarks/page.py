@@ -98,7 +98,7 @@ def _ratio(row):
     if not row["ratio"]:
         return "no peer" if row["commit"] else "not measured"
     shown = f"{row['ratio']:.{(row['ratio'] < 1) + (row['ratio'] < 10)}f}x"
-    return shown if is_met(row) else f"**{shown}**"
+    return shown if row["ratio"] >= 1 else f"**{shown}**"
 
 
 def _markdown(lines):
