@@ -16,7 +16,7 @@ def csv_lines(table: Any, *, with_header: bool) -> str:
 
 
 def _spelled(column: Any) -> Any:
-    codes, distinct = pd.factorize(column.array)
+    codes, distinct = column.array.factorize()
     is_numbers = column.dtype.kind in "iuf"
     texts = (
         np.asarray(distinct).astype(str) if is_numbers else _quoted(pd.Index(distinct).astype(str))

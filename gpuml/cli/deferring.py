@@ -1,21 +1,26 @@
 """Putting off an import that a library makes and the command does not need."""
 
 import sys
-from importlib.util import find_spec, module_from_spec
+from importlib import import_module
+from threading import Lock
+from types import ModuleType
 from typing import Any
 
 
 def defer(name: str) -> None:
-    """Let `import name` succeed at once, and run the module when it is first asked for something.
+    """Let `import name` give a stand-in, which makes an ordinary import when it is first asked for
+    something. Only for the command's own process.
+
     `importlib.util.LazyLoader` will not do: an import statement is enough to set it off."""
-    if name in sys.modules or (spec := find_spec(name)) is None or (loader := spec.loader) is None:
-        return
-    module = module_from_spec(spec)
+    stand_in, lock = ModuleType(name), Lock()
 
-    def run_and_get(attribute: str) -> Any:
-        del vars(module)["__getattr__"]
-        loader.exec_module(module)
-        return getattr(module, attribute)
+    def forward(attribute: str) -> Any:
+        if attribute == "__file__":  # `inspect` asks every module for it.
+            raise AttributeError(attribute)
+        with lock:
+            if sys.modules.get(name) is stand_in:
+                del sys.modules[name]
+        return getattr(import_module(name), attribute)
 
-    vars(module)["__getattr__"] = run_and_get
-    sys.modules[name] = module
+    vars(stand_in)["__getattr__"] = forward
+    sys.modules.setdefault(name, stand_in)
