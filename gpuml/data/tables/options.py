@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuml.data.cells import meaning_of
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _WHOLE = re.compile(r"\s*([-+]?[0-9]{1,300})(\.0*)?\s*")
 
 

@@ -1,14 +1,22 @@
 """A Parquet file's rows as DataFrames."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import fs, parquet, types
 
+from gpuml.data.tables.options import PARQUET_SUFFIXES
+
+_HIDDEN = re.compile(r"\..*|_[^=]*")  # such as Spark's unfinished parts in _temporary
+_KEY, _MISSING_KEY = re.compile(r"([^/=]+)=([^/]*)/"), "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _FEWEST_ROWS = 2048  # Each batch has a cost for each column.
 _BUFFER_BYTES = 2**16
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
@@ -18,14 +26,16 @@ _NULLABLE[pa.bool_()] = pd.BooleanDtype()
 def parquet_frames(path: Path, batch_cells: int | None) -> Generator[Any, None, None]:
     """The rows of a file or a folder of parts, at once or about `batch_cells` at a time, after a
     frame of no rows."""
-    paths = sorted(path.rglob("*.parquet")) if path.is_dir() else []
-    paths = [part for part in paths if part.is_file()] or [path]
     try:
-        with _opened(paths[0]) as file:
-            empty = file.schema_arrow.empty_table()
+        parts = _parts(path) if path.is_dir() else {path: {}}
+        first, keys = next(iter(parts.items()))
+        with _opened(first) as file:
+            empty = _with_keys(file.schema_arrow.empty_table(), keys)
         yield _frame(empty)
         n_rows = batch_cells and max(batch_cells // max(empty.num_columns, 1), _FEWEST_ROWS)
-        tables = (table for part in paths for table in _tables(part, empty.column_names, n_rows))
+        tables = (
+            table for part in parts for table in _tables(part, parts[part], empty.schema, n_rows)
+        )
         if n_rows:
             yield _frame(next(tables, empty))
             yield from map(_frame, tables)
@@ -34,28 +44,81 @@ def parquet_frames(path: Path, batch_cells: int | None) -> Generator[Any, None, 
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
-        raise ValueError(f"it is not a Parquet file: {str(error).splitlines()[0]}") from None
+        raise ValueError(f"it cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _parts(folder: Path) -> dict[Path, dict[str, Any]]:
+    """Each part, in order, with the cells that folders such as year=2024 hold for all its rows."""
+    paths = [
+        part
+        for part in folder.rglob("*")
+        if part.suffix.lower() in PARQUET_SUFFIXES
+        and part.is_file()
+        and not any(map(_HIDDEN.fullmatch, part.relative_to(folder).parts))
+    ]
+    if not paths:
+        raise ValueError("it is a folder with no Parquet files.")
+    paths.sort(key=lambda part: re.sub(r"\d+", lambda number: number[0].zfill(20), str(part)))
+    keys = [dict(_KEY.findall(part.relative_to(folder).as_posix())) for part in paths]
+    if any(own.keys() != keys[0].keys() for own in keys):
+        raise ValueError("its parts are not all in folders named after the same columns.")
+    columns = {name: _key_column([own[name] for own in keys]) for name in keys[0]}
+    return {
+        part: {unquote(name): column[at] for name, column in columns.items()}
+        for at, part in enumerate(paths)
+    }
+
+
+def _key_column(names: list[str]) -> Any:
+    """Numbers, unless reading them so would change them, as with 007."""
+    texts = [None if name == _MISSING_KEY else unquote(name) for name in names]
+    column = pa.array(texts, pa.string())
+    if all(_NUMBER.fullmatch(text) for text in texts if text is not None):
+        return column.cast(pa.float64() if any("." in name for name in names) else pa.int64())
+    return column
 
 
 def _opened(path: Path) -> Any:
-    local = fs.LocalFileSystem()
     return parquet.ParquetFile(
-        str(path.resolve()), filesystem=local, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        str(path.resolve()),
+        filesystem=fs.LocalFileSystem(),
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would wrap around.
     )
 
 
-def _tables(path: Path, names: list[str], n_rows: int | None) -> Iterator[Any]:
+def _tables(path: Path, keys: dict[str, Any], schema: Any, n_rows: int | None) -> Iterator[Any]:
     with _opened(path) as file:
-        own = file.schema_arrow.names
-        if sorted(own) != sorted(names):
+        own = _with_keys(file.schema_arrow.empty_table(), keys).column_names
+        if sorted(own) != sorted(schema.names):
             raise ValueError(f"its part {path.name} has other columns than the first.")
-        for table in file.iter_batches(n_rows) if n_rows else [file.read()]:
-            yield table if own == names else table.select(names)
+        for stored in file.iter_batches(n_rows) if n_rows else [file.read()]:
+            table = _with_keys(stored, keys)
+            table = table if own == schema.names else table.select(schema.names)
+            yield table.replace_schema_metadata(schema.metadata)
+
+
+def _with_keys(table: Any, keys: dict[str, Any]) -> Any:
+    for name, cell in keys.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(cell, len(table)))
+    return table
+
+
+def _as_pandas_showed_them(schema: Any) -> list[int]:
+    """The columns' positions. pandas stores its index last, where it would pass for the target."""
+    names, written = schema.names, schema.pandas_metadata or {}
+    index = [name for name in written.get("index_columns", ()) if isinstance(name, str)]
+    shown = dict.fromkeys([*index, *(one.get("field_name") for one in written.get("columns", ()))])
+    rank = {name: at for at, name in enumerate(shown)}
+    kept = [at for at, name in enumerate(names) if not _UNNAMED_INDEX.fullmatch(name)]
+    is_current = all(name in rank for name in names)
+    return sorted(kept, key=lambda at: rank[names[at]]) if is_current else kept
 
 
 def _frame(table: Any) -> Any:
-    names = table.column_names
-    kept = [at for at, name in enumerate(names) if name != "__index_level_0__"]
+    names, kept = table.column_names, _as_pandas_showed_them(table.schema)
     columns = {str(at): _plain(table[at]) for at in kept}
     frame = pa.table(columns).to_pandas(date_as_object=False)
     for at, column in enumerate(columns.values()):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pandas.api.types import is_hashable
 
 from gpuml.data.cells import Kind, is_plain_number, numbers
@@ -20,7 +21,7 @@ from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.tables.cell_store import CellStore, open_cells
 from gpuml.data.tables.column_types import ColumnTyper, with_columns
 from gpuml.data.tables.header import has_header, has_header_for
-from gpuml.data.tables.options import ReadOptions, TableLayout
+from gpuml.data.tables.options import PARQUET_SUFFIXES, ReadOptions, TableLayout
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?", re.IGNORECASE)
 
@@ -203,13 +204,15 @@ def open_sheet(
     options = replace(options, missing=(*options.missing, *layout.missing))
     file.stat()
     try:
-        if file.suffix.lower() in (".parquet", ".pq"):
+        if file.suffix.lower() in PARQUET_SUFFIXES:
             yield _with_distinct_names(_ParquetSheet(file, options, batch_cells))
             return
         with open_cells(file, options, columns, batch_cells) as store:
             yield _with_distinct_names(_TextSheet(store, options, columns, layout, with_target))
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
+    finally:  # Arrow would keep the file's memory for itself, where training cannot use it.
+        pa.default_memory_pool().release_unused()
 
 
 def _with_distinct_names(sheet: Sheet) -> Sheet:
