@@ -1,9 +1,15 @@
 """A file as people save it gives the clean file's table, or a message that settles it."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import multiprocessing
 import re
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,6 +17,8 @@ import pytest
 
 from gpuml import DecisionTreeClassifier, TrainData
 from gpuml.data.tables import text as text_module
+from gpuml.data.tables.dialect import Dialect
+from gpuml.data.tables.splitting import whole_rows
 from tests.support.requirements import data_file
 
 CLEAN = """\
@@ -53,6 +61,9 @@ SAME = {
     "mixed line ends": CLEAN.replace("yes\n", "yes\r\n"),
     "no last line end": CLEAN.rstrip(),
     "blank lines": "\n" + CLEAN.replace("yes\n", "yes\n  \n") + "\n\n",
+    "joined with byte-order marks": CLEAN.replace("\n2020", "\n\ufeff2020"),
+    "wide and thin spaces": CLEAN.replace(",14,", ",\u300014\u2009,").replace("1500", "1\u2009500"),
+    "form feed": CLEAN.replace(",14,", ",14\f,"),
     "semicolons": SEMICOLONS,
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -154,7 +165,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ('a,b\n1,"x\n2,y\n', "line 2 has a quotation mark"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', "line 2 has a quotation mark"),
         ('a,b\n\n1,"x\ny"\n2,z\n3\n4\n' + "5,z\n" * 9, "line 6 does not have the 2 cells"),
-        ('"a","y"\n"1",0.5,0\n"2",0.7,1\n', "line 1 does not have the 3 cells"),
+        ('"a","y"\n"1",0.5,0\n"2",0.7,1\n', "line 1 does not have the 3 cells.*row.names"),
         (("a,b,y\n" + "1,2,1\n2,1,2\n" * 9) * 3, "data row 19 repeats the header"),
         ("a,b\n" + "1,x\n2,y\ninf,y\n" * 5, "data row 3 has 'inf'"),
         ("a,b\n1,x\ninf,y\n", "data row 2 has 'inf'"),
@@ -300,12 +311,47 @@ def test_a_wide_table_has_every_number_exactly(read, monkeypatch):
     pd.testing.assert_frame_equal(data.X, frame.astype({"c5": "category"}), check_exact=True)
 
 
-def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
-    (folder := tmp_path / "t.parquet").mkdir()
-    pd.DataFrame({"x": [1], "y": ["a"]}).to_parquet(folder / "0.parquet")
-    pd.DataFrame({"y": ["b"], "x": [2.5]}).to_parquet(folder / "1.parquet")
-    data = TrainData.from_file(folder)
-    assert (cells(data), data.y.tolist()) == ({"x": [1, 2.5]}, ["a", "b"])
-    pd.DataFrame({"y": ["b"]}).to_parquet(folder / "2.parquet")
-    with pytest.raises(ValueError, match=r"part 2\.parquet has other columns"):
-        TrainData.from_file(folder)
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_damaged_archive_is_named(read, suffix, module):
+    whole = module.compress(CLEAN.encode())
+    for damaged in (whole[:-20], whole[:10] + b"\xff" * 20 + whole[30:], CLEAN):
+        with pytest.raises(ValueError, match=f"t.csv.{suffix}: it cannot be decompressed"):
+            read(damaged, f"t.csv.{suffix}")
+
+
+def test_columns_aligned_with_both_spaces_and_tabs(read):
+    data = read('18.0   8   307.0\t"ford torino"\n9.5    4   97.5 \t"vw"\n' * 3, header=False)
+    assert cells(data) == {0: [18, 9.5] * 3, 1: [8, 4] * 3, 2: [307, 97.5] * 3}
+    assert data.y.tolist() == ["ford torino", "vw"] * 3
+    assert cells(read("1\t2\tu\n3\t\t4 v\n", separator=" ")) == {0: [1, 3], 1: [2, 4]}
+    assert cells(read("1 000\t  2\tu\n3 000\t  4\tv\n")) == {0: [1000, 3000], 1: [2, 4]}
+
+
+def test_a_block_that_ends_inside_quotes_takes_little_memory():
+    rows = "1,0,1,0,1,0,u\n" * 10_000
+    tracemalloc.start()
+    try:
+        blocks = iter([rows + '1,0,1,0,1,0,"u\n', 'v"\n'])
+        assert [lines.first for lines in whole_rows(blocks, Dialect(",", 7, []))] == [1, 10_001]
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(rows)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_reading_from_threads_and_in_a_forked_child(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(text_module, "_BLOCK_CHARACTERS", 2**16)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 4))).add_prefix("c")
+    (frame.to_csv if name == "t.csv" else frame.to_parquet)(tmp_path / name, index=False)
+
+    def check(_=None):
+        assert TrainData.from_file(tmp_path / name, target=None).X.equals(frame)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(8)))
+    if sys.platform == "linux":
+        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0

@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
 _KEPT_BYTES_PER_CELL = 64  # of a batch; blocks beyond that much wait on disk
-_BLOCKS_AT_ONCE = 16
+_MOST_BLOCKS_AT_ONCE = 16
 _CELLS_FOR_THREADS = 50_000
 
 
@@ -58,6 +58,9 @@ class CellStore:
         self.first_row = [(cell or "").strip() for cell in self._rows(range(1))]
         self.n_empty_last_rows = self.stop - self._end_of_content()
         self.stop -= self.n_empty_last_rows
+
+    def close(self) -> None:
+        self._blocks.clear()
 
     def batches(self) -> list[range]:
         """The rows, cut into the stretches that are read at once."""
@@ -198,14 +201,15 @@ def open_cells(
         blocks = _split_blocks(
             map(single_spaces, text) if dialect.separator == " " else text, dialect
         )
-        yield CellStore(blocks, Path(folder), dialect, options, batch_cells)
+        with closing(CellStore(blocks, Path(folder), dialect, options, batch_cells)) as store:
+            yield store
 
 
 def _split_blocks(text: Iterator[str], dialect: Dialect) -> Iterator[Any]:
-    rows = whole_rows(text, dialect)
-    while group := list(islice(rows, _BLOCKS_AT_ONCE)):
-        work = partial(split, dialect=dialect)
+    rows, work = whole_rows(text, dialect), partial(split, dialect=dialect)
+    n_threads = resolve("cpu").n_threads
+    while group := list(islice(rows, min(2 * n_threads, _MOST_BLOCKS_AT_ONCE))):
         try:
-            yield from run_tasks(work, group, resolve("cpu").n_threads)
+            yield from run_tasks(work, group, n_threads)
         except ValueError:  # Name the first fault, not the one that a thread met first.
             yield from map(work, group)

@@ -41,7 +41,7 @@ def with_columns(frame: Any, columns: dict[int, Any], order: list[int]) -> Any:
     if not columns:
         return frame
     parts = [frame.drop(columns=list(columns), errors="ignore"), pd.DataFrame(columns, copy=False)]
-    return pd.concat(parts, axis=1)[order]
+    return pd.concat([part for part in parts if part.shape[1]], axis=1)[order]
 
 
 class _Reading(NamedTuple):

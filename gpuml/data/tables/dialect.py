@@ -12,6 +12,7 @@ from gpuml.data.tables.options import ReadOptions
 
 _NO_SEPARATOR = "\x1f"
 _SEPARATORS = "\t;|,"  # Of equally regular ones the comma loses, since it is also a decimal mark.
+_ALIGNED = re.compile(r"[-+.\deE\s]*?\d {2,}[-+.]*\d")  # numbers with no tab between them
 
 
 class Dialect(NamedTuple):
@@ -42,6 +43,8 @@ def find_dialect(opening: list[str], options: ReadOptions, columns: Columns | No
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     """Each record that is not blank, after the number of its first line."""
+    if separator == " ":
+        lines = [line.replace("\t", " ") for line in lines]
     trimmed = (line.strip(" \n") + "\n" for line in lines)
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
     records, line = [], 0
@@ -71,6 +74,9 @@ def _most_regular_separator(lines: list[str]) -> str:
         return share if width > 1 else 0
 
     best = max(_SEPARATORS, key=regularity)
+    is_aligned = best == "\t" and 2 * sum(map(bool, map(_ALIGNED.match, lines))) > len(lines)
+    if is_aligned and regularity(" ") >= regularity(best):
+        return " "
     return best if regularity(best) * 4 > regularity(" ") or not regularity(" ") else " "
 
 

@@ -39,7 +39,7 @@ def read_numbers(cells: Any, spelling: str | None, marks: list[str]) -> HostArra
 
 def _plainly_written(cells: Any, decimal: str) -> Any:
     grouping = ",' " if decimal == "." else ".' "
-    cells = _replaced(cells, "\u2212", "-")
+    cells = _replaced(_replaced(cells, "\u2212", "-"), "\u2009", " ")
     if _may_hold(cells, UNIT_SIGNS):
         cells = pc.replace_substring_regex(cells, f" ?[{UNIT_SIGNS}] ?", "")
     whole = rf"(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"

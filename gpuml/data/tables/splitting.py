@@ -40,9 +40,9 @@ def whole_rows(blocks: Iterable[str], dialect: Dialect) -> Iterator[Lines]:
     for block in filter(None, blocks):
         text = rest + block.replace(dialect.separator, "\r").encode()
         text, rest = text if text.endswith(b"\n") else text + b"\n", b""
-        if b'"' in text and not _has(text, rf"\A{_ROWS}\z"):
-            end = next(re.finditer(_ROWS.encode(), text)).end()
-            text, rest = text[:end], text[end:]
+        if b'"' in text:
+            rest = pc.replace_substring_regex(pa.scalar(text), rf"\A{_ROWS}", "").as_py()
+            text = text[: len(text) - len(rest)]
         if text:
             yield Lines(text, line)
         line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
@@ -70,13 +70,19 @@ def split(lines: Lines, dialect: Dialect) -> Any:
         if is_ragged.any():
             row = odd[is_ragged.argmax()]
             n_breaks = pc.sum(pc.count_substring(cells[: starts[row]], "\n")).as_py() or 0
-            raise ValueError(
-                f"line {lines.first + row + n_breaks} does not have the {dialect.width} cells of "
-                f"the other lines, split at {dialect.separator!r}. Mend that line, or give "
-                "--separator or --skip-rows."
-            )
+            raise _ragged(lines.first + row + n_breaks, ends[row] - starts[row], dialect)
         starts = np.delete(starts, odd[is_blank])
     return pa.ListArray.from_arrays(starts, cells)
+
+
+def _ragged(line: int, n_cells: int, dialect: Dialect) -> ValueError:
+    advice = "Mend that line, or give --separator or --skip-rows."
+    if line == len(dialect.skipped) + 1 and n_cells == dialect.width - 1:
+        advice += " If R wrote row names below it, save with row.names=FALSE."
+    return ValueError(
+        f"line {line} does not have the {dialect.width} cells of the other lines, split at "
+        f"{dialect.separator!r}. {advice}"
+    )
 
 
 def _cells(text: bytes, separator: str) -> Any:
@@ -101,9 +107,12 @@ def _cells(text: bytes, separator: str) -> Any:
     cells = table.combine_chunks()["cell"].chunk(0)
     if is_quoted and b"\r" in cells.buffers()[2].to_pybytes():
         cells = pc.replace_substring(pc.replace_substring(cells, _ROW_END, "\n"), "\r", separator)
-    return pc.ascii_trim_whitespace(cells) if is_quoted or b" " in text or b"\t" in text else cells
+    if not text.isascii():
+        return pc.utf8_trim_whitespace(cells)
+    may_be_padded = is_quoted or any(space in text for space in b" \t\v\f")
+    return pc.ascii_trim_whitespace(cells) if may_be_padded else cells
 
 
 def _has(text: bytes, pattern: str) -> bool:
-    """Arrow searches many times faster than `re`, but does not say where a match ends."""
+    """Arrow searches many times faster than `re`, and needs no memory for backtracking."""
     return bool(pc.match_substring_regex(pa.scalar(text), pattern).as_py())

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 from pathlib import Path
@@ -35,7 +36,9 @@ def text_blocks(source: Path, encoding: str) -> Generator[str, None, None]:
         ) from None
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
-    except (EOFError, lzma.LZMAError, gzip.BadGzipFile) as error:
+    except (EOFError, lzma.LZMAError, zlib.error, OSError) as error:
+        if getattr(error, "errno", None):  # The disk's fault. gzip and bz2 give no number.
+            raise
         raise ValueError(f"it cannot be decompressed: {error}.") from None
 
 
@@ -68,10 +71,12 @@ def _tidy(text: str) -> str:
     if "\0" in text:
         raise UnicodeError
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+    text = text.replace("\ufeff", "")  # Files joined end to end keep their byte-order marks.
     if " " in text and (" \n" in text or text.endswith(" ")):
         return "\n".join(line.rstrip(" ") for line in text.split("\n"))
     return text
 
 
 def single_spaces(text: str) -> str:
-    return _SPACES_BESIDE_QUOTES.sub(r"\1\2", text)
+    """Columns aligned with spaces and tabs, one space apart."""
+    return _SPACES_BESIDE_QUOTES.sub(r"\1\2", text.replace("\t", " "))
