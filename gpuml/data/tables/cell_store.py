@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuml.backend import HostArray, resolve
+from gpuml.data.cells import meaning_of
 from gpuml.data.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
 from gpuml.data.tables.numbers import UNIT_SIGNS, read_numbers
-from gpuml.data.tables.options import ReadOptions, exact_meaning
+from gpuml.data.tables.options import ReadOptions
 from gpuml.data.tables.splitting import split, whole_rows
 from gpuml.data.tables.text import opening_lines, single_spaces, text_blocks, without_lines
 from gpuml.kernels.threads import run_tasks
@@ -157,7 +158,7 @@ class CellStore:
     def _cleaned(self, cells: list[str | None]) -> list[str | None]:
         texts, missing = [cell.strip() if cell else "" for cell in cells], self._missing
         if self._missing_numbers:
-            texts = ["" if exact_meaning(text) in self._missing_numbers else text for text in texts]
+            texts = ["" if meaning_of(text) in self._missing_numbers else text for text in texts]
         return [None if text in missing else text for text in texts]
 
     def _end_of_content(self) -> int:

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from gpuml.data.cells import Kind
+from gpuml.data.cells import Kind, meaning_of
 from gpuml.data.columns import Columns
 from gpuml.data.tables.column_types import is_missing
-from gpuml.data.tables.options import TableLayout, exact_meaning
+from gpuml.data.tables.options import TableLayout
 from gpuml.data.tables.sheets import Sheet
 
 _MOST_SHOWN = 8
@@ -102,4 +102,4 @@ def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int 
 
 
 def _loose_meaning(label: Any) -> Any:
-    return exact_meaning(str(label).casefold().strip(" ."))
+    return meaning_of(str(label).casefold().strip(" ."))

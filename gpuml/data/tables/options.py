@@ -1,19 +1,11 @@
 """What a user can say about a file, and what a model remembers of the one it was trained on."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuml.data.cells import meaning_of
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_WHOLE = re.compile(r"\s*([-+]?[0-9]{1,300})(\.0*)?\s*")
-
-
-def exact_meaning(value: Any) -> Any:
-    """As `meaning_of`, without rounding whole numbers, which may be long identifiers."""
-    whole = _WHOLE.fullmatch(str(value))
-    return int(whole[1]) if whole else meaning_of(value)
 
 
 @dataclass(frozen=True)
@@ -47,7 +39,7 @@ class ReadOptions:
     def missing_marks(self) -> set[Any]:
         """What stands for a missing value, as text and, for -999 to match -999.0, as numbers."""
         marks = ("", "?", *self.missing)
-        return {*marks, *(exact_meaning(mark) for mark in marks if not mark.isalpha())}
+        return {*marks, *(meaning_of(mark) for mark in marks if not mark.isalpha())}
 
 
 @dataclass(frozen=True)
