@@ -86,3 +86,13 @@ def save_untrained(kind, path):
     import cv2
 
     getattr(cv2.ml, kind).create().save(str(path))
+
+
+def copy_matrix(source, target):
+    import cv2
+
+    given = cv2.FileStorage(str(source), cv2.FILE_STORAGE_READ)
+    matrix, storage = given.getNode("matrix").mat(), cv2.FileStorage(str(target), 1)
+    storage.write("matrix", matrix)
+    storage.release()
+    return matrix

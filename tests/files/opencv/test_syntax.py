@@ -12,8 +12,9 @@ import yaml
 import gpuml
 from gpuml import limits
 from gpuml.files import opencv
-from gpuml.files.opencv.storage import numerals, read_tree, writing
+from gpuml.files.opencv.storage import read_tree, writing
 from gpuml.files.opencv.storage.items import Items
+from gpuml.kernels.numerals import scanning
 from tests.files.opencv import oracle
 from tests.files.opencv.test_reading import CASES, MIXED, with_nan
 from tests.support.requirements import data_file
@@ -98,7 +99,7 @@ def test_several_models_in_one_file(folder, tmp_path):
 @pytest.mark.parametrize("case", ["mixed forest", "svc"])
 def test_long_lists_are_lifted_wherever_the_pieces_end(folder, case, suffix, tmp_path, monkeypatch):
     expected = answers(theirs := folder / f"{case}.{suffix}")
-    monkeypatch.setattr(numerals, "_PIECE", 50)
+    monkeypatch.setattr(scanning, "_PIECE", 50)
     monkeypatch.setattr(writing, "_PER_PIECE", 16)
     opencv.write(ours := tmp_path / f"model.{suffix}", opencv.read(theirs))
     for path in (theirs, ours):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpuml.backend import HostArray
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
+from gpuml.files.opencv.storage.reading import scalar
+from gpuml.kernels.numerals import PLACE, taken_out
 
 _RUN = re.compile(f"({PLACE}+)")
 _FIRST_RUN = 2  # The parsers take true and false for 1 and 0.
@@ -66,12 +67,12 @@ class Layouts(dict[str, Any]):
     """By an item's text without its numbers. Each is parsed once, by `parse_list`, which takes
     such texts with the comma or the white space that followed them."""
 
-    def __init__(self, parse_list: Callable[[list[str]], Any]) -> None:
-        self._parse_list = parse_list
+    def __init__(self, parse_list: Callable[[list[str]], Any], *, has_commas: bool = True) -> None:
+        self._parse_list, self._has_commas = parse_list, has_commas
 
-    def items_in(self, text: str, start: int, stop: int) -> Items | None:
+    def items_in(self, text: str, span: slice) -> Items | None:
         """None unless it is a list whose items all begin alike."""
-        template, values = taken_out(text, start, stop) or ("", np.empty(0))
+        template, values = taken_out(text, span, has_commas=self._has_commas) or ("", np.empty(0))
         opening = template[: max(template.find(PLACE), 0)].strip()
         if not opening:
             return None
@@ -115,7 +116,7 @@ def _placed(node: Any, runs: dict[Any, tuple[int, int]]) -> Any:
         return {key: _placed(child, runs) for key, child in node.items()}
     if isinstance(node, list):
         return [_placed(child, runs) for child in node]
-    if isinstance(node, str):
+    if isinstance(node, str) and isinstance(scalar(node), str):
         return node
     if not isinstance(node, int | float) or node not in runs:
         raise ValueError("it holds a word for a number")

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpuml import limits
 from gpuml.backend import HostArray
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
+from gpuml.kernels.numerals import PLACE, taken_out
 
 LISTS_OF_ITEMS = (
     *("nodes", "decision_functions", "support_vectors", "uncompressed_support_vectors", "covs"),
@@ -42,9 +42,9 @@ def scalar(text: str) -> float | str:
         return _WORDS.get(text.lower(), text)
 
 
-def numbers(text: str, start: int = 0, stop: int | None = None) -> HostArray | None:
-    """The numbers between commas or spaces, or None if there is anything else."""
-    template, values = taken_out(text, start, stop) or ("", None)
+def numbers(text: str, span: slice = slice(None), *, has_commas: bool = True) -> HostArray | None:
+    """The numbers between commas, or between spaces. None if there is anything else."""
+    template, values = taken_out(text, span, has_commas=has_commas) or ("", None)
     return values if values is not None and template.strip() == PLACE * len(values) else None
 
 
@@ -77,13 +77,13 @@ class Lifted(dict[str, Any]):
         self,
         text: str,
         spans: Iterable[Span],
-        read: Callable[[str, int, int], Any],
+        read: Callable[[str, slice], Any],
         form: str = "{}",
     ) -> str:
         """With a word, put into `form`, for each span in which `read` finds something."""
         pieces, done = [], 0
         for start, stop, margin in spans:
-            if (value := read(text, start + margin, stop - margin)) is not None:
+            if (value := read(text, slice(start + margin, stop - margin))) is not None:
                 self[word := f"{self._prefix}{len(self)}"] = value
                 refuse_many(len(self))
                 breaks = "\n" * text.count("\n", start, stop) if self._keeps_lines else ""

@@ -14,7 +14,8 @@ _ITEMS_TAG = re.compile(f"<({'|'.join(reading.LISTS_OF_ITEMS)})>")
 
 
 def parse(text: str, lifted: Lifted) -> Any:
-    return _parsed(lifted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in), lifted)
+    layouts = Layouts(_parsed_list, has_commas=False)
+    return _parsed(lifted.without(text, _item_blocks(text), layouts.items_in), lifted)
 
 
 def _parsed_list(items: list[str]) -> Any:
@@ -72,7 +73,8 @@ def _leaf(text: str, is_binary: bool, lifted: dict[str, Any]) -> Any:
     if is_binary:
         return reading.binary(text)
     text = text.strip()
-    if len(text) > reading.SHORT_TEXT and (values := reading.numbers(text)) is not None:
+    is_long = len(text) > reading.SHORT_TEXT
+    if is_long and (values := reading.numbers(text, has_commas=False)) is not None:
         return values
     if text in lifted or text.startswith('"'):
         return lifted.get(text, text.strip('"'))

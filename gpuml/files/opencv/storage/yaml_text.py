@@ -9,8 +9,8 @@ import yaml
 
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
 from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
+from gpuml.kernels.numerals import PLACE, taken_out
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ITEMS_KEY = re.compile(
@@ -83,8 +83,8 @@ def _item_blocks(text: str) -> Iterator[Span]:
         yield key.end(), stop, 0
 
 
-def _run(text: str, start: int, stop: int) -> _Run | None:
-    template, values = taken_out(text, start, stop) or ("", None)
+def _run(text: str, span: slice) -> _Run | None:
+    template, values = taken_out(text, span, has_commas=True) or ("", None)
     dash = template[1 : template.find(PLACE, 1)]
     is_plain = values is not None and template == PLACE + (dash + PLACE) * (len(values) - 1)
     return _Run([values]) if is_plain and dash.strip() == "-" else None
