@@ -8,7 +8,7 @@ from gpuml.backend import HostArray
 from gpuml.models import params
 from gpuml.models.networks.activations import TARGET_RANGES
 from gpuml.models.networks.inputs import refuse_too_many_weights
-from gpuml.models.networks.online import learn_row
+from gpuml.models.networks.online import learn_row, started
 from gpuml.models.networks.regressor import MLPRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
@@ -19,12 +19,6 @@ from gpuml.opencv.train_data import TrainData
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MOST_EPOCHS = 1000
-
-
-class _StartingAsOpenCV(MLPRegressor):
-    def _start(self, *arguments: Any) -> None:
-        super()._start(*arguments)
-        self._keep_layers(first_layers(self._sizes()))
 
 
 class ANN_MLP(StatModel):
@@ -114,26 +108,23 @@ class ANN_MLP(StatModel):
                 f"{targets.shape[1]} responses."
             )
         model, weights, options = self.estimator, data._train_weights(), self._solver(len(rows))
-        is_new = model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS
-        is_lone = len(rows) == 1 and options["solver"] == "sgd"
-        if is_new:
-            model = self._untrained(flags)
-        if is_new and is_lone:  # An epoch is the only way to a scaling.
-            fit_within_budget(model, rows, targets)._keep_layers(first_layers(sizes))
+        if model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS:
+            model = self._untrained(rows, targets, flags)
         configured(model, **options, alpha=0, random_state=0, warm_start=True)
         try:
-            is_sound = is_lone and (weights is None or 0 < weights[0] < np.inf)
-            if not (is_sound and learn_row(model, rows, targets)):
+            is_lone = len(rows) == 1 and options["solver"] == "sgd"
+            if not (is_lone and learn_row(model, rows, targets, weights)):
                 fit_within_budget(model, rows, targets, weights)
         finally:
             model.warm_start = False
-        return configured(MLPRegressor(), **vars(model)) if is_new else model
+        return model
 
-    def _untrained(self, flags: int) -> Any:
+    def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
+        """A network with OpenCV's first weights and its scaling, which ignores sample weights."""
         kind, alpha, beta = self._settings["ActivationFunction"]
         # OpenCV cannot scale the targets of unbounded units, and rectified outputs tend to die.
         is_unscaled = bool(flags & ml.ANN_MLP_NO_OUTPUT_SCALE)
-        return _StartingAsOpenCV(
+        model = MLPRegressor(
             tuple(self._sizes()[1:-1]),
             ACTIVATIONS[kind],
             activation_alpha=alpha or None,
@@ -141,9 +132,8 @@ class ANN_MLP(StatModel):
             activate_output=is_unscaled or ACTIVATIONS[kind] in TARGET_RANGES,
             scale_inputs=not flags & ml.ANN_MLP_NO_INPUT_SCALE,
             scale_targets=not is_unscaled,
-            solver="rprop",
-            max_iter=1,
         )
+        return started(model, first_layers(self._sizes()), rows, targets)
 
     def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings

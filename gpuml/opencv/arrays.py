@@ -1,6 +1,5 @@
 """Arrays on their way in and out, as cv2's bindings treat them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,13 +67,6 @@ def as_labels(values: HostArray, name: str) -> HostArray:
             f"{name} must be whole numbers that fit 32 bits, but row {row} holds {values[row]}."
         )
     return labels
-
-
-def joined(batches: Sequence[tuple[HostArray, ...]]) -> tuple[HostArray, ...]:
-    """Batches of rows and responses as one."""
-    if len(batches) == 1:
-        return batches[0]
-    return tuple(map(np.concatenate, zip(*batches, strict=True)))
 
 
 def column(values: HostArray, dtype: Any = np.float32) -> HostArray:

@@ -12,7 +12,8 @@ from gpuml.models.gaussian import bayes
 from gpuml.models.gaussian.kmeans import KMeans
 from gpuml.models.gaussian.mixture import GaussianMixture
 from gpuml.opencv import constants as ml
-from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent, joined
+from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
+from gpuml.opencv.deferring import FEW_BATCHES, Deferring
 from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
@@ -20,9 +21,8 @@ from gpuml.opencv.train_data import TrainData
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
 _KMEANS_STARTS = _KMEANS_STEPS = 10
-_MOST_WAITING_CELLS, _MOST_WAITING_BATCHES, _LARGEST_SAFE = 2**12, 256, 1e15
+_MOST_WAITING_CELLS, _LARGEST_SAFE = 2**12, 1e15
 
-Batch = tuple[HostArray, HostArray]
 Trained = tuple[bool, Any, Any, Any]
 
 
@@ -36,26 +36,8 @@ class _Gaussians(StatModel):
         return np.asarray(self.estimator._map_posterior(rows, joint))
 
 
-class NormalBayesClassifier(_Gaussians):
+class NormalBayesClassifier(Deferring, _Gaussians):
     _NAME = "nbayes"
-
-    _held: tuple[Any, tuple[Batch, ...]]
-    """The estimator, and the small batches that it has yet to take in, all at once."""
-
-    @property
-    def estimator(self) -> Any:
-        model, waiting = self._held
-        if waiting:
-            model = _learned(copy.copy(model), *joined(waiting))
-            self._held = model, ()
-        return model
-
-    @estimator.setter
-    def estimator(self, model: Any) -> None:
-        self._held = model if isinstance(model, tuple) else (model, ())
-
-    def isTrained(self) -> bool:
-        return self._held[0] is not None
 
     def predictProb(
         self, inputs: Any, outputs: Any = None, outputProbs: Any = None, flags: int = 0
@@ -72,12 +54,21 @@ class NormalBayesClassifier(_Gaussians):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         rows, labels = data._train_rows(), data._train_labels()
-        model, waiting = self._held
+        model, batches = held = self._held
         if model is None or not flags & ml.STAT_MODEL_UPDATE_MODEL:
-            return _learned(bayes.NormalBayesClassifier(priors="uniform"), rows, labels)
-        if len(waiting) < _MOST_WAITING_BATCHES and _can_wait(model, rows, labels):
-            return model, (*waiting, (rows.copy(), labels.copy()))
-        return _learned(self.estimator, rows, labels)
+            return self._taken_in(bayes.NormalBayesClassifier(priors="uniform"), rows, labels)
+        if len(batches) < FEW_BATCHES and _can_wait(model, rows, labels):
+            return held.followed_by((rows.copy(), labels.copy()))
+        return self._taken_in(self.estimator, rows, labels)
+
+    def _taken_in(self, model: Any, rows: HostArray, labels: HostArray) -> Any:
+        model, counts = copy.copy(model), Counter(dict(zip(*np.unique_counts(labels), strict=True)))
+        if hasattr(model, "classes_"):
+            counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
+        # OpenCV has no shrinkage, but without it a class of so few rows has no density.
+        is_singular = min(counts.values()) <= rows.shape[1]
+        model.shrinkage = bayes.NormalBayesClassifier().shrinkage * is_singular
+        return model.partial_fit(rows, labels)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         labels = self.estimator.predict(rows)
@@ -94,16 +85,6 @@ def _can_wait(model: Any, rows: HostArray, labels: HostArray) -> bool:
         and np.abs(rows).max() < _LARGEST_SAFE
         and set(labels.tolist()).issubset(model.classes_.tolist())
     )
-
-
-def _learned(model: Any, rows: HostArray, labels: HostArray) -> Any:
-    counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
-    if hasattr(model, "classes_"):
-        counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
-    # OpenCV has no shrinkage, but without it a class of so few rows has no density.
-    is_singular = min(counts.values()) <= rows.shape[1]
-    model.shrinkage = bayes.NormalBayesClassifier().shrinkage * is_singular
-    return model.partial_fit(rows, labels)
 
 
 class EM(_Gaussians):

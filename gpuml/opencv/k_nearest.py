@@ -11,15 +11,14 @@ from gpuml.kernels.sweeps import finite_copy
 from gpuml.models import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
-from gpuml.opencv.arrays import handed_out, joined
+from gpuml.opencv.arrays import handed_out
+from gpuml.opencv.deferring import Deferring, Waiting
 from gpuml.opencv.settings import Setting, flag, one_of, whole
-from gpuml.opencv.stat_model import StatModel, with_first
+from gpuml.opencv.stat_model import with_first
 from gpuml.opencv.train_data import TrainData
 
-_FEW_BATCHES = 64
 
-
-class KNearest(StatModel):
+class KNearest(Deferring):
     _NAME = "knn"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "DefaultK": whole(10, 1),
@@ -29,9 +28,6 @@ class KNearest(StatModel):
             ml.KNEAREST_BRUTE_FORCE, (ml.KNEAREST_BRUTE_FORCE, ml.KNEAREST_KDTREE)
         ),
     }
-
-    _held: Any
-    """The estimator, or a list of the batches that it is still to be fitted on."""
 
     def isClassifier(self) -> bool:
         return bool(self._settings["IsClassifier"])
@@ -59,40 +55,23 @@ class KNearest(StatModel):
             handed_out((distances * distances).astype(np.float32), dist, samples),
         )
 
-    @property
-    def estimator(self) -> Any:
-        """Fitted when it is first needed, so that UPDATE_MODEL need not copy all earlier rows."""
-        held = self._held
-        if isinstance(held, list):
-            held = self._held = self._fitted(*joined(held))
-        return held
-
-    @estimator.setter
-    def estimator(self, held: Any) -> None:
-        self._held = held
-
     def _fit(self, data: TrainData, flags: int) -> Any:
-        """The batches of rows and responses so far."""
         given = data._train_rows(), data._train_targets()
         rows, targets = finite_copy(given[0]), given[1].copy()
         if rows is None or (targets.dtype.kind == "f" and not np.isfinite(targets).all()):
             KNeighborsRegressor().fit(*given)  # It names the place.
         assert rows is not None
-        batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL and self._held else []
-        if not isinstance(batches, list):
-            batches = [(batches.rows_, self._responses(slice(None)))]
+        model, batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL else Waiting(None)
+        if model is not None:
+            batches = ((model.rows_, self._responses(slice(None))),)
         if batches and rows.shape[1] != batches[0][0].shape[1]:
             raise ValueError(
                 f"UPDATE_MODEL needs {batches[0][0].shape[1]} values for each sample, not "
                 f"{rows.shape[1]}."
             )
-        batches = [*batches, (rows, targets)]
-        # Each update copies the list, so it is kept short. A row moves only when its batch doubles.
-        while len(batches) > _FEW_BATCHES and len(batches[-2][0]) <= len(batches[-1][0]):
-            batches[-2:] = [joined(batches[-2:])]
-        return batches
+        return Waiting(None, batches).followed_by((rows, targets))
 
-    def _fitted(self, rows: HostArray, targets: HostArray) -> Any:
+    def _taken_in(self, model: None, rows: HostArray, targets: HostArray) -> Any:
         """A regressor holds labels that are not whole, or too many. They are still voted on."""
         are_classes = (
             self.isClassifier()
@@ -137,5 +116,5 @@ class KNearest(StatModel):
         stored.settings["AlgorithmType"] = ml.KNEAREST_BRUTE_FORCE  # cv2 cannot load the other.
         if self.isClassifier() != hasattr(self.estimator, "classes_"):  # set after training
             responses = self._responses(slice(None))
-            stored.estimator = self._fitted(self.estimator.rows_, responses)
+            stored.estimator = self._taken_in(None, self.estimator.rows_, responses)
         return stored

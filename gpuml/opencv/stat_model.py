@@ -69,7 +69,7 @@ class StatModel:
         self.estimator, self._facts = None, {}
 
     def empty(self) -> bool:
-        return self.estimator is None
+        return not self.isTrained()
 
     def isTrained(self) -> bool:
         return self.estimator is not None

@@ -250,6 +250,57 @@ def test_a_bad_sample_leaves_a_network_as_it_was(device):
     assert np.array_equal(model.predict(X)[1], after)
 
 
+def scalings_under_sample_weights(ml):
+    (X, y), model = blobs(3, 40), created(ml, "ANN_MLP")
+    weights = np.float32(y != y.max()) * np.arange(40, dtype=np.float32)
+    model.train(ml.TrainData_create(X, ml.ROW_SAMPLE, np.float32(y), sampleWeights=weights))
+    return [model.getWeights(index) for index in (0, 3)]
+
+
+def test_a_networks_scaling_ignores_sample_weights(both):
+    assert_alike(*both(scalings_under_sample_weights))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+@pytest.mark.parametrize("setting", [{"BackpropWeightScale": -1}, {"BackpropMomentumScale": 2}])
+def test_bad_settings_are_refused_for_any_number_of_samples(n_rows, setting):
+    X, y = blobs(3, n_rows)
+    model = created(ours, "ANN_MLP", TrainMethod=ours.ANN_MLP_BACKPROP, **setting)
+    with pytest.raises(ValueError, match=r"(learning_rate_init|momentum) must be"):
+        model.train(X, ours.ROW_SAMPLE, np.float32(y))
+
+
+def test_a_network_begun_on_one_sample_can_be_saved_in_either_format(tmp_path):
+    (X, y), model = blobs(3, 1), created(ours, "ANN_MLP", TrainMethod=ours.ANN_MLP_BACKPROP)
+    model.train(X, ours.ROW_SAMPLE, np.float32(y))
+    model.save(tmp_path / "model.yml")
+    gpuml.save(model.estimator, tmp_path / "model.gpuml")
+    for path in tmp_path.iterdir():
+        assert_alike(np.float32(gpuml.load(path).predict(X)), model.predict(X)[1].ravel())
+
+
+@pytest.mark.parametrize("kind", ["KNearest", "NormalBayesClassifier"])
+def test_an_update_survives_a_prediction_in_another_thread(kind, monkeypatch):
+    (X, y), model = blobs(3, 90), created(ours, kind)
+    parts = [ours.TrainData_create(X[at : at + 30], 0, y[at : at + 30]) for at in (0, 30, 60)]
+    take_in = model._taken_in
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        model.train(parts[2], ours.STAT_MODEL_UPDATE_MODEL)
+        return take_in(*arguments)
+
+    model.train(parts[0])
+    model.train(parts[1], ours.STAT_MODEL_UPDATE_MODEL)
+    monkeypatch.setattr(model, "_taken_in", overtaken)
+    assert model.isTrained()
+    assert not model.empty()
+    assert model._taken_in is overtaken, "Asking must not cost a fit."
+    model.predict(X)
+    found = model.estimator
+    assert (len(found.rows_) if kind == "KNearest" else found.class_count_.sum()) == 90
+
+
 def test_fixed_draws_are_those_of_one_generator():
     state, expected = 2**64 - 1, []
     for _ in range(1000):

@@ -1,5 +1,5 @@
-"""Backpropagation on one row, for programs that train a sample at a time. The preparations of
-`fit` would take many times as long as the steps."""
+"""A network under a program's own training loop: a start from given weights, and steps on one row,
+for which the preparations of `fit` would take many times as long as the steps."""
 
 from typing import Any
 
@@ -8,18 +8,39 @@ import numpy as np
 from gpuml.backend import HostArray, to_host
 from gpuml.kernels.network import Rule, learner_for, placed
 from gpuml.models.networks import inputs
+from gpuml.models.networks.regressor import MLPRegressor
 
 _ONLY_ROW = np.zeros(1, np.int32)
 _LARGEST_SURE_LOSS = 100
 
 
-def learn_row(model: Any, row: HostArray, target: HostArray) -> bool:
+class _WithoutEpochs(MLPRegressor):
+    def _optimise(self, *_: Any) -> None:
+        n_weights = sum(part.size for part in self.coefs_ + self.intercepts_)
+        self.solver_state_ = "", 0, np.zeros((2, n_weights))
+        self.n_iter_, self.validation_scores_ = 0, None
+
+
+def started(model: Any, layers: list[HostArray], rows: HostArray, targets: HostArray) -> Any:
+    """Give a new MLPRegressor the scaling of these rows, and these layers with their biases last.
+    A warm start goes on from there."""
+    scaled = _WithoutEpochs()
+    scaled.__dict__.update(vars(model))
+    model.__dict__.update(vars(scaled.fit(rows, targets)))
+    model._keep_layers(layers)
+    return model
+
+
+def learn_row(model: Any, row: HostArray, target: HostArray, weight: HostArray | None) -> bool:
     """Move a fitted MLPRegressor by plain descent with momentum, until the loss is below `tol` at
     the first step or changes by less. `row` and `target` are matrices of its dtype.
 
     Returns False and changes nothing if there is a sign of bad values or divergence, which are
     for `fit` to judge.
     """
+    is_sound = model.learning_rate_init > 0 and 0 <= model.momentum <= 1
+    if not (is_sound and (weight is None or 0 < weight[0] < np.inf)):
+        return False
     backend = model._backend_for(row)
     with backend.activate(), np.errstate(all="ignore"):
         network = model._cached(None, "network", model._network)
