@@ -6,7 +6,8 @@ call at once or after a fork.
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
@@ -86,12 +87,17 @@ def share_out(
     """`work(backend, index, stop)` of long, equal jobs, each of which can use threads itself.
 
     On the CPU, as many as come out even get one thread each, which wastes the least. The rest take
-    all threads in turn. A job may return anything once `stop[0]` is set.
+    all threads in turn. Once `stop[0]` is set, a job should raise CancelledError.
     """
     stop, alone = new_stop_flag(), replace(backend, n_threads=1)
     is_shared = backend.gpu_index is None and backend.n_threads > 1 and not in_turn
     n_even = (n_jobs - n_jobs % backend.n_threads) * is_shared
-    results = run_tasks(lambda job: work(alone, job, stop), range(n_even), backend.n_threads, stop)
+
+    def work_alone(job: int) -> Any:
+        with suppress(CancelledError):  # The failure that set the flag is the one to report.
+            return work(alone, job, stop)
+
+    results = run_tasks(work_alone, range(n_even), backend.n_threads, stop)
     return results + [work(backend, job, stop) for job in range(n_even, n_jobs)]
 
 

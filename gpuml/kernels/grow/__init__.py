@@ -47,6 +47,8 @@ class BinnedTable:
     Such a source is for ENTROPY, with no limit on a leaf's rows and no surrogates."""
     scratch: dict[Any, Any] = field(default_factory=dict)
     """Buffers that a body keeps from call to call, as boosting makes many."""
+    stop: HostArray | None = None
+    """A caller's stop flag. Once it is set, the CPU drops its trees and raises CancelledError."""
 
     @property
     def n_rows(self) -> int:

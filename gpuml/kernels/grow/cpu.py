@@ -3,6 +3,7 @@ subtree each."""
 
 import heapq
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -72,13 +73,17 @@ def grow_trees(
         return forest
 
     is_short = n_codes * min(limits.max_depth, 32) < _SHORT_WORK and len(tasks) == 1
-    return run_tasks(grow, tasks, n_threads, None if is_short else grower.stop)
+    forests = run_tasks(grow, tasks, n_threads, None if is_short else grower.stop)
+    if grower.stop[0]:
+        raise CancelledError
+    return forests
 
 
 class _Grower:
     def __init__(self, source: BinnedTable, targets: Targets, limits: Limits) -> None:
         self.source, self.targets, self.limits = source, targets, limits
-        self.problem, self.stop = Problem.of(source, targets, limits), new_stop_flag()
+        self.problem = Problem.of(source, targets, limits)
+        self.stop = new_stop_flag() if source.stop is None else source.stop
         self.whole_size = whole_size(source, targets, limits)
 
     def grow(self, keys: HostArray, weights: HostArray, room: int, n_threads: int) -> Forest | None:

@@ -110,13 +110,11 @@ class BoostClassifier(Classifier, TreeModel):
 
             def boost(own: Backend, index: int, stop: HostArray) -> list[tuple[Forest, HostArray]]:
                 is_positive, rounds = codes == index + (self._width == 1), []
-                booster = variant(
-                    replace(source, backend=own), is_positive, weights, growth, trim_rate, rate
-                )
+                own_source = replace(source, backend=own, stop=stop)
+                booster = variant(own_source, is_positive, weights, growth, trim_rate, rate)
                 for key in keys.reshape(self._width, -1, 1)[index]:
-                    if not stop[0]:
-                        rounds.append(booster.add_tree(key))
-                        advance(1)
+                    rounds.append(booster.add_tree(key))
+                    advance(1)
                 return rounds
 
             with progress_bar(len(keys), "tree", shown=bool(self.verbose)) as advance:

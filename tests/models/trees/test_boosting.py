@@ -1,3 +1,7 @@
+import queue
+import threading
+from concurrent.futures import CancelledError
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_wine, make_classification, make_hastie_10_2
@@ -8,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuml
 from gpuml import BoostClassifier
+from gpuml.models.trees.boosting import Booster
 from tests.support import trees
 
 X, SIGNAL, WEIGHTS = trees.few_valued()
@@ -196,3 +201,28 @@ def test_classes_boosted_side_by_side_are_each_their_own_two_class_model():
     for label in range(5):
         alone = BoostClassifier(**options, n_jobs=1).fit(X, y == label)
         assert np.array_equal(scores[:, label], alone.decision_function(X))
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
+def test_a_failure_in_one_class_is_reported_and_calls_off_the_tree_of_another(failure, monkeypatch):
+    grow, endings = Booster._grow, queue.Queue()
+    both_began, fit_ended = threading.Barrier(2, timeout=60), threading.Event()
+
+    def grow_or_fail(booster, *arguments):
+        if both_began.wait() == 0:
+            raise failure
+        fit_ended.wait(60)
+        try:
+            return grow(booster, *arguments)
+        except BaseException as error:
+            endings.put(type(error))
+            raise
+
+    X = np.random.default_rng(0).normal(size=(20_000, 16))
+    model = BoostClassifier(device="cpu", n_jobs=2).fit(X[:9], np.arange(9) % 3)
+    monkeypatch.setattr(Booster, "_grow", grow_or_fail)
+    with pytest.raises(failure):
+        model.fit(X, np.arange(len(X)) % 4)
+    fit_ended.set()
+    assert endings.get(timeout=60) is CancelledError
+    assert len(model.classes_) == 3
