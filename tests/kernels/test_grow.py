@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuml.backend import resolve, to_host
+from gpuml.kernels import launcher
 from gpuml.kernels.grow import ENTROPY, GINI, SQUARED_ERROR, Limits, Targets, grow_trees
 from gpuml.kernels.launcher import Kernel
 from gpuml.kernels.traverse import find_leaves, node_table
@@ -213,6 +214,21 @@ def test_large_nodes_whose_rows_blocks_share_agree_with_the_cpu(
     on_cpu = grow(resolve("cpu"), *problem)
     assert np.count_nonzero(on_cpu.n_rows > 8192) >= 2 * n_trees
     trees.assert_same_forest(grow(resolve(gpu), *problem), on_cpu)
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [(ENTROPY, 2), (SQUARED_ERROR, 0)])
+def test_many_large_nodes_on_a_card_of_real_size_agree_with_the_cpu(
+    emulated, monkeypatch, criterion, n_classes
+):
+    monkeypatch.setattr(launcher, "_multiprocessor_count", lambda *_: 132)
+    X, signal = trees.awkward_table(22_000)
+    y = np.tanh(signal - np.median(signal))
+    limits, bound = OPEN._replace(in_column_order=True, max_depth=2), 1.0 * (not n_classes)
+    y = y > 0 if n_classes else y
+    problem = X, y, np.ones(len(X)), criterion, n_classes, limits, (1, 2), 4, bound
+    on_cpu = grow(resolve("cpu"), *problem)
+    assert np.count_nonzero(on_cpu.n_rows > 8192) >= 8
+    trees.assert_same_forest(grow(resolve("cuda"), *problem), on_cpu)
 
 
 def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypatch):
