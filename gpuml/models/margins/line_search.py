@@ -47,7 +47,7 @@ def search(
     """
     value, length = start.figures.value, 1.0
     blur = noise * max(value, LEAST_VALUE)
-    found, least, short, long = None, value, None, None
+    found, least, short, long, corner = None, value, None, None, math.inf
     for _ in range(_MOST_TRIALS):
         point = start.vectors[POINT] + (direction if length == 1 else length * direction)
         if orthant is not None:
@@ -74,7 +74,18 @@ def search(
         if found is not None and not value + _lowest(near, long) < _PLUNGE * least - blur:
             break
         length = near.length + _share_to_minimum(near, long) * (long.length - near.length)
+        if found is None and orthant is not None and long.length == 1:
+            corner = _first_zero(xp, start.vectors[POINT], direction, orthant)
+        if found is None and length < corner < long.length:
+            length = corner  # Shorter steps would creep up on that zero without end.
     return found
+
+
+def _first_zero(xp: Any, point: Array, direction: Array, orthant: Array) -> float:
+    """The length that just takes a coordinate out of the orthant."""
+    is_leaving = direction * orthant < 0
+    lengths = xp.where(is_leaving, -point, math.inf) / xp.where(is_leaving, direction, 1.0)
+    return float(lengths.min()) * (1 + 1e-12)
 
 
 def _lowest(near: _Tangent, far: _Tangent) -> float:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,32 +9,31 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuml.backend import Array, Backend, HostArray, to_host
+from gpuml.backend import Array, Backend, HostArray
 from gpuml.data.chunks import Chunk
 from gpuml.data.describing import class_codes, classes_of
 from gpuml.data.labels import class_factors, class_totals, decode_labels, refuse_weightless
 from gpuml.data.rows import ChunkedRows
+from gpuml.data.sources import RowSource
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network
-from gpuml.kernels.serial_blas import serial_blas
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
 from gpuml.models.base import Classifier
 from gpuml.models.margins.logistic_descent import descend
-from gpuml.models.margins.logistic_objective import LogisticObjective
 from gpuml.models.margins.logistic_scores import Scorer
-from gpuml.models.margins.logistic_units import WIDEST_SCALE, Units
-from gpuml.models.margins.quasi_newton import Outcome, minimise
+from gpuml.models.margins.logistic_solving import Problem
+from gpuml.models.margins.logistic_strays import best_attempt
+from gpuml.models.margins.logistic_units import Units
+from gpuml.models.margins.quasi_newton import USUAL_TOL, minimise
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks import inputs
 from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
-from gpuml.models.networks.learning import Learning, rows_to_learn
+from gpuml.models.networks.learning import rows_to_learn
 from gpuml.models.networks.predictor import needs_of
 from gpuml.models.progress import progress_bar
 
 _MULTI_CLASS = ("multinomial", "ovr")
-_MAX_ITER, _TOL = 1000, 1e-4
-_FEWEST_TERMS_FOR_THREADS = 2**14  # in an evaluation; BLAS keeps less on one thread by itself
-_EXTREME_SWELLING = 1000
+_MAX_ITER = 1000
 
 
 class LogisticRegression(Classifier, MeasuringEstimator):
@@ -64,7 +62,8 @@ class LogisticRegression(Classifier, MeasuringEstimator):
     n_iter_: HostArray
     multi_class_: str
     input_centres_: HostArray
-    """Subtracted before the product, so that an offset costs no accuracy."""
+    """Subtracted before the product, so that an offset costs no accuracy. They have the dtype of
+    the fitted table, as do the answers even where strays need float64 on the way."""
 
     def __init__(
         self,
@@ -72,7 +71,7 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
-        tol: float = _TOL,
+        tol: float = USUAL_TOL,
         fit_intercept: bool = True,
         class_weight: Any = None,
         multi_class: str = "multinomial",
@@ -99,33 +98,27 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
             examples = self._examples(rows)
-            units = self._units(examples)
-            swelling = units.swellings.max()
-            if swelling > 1 and rows.dtype == np.float32:
-                self.columns_ = replace(self.columns_, dtype="float64")
-                examples = self._examples(rows_to_learn(backend, source, self._encoding()))
-            objective, scales = self._objective(examples, units), units.scales
-            point = objective.centred(backend.asarray(self._first_point(objective.shape, scales)))
+            units, strengths = self._units(examples), self._strengths(examples.total_weight)
+            self.input_centres_ = units.centres
             tol = params.real_number("tol", self.tol, 0)
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
             solve = minimise if self.solver == "lbfgs" else partial(descend, self)
-            bar = progress_bar(max_iter, "step", shown=bool(self.verbose))
-            is_slight = len(rows) * point.size < _FEWEST_TERMS_FOR_THREADS
-            with (
-                bar as advance,
-                nullcontext() if is_slight else serial_blas(),
-                np.errstate(all="ignore"),
-            ):
-                aim = tol / WIDEST_SCALE if swelling > 1 else tol  # as the usual values count
-                outcome = solve(backend, objective, point.ravel(), aim, max_iter, advance)
-            if _is_stuck(outcome, tol, max_iter) and swelling > _EXTREME_SWELLING:
-                units.refuse_stray(examples, self.columns_.place)
-            point = to_host(outcome.point).reshape(objective.shape)
-            self._keep_point(objective.centred(point), scales)
-            self.n_iter_ = np.array([n_iter := outcome.n_iter], np.int32)
-            if not outcome.has_converged:
-                message = f"No convergence after {n_iter} iterations, with max_iter={max_iter}."
+            read = partial(self._read_again, backend, source, examples.selection)
+            terms = read, self._network, strengths, self.fit_intercept, self._first_point()
+            with progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance:
+                problem = Problem(backend, *terms, solve, tol, max_iter, advance)
+                if units.has_strays:
+                    self.columns_ = replace(self.columns_, dtype="float64")
+                    best, falls_short = best_attempt(units, problem.stray_attempt)
+                else:
+                    best, falls_short = problem.plain_attempt(examples, units), False
+            if falls_short and max_iter >= _MAX_ITER:
+                units.report_stray(examples, self.columns_.place)
+            elif not best.has_converged:
+                message = f"No convergence after {best.n_iter} iterations, with {max_iter=}."
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            self._keep_point(best.point, best.units.scales)
+            self.n_iter_ = np.array([best.n_iter], np.int32)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -153,11 +146,11 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         checks.finite_array(self.intercept_, (n_outputs,), "intercepts")
         checks.finite_array(self.input_centres_, (n_columns,), "centres")
 
-    def _network(self) -> Network:
+    def _network(self, dtype: Any = None) -> Network:
         n_outputs = len(self.classes_) if len(self.classes_) > 2 else 1
         loss = SOFTMAX if n_outputs > 1 and self.multi_class_ == "multinomial" else LOGISTIC
         inputs.refuse_too_many_weights([self.columns_.count, n_outputs])
-        return Network.of([self.columns_.count, n_outputs], self.columns_.dtype, loss)
+        return Network.of([self.columns_.count, n_outputs], dtype or self.columns_.dtype, loss)
 
     def _examples(self, rows: ChunkedRows) -> ExampleSet:
         classes, factors = self.classes_, None
@@ -172,6 +165,15 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         refuse_weightless(examples.total_weight)
         return examples
 
+    def _read_again(
+        self, backend: Backend, source: RowSource, selection: Selection, dtype: Any, is_copied: bool
+    ) -> ExampleSet:
+        columns = replace(self.columns_, dtype=np.dtype(dtype).name)
+        if is_copied and backend.budget:
+            backend = replace(backend, budget=backend.budget // 2)
+        rows = rows_to_learn(backend, source, self._encoding()._replace(columns=columns))
+        return ExampleSet(rows, selection)
+
     def _units(self, examples: ExampleSet) -> Units:
         """Plain descent takes the columns as they are."""
         has_intercept, rows = params.flag("fit_intercept", self.fit_intercept), examples.rows
@@ -180,12 +182,6 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             return Units(np.zeros(rows.n_columns, rows.dtype), ones, ones)
         lasso, ridge = self._strengths(examples.total_weight)
         return Units.of(examples, has_intercept, max(lasso, ridge**0.5))
-
-    def _objective(self, examples: ExampleSet, units: Units) -> LogisticObjective:
-        self.input_centres_ = units.centres.astype(examples.rows.dtype)
-        learning = Learning(examples, self._network(), self.input_centres_, units.scales)
-        strengths = self._strengths(examples.total_weight)
-        return LogisticObjective(learning, strengths, self.fit_intercept)
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         if self.penalty is None or np.array_equal(self.C, np.inf):
@@ -196,14 +192,15 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         strength = 1 / (checks.positive("C", self.C) * total_weight)
         return strength * ratio, strength * (1 - ratio)
 
-    def _first_point(self, shape: tuple[int, int], scales: HostArray) -> HostArray:
-        point = np.zeros(shape)
+    def _first_point(self) -> HostArray:
+        n_columns, n_outputs = self._network().sizes.tolist()
+        point = np.zeros((n_outputs, n_columns + 1))
         if params.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
             if self.coef_.shape != point[:, :-1].shape:
                 raise ValueError(
                     "warm_start needs as many columns and classes as the last fit had."
                 )
-            point[:, :-1] = self.coef_ * scales
+            point[:, :-1] = self.coef_
             point[:, -1] = self.fit_intercept * self._centred_intercepts()
         return point
 
@@ -214,7 +211,14 @@ class LogisticRegression(Classifier, MeasuringEstimator):
             self.intercept_ -= self.intercept_.mean()
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
-        return self._map_scorer(X, lambda b, scorer, rows: finish(b, scorer.scores(rows)))
+        def answer(backend: Backend, scorer: Scorer, rows: Array) -> Array:
+            found = finish(backend, scorer.scores(rows))
+            if self.input_centres_.itemsize >= found.dtype.itemsize:
+                return found
+            with np.errstate(over="ignore"):
+                return found.astype(self.input_centres_.dtype)
+
+        return self._map_scorer(X, answer)
 
     def _map_scorer(self, X: Any, answer: Callable[[Backend, Scorer, Array], Array]) -> Array:
         def ready(backend: Backend) -> Scorer:
@@ -236,13 +240,6 @@ class LogisticRegression(Classifier, MeasuringEstimator):
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
             scores = inputs.log_probabilities(backend, scores, exclusive=False)
         return inputs.log_probabilities(backend, scores, exclusive=True)
-
-
-def _is_stuck(outcome: Outcome, tol: float, max_iter: int) -> bool:
-    """Whether slopes remain although the solver had its chance. Beside a stray value nothing else
-    proves an optimum: that one row's curvature hides what the others have to gain."""
-    had_time = outcome.n_iter < max_iter or max_iter >= _MAX_ITER
-    return had_time and not outcome.steepest <= max(tol, _TOL)
 
 
 def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:

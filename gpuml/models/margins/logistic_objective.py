@@ -15,7 +15,8 @@ from gpuml.models.networks.inputs import log_probabilities
 from gpuml.models.networks.learning import Learning
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
-_LEAST_CURVATURE = 1e-9
+_LEAST_CLEAR_IN_FLOAT32 = 1e-4  # It rounds the chances near 1 by a thousandth of such a loss.
+_LEAST_CURVATURE, _LEAST_RIDGE = 1e-9, 1e-200
 _MOST_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
 
@@ -32,6 +33,8 @@ class LogisticObjective:
         self._backend, self._network, self.learning = backend, network, learning
         self.n_rows, self.shape = learning.n_rows, (int(network.sizes[1]), len(scales) + 1)
         self.noise = 8 * float(np.finfo(dtype).eps)
+        is_coarse = dtype == np.float32 and any(strengths)
+        self.least_clear = _LEAST_CLEAR_IN_FLOAT32 if is_coarse else -np.inf
         self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
         self._samples: dict[int, Examples] = {}
         self._layer, self._stride = network.layers(self._weights)[0].T, int(network.widths[1])
@@ -99,6 +102,18 @@ class LogisticObjective:
     def centred(self, matrices: Array) -> Array:
         """A softmax ignores what its outputs share, and an L2 penalty wants none of it."""
         return _centred(matrices) if self._is_centred else matrices
+
+    def slid(self, point: Array) -> Array | None:
+        """A softmax ignores a shift of all a column's weights, so steps that follow its curvature
+        creep along that line. With an L1 term, the least penalty on it lies at a median of the
+        weights and of the shifts at which the penalty's smooth pieces are level."""
+        if self._network.loss == LOGISTIC or self.is_penalised is None:
+            return None
+        xp, matrix, count = self._backend.xp, point.reshape(self.shape), self.shape[0]
+        reach = self.terms.lasso / xp.maximum(self.terms.ridge, _LEAST_RIDGE)
+        shares = self._backend.asarray(np.arange(-count, count + 1, 2)[:, None] / count)
+        level = matrix.mean(axis=0) + shares * reach
+        return (matrix - xp.sort(xp.concatenate([matrix, level]), axis=0)[count]).ravel()
 
     def _mean_bend(self) -> Array:
         """Roughly, from the latest loss. It is right at the start, and where classes separate."""

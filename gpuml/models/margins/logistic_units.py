@@ -1,11 +1,13 @@
 """The units in which the solver works. Were a stray value to set them, the other rows would hardly
 move the gradient, and the solver would stop before it had used them."""
 
+import warnings
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from gpuml.backend import Backend, HostArray, to_host
 from gpuml.data.chunks import Chunk
@@ -15,6 +17,7 @@ from gpuml.models.networks.inputs import scales_for
 
 WIDEST_SCALE = 100  # times a column's typical spread
 _MOST_CLOSE_SHARE = 0.1  # of neighbours in the sample, in a column that needs no closer look
+_LARGEST_ORDINARY = 1e12
 _FEWEST_VALUES = 4  # With fewer in the sample, strays could be half of them.
 
 
@@ -47,17 +50,29 @@ class Units(NamedTuple):
             scales[columns[has_strays]] = scales_for(widest[has_strays] ** 2, np.float64)
         return cls(centres.astype(dtype), scales, deviations / scales)
 
-    def refuse_stray(self, examples: ExampleSet, place: Callable[[int], str]) -> NoReturn:
-        """Name the farthest value of the most swollen column."""
+    @property
+    def has_strays(self) -> bool:
+        return bool(self.swellings.max() > 1)
+
+    def widened(self, factors: HostArray) -> "Units":
+        """Up to the standard deviations."""
+        factors = np.minimum(factors, np.maximum(self.swellings, 1))
+        return Units(self.centres, self.scales * factors, self.swellings / factors)
+
+    def report_stray(self, examples: ExampleSet, place: Callable[[int], str]) -> None:
+        """Name the farthest value of the most swollen column, in an error if it is huge."""
         column = int(self.swellings.argmax())
         centre = float(self.centres[column])
         found = examples.rows.map(_farthest, examples.selection, column, centre)
         _, row, value = max(found, key=lambda own: own[0])
-        raise ValueError(
+        message = (
             f"{place(column)} holds {value:.3g} in row {row}, so far from its usual values that "
             "rounding keeps the fit from its optimum. If that marks a missing value, replace it. "
             "Otherwise clip or transform the column."
         )
+        if abs(value) > _LARGEST_ORDINARY:
+            raise ValueError(message)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def _values_to_judge(

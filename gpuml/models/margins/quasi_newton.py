@@ -15,9 +15,12 @@ from gpuml.backend import Array, Backend, to_host
 from gpuml.kernels.slopes import CHANGE, POINT, SLOPE, STEP, Assessment
 from gpuml.models.margins.line_search import LEAST_VALUE, Spot, search
 
+USUAL_TOL = 1e-4
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _CLIFF = 0.01  # Curvatures from above such a fall in value say nothing of those below.
-_TINY_VALUE = 1e-3
+_LEAST_WORTH = 1e-4
+_NEGLIGIBLE = 1e-6  # share of the value
+_SLIDE_EVERY = 8
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
 _EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
 
@@ -27,9 +30,14 @@ class Objective(Protocol):
     """Which coordinates count in the L1 norm, if there is one."""
     noise: float
     """The relative error of a value."""
+    least_clear: float
+    """Below this value, rounding would move the minimum."""
 
     def evaluate(self, point: Array, earlier: Array | None = None) -> Assessment:
         """`earlier` holds the vectors of the point that a step came from."""
+
+    def slid(self, point: Array) -> Array | None:
+        """A better point that takes no search to find, if there is a way to one."""
 
     def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Roughly the inverse of the Hessian there, to apply to the rows of a matrix. It should
@@ -41,6 +49,9 @@ class Outcome(NamedTuple):
     n_iter: int
     has_converged: bool
     steepest: float
+    value: float = math.nan
+    is_blurred: bool = False
+    """Whether it stopped where finer arithmetic might gain more."""
 
 
 class _History:
@@ -108,14 +119,19 @@ def minimise(
     advance: Callable[[int], None],
 ) -> Outcome:
     """It has converged when no slope is above `tol` and the next step promises to gain less than
-    tol^2 times `_worth`, or when rounding hides any further gain."""
+    tol^2 of the value, or when rounding hides any further gain."""
     xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = _History(backend, len(point)), 0
+    least_worth = max(_LEAST_WORTH, objective.noise / _LEAST_WORTH)
     slopes: list[float] = []
     spot = Spot.of(objective.evaluate(point))
     for iteration in range(max_iter + 1):
+        if iteration % _SLIDE_EVERY == _SLIDE_EVERY - 1:
+            spot = _slid(objective, spot)
         point, slope = spot.vectors[POINT], spot.vectors[SLOPE]
         value, steepest = spot.figures.value, spot.figures.steepest
+        if value < objective.least_clear:
+            return Outcome(point, iteration, False, steepest, value, is_blurred=True)
         if iteration == refresh_at:
             worth = min(_EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(slopes, tol))
             precondition = objective.preconditioner(point, worth)
@@ -130,8 +146,8 @@ def minimise(
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
             promise = -float(slope @ direction)
         slopes.append(steepest)
-        if steepest <= tol and promise <= tol * tol * _worth(value):
-            return Outcome(point, iteration, True, steepest)
+        if steepest <= tol and promise <= tol * tol * max(value, least_worth):
+            return Outcome(point, iteration, True, steepest, value)
         if iteration == max_iter:
             break
         found = search(xp, objective.evaluate, objective.noise, spot, direction, orthant)
@@ -142,14 +158,18 @@ def minimise(
             history.add(spot := found)
         elif not history.clear():
             is_spent = promise <= objective.noise**0.5 * max(value, LEAST_VALUE)
-            return Outcome(point, iteration, is_spent, steepest)
+            is_blurred = steepest > max(tol, USUAL_TOL) or promise > _NEGLIGIBLE * value
+            return Outcome(point, iteration, is_spent, steepest, value, is_blurred)
         advance(1)
-    return Outcome(point, max_iter, False, steepest)
+    return Outcome(point, max_iter, False, steepest, value)
 
 
-def _worth(value: float) -> float:
-    """Like the slopes, gains are judged in absolute terms, but for large values and tiny ones."""
-    return max(value, min(value / _TINY_VALUE, 1), LEAST_VALUE)
+def _slid(objective: Objective, spot: Spot) -> Spot:
+    point = objective.slid(spot.vectors[POINT])
+    if point is None:
+        return spot
+    moved = Spot.of(objective.evaluate(point))
+    return moved if moved.figures.value <= spot.figures.value * (1 + objective.noise) else spot
 
 
 def _iterations_left(slopes: list[float], tol: float) -> float:

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
 from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_classification
 from sklearn.exceptions import ConvergenceWarning
@@ -144,6 +145,34 @@ def test_a_loss_near_zero_converges_in_float32():
     y = np.arange(300) % 3
     X = (random.normal(size=(300, 2000)) + random.normal(size=(3, 2000))[y] / 4).astype(np.float32)
     assert LogisticRegression(C=100).fit(X, y).n_iter_[0] < 60
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize(
+    ("kind", "C"), [("separable", 1e4), ("separable", 1e7), ("wide", 1e7), ("collinear", 100)]
+)
+def test_a_weak_penalty_still_gets_its_optimum(kind, C, l1_ratio, dtype):
+    random = np.random.default_rng(3)
+    X = random.normal(size=(30, 60) if kind == "wide" else (300, 12))
+    y = (X[:, :4] + (kind != "separable") * random.gumbel(size=(len(X), 4))).argmax(axis=1)
+    X = X[:, :2] @ random.normal(size=(2, 12)) + X / 100 if kind == "collinear" else X
+    X, is_own = X.astype(dtype), np.eye(4)[y]
+
+    def objective(flat):
+        """Of the intercepts, and of the weights' positive and negative parts."""
+        weights = np.subtract(*flat[4:].reshape(2, 4, -1))
+        logs = log_softmax(X @ weights.T + flat[:4], axis=1)
+        errors, ridge = C * (np.exp(logs) - is_own), (1 - l1_ratio) * weights
+        value = -C * (logs * is_own).sum() + l1_ratio * flat[4:].sum() + (ridge * weights).sum() / 2
+        slopes = (errors.T @ X + ridge).ravel()
+        return value, np.r_[errors.sum(axis=0), l1_ratio + slopes, l1_ratio - slopes]
+
+    fitted = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
+    ours = np.r_[fitted.intercept_, np.maximum([fitted.coef_, -fitted.coef_], 0).ravel()]
+    bounds, options = [(None, None)] * 4 + [(0, None)] * (len(ours) - 4), {"ftol": 0, "gtol": 0}
+    best = minimize(objective, ours, jac=True, bounds=bounds, options=options | {"maxiter": 1000})
+    assert objective(ours)[0] <= best.fun * (1 + 1e-4)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
