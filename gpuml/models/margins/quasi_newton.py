@@ -18,7 +18,7 @@ from gpuml.models.margins.line_search import LEAST_VALUE, Spot, search
 USUAL_TOL = 1e-4
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _CLIFF = 0.01  # Curvatures from above such a fall in value say nothing of those below.
-_LEAST_WORTH = 1e-4
+_LEAST_WORTH, _WORTH_PER_NOISE = 1e-6, 1e4  # Smaller values count as this much.
 _NEGLIGIBLE = 1e-6  # share of the value
 _SLIDE_EVERY = 8
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
@@ -119,10 +119,10 @@ def minimise(
     advance: Callable[[int], None],
 ) -> Outcome:
     """It has converged when no slope is above `tol` and the next step promises to gain less than
-    tol^2 of the value, or when rounding hides any further gain."""
+    10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any further gain."""
     xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = _History(backend, len(point)), 0
-    least_worth = max(_LEAST_WORTH, objective.noise / _LEAST_WORTH)
+    least_worth = max(_LEAST_WORTH, _WORTH_PER_NOISE * objective.noise)
     slopes: list[float] = []
     spot = Spot.of(objective.evaluate(point))
     for iteration in range(max_iter + 1):
@@ -146,7 +146,7 @@ def minimise(
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
             promise = -float(slope @ direction)
         slopes.append(steepest)
-        if steepest <= tol and promise <= tol * tol * max(value, least_worth):
+        if steepest <= tol and promise <= tol * tol * max(value, min(10 * value, 1), least_worth):
             return Outcome(point, iteration, True, steepest, value)
         if iteration == max_iter:
             break
