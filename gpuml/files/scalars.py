@@ -28,7 +28,8 @@ def parts_of(value: Any) -> tuple[str, list[Any]] | None:
         if isinstance(value, pandas.Period):
             return "period", [value.ordinal, value.freqstr]
         if isinstance(value, pandas.Timestamp):
-            return "timestamp", [value.isoformat(), getattr(value.tzinfo, "key", None)]
+            zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)  # pytz
+            return "timestamp", [value.isoformat(), zone]
         if isinstance(value, pandas.Timedelta):
             return "duration", [int(value.to_timedelta64().view("i8")), value.unit]
     if isinstance(value, datetime.timedelta):

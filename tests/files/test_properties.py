@@ -11,7 +11,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import gpuml
@@ -103,7 +103,13 @@ def assert_refused_or_sound(path, X):
 )
 def test_a_round_trip_keeps_the_answers(folder, name, suffix, shape):
     model, X = trained(name, *shape)
-    gpuml.save(model, path := folder / f"model.{suffix}")
+    try:
+        gpuml.save(model, path := folder / f"model.{suffix}")
+    except ValueError as error:
+        # On tiny numbers, the scores of several classes may be ties to OpenCV.
+        may_tie = name == "logistic" and shape[2] > 2 and shape[3] < 1 and suffix != "gpuml"
+        assume(not (may_tie and "too close for OpenCV" in str(error)))
+        raise
     tolerance = 0 if suffix == "gpuml" else 1e-4
     np.testing.assert_allclose(gpuml.load(path).predict(X), model.predict(X), 0, tolerance)
 
