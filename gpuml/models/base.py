@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from gpuml.backend import Array, Backend, HostArray, resolve, to_host, where_it_lies
+from gpuml.backend import Array, Backend, HostArray, resolve, where_it_lies
 from gpuml.data.answers import answers_for, needs_no_staging
 from gpuml.data.chunks import Batch, Encoding
 from gpuml.data.columns import Columns
@@ -17,11 +17,9 @@ from gpuml.data.describing import columns_of
 from gpuml.data.row_numbers import row_number
 from gpuml.data.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.train_data import TrainData, answers_and_responses, samples_at_hand, source_of
+from gpuml.data.train_data import TrainData, samples_at_hand, source_of
 from gpuml.data.validation import (
-    as_array,
     as_table,
-    as_vector,
     is_large_and_ordinary,
     refuse_non_finite,
 )
@@ -217,45 +215,6 @@ class Estimator(BaseEstimator):
         if slot not in built:
             built[slot] = build()
         return built[slot]
-
-
-class Classifier(ClassifierMixin):
-    """scikit-learn's mixin, with a `score` that also takes device arrays."""
-
-    classes_: HostArray
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of rows predicted rightly."""
-        return _score(_accuracy, self, X, y, sample_weight)
-
-
-class Regressor(RegressorMixin):
-    """scikit-learn's mixin, with a `score` that also takes device arrays."""
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R squared."""
-        from sklearn.metrics import r2_score
-
-        return _score(r2_score, self, X, y, sample_weight)
-
-
-def _score(metric: Callable[..., float], model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    predicted, y, sample_weight = answers_and_responses(model.predict, X, y, sample_weight)
-    truth = to_host(as_vector(y, "y", len(predicted)) if predicted.ndim == 1 else as_array(y, "y"))
-    if truth.shape != predicted.shape:
-        raise ValueError(f"y has the shape {truth.shape}, but the answers have {predicted.shape}.")
-    weights = None if sample_weight is None else to_host(sample_weight)
-    return float(metric(truth, predicted, sample_weight=weights))
-
-
-def _accuracy(truth: HostArray, predicted: HostArray, sample_weight: HostArray | None) -> float:
-    """Unlike scikit-learn's, it takes every kind of label that `fit` does."""
-    if len(truth) and isinstance(truth[0], str) != isinstance(predicted[0], str):
-        raise ValueError(
-            f"y holds labels like {truth[0]!r}, but the model's are like {predicted[0]!r}."
-        )
-    is_right = (truth == predicted).reshape(len(truth), -1).all(axis=1)
-    return float(np.average(is_right, weights=sample_weight))
 
 
 def _rows_to_answer(X: Any) -> LocalSource:

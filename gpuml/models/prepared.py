@@ -9,7 +9,8 @@ from sklearn.utils.metaestimators import available_if
 from gpuml.backend import Array, Backend, HostArray, to_host, use_device
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_targets
-from gpuml.models.base import Classifier, Estimator, Regressor
+from gpuml.models.base import Estimator
+from gpuml.models.supervised import Classifier, Regressor
 
 _MOST_INDICATORS = 128  # for one column; its rarer categories count as missing
 _CELLS_AT_ONCE = 2**16  # so that temporary arrays stay in the cache

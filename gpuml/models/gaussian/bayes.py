@@ -12,11 +12,11 @@ from gpuml.data.labels import decode_labels
 from gpuml.data.sources import RowSource
 from gpuml.data.train_data import source_of
 from gpuml.models import params
-from gpuml.models.base import Classifier
 from gpuml.models.gaussian.class_sums import ClassSums
 from gpuml.models.gaussian.covariances import Safeguard, outer, refuse_too_many_cells, secured
 from gpuml.models.gaussian.density import DensityEstimator, Gaussians
 from gpuml.models.gaussian.given import given_array, given_points, given_shares
+from gpuml.models.supervised import Classifier
 
 
 class NormalBayesClassifier(Classifier, DensityEstimator):

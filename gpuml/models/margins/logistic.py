@@ -18,7 +18,6 @@ from gpuml.data.sources import RowSource
 from gpuml.kernels.network import LOGISTIC, SOFTMAX, Network
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Classifier
 from gpuml.models.margins.logistic_descent import descend
 from gpuml.models.margins.logistic_scores import Scorer
 from gpuml.models.margins.logistic_solving import Problem
@@ -31,6 +30,7 @@ from gpuml.models.networks.examples import ExampleSet, Selection, codes_wanted
 from gpuml.models.networks.learning import rows_to_learn
 from gpuml.models.networks.predictor import needs_of
 from gpuml.models.progress import progress_bar
+from gpuml.models.supervised import Classifier
 
 _MULTI_CLASS = ("multinomial", "ovr")
 _MAX_ITER = 1000

@@ -12,10 +12,10 @@ from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.tally import tally
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Classifier
 from gpuml.models.margins.duals import Problems, Solution
 from gpuml.models.margins.machine import SupportVectorMachine, class_pairs
 from gpuml.models.margins.sides import Sides
+from gpuml.models.supervised import Classifier
 
 
 class _PairwiseClassifier(Classifier, SupportVectorMachine):

@@ -13,9 +13,9 @@ from gpuml.kernels.hinge import descend, linear_scores
 from gpuml.kernels.moments import column_moments
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Classifier
 from gpuml.models.measuring import MeasuringEstimator
 from gpuml.models.networks.inputs import scales_for
+from gpuml.models.supervised import Classifier
 
 _STEPS_PER_ROUND = 4096
 

@@ -10,10 +10,10 @@ from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight, as_targets
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Regressor
 from gpuml.models.margins.duals import Problems
 from gpuml.models.margins.machine import SupportVectorMachine, class_pairs
 from gpuml.models.margins.sides import Sides
+from gpuml.models.supervised import Regressor
 
 
 class _SingleFunction(SupportVectorMachine):

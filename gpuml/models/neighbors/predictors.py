@@ -10,8 +10,8 @@ from gpuml.data.growing_labels import encode_batch
 from gpuml.data.labels import decode_labels
 from gpuml.data.validation import as_array, as_target_columns
 from gpuml.models import params
-from gpuml.models.base import Classifier, Regressor
 from gpuml.models.neighbors.search import NeighborSearch
+from gpuml.models.supervised import Classifier, Regressor
 
 _FEW_VOTES = 2048
 

@@ -12,11 +12,11 @@ from gpuml.data.labels import decode_labels, encode_labels
 from gpuml.data.rows import ChunkedRows
 from gpuml.data.validation import as_target_columns
 from gpuml.models import params
-from gpuml.models.base import Classifier
 from gpuml.models.networks import inputs
 from gpuml.models.networks.activations import TARGET_RANGES
 from gpuml.models.networks.examples import Wanted, codes_wanted, target_count
 from gpuml.models.networks.perceptron import Perceptron
+from gpuml.models.supervised import Classifier
 
 _SMALL_SHARE = 1e-3
 

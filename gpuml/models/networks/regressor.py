@@ -11,10 +11,10 @@ from gpuml.data.rows import ChunkedRows
 from gpuml.data.validation import as_target_columns
 from gpuml.models import params
 from gpuml.models import weight_checks as checks
-from gpuml.models.base import Regressor
 from gpuml.models.networks import inputs
 from gpuml.models.networks.examples import ExampleSet, Selection, Wanted, target_count
 from gpuml.models.networks.perceptron import Perceptron
+from gpuml.models.supervised import Regressor
 
 
 class MLPRegressor(Regressor, Perceptron):

@@ -19,8 +19,8 @@ from gpuml.kernels.hashing import FOR_TREE, draws
 from gpuml.kernels.threads import share_out
 from gpuml.kernels.traverse import Votes, add_votes, finished_votes
 from gpuml.models import params
-from gpuml.models.base import Classifier
 from gpuml.models.progress import progress_bar
+from gpuml.models.supervised import Classifier
 from gpuml.models.trees.boosting import VARIANTS
 from gpuml.models.trees.leaves import as_shares, column_gains
 from gpuml.models.trees.settings import growth_limits

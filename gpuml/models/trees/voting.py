@@ -7,7 +7,7 @@ import numpy as np
 from gpuml.backend import Array, Backend, namespace_of
 from gpuml.data.labels import decode_labels
 from gpuml.kernels.traverse import Votes, add_votes, find_leaves, finished_votes
-from gpuml.models.base import Classifier, Regressor
+from gpuml.models.supervised import Classifier, Regressor
 from gpuml.models.trees.leaves import largest_classes, leaf_votes
 from gpuml.models.trees.tree_model import TreeModel
 
