@@ -16,10 +16,10 @@ _INTRODUCTION = """\
 gpuml and every installed peer run in turn, in one process, at equal settings and on all cores.
 A time is the best of up to seven rounds. It includes validation and binning, and leaves out
 compilation, which has rows of its own. GPU times include synchronisation. The peer shown is the
-fastest one whose quality is level with gpuml's, and the ratio is its time over gpuml's. Quality
-is held-out accuracy, or R² for regression, unless the method says otherwise. The files in
-`benchmarks/results` list every peer's time. `--quick` runs small sizes and keeps nothing. The grids
-show only the ratio, from up to three rounds, in bold where a peer is ahead.
+fastest one whose quality is level with gpuml's, or the fastest of all if none is. The ratio is its
+time over gpuml's. Quality is held-out accuracy, or R² for regression, unless the method says
+otherwise. The files in `benchmarks/results` list every peer's time. `--quick` runs small sizes and
+keeps nothing. The grids show only the ratio, from up to three rounds, in bold where a peer leads.
 
 The public tables are looked for in the folder that `GPUML_DATA` names (see
 [Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
