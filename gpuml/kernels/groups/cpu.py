@@ -10,6 +10,7 @@ from gpuml.kernels.pack_tiles import add_to
 
 _NO_ROWS = np.empty(0, np.intp)
 _ROWS_AHEAD, _FEW_ROWS = 24, 2**13
+_CELLS_WORTH_THREADS = 2**19
 _FLAGS = 64  # that `take_flags` reads
 
 
@@ -31,7 +32,7 @@ def sum_groups(
 
     n_rows, fewest = len(moved if len(earlier) else X), max(2**17 // len(anchor), 8 * n_groups)
     shapes = [(n_groups,), (n_groups, len(anchor)), anchor.shape]
-    if n_rows < fewest:
+    if n_rows < max(fewest, _CELLS_WORTH_THREADS // len(anchor)):
         sums = [np.zeros(shape) for shape in shapes]
         add_span((0, n_rows), sums)
     else:
