@@ -5,7 +5,7 @@ import gpuml
 from benchmarks import page, results
 from benchmarks.harness import Context, Unavailable
 from benchmarks.suites import all_benchmarks
-from gpuml.backend import DeviceError, resolve
+from gpuml.runtime.backend import DeviceError, resolve
 
 _QUICK_SCALE = 0.02
 

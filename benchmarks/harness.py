@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
-from gpuml.backend import Backend
+from gpuml.runtime.backend import Backend
 
 _SECONDS_PER_CONTENDER = 4.0
 _FAR_BEHIND = 3  # A peer this many times slower than another cannot be the fastest.

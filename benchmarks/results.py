@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.chart import chart
 from benchmarks.page import main_ratios, page, summary
-from gpuml.backend import describe
+from gpuml.runtime.backend import describe
 
 ROOT = Path(__file__).parents[1]
 _DEVICES = ("cpu", "cuda")

@@ -6,70 +6,72 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from gpuml.backend import use_device as use_device
     from gpuml.data.train_data import TrainData as TrainData
     from gpuml.files import load as load
     from gpuml.files import save as save
-    from gpuml.memory import use_memory_budget as use_memory_budget
+    from gpuml.models.cluster.kmeans import KMeans as KMeans
+    from gpuml.models.decomposition.variational_pca import VariationalPCA as VariationalPCA
     from gpuml.models.depth.depth_forest import DepthForest as DepthForest
-    from gpuml.models.gaussian.bayes import NormalBayesClassifier as NormalBayesClassifier
-    from gpuml.models.gaussian.kmeans import KMeans as KMeans
-    from gpuml.models.gaussian.mixture import GaussianMixture as GaussianMixture
-    from gpuml.models.margins.logistic import LogisticRegression as LogisticRegression
-    from gpuml.models.margins.svc import SVC as SVC
-    from gpuml.models.margins.svc import NuSVC as NuSVC
-    from gpuml.models.margins.svm_sgd import SVMSGDClassifier as SVMSGDClassifier
-    from gpuml.models.margins.svr import SVR as SVR
-    from gpuml.models.margins.svr import NuSVR as NuSVR
-    from gpuml.models.margins.svr import OneClassSVM as OneClassSVM
+    from gpuml.models.discriminant_analysis.normal_bayes import (
+        NormalBayesClassifier as NormalBayesClassifier,
+    )
+    from gpuml.models.ensemble.boost_classifier import BoostClassifier as BoostClassifier
+    from gpuml.models.ensemble.random_forest import RandomForestClassifier as RandomForestClassifier
+    from gpuml.models.ensemble.random_forest import RandomForestRegressor as RandomForestRegressor
+    from gpuml.models.image.compression import compress_image as compress_image
+    from gpuml.models.image.inpainting import inpaint_image as inpaint_image
+    from gpuml.models.linear_model.logistic import LogisticRegression as LogisticRegression
+    from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier as SVMSGDClassifier
+    from gpuml.models.mixture.gaussian_mixture import GaussianMixture as GaussianMixture
     from gpuml.models.neighbors.predictors import KNeighborsClassifier as KNeighborsClassifier
     from gpuml.models.neighbors.predictors import KNeighborsRegressor as KNeighborsRegressor
     from gpuml.models.neighbors.search import NearestNeighbors as NearestNeighbors
-    from gpuml.models.networks.classifier import MLPClassifier as MLPClassifier
-    from gpuml.models.networks.regressor import MLPRegressor as MLPRegressor
-    from gpuml.models.pca.compression import compress_image as compress_image
-    from gpuml.models.pca.inpainting import inpaint_image as inpaint_image
-    from gpuml.models.pca.variational_pca import VariationalPCA as VariationalPCA
-    from gpuml.models.trees.boost_classifier import BoostClassifier as BoostClassifier
-    from gpuml.models.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
-    from gpuml.models.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
-    from gpuml.models.trees.random_forest import RandomForestClassifier as RandomForestClassifier
-    from gpuml.models.trees.random_forest import RandomForestRegressor as RandomForestRegressor
+    from gpuml.models.neural_network.classifier import MLPClassifier as MLPClassifier
+    from gpuml.models.neural_network.regressor import MLPRegressor as MLPRegressor
+    from gpuml.models.svm.svc import SVC as SVC
+    from gpuml.models.svm.svc import NuSVC as NuSVC
+    from gpuml.models.svm.svr import SVR as SVR
+    from gpuml.models.svm.svr import NuSVR as NuSVR
+    from gpuml.models.svm.svr import OneClassSVM as OneClassSVM
+    from gpuml.models.tree.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
+    from gpuml.models.tree.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
+    from gpuml.runtime.backend import use_device as use_device
+    from gpuml.runtime.memory import use_memory_budget as use_memory_budget
 
 # Names load on first use, so that a program pays only for the families that it calls.
 ESTIMATOR_MODULES = {
-    "BoostClassifier": "gpuml.models.trees.boost_classifier",
-    "DecisionTreeClassifier": "gpuml.models.trees.decision_tree",
-    "DecisionTreeRegressor": "gpuml.models.trees.decision_tree",
+    "BoostClassifier": "gpuml.models.ensemble.boost_classifier",
+    "DecisionTreeClassifier": "gpuml.models.tree.decision_tree",
+    "DecisionTreeRegressor": "gpuml.models.tree.decision_tree",
     "DepthForest": "gpuml.models.depth.depth_forest",
-    "GaussianMixture": "gpuml.models.gaussian.mixture",
-    "KMeans": "gpuml.models.gaussian.kmeans",
+    "GaussianMixture": "gpuml.models.mixture.gaussian_mixture",
+    "KMeans": "gpuml.models.cluster.kmeans",
     "KNeighborsClassifier": "gpuml.models.neighbors.predictors",
     "KNeighborsRegressor": "gpuml.models.neighbors.predictors",
-    "LogisticRegression": "gpuml.models.margins.logistic",
-    "MLPClassifier": "gpuml.models.networks.classifier",
-    "MLPRegressor": "gpuml.models.networks.regressor",
+    "LogisticRegression": "gpuml.models.linear_model.logistic",
+    "MLPClassifier": "gpuml.models.neural_network.classifier",
+    "MLPRegressor": "gpuml.models.neural_network.regressor",
     "NearestNeighbors": "gpuml.models.neighbors.search",
-    "NormalBayesClassifier": "gpuml.models.gaussian.bayes",
-    "NuSVC": "gpuml.models.margins.svc",
-    "NuSVR": "gpuml.models.margins.svr",
-    "OneClassSVM": "gpuml.models.margins.svr",
-    "RandomForestClassifier": "gpuml.models.trees.random_forest",
-    "RandomForestRegressor": "gpuml.models.trees.random_forest",
-    "SVC": "gpuml.models.margins.svc",
-    "SVMSGDClassifier": "gpuml.models.margins.svm_sgd",
-    "SVR": "gpuml.models.margins.svr",
-    "VariationalPCA": "gpuml.models.pca.variational_pca",
+    "NormalBayesClassifier": "gpuml.models.discriminant_analysis.normal_bayes",
+    "NuSVC": "gpuml.models.svm.svc",
+    "NuSVR": "gpuml.models.svm.svr",
+    "OneClassSVM": "gpuml.models.svm.svr",
+    "RandomForestClassifier": "gpuml.models.ensemble.random_forest",
+    "RandomForestRegressor": "gpuml.models.ensemble.random_forest",
+    "SVC": "gpuml.models.svm.svc",
+    "SVMSGDClassifier": "gpuml.models.linear_model.svm_sgd",
+    "SVR": "gpuml.models.svm.svr",
+    "VariationalPCA": "gpuml.models.decomposition.variational_pca",
 }
 _MODULE_OF = {
     **ESTIMATOR_MODULES,
     "TrainData": "gpuml.data.train_data",
-    "compress_image": "gpuml.models.pca.compression",
-    "inpaint_image": "gpuml.models.pca.inpainting",
+    "compress_image": "gpuml.models.image.compression",
+    "inpaint_image": "gpuml.models.image.inpainting",
     "load": "gpuml.files",
     "save": "gpuml.files",
-    "use_device": "gpuml.backend",
-    "use_memory_budget": "gpuml.memory",
+    "use_device": "gpuml.runtime.backend",
+    "use_memory_budget": "gpuml.runtime.memory",
 }
 __all__ = list(_MODULE_OF)
 

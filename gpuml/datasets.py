@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from gpuml import limits
-from gpuml.backend import HostArray
-from gpuml.models import params
+from gpuml.models._base import params
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 _LIMB_PARTS = ("chest", "upper arm", "forearm", "hand", "thigh", "shin", "foot")
 PART_NAMES = (

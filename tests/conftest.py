@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 import gpuml
-from gpuml.backend import resolve
-from gpuml.cards import gpu_problem
+from gpuml.runtime.backend import resolve
+from gpuml.runtime.cards import gpu_problem
 from tests.support import stand_in
 from tests.support.emulator import build
 from tests.support.requirements import require
@@ -54,7 +54,7 @@ def _running_on(name, *, detect_races):
 
 
 def _is_kernel_test(request):
-    return request.path.parent.name == "kernels"
+    return request.path.parents[1].name == "kernels"
 
 
 @pytest.fixture(autouse=True)

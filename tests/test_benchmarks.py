@@ -7,7 +7,7 @@ import pytest
 from benchmarks import page, results
 from benchmarks.harness import Contender, Context, Goal
 from benchmarks.suites import all_benchmarks
-from gpuml.backend import resolve
+from gpuml.runtime.backend import resolve
 
 GPU_BENCHMARKS = [benchmark for benchmark in all_benchmarks() if benchmark.device == "cuda"]
 

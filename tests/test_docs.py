@@ -14,8 +14,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_image, load_wine
 
 import gpuml.kernels
-from gpuml import limits
 from gpuml.cli import main
+from gpuml.runtime import limits
 from tests.support.requirements import data_file
 
 ROOT = Path(__file__).parents[1]
@@ -109,7 +109,7 @@ def test_the_table_of_limits_is_complete():
 
 def test_every_kernel_has_a_status():
     sources = "".join(
-        path.read_text() for path in Path(gpuml.kernels.__file__).parent.glob("*/*.cu")
+        path.read_text() for path in Path(gpuml.kernels.__file__).parent.rglob("*.cu")
     )
     names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)", sources, re.MULTILINE)
     page = (ROOT / "docs" / "gpu.md").read_text()

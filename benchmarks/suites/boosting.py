@@ -9,8 +9,8 @@ import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal, Unavailable, figure
 from benchmarks.suites.forest_speed import TOLERANCE, OpenCVModel
-from gpuml.backend import to_host
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.columns import Columns
+from gpuml.runtime.backend import to_host
 
 VARIANTS = ("discrete", "real", "logit", "gentle")  # in the order of OpenCV's constants
 _PEER_RATE = 0.3

@@ -13,9 +13,9 @@ from sklearn.tree import DecisionTreeClassifier
 import gpuml
 from benchmarks.harness import Benchmark, Contender, Goal, figure
 from benchmarks.processes import memory_rise
-from gpuml.data.depth_frames import DepthFrames
+from gpuml.data.images.depth_frames import DepthFrames
 from gpuml.datasets import make_depth_figures
-from gpuml.kernels.hashing import FOR_TREE, draws
+from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models.depth.features import draw_pixels
 from tests.support.probes import responses
 

@@ -6,7 +6,7 @@ from sklearn import ensemble
 import gpuml
 from benchmarks.datasets import data_file
 from benchmarks.harness import Benchmark, Goal, figure
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.columns import Columns
 
 TABLES = {
     "letter-recognition.data": 0,

@@ -9,7 +9,7 @@ import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal
 from benchmarks.suites.forest_speed import TOLERANCE, xgboost_forest
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _N_COLUMNS = 64
 

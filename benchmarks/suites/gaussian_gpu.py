@@ -15,7 +15,7 @@ from benchmarks.suites.gaussian_speed import (
     mixture_settings,
     quiet_fit,
 )
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _N_CLUSTERS = 64
 _KMEANS_STEPS = 20

@@ -9,7 +9,7 @@ from sklearn import linear_model
 import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _TOLERANCE = 1e-3  # of the objective, which is the mean loss with its share of the penalty
 _MAX_ITER = 5000

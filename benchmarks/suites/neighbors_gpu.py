@@ -7,7 +7,7 @@ import numpy as np
 import gpuml
 from benchmarks.harness import Benchmark, Contender, Goal
 from benchmarks.suites.neighbors_speed import K
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _N_COLUMNS = 128
 _N_JUDGED = 64

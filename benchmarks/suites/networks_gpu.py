@@ -8,7 +8,7 @@ import numpy as np
 import gpuml
 from benchmarks.harness import Benchmark, Contender, Goal
 from benchmarks.suites.networks import quietly
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _TOLERANCE = 0.015
 _BATCH = 200

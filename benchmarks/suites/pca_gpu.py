@@ -7,7 +7,7 @@ import numpy as np
 import gpuml
 from benchmarks.harness import Benchmark, Contender, Goal
 from benchmarks.suites.pca_speed import TOLERANCE, captured_share, fitted, image_factors
-from gpuml.kernels.reconstruct import reconstruct
+from gpuml.kernels.linalg.reconstruct import reconstruct
 
 _MOST_ITERATIONS = 256
 

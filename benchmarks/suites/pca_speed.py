@@ -8,8 +8,8 @@ from sklearn.decomposition import PCA
 import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal, Unavailable
-from gpuml.backend import to_host
-from gpuml.kernels.reconstruct import reconstruct
+from gpuml.kernels.linalg.reconstruct import reconstruct
+from gpuml.runtime.backend import to_host
 
 TOLERANCE = 1e-3
 

@@ -8,7 +8,7 @@ from sklearn import metrics, svm
 import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 _TOLERANCE = 0.003
 

@@ -26,7 +26,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from gpuml.cli.rank_plot import rank_picture
-    from gpuml.data.image_files import read_image
+    from gpuml.data.images.files import read_image
 
     options.check_output(
         arguments.output, [arguments.image, arguments.plot], options.MODEL_SIGNATURE

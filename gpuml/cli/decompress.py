@@ -19,8 +19,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuml.data.image_files import check_format_holds, signature_for, write_image
-    from gpuml.models.pca.compressed_image import CompressedImage
+    from gpuml.data.images.files import check_format_holds, signature_for, write_image
+    from gpuml.models.image.compressed_image import CompressedImage
 
     options.check_output(arguments.output, [arguments.file], signature_for(arguments.output))
     with options.chosen_device(arguments):

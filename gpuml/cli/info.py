@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.backend import describe, resolve
-from gpuml.cards import gpu_problem
 from gpuml.cli.terminal import say
+from gpuml.runtime.backend import describe, resolve
+from gpuml.runtime.cards import gpu_problem
 
 _LIBRARIES = ("numpy", "numba", "scikit-learn", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 _MOST_LISTED = 12

@@ -11,7 +11,7 @@ from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
 if TYPE_CHECKING:
-    from gpuml.backend import HostArray
+    from gpuml.runtime.backend import HostArray
 
 
 def register(commands: Any) -> None:
@@ -31,7 +31,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuml.data import image_files, images
+    from gpuml.data.images import arrays as images
+    from gpuml.data.images import files as image_files
 
     output = arguments.output or _default_output(arguments.image)
     inputs = [arguments.image, arguments.mask]
@@ -55,7 +56,7 @@ def _lined_up(
     shown: "HostArray", shape: tuple[int, ...], arguments: argparse.Namespace, notes: list[str]
 ) -> "HostArray":
     """Some programs obey an EXIF tag and some do not, so a mask may be drawn either way."""
-    from gpuml.data.image_files import orientation_of, reoriented
+    from gpuml.data.images.files import orientation_of, reoriented
 
     image_turn, mask_turn = orientation_of(arguments.image), orientation_of(arguments.mask)
     stored = reoriented(shown, mask_turn, image_turn)

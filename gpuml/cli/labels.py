@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.cells import meaning_of
+from gpuml.data.encoding.cells import meaning_of
 from gpuml.data.tables.matching import listing
 from gpuml.data.train_data import TrainData
 

@@ -25,7 +25,7 @@ def build_model(name: str, task: Task, settings: list[str], seed: int) -> Any:
     complete numbers is put behind a preparation of the table."""
     from sklearn.utils import get_tags
 
-    from gpuml.models.prepared import PreparedModel
+    from gpuml.models.preprocessing.prepared import PreparedModel
 
     if task not in MODELS[name]:
         raise ValueError(f"--model {name} does not do {task}. Choose another, or give --task.")

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from gpuml.backend import resolve, use_device
 from gpuml.data.tables.options import ReadOptions
 from gpuml.files import OPENCV_OPENING
+from gpuml.runtime.backend import resolve, use_device
 
 MODEL_SIGNATURE = rb"PK.{28}model\.json"
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.cli.report import Report
 from gpuml.cli.terminal import printable
+from gpuml.runtime.backend import HostArray
 
 PNG_SIGNATURE = b"\x89PNG"
 _MOST_BARS, _MOST_CLASSES, _MOST_POINTS, _LONGEST_LABEL = 20, 30, 20_000, 32

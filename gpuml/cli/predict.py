@@ -72,10 +72,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[bytes]) -> list[str]:
     """Read, predict and write a batch at a time. Returns the notes for the user."""
-    from gpuml.backend import resolve
     from gpuml.cli.csv_lines import csv_lines
     from gpuml.data.row_numbers import counting_rows_from
     from gpuml.data.tables.reading import read_batches_for
+    from gpuml.runtime.backend import resolve
 
     layout, classes = (getattr(model, name, None) for name in ("table_layout_", "classes_"))
     n_cells = resolve("cpu").memory_budget() // _BYTES_PER_CELL

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import gpuml
-from gpuml.backend import HostArray
-from gpuml.data import images
+from gpuml.data.images import arrays as images
+from gpuml.runtime.backend import HostArray
 
 _PANEL_INCHES = 4.0
 _RANK_DIVISORS = (16, 4)

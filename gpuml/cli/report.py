@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray, describe, resolve, to_host
 from gpuml.cli.terminal import say
 from gpuml.data.train_data import TrainData
+from gpuml.runtime.backend import HostArray, describe, resolve, to_host
 
 _IMPORTANCES_SHOWN = 20
 _LEVELS_SHOWN = 3

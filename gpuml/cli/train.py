@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _read_data(arguments: argparse.Namespace) -> tuple["TrainData", "TrainData | None", list[str]]:
     from gpuml.cli.labels import align_test_labels, rename_labels
-    from gpuml.data.columns import Columns
+    from gpuml.data.encoding.columns import Columns
     from gpuml.data.tables.reading import read_table_for, read_training_table
     from gpuml.data.train_data import TrainData
 

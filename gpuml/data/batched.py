@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import resolve
-from gpuml.data.batch_source import BatchSource
-from gpuml.data.chunks import Batch
+from gpuml.data.streaming.batch_source import BatchSource
+from gpuml.data.streaming.chunks import Batch
 from gpuml.data.tasks import Task
 from gpuml.data.train_data import NoTargets, TrainData
 from gpuml.data.validation import as_table, is_frame
+from gpuml.runtime.backend import resolve
 
 
 class BatchedData(TrainData):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpuml.backend import to_host
+from gpuml.runtime.backend import to_host
 
 Task = Literal["classification", "regression"]
 TASKS: tuple[Task, ...] = ("classification", "regression")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from gpuml.backend import Array, HostArray, namespace_of, to_host, where_it_lies
-from gpuml.data import cells
-from gpuml.data.batch_source import BatchSource
-from gpuml.data.chunks import joined
-from gpuml.data.columns import column_indices, column_names
-from gpuml.data.marking import with_categories, with_numerals_read, without_missing_marks
-from gpuml.data.sources import ArraySource, RowSource
+from gpuml.data.encoding import cells
+from gpuml.data.encoding.columns import column_indices, column_names
+from gpuml.data.encoding.declared import with_categories, with_numerals_read, without_missing_marks
+from gpuml.data.streaming.batch_source import BatchSource
+from gpuml.data.streaming.chunks import joined
+from gpuml.data.streaming.sources import ArraySource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tasks import TASKS, Task, likely_task
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame
+from gpuml.runtime.backend import Array, HostArray, namespace_of, to_host, where_it_lies
 
 if TYPE_CHECKING:
     from gpuml.data.tables.reading import Table

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, adopt, gpu_holding, namespace_of
 from gpuml.data.row_numbers import row_number
-from gpuml.kernels.threads import run_tasks, spans
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, adopt, gpu_holding, namespace_of
+from gpuml.runtime.threads import run_tasks, spans
 
 _SCAN_ELEMENTS = 2**22
 _CELLS_FOR_A_THREAD = 2**19

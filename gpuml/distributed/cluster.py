@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import distributed
 from distributed.protocol.pickle import dumps
 
-from gpuml.backend import Backend, requested_device, resolve, use_device
-from gpuml.memory import requested_budget, use_memory_budget
+from gpuml.runtime.backend import Backend, requested_device, resolve, use_device
+from gpuml.runtime.memory import requested_budget, use_memory_budget
 
 
 class Placement(NamedTuple):

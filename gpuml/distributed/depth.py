@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import to_host
-from gpuml.data.chunks import joined
-from gpuml.data.depth_frames import DepthFrames
+from gpuml.data.images.depth_frames import DepthFrames
+from gpuml.data.streaming.chunks import joined
 from gpuml.distributed import shares
 from gpuml.distributed.blocks import empty_like
 from gpuml.distributed.cluster import Placement, result_of, shipped
 from gpuml.distributed.parts import cut_into_parts
-from gpuml.kernels.forest import Forest
+from gpuml.kernels.trees.forest import Forest
 from gpuml.models.depth.depth_forest import DepthForest
 from gpuml.models.depth.growing import Plan
+from gpuml.runtime import limits
+from gpuml.runtime.backend import to_host
 
 _BYTES_PER_SAMPLED_PIXEL = 160
 

@@ -8,7 +8,7 @@ from gpuml.distributed.cluster import Placement, current_client
 from gpuml.distributed.depth import fit_depth_forest
 from gpuml.distributed.forests import fit_forest
 from gpuml.distributed.source import DaskSource
-from gpuml.models.base import Estimator
+from gpuml.models._base.estimator import Estimator
 
 Model = TypeVar("Model", bound=Estimator)
 

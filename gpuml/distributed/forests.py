@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuml.backend import Backend, HostArray
-from gpuml.data.chunks import Chunk, joined
-from gpuml.data.describing import classes_of
-from gpuml.data.sources import Reading, Task
+from gpuml.data.streaming.chunks import Chunk, joined
+from gpuml.data.streaming.schema import classes_of
+from gpuml.data.streaming.sources import Reading, Task
 from gpuml.data.validation import as_targets
 from gpuml.distributed import shares
 from gpuml.distributed.cluster import Placement, result_of, shipped, threads_by_worker
 from gpuml.distributed.source import DaskSource
-from gpuml.kernels.forest import Forest
-from gpuml.models.trees.bagging import BaggedTrees, Bags
-from gpuml.models.trees.binning import binned_bytes
-from gpuml.models.trees.categories import apply_places, choose_places
+from gpuml.kernels.trees.forest import Forest
+from gpuml.models.ensemble.bagging import BaggedTrees, Bags
+from gpuml.models.tree.binning import binned_bytes
+from gpuml.models.tree.categories import apply_places, choose_places
+from gpuml.runtime.backend import Backend, HostArray
 
 _TREE_BYTES_PER_ROW = 64  # of each tree in the making: its weights, its lists and its nodes
 _FIRST_TREES_PER_WORKER = 16

@@ -7,8 +7,7 @@ import dask
 import numpy as np
 from sklearn.base import clone
 
-from gpuml.backend import HostArray, resolve, to_host
-from gpuml.data.rows import ChunkedRows
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_table
 from gpuml.distributed.blocks import (
     empty_like,
@@ -21,9 +20,10 @@ from gpuml.distributed.blocks import (
 from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
 from gpuml.distributed.predicting import in_block
 from gpuml.distributed.source import DaskSource, Part
-from gpuml.kernels.neighbors import search_bytes
+from gpuml.kernels.distance.knn import search_bytes
 from gpuml.models.neighbors.search import NeighborSearch, neighbor_count
 from gpuml.models.neighbors.slabs import Nearest, finished, merged
+from gpuml.runtime.backend import HostArray, resolve, to_host
 
 _MERGED_AT_ONCE = 8
 

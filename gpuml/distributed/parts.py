@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import distributed
 import numpy as np
 
-from gpuml.data.chunks import joined
+from gpuml.data.streaming.chunks import joined
 from gpuml.data.validation import as_array, is_frame
 from gpuml.distributed.blocks import blocks_in_step, is_dask, row_counts
 from gpuml.distributed.cluster import (

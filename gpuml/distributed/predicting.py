@@ -9,7 +9,6 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpuml.backend import HostArray, to_host
 from gpuml.data.row_numbers import counting_rows_from
 from gpuml.distributed.blocks import (
     empty_like,
@@ -19,8 +18,9 @@ from gpuml.distributed.blocks import (
     row_counts,
 )
 from gpuml.distributed.cluster import Placement, current_client, for_workers, result_of, shipped
-from gpuml.models import params
-from gpuml.models.base import Estimator
+from gpuml.models._base import params
+from gpuml.models._base.estimator import Estimator
+from gpuml.runtime.backend import HostArray, to_host
 
 _METHODS = (
     "predict",

@@ -10,7 +10,6 @@ import distributed
 import numpy as np
 from distributed.system import MEMORY_LIMIT
 
-from gpuml.backend import HostArray
 from gpuml.distributed.cluster import (
     Placement,
     on_each_worker,
@@ -18,9 +17,10 @@ from gpuml.distributed.cluster import (
     result_of,
     threads_by_worker,
 )
-from gpuml.kernels.hashing import FOR_SHUFFLE, draws
-from gpuml.memory import MemoryBudgetError
-from gpuml.models.progress import progress_bar
+from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
+from gpuml.models._base.progress import progress_bar
+from gpuml.runtime.backend import HostArray
+from gpuml.runtime.memory import MemoryBudgetError
 
 _USABLE_SHARE = 0.6  # of a worker's memory; Dask starts to spill there
 _PROCESS_BYTES = 300 * 10**6  # Python, the libraries and the compiled kernels

@@ -8,12 +8,12 @@ import distributed
 from dask.sizeof import sizeof
 from distributed.protocol.pickle import dumps
 
-from gpuml.backend import Backend, to_host
-from gpuml.data.chunks import Batch, with_arrays
-from gpuml.data.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.streaming.chunks import Batch, with_arrays
+from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
 from gpuml.data.validation import is_frame
 from gpuml.distributed.cluster import Placement, results_of, shipped, threads_by_worker
 from gpuml.distributed.parts import cut_into_parts
+from gpuml.runtime.backend import Backend, to_host
 
 _SENT_WITH_EACH_TASK = 2**15  # bytes; a longer message goes to each worker once
 _RESULTS_AT_ONCE = 64

@@ -12,10 +12,10 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray, gpu_holding, to_host
 from gpuml.files.listed import is_listed, listed_class
 from gpuml.files.scalars import SPELLED_TYPES, from_parts, parts_of
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray, gpu_holding, to_host
 
 _SEQUENCE_TYPES = {"tuple": tuple, "set": set}
 

@@ -10,11 +10,11 @@ from gpuml import ESTIMATOR_MODULES
 
 _MODULE_OF = {
     **ESTIMATOR_MODULES,
-    "Columns": "gpuml.data.columns",
-    "CompressedImage": "gpuml.models.pca.compressed_image",
-    "Forest": "gpuml.kernels.forest",
-    "PreparedModel": "gpuml.models.prepared",
-    "Surrogates": "gpuml.kernels.forest",
+    "Columns": "gpuml.data.encoding.columns",
+    "CompressedImage": "gpuml.models.image.compressed_image",
+    "Forest": "gpuml.kernels.trees.forest",
+    "PreparedModel": "gpuml.models.preprocessing.prepared",
+    "Surrogates": "gpuml.kernels.trees.forest",
     "TableLayout": "gpuml.data.tables.options",
 }
 

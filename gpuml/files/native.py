@@ -8,11 +8,11 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
 from gpuml.files.atomic import replacing
 from gpuml.files.codec import decode, encode
 from gpuml.files.damage import reported
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 FORMAT_VERSION = 1
 _HEADER = "model.json"

@@ -1,1 +1,1 @@
-"""Inner loops, one folder per primitive: the contract, a CPU body and a CUDA body."""
+"""Inner loops, by family. Each primitive has a contract, a CPU body and a CUDA body."""

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import Backend, HostArray
-from gpuml.kernels.sweeps import lone_leaves, row_signs
-from gpuml.models.trees.leaves import largest_classes
+from gpuml.kernels._cpu.sweeps import row_signs
+from gpuml.kernels.trees.predict.cpu_lone import lone_leaves
+from gpuml.models.tree.leaves import largest_classes
+from gpuml.runtime.backend import Backend, HostArray
 
 _CPU = Backend(np, None, 1)
 

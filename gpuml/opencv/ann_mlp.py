@@ -4,18 +4,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml.backend import HostArray
-from gpuml.models import params
-from gpuml.models.networks.activations import TARGET_RANGES
-from gpuml.models.networks.inputs import refuse_too_many_weights
-from gpuml.models.networks.online import learn_row, started
-from gpuml.models.networks.regressor import MLPRegressor
+from gpuml.models._base import params
+from gpuml.models.neural_network.activations import TARGET_RANGES
+from gpuml.models.neural_network.inputs import refuse_too_many_weights
+from gpuml.models.neural_network.online import learn_row, started
+from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
 from gpuml.opencv.first_weights import first_layers
 from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, limits_of, one_of, real, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import HostArray
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MOST_EPOCHS = 1000

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray, to_host
 from gpuml.data.validation import as_array
+from gpuml.runtime.backend import HostArray, to_host
 
 MISSING = float(np.finfo(np.float32).max)
 

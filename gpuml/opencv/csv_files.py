@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuml import limits
-from gpuml.backend import HostArray
-from gpuml.models import params
+from gpuml.models._base import params
 from gpuml.opencv.arrays import MISSING
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 _GROUP = re.compile(r"(ord|cat)\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\],?")
 _NO_RESPONSES = -2

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.opencv.stat_model import StatModel
+from gpuml.runtime.backend import HostArray
 
 Batch = tuple[HostArray, ...]
 """Rows and their responses."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
+from gpuml.runtime import limits
 
 _SEQUENCE, _MAP, _FLOW = 4, 5, 8
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.opencv.seeds import fixed_draws
+from gpuml.runtime.backend import HostArray
 
 
 def first_layers(sizes: list[int]) -> list[HostArray]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.opencv.seeds import fixed_draws
+from gpuml.runtime.backend import HostArray
 
 
 def folds_of(n_rows: int, n_folds: int, labels: HostArray | None) -> Iterator[list[HostArray]]:

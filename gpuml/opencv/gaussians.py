@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray
-from gpuml.models.gaussian import bayes
-from gpuml.models.gaussian.kmeans import KMeans
-from gpuml.models.gaussian.mixture import GaussianMixture
+from gpuml.models.cluster.kmeans import KMeans
+from gpuml.models.discriminant_analysis import normal_bayes as bayes
+from gpuml.models.mixture.gaussian_mixture import GaussianMixture
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
 from gpuml.opencv.deferring import FEW_BATCHES, Deferring
@@ -18,6 +17,7 @@ from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
 _KMEANS_STARTS = _KMEANS_STEPS = 10

@@ -4,11 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
 from gpuml.files.opencv import Stored
-from gpuml.kernels.sweeps import finite_copy
-from gpuml.models import params
+from gpuml.kernels._cpu.sweeps import finite_copy
+from gpuml.models._base import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import handed_out
@@ -16,6 +14,8 @@ from gpuml.opencv.deferring import Deferring, Waiting
 from gpuml.opencv.settings import Setting, flag, one_of, whole
 from gpuml.opencv.stat_model import with_first
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 
 class KNearest(Deferring):

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
-from gpuml.backend import HostArray
-from gpuml.models.margins import logistic
-from gpuml.models.margins.svm_sgd import SVMSGDClassifier
+from gpuml.models.linear_model import logistic
+from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 from gpuml.models.sweeps import linear_signs
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
 from gpuml.opencv.stat_model import StatModel, fit_within_budget, with_first
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import HostArray
 
 PENALTIES = {-1: None, 0: "l1", 1: "l2"}
 _MOST_SGD_STEPS = 100_000_000

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.opencv.arrays import (
     MISSING,
     as_indices,
@@ -15,6 +14,7 @@ from gpuml.opencv.arrays import (
     is_absent,
 )
 from gpuml.opencv.constants import COL_SAMPLE, ROW_SAMPLE, VAR_CATEGORICAL
+from gpuml.runtime.backend import HostArray
 
 
 class Samples:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
+from gpuml.runtime.backend import HostArray
 
 _MULTIPLIER, _LOW_BITS = 4164903690, 2**32 - 1
 

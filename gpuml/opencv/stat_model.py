@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from gpuml.backend import HostArray
 from gpuml.files import opencv as files
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
 from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.settings import Setting, accessors
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import HostArray
 
 Path = str | os.PathLike[str]
 

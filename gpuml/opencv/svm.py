@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuml.backend import HostArray
-from gpuml.models import params
-from gpuml.models.margins.machine import class_pairs
-from gpuml.models.margins.step_budget import fit_in_steps
-from gpuml.models.margins.svc import SVC, NuSVC
-from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
+from gpuml.models._base import params
+from gpuml.models.svm.base import class_pairs
+from gpuml.models.svm.step_budget import fit_in_steps
+from gpuml.models.svm.svc import SVC, NuSVC
+from gpuml.models.svm.svr import SVR, NuSVR, OneClassSVM
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column, handed_out
 from gpuml.opencv.folds import folds_of
@@ -20,6 +19,7 @@ from gpuml.opencv.param_grid import ParamGrid, values_of
 from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, class_weights
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import HostArray
 
 KERNELS = ("linear", "poly", "rbf", "sigmoid", "chi2", "intersection")
 

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml.backend import HostArray
-from gpuml.models import params
+from gpuml.models._base import params
 from gpuml.opencv.arrays import (
     MISSING,
     as_indices,
@@ -17,6 +16,7 @@ from gpuml.opencv.constants import COL_SAMPLE, ROW_SAMPLE
 from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.samples import Samples
 from gpuml.opencv.seeds import next_seed
+from gpuml.runtime.backend import HostArray
 
 
 @raise_as_cv2

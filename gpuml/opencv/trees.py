@@ -5,12 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml.backend import HostArray
+from gpuml.models.ensemble.boost_classifier import BoostClassifier
+from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
 from gpuml.models.sweeps import is_lone_plain_tree, tree_answers
-from gpuml.models.trees.boost_classifier import BoostClassifier
-from gpuml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuml.models.trees.leaves import largest_classes
-from gpuml.models.trees.random_forest import RandomForestClassifier, RandomForestRegressor
+from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuml.models.tree.leaves import largest_classes
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import MISSING, handed_out
 from gpuml.opencv.seeds import next_seed
@@ -22,6 +21,7 @@ from gpuml.opencv.stat_model import (
     with_first,
 )
 from gpuml.opencv.train_data import TrainData
+from gpuml.runtime.backend import HostArray
 
 BOOST_VARIANTS = ("discrete", "real", "logit", "gentle")
 _UNLIMITED, _DEEPEST = 2**31 - 1, 25

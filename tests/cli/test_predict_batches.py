@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from gpuml import DecisionTreeRegressor, KNeighborsRegressor, save
-from gpuml.backend import resolve
 from gpuml.cli import predict
 from gpuml.data.tables import text
+from gpuml.runtime.backend import resolve
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from gpuml import RandomForestClassifier, TrainData
-from gpuml.backend import gpu_holding, resolve, to_host
 from gpuml.data.tasks import likely_task
+from gpuml.runtime.backend import gpu_holding, resolve, to_host
 from tests.support.trees import assert_same_forest
 
 X = np.arange(30).reshape(10, 3)

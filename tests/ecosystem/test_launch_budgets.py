@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuml.backend import resolve
+from gpuml.runtime.backend import resolve
 from tests.support.catalogue import answers, each_estimator, make, problem
 
 # Launches and synchronisations of a fit, and then of a prediction.

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import accuracy_score, r2_score
 
 import gpuml
-from gpuml.backend import gpu_holding, to_host
+from gpuml.runtime.backend import gpu_holding, to_host
 
 CLASSIFIERS = {
     "svm": lambda: gpuml.SVC(C=100),

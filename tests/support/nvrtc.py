@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from gpuml.kernels.launcher import COMPILE_OPTIONS
+from gpuml.kernels._cuda.launcher import COMPILE_OPTIONS
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 _REPORT = re.compile(

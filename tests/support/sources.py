@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 import gpuml
-from gpuml.backend import resolve, to_host
-from gpuml.data.chunks import with_arrays
-from gpuml.data.sources import ArraySource, RowSource
+from gpuml.data.streaming.chunks import with_arrays
+from gpuml.data.streaming.sources import ArraySource, RowSource
+from gpuml.runtime.backend import resolve, to_host
 
 
 def cut(X, *others):

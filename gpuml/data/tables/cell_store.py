@@ -14,15 +14,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuml.backend import HostArray, resolve
-from gpuml.data.cells import meaning_of
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.cells import meaning_of
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
 from gpuml.data.tables.numbers import UNIT_SIGNS, read_numbers
 from gpuml.data.tables.options import ReadOptions
 from gpuml.data.tables.splitting import split, whole_rows
 from gpuml.data.tables.text import opening_lines, single_spaces, text_blocks, without_lines
-from gpuml.kernels.threads import run_tasks
+from gpuml.runtime.backend import HostArray, resolve
+from gpuml.runtime.threads import run_tasks
 
 Result = TypeVar("Result")
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuml.backend import HostArray
-from gpuml.data.cells import Kind
+from gpuml.data.encoding.cells import Kind
 from gpuml.data.tables.cell_store import CellStore
 from gpuml.data.tables.dates import UnreadDate, choose_format, looks_like_date, read_dates
 from gpuml.data.tables.numbers import MISSING_WORDS, TRUTH
-from gpuml.kernels.aside.spool import page_out, spool
+from gpuml.runtime.backend import HostArray
+from gpuml.runtime.spill import page_out, spool
 
 _NUMBERLIKE = re.compile(r"[^\w]*\d[\d.,' ]*([eE][-+]?\d+)?[^\w]*")
 _FEW_VALUES = 16

@@ -6,9 +6,9 @@ from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
-from gpuml import limits
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.options import ReadOptions
+from gpuml.runtime import limits
 
 _NO_SEPARATOR = "\x1f"
 _SEPARATORS = "\t;|,"  # Of equally regular ones the comma loses, since it is also a decimal mark.

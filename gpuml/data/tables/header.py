@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.cell_store import CellStore
 from gpuml.data.tables.column_types import is_missing, looks_like_number, mostly
 from gpuml.data.tables.dates import looks_like_date

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from gpuml.data.cells import Kind, meaning_of
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.cells import Kind, meaning_of
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.column_types import is_missing
 from gpuml.data.tables.options import TableLayout
 from gpuml.data.tables.sheets import Sheet

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuml.backend import HostArray
+from gpuml.runtime.backend import HostArray
 
 MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 """Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""

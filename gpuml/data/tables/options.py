@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuml.data.cells import meaning_of
+from gpuml.data.encoding.cells import meaning_of
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

@@ -11,8 +11,8 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from gpuml.data.cells import Kind
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.cells import Kind
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.column_types import is_missing
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
 from gpuml.data.tables.options import ReadOptions, TableLayout

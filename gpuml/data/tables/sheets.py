@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 from pandas.api.types import is_hashable
 
-from gpuml.data.cells import Kind, is_plain_number, numbers
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.cells import Kind, is_plain_number, numbers
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.tables.cell_store import CellStore, open_cells
 from gpuml.data.tables.column_types import ColumnTyper, with_columns

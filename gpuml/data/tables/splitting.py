@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpuml import limits
 from gpuml.data.tables.dialect import Dialect
+from gpuml.runtime import limits
 
 _ROW_END = b"\r\0\r"
 _OPENED = r'"[^"]*(?:""[^"]*)*'

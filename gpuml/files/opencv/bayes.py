@@ -10,8 +10,8 @@ from gpuml.files.opencv.fitting import class_labels, fitted
 from gpuml.files.opencv.mixture import whiteners_of
 from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.gaussian.bayes import NormalBayesClassifier
-from gpuml.models.gaussian.covariances import outer
+from gpuml.models.discriminant_analysis.normal_bayes import NormalBayesClassifier
+from gpuml.models.mixture.covariances import outer
 
 _ROUNDING = 1e-6
 

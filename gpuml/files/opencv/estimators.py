@@ -12,9 +12,9 @@ from gpuml.files.opencv import networks, precision
 from gpuml.files.opencv.fitting import fitted, refuse
 from gpuml.files.opencv.kinds import KINDS
 from gpuml.files.opencv.stored import Stored
-from gpuml.models.networks.classifier import MLPClassifier
-from gpuml.models.networks.regressor import MLPRegressor
-from gpuml.models.prepared import PreparedModel
+from gpuml.models.neural_network.classifier import MLPClassifier
+from gpuml.models.neural_network.regressor import MLPRegressor
+from gpuml.models.preprocessing.prepared import PreparedModel
 
 _TILT = 2.0**-48
 

@@ -4,9 +4,9 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from gpuml.backend import HostArray
-from gpuml.data.columns import Columns
+from gpuml.data.encoding.columns import Columns
 from gpuml.files.opencv.fields import INT_MAX, INT_MIN
+from gpuml.runtime.backend import HostArray
 
 Model = TypeVar("Model")
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuml.files.opencv.fields import Fields, Setting, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.margins.logistic import LogisticRegression
+from gpuml.models.linear_model.logistic import LogisticRegression
 
 _SETTINGS = {
     "alpha": Setting("LearningRate", 0.001),

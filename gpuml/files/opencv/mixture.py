@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields, criteria_nodes
 from gpuml.files.opencv.fitting import fitted
 from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.gaussian import starts
-from gpuml.models.gaussian.covariances import diagonals, is_full
-from gpuml.models.gaussian.mixture import GaussianMixture
+from gpuml.models.mixture import initialisation as starts
+from gpuml.models.mixture.covariances import diagonals, is_full
+from gpuml.models.mixture.gaussian_mixture import GaussianMixture
+from gpuml.runtime.backend import HostArray
 
 _TYPES = {"spherical": "spherical", "diagonal": "diag", "generic": "full"}
 LEAST_VARIANCE = float(np.finfo(float).eps)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuml import limits
 from gpuml.files.opencv.fields import INT_MAX, Fields, Setting, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
 from gpuml.files.opencv.stored import Settings
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
+from gpuml.runtime import limits
 
 # OpenCV tells the algorithm by the node's name, but cannot predict after loading a KD-tree.
 _ALGORITHM = {"gpuml_algorithm_type": Setting("AlgorithmType", 1)}

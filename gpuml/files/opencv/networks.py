@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields, Setting, criteria_nodes, setting_nodes
 from gpuml.files.opencv.fitting import FLT_EPSILON, fitted, refuse
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.networks.activations import DEFAULT_ALPHA_AND_BETA
-from gpuml.models.networks.inputs import refuse_too_many_weights
-from gpuml.models.networks.regressor import MLPRegressor
+from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA
+from gpuml.models.neural_network.inputs import refuse_too_many_weights
+from gpuml.models.neural_network.regressor import MLPRegressor
+from gpuml.runtime.backend import HostArray
 
 # Each activation's name in gpuml, and the ranges of targets in training and in further training.
 _ACTIVATIONS = {

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fitting import FLT_EPSILON, RESCALE, as_float32, class_labels, refuse
 from gpuml.files.opencv.logistic import USUAL_DIVISOR
 from gpuml.files.opencv.mixture import LEAST_VARIANCE
 from gpuml.files.opencv.svm import kernel_nodes, was_trained
-from gpuml.models.gaussian import starts
-from gpuml.models.gaussian.covariances import is_full
+from gpuml.models.mixture import initialisation as starts
+from gpuml.models.mixture.covariances import is_full
+from gpuml.runtime.backend import HostArray
 
 # The most that rounding may move a row, as a share of the rows' spread; and a score, as a share
 # of the margin, of one unit of log-odds, or of a regressor's spread.

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
 from gpuml.files.opencv import svm_functions
 from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns, criteria_nodes
 from gpuml.files.opencv.fitting import (
@@ -17,8 +16,9 @@ from gpuml.files.opencv.fitting import (
 )
 from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.margins.svc import SVC, NuSVC
-from gpuml.models.margins.svr import SVR, NuSVR, OneClassSVM
+from gpuml.models.svm.svc import SVC, NuSVC
+from gpuml.models.svm.svr import SVR, NuSVR, OneClassSVM
+from gpuml.runtime import limits
 
 # Each type's estimator, and the parameters that it uses. The first has the constant 100.
 _TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import INT_MAX, Fields
 from gpuml.files.opencv.storage.items import ranges
 from gpuml.files.opencv.storage.writing import Records, Slots
-from gpuml.models.margins.machine import class_pairs
+from gpuml.models.svm.base import class_pairs
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 _KEY, _WHOLE, _REAL = "decision_functions", np.dtype(np.int32), np.dtype(np.float64)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuml.files.opencv.fields import Fields, Setting, criteria_nodes, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, fitted, refuse
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.margins.svm_sgd import SVMSGDClassifier
+from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 
 _SETTINGS = {
     "svmsgdType": Setting("SvmsgdType", 1, ("SGD", "ASGD")),

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields
 from gpuml.files.opencv.storage.items import Items, ranges
-from gpuml.kernels.bins import MISSING_BIN
-from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
+from gpuml.kernels.trees.binning import MISSING_BIN
+from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS, Forest
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 _SPLIT_KEYS = {"var", "quality", "le", "gt", "in", "not_in"}
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fitting import FLT_MAX, as_whole, refuse
 from gpuml.files.opencv.storage.items import ranges
 from gpuml.files.opencv.storage.writing import OneLine, Records, Slots
-from gpuml.kernels.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
-from gpuml.models.trees.node_sums import levels
+from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
+from gpuml.models.tree.node_sums import levels
+from gpuml.runtime.backend import HostArray
 
 _USUAL_SUBSTITUTE = -1  # for a category
 _FILL_IN = "Fill in missing values before training"

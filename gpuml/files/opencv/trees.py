@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
 from gpuml.files.opencv.fields import Fields, Setting, chosen_columns, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
 from gpuml.files.opencv.stored import Settings
 from gpuml.files.opencv.tree_reading import Header, read_trees
 from gpuml.files.opencv.tree_writing import splits_of, tree_nodes
-from gpuml.models.trees.boost_classifier import BoostClassifier
-from gpuml.models.trees.boosting import VARIANTS
-from gpuml.models.trees.cart import SingleTree
-from gpuml.models.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuml.models.trees.leaves import largest_classes
-from gpuml.models.trees.random_forest import RandomForestClassifier, RandomForestRegressor
+from gpuml.models.ensemble.boost_classifier import BoostClassifier
+from gpuml.models.ensemble.boosting import VARIANTS
+from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
+from gpuml.models.tree.cart import SingleTree
+from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuml.models.tree.leaves import largest_classes
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 _BOOST_TYPES = {
     "DiscreteAdaboost": "discrete",

@@ -4,17 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, deliver, namespace_of, to_host
-from gpuml.data.depth_frames import DepthFrames
-from gpuml.kernels.forest import LEAF
-from gpuml.kernels.pixels import DISTANCE, NODE_WORDS, THRESHOLD, PixelTrees, label_pixels
-from gpuml.kernels.probes import FAR
-from gpuml.kernels.traverse import Votes
-from gpuml.models import params
+from gpuml.data.images.depth_frames import DepthFrames
+from gpuml.kernels.trees.depth import DISTANCE, NODE_WORDS, THRESHOLD, PixelTrees, label_pixels
+from gpuml.kernels.trees.depth_features import FAR
+from gpuml.kernels.trees.forest import LEAF
+from gpuml.kernels.trees.predict import Votes
+from gpuml.models._base import params
+from gpuml.models._base.progress import progress_bar
 from gpuml.models.depth import mean_shift
 from gpuml.models.depth.growing import DepthTrees
-from gpuml.models.progress import progress_bar
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, deliver, namespace_of, to_host
 
 _BANDWIDTH_IN_REACHES = 0.06
 

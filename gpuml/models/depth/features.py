@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.depth_frames import DepthFrames
-from gpuml.kernels.bins import N_BINS, Codes
-from gpuml.kernels.grow import BinnedTable, Probes
-from gpuml.kernels.hashing import FOR_BOOTSTRAP, FOR_CANDIDATE, FOR_SHUFFLE, draws
-from gpuml.kernels.probes import FAR
-from gpuml.kernels.ranks import to_ranks
+from gpuml.data.images.depth_frames import DepthFrames
+from gpuml.kernels.trees.binning import N_BINS, Codes
+from gpuml.kernels.trees.depth_features import FAR
+from gpuml.kernels.trees.float_keys import to_ranks
+from gpuml.kernels.trees.grow import BinnedTable, Probes
+from gpuml.kernels.trees.hashing import FOR_BOOTSTRAP, FOR_CANDIDATE, FOR_SHUFFLE, draws
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _REACH_IN_SPREADS = 2.0
 

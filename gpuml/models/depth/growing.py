@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.depth_frames import DepthFrames
-from gpuml.kernels.forest import LEAF, Forest
-from gpuml.kernels.grow import ENTROPY, Limits, Targets, grow_trees
-from gpuml.kernels.hashing import FOR_TREE, draws
-from gpuml.models import params
-from gpuml.models.base import Estimator
+from gpuml.data.images.depth_frames import DepthFrames
+from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.kernels.trees.grow import ENTROPY, Limits, Targets, grow_trees
+from gpuml.kernels.trees.hashing import FOR_TREE, draws
+from gpuml.models._base import params
+from gpuml.models._base.estimator import Estimator
 from gpuml.models.depth import features
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
 class Plan(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import Array
+from gpuml.runtime.backend import Array
 
 _MOST_PIXELS = 4096
 _N_STARTS = 6

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml.backend import Array, Backend, HostArray, to_host
-from gpuml.data.growing_labels import encode_batch
-from gpuml.data.labels import decode_labels
+from gpuml.data.encoding.growing_labels import encode_batch
+from gpuml.data.encoding.labels import decode_labels
 from gpuml.data.validation import as_array, as_target_columns
-from gpuml.models import params
+from gpuml.models._base import params
+from gpuml.models._base.supervised import Classifier, Regressor
 from gpuml.models.neighbors.search import NeighborSearch
-from gpuml.models.supervised import Classifier, Regressor
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FEW_VOTES = 2048
 

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, HostArray, resolve, to_host
-from gpuml.data.chunks import Batch, Encoding
 from gpuml.data.row_numbers import row_number
-from gpuml.data.rows import ChunkedRows
+from gpuml.data.streaming.chunks import Batch, Encoding
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import samples_at_hand, source_of
-from gpuml.kernels.neighbors import Metric, build_index, find_neighbors, search_bytes
-from gpuml.models import params
-from gpuml.models.measuring import MeasuringEstimator, refuse_huge
+from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors, search_bytes
+from gpuml.models._base import params
+from gpuml.models._base.numeric import NumericEstimator, refuse_huge
+from gpuml.models._base.progress import progress_bar
 from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
 from gpuml.models.neighbors.storing import checked_copy, stored
-from gpuml.models.progress import progress_bar
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, resolve, to_host
 
 _METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
@@ -33,7 +33,7 @@ Finish = Callable[[Backend, Array, Array], tuple[Array, ...]]
 """From the distances and rows of some queries' neighbours to the answers for those queries."""
 
 
-class NeighborSearch(MeasuringEstimator):
+class NeighborSearch(NumericEstimator):
     """What the three neighbour estimators share. The index is built at the first query, or for
     each slab of rows in every search if there is no room to keep it."""
 

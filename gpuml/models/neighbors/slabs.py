@@ -3,9 +3,9 @@ ties go to the lower row, so the merged answer has the same bits as that of one 
 
 from typing import Any, NamedTuple
 
-from gpuml.backend import Array, Backend, HostArray
-from gpuml.kernels.neighbors import Metric, build_index, find_neighbors
-from gpuml.kernels.staging import staged
+from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors
+from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.runtime.staging import staged
 
 
 class Nearest(NamedTuple):

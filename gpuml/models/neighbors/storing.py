@@ -4,14 +4,14 @@ from itertools import chain
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import Array, Backend, HostArray
-from gpuml.data.chunks import Batch, Chunk, Encoding
-from gpuml.data.rows import ChunkedRows
-from gpuml.data.sources import Reading, is_mapped
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.streaming.sources import Reading, is_mapped
 from gpuml.data.validation import is_surely_below
-from gpuml.kernels.aside.spool import spool
-from gpuml.kernels.threads import run_tasks, spans
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.runtime.spill import spool
+from gpuml.runtime.threads import run_tasks, spans
 
 _PIECE_BYTES = 2**20
 

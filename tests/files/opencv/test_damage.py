@@ -10,8 +10,8 @@ import gpuml
 from gpuml.files import opencv
 from gpuml.files.opencv.storage import items, read_tree, reading, write_tree, yaml_text
 from tests.files.opencv import oracle
+from tests.files.opencv.test_numerals import samples
 from tests.files.opencv.test_reading import CASES
-from tests.kernels.test_numerals import samples
 
 SUFFIXES = ("xml", "yml", "json")
 STRAYS = [b"", *(bytes([code]) for code in b' \n,-.e7"[]{}<:#\0\1\xff'), b".Nan", "\u2212".encode()]

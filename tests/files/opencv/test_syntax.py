@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 import gpuml
-from gpuml import limits
 from gpuml.files import opencv
 from gpuml.files.opencv.storage import read_tree, writing
 from gpuml.files.opencv.storage.items import Items
-from gpuml.kernels.numerals import scanning
+from gpuml.files.opencv.storage.numerals import scanning
+from gpuml.runtime import limits
 from tests.files.opencv import oracle
 from tests.files.opencv.test_reading import CASES, MIXED, with_nan
 from tests.support.requirements import data_file

@@ -12,7 +12,7 @@ import gpuml
 import gpuml.opencv as ml
 from gpuml.files import opencv
 from gpuml.files.opencv.estimators import stored_of
-from gpuml.models.prepared import PreparedModel
+from gpuml.models.preprocessing.prepared import PreparedModel
 from tests.files.opencv import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

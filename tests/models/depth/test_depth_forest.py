@@ -5,10 +5,10 @@ import pytest
 
 import gpuml
 from gpuml import DepthForest
-from gpuml.backend import gpu_holding, resolve, to_host
-from gpuml.data.depth_frames import DepthFrames
+from gpuml.data.images.depth_frames import DepthFrames
 from gpuml.datasets import make_depth_figures
 from gpuml.models.depth import features
+from gpuml.runtime.backend import gpu_holding, resolve, to_host
 from tests.support import trees
 from tests.support.probes import responses
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import gpuml
-from gpuml.data.sources import is_mapped
+from gpuml.data.streaming.sources import is_mapped
 from gpuml.models.neighbors import slabs
 from tests.support import sources
 

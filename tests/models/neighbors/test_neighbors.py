@@ -8,7 +8,7 @@ from sklearn import neighbors
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuml import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, TrainData
-from gpuml.backend import Backend
+from gpuml.runtime.backend import Backend
 
 RANDOM = np.random.default_rng(0)
 X, QUERIES = RANDOM.normal(size=(200, 7)), RANDOM.normal(size=(12, 7))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
-from gpuml import cards
+from gpuml.runtime import cards
 from tests.support import emulator
 from tests.support.stand_in import functions, mapped
 from tests.support.stand_in.array import PinnedMemory, ndarray, operand

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpuml.kernels import launcher
+from gpuml.kernels._cuda import launcher
 from tests.support import emulator
 from tests.support.emulator import KernelFault, build
 from tests.support.requirements import require

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from gpuml import limits
 from gpuml.files.atomic import replacing
 from gpuml.files.opencv.storage import json_text, xml_text, yaml_text
 from gpuml.files.opencv.storage.reading import BadSyntax, Lifted
+from gpuml.runtime import limits
 
 _GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
 _FREE_EXPANSION = 2**26

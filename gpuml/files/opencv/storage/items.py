@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
+from gpuml.files.opencv.storage.numerals import PLACE, taken_out
 from gpuml.files.opencv.storage.reading import scalar
-from gpuml.kernels.numerals import PLACE, taken_out
+from gpuml.runtime.backend import HostArray
 
 _RUN = re.compile(f"({PLACE}+)")
 _FIRST_RUN = 2  # The parsers take true and false for 1 and 0.

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpuml import limits
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
 from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
+from gpuml.runtime import limits
 
 _BASE64 = "$base64$"
 _STANDARD = {".Inf": "Infinity", ".Nan": "NaN"}

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuml import limits
-from gpuml.backend import HostArray
-from gpuml.kernels.numerals import PLACE, taken_out
+from gpuml.files.opencv.storage.numerals import PLACE, taken_out
+from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 LISTS_OF_ITEMS = (
     *("nodes", "decision_functions", "support_vectors", "uncompressed_support_vectors", "covs"),

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.backend import HostArray
-from gpuml.kernels.numerals import DOUBLE, SINGLE, WHOLE, filled_in
+from gpuml.files.opencv.storage.numerals import DOUBLE, SINGLE, WHOLE, filled_in
+from gpuml.runtime.backend import HostArray
 
 _PER_LINE, _PER_PIECE = 8, 2**16
 _MATRIX_TYPES = {"int32": "i", "float32": "f", "float64": "d"}

@@ -9,8 +9,8 @@ import yaml
 
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
+from gpuml.files.opencv.storage.numerals import PLACE, taken_out
 from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
-from gpuml.kernels.numerals import PLACE, taken_out
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ITEMS_KEY = re.compile(

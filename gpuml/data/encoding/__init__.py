@@ -1,0 +1,1 @@
+"""Columns and labels of any type, as the numbers that kernels take."""

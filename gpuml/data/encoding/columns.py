@@ -1,0 +1,221 @@
+"""A table's column names, kinds and category maps, and its encoding as one float matrix."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuml.data.encoding import cells
+from gpuml.data.validation import as_table, dtypes_of, is_frame, refuse_non_finite
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, HostArray, gpu_holding, namespace_of, to_host
+from gpuml.runtime.memory import require_host_memory
+
+_FEW_ROWS = 16  # Array calls for each column would cost more than a loop over the cells.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a model remembers of its training table.
+
+    Encoded, a category is its index among the column's sorted `categories`, a date is seconds
+    since 1970 in UTC, and a missing value or an unseen category is NaN.
+    """
+
+    count: int
+    names: list[str] | None
+    categories: dict[int, HostArray]
+    dates: list[int]
+    dtype: str
+    labels: list[str] | None = None
+    """A DataFrame's column labels, spelled out, if some are not text. They restore the order."""
+
+    @classmethod
+    def of(cls, X: Any, categorical: Any = None) -> "Columns":
+        """Describe a table. Text and pandas categories are categorical by themselves, and
+        `categorical` adds columns by index, by name or as a mask."""
+        table = as_table(X)
+        if len(table) == 0:
+            raise ValueError(f"X has 0 sample(s) (shape={table.shape}); at least 1 is required.")
+        limits.refuse_above(limits.MAX_ROWS, len(table), "rows")
+        count, names = table.shape[1], column_names(table)
+        declared = column_indices(categorical, count, names, "categorical_features")
+        dtypes = dtypes_of(table)
+        categories, dates, number_dtypes = {}, [], []
+        if not declared and all(map(cells.is_plain_number, dtypes)):
+            number_dtypes = list(dtypes)
+        else:
+            for index, column in enumerate(cells.each_column(table)):
+                kind = "category" if index in declared else cells.kind_of(column)
+                if kind == "category":
+                    categories[index] = cells.distinct_values(column, _place(names, index))
+                    continue
+                if kind == "date":
+                    dates.append(index)
+                number_dtypes.append(column.dtype)
+        labels = _spelled_labels(table) if names is None else None
+        fits_float32 = all(map(cells.fits_float32, number_dtypes))
+        return cls(
+            count, names, categories, dates, "float32" if fits_float32 else "float64", labels
+        )
+
+    def encode(
+        self, X: Any, *, allow_nan: bool, reader: str = "the model", scan: bool = True
+    ) -> Array:
+        """The table as a matrix of `dtype`, on the host or the GPU as `X` was.
+
+        Named columns are matched by name, in any order and among any others. A float array
+        that needs no change is returned as it is. Without `scan`, the caller must look for NaN
+        and infinity itself.
+        """
+        table = self._matched(as_table(X), reader)
+        dtypes = dtypes_of(table)
+        is_few = type(table) is np.ndarray and len(table) <= _FEW_ROWS and table.dtype == self.dtype
+        if is_few and (codes := self._codes_of_numbers):
+            matrix = self._encode_by_row(table, codes)
+        elif self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
+            self._require_room_for(table)
+            matrix = self._encode_by_column(table)
+        else:
+            matrix = table.to_numpy() if is_frame(table) and len(dtypes) == 1 else table
+            if is_frame(matrix) or matrix.dtype != self.dtype:
+                self._require_room_for(table)
+                with np.errstate(over="ignore"):
+                    matrix = namespace_of(matrix).asarray(matrix, dtype=self.dtype)
+        if scan:
+            refuse_non_finite(matrix, self.place, allow_nan=allow_nan)
+        return matrix
+
+    def is_encoded(self, X: Any) -> bool:
+        """Whether X is a host array that `encode` would leave as it is."""
+        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self.count
+        return is_matrix and X.dtype == self.dtype and not (self.categories or self.dates)
+
+    def kind(self, index: int) -> cells.Kind:
+        return (
+            "category" if index in self.categories else "date" if index in self.dates else "number"
+        )
+
+    def unseen_categories(self, X: Any) -> dict[int, list[Any]]:
+        """By column, the values in X that are not among the categories."""
+        table, unseen = self._matched(as_table(X), "the model"), {}
+        for index, categories in self.categories.items():
+            values = cells.distinct_values(cells.column_of(table, index), self.place(index))
+            is_new = np.isnan(cells.category_codes(values, categories))
+            if is_new.any():
+                unseen[index] = values[is_new].tolist()
+        return unseen
+
+    def place(self, index: int) -> str:
+        """A column as an error message names it."""
+        return _place(self.names, index)
+
+    def check(self) -> None:
+        """Raise if the fields, read from a file, contradict one another."""
+        special = [*self.categories, *self.dates]
+        if not (
+            type(self.count) is int
+            and 0 < self.count <= limits.MAX_COLUMNS
+            and self.dtype in ("float32", "float64")
+            and all(
+                len(known) == self.count for known in (self.names, self.labels) if known is not None
+            )
+            and all(type(index) is int and 0 <= index < self.count for index in special)
+            and all(values.ndim == 1 for values in self.categories.values())
+        ):
+            raise ValueError("its column descriptions contradict one another")
+
+    def _matched(self, table: Any, reader: str) -> Any:
+        given, known = _spelled_labels(table), self.names or self.labels
+        if given and known and given != known:
+            place_of = {label: place for place, label in enumerate(given)}
+            absent = [name for name in known if name not in place_of]
+            if not absent and (column_names(table) or len(place_of) == len(given)):
+                return table.iloc[:, [place_of[name] for name in known]]
+            if self.names and (len(absent) < len(known) or column_names(table)):
+                shown = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
+                raise ValueError(f"X lacks columns that the model was trained on: {shown}.")
+        if table.shape[1] != self.count:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {reader} is expecting {self.count} "
+                "features as input."
+            )
+        return table
+
+    def _require_room_for(self, table: Any) -> None:
+        if gpu_holding(table) is None:
+            n_bytes = len(table) * self.count * np.dtype(self.dtype).itemsize
+            require_host_memory(n_bytes, f"X as {self.dtype}")
+
+    @cached_property
+    def _codes_of_numbers(self) -> dict[int, dict[float, float]] | None:
+        """For a few rows of this dtype, if looking their categories up by value is all it takes."""
+        kinds = {values.dtype for values in self.categories.values()}
+        if self.dates or not all(kind == self.dtype or kind.kind in "iu" for kind in kinds):
+            return None
+        return {
+            index: {value: float(code) for code, value in enumerate(values.tolist())}
+            for index, values in self.categories.items()
+        }
+
+    def _encode_by_row(self, table: HostArray, codes: dict[int, dict[float, float]]) -> HostArray:
+        rows = table.tolist()
+        for row in rows:
+            for index, known in codes.items():
+                row[index] = known.get(row[index], np.nan)
+        return np.array(rows, self.dtype).reshape(table.shape)
+
+    def _encode_by_column(self, table: Any) -> Array:
+        xp = np if is_frame(table) else namespace_of(table)
+        matrix = xp.empty(table.shape[::-1], self.dtype).T  # Each column is written in one run.
+        with np.errstate(over="ignore"):
+            for index, column in enumerate(cells.each_column(table)):
+                if index in self.categories:
+                    matrix[:, index] = cells.category_codes(column, self.categories[index])
+                elif index in self.dates:
+                    matrix[:, index] = cells.seconds(column, self.place(index))
+                else:
+                    matrix[:, index] = cells.numbers(column, self.place(index))
+        return matrix
+
+
+def column_indices(chosen: Any, count: int, names: list[str] | None, option: str) -> list[int]:
+    """Positions for a choice of columns given as indices, as names or as a mask."""
+    if chosen is None or (isinstance(chosen, str) and chosen == "from_dtype"):
+        return []
+    items = to_host(chosen).tolist() if hasattr(chosen, "dtype") else chosen
+    items = list(items) if isinstance(items, list | tuple | set | range) else [items]
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != count:
+            raise ValueError(f"{option} is a mask of {len(items)} values for {count} columns.")
+        return [index for index, item in enumerate(items) if item]
+    indices = []
+    for item in items:
+        if isinstance(item, str) and names is not None and item in names:
+            indices.append(names.index(item))
+        elif isinstance(item, int | np.integer) and -count <= item < count:
+            indices.append(int(item) % count)
+        else:
+            raise ValueError(f"{option} names {item!r}, which is not one of the {count} columns.")
+    return indices
+
+
+def _spelled_labels(table: Any) -> list[str] | None:
+    return [str(label) for label in table.columns.tolist()] if is_frame(table) else None
+
+
+def column_names(table: Any) -> list[str] | None:
+    if not is_frame(table):
+        return None
+    names: list[str] = table.columns.tolist()
+    if not all(isinstance(name, str) for name in names):
+        return None
+    if len(set(names)) < len(names):
+        raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}.")
+    return names
+
+
+def _place(names: list[str] | None, index: int) -> str:
+    return f"X column {index if names is None else repr(names[index])}"

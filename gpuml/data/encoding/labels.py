@@ -1,0 +1,144 @@
+"""Class labels of any sortable kind, to codes and back."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuml.data.row_numbers import row_number
+from gpuml.data.validation import as_vector, refuse_non_finite
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host, where_it_lies
+
+
+def encode_labels(backend: Backend, y: Any, n_rows: int) -> tuple[HostArray, Array]:
+    """The sorted classes, and each row's index among them as int32 on the device."""
+    labels = as_vector(y, "y", n_rows)
+    if labels.dtype.kind in "biuf":
+        classes, xp = classes_among_numbers(labels), namespace_of(labels)
+        with where_it_lies(labels):
+            codes = xp.searchsorted(xp.asarray(classes), labels)
+    else:
+        classes, codes = _encode_objects(labels)
+        limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
+    return classes, backend.contiguous(codes, np.int32)
+
+
+def classes_among_numbers(labels: Array) -> HostArray:
+    """The sorted classes of a vector of numbers."""
+    with where_it_lies(labels):
+        _refuse_continuous(labels)
+        classes = _distinct(labels)
+    limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
+    return classes
+
+
+def decode_labels(backend: Backend, classes: HostArray, codes: Array) -> Array:
+    """The labels for class indices. Labels that are numbers stay on the device."""
+    if classes.dtype.kind in "biuf":
+        return backend.asarray(classes)[codes]
+    return classes[to_host(codes)]
+
+
+def weigh_classes(
+    backend: Backend,
+    class_weight: Any,
+    classes: HostArray,
+    codes: Array,
+    sample_weight: Array | None,
+) -> Array | None:
+    """Row weights after `class_weight`: None, "balanced", or a mapping from label to weight."""
+    if class_weight is None:
+        return sample_weight
+    totals = partial(class_totals, codes, sample_weight, len(classes))
+    weights = backend.asarray(class_factors(class_weight, classes, totals))[codes]
+    if sample_weight is not None:
+        weights = weights * sample_weight
+    refuse_weightless(float(weights.max()))
+    return weights
+
+
+def class_factors(
+    class_weight: Any, classes: HostArray, totals: Callable[[], HostArray]
+) -> HostArray:
+    """Each class's factor. `totals` gives the classes' weights, should they have to be balanced."""
+    if isinstance(class_weight, Mapping):
+        return _factors_from_mapping(class_weight, classes)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return balancing_factors(totals())
+    raise ValueError(
+        "class_weight must be None, 'balanced' or a dict from label to weight, "
+        f"not {class_weight!r}."
+    )
+
+
+def class_totals(codes: Array, weights: Array | None, n_classes: int) -> HostArray:
+    """On the host, because a weighted count on a GPU adds in no fixed order."""
+    return np.bincount(to_host(codes), None if weights is None else to_host(weights), n_classes)
+
+
+def refuse_weightless(weight: float) -> None:
+    if weight == 0:
+        raise ValueError("class_weight leaves every row with a weight of zero.")
+
+
+def balancing_factors(totals: HostArray) -> HostArray:
+    """The factor for each class that gives all classes present the same total weight."""
+    present = totals > 0
+    factors = np.zeros(len(totals))
+    factors[present] = totals.sum() / (present.sum() * totals[present])
+    return factors
+
+
+def _factors_from_mapping(class_weight: Mapping[Any, Any], classes: HostArray) -> HostArray:
+    labels = classes.tolist()
+    unknown = set(class_weight) - set(labels)
+    # A fold may lack a class; an unknown key is a mistake only if some class has no weight.
+    if unknown and set(labels) - set(class_weight):
+        raise ValueError(
+            f"class_weight names labels that are not in y: {sorted(unknown, key=str)}."
+        )
+    factors = [class_weight.get(label, 1.0) for label in labels]
+    for label, factor in zip(labels, factors, strict=True):
+        if not (isinstance(factor, int | float | np.number) and 0 <= factor < np.inf):
+            raise ValueError(f"class_weight[{label!r}] must be a number >= 0, not {factor!r}.")
+    return np.array(factors, np.float64)
+
+
+def _distinct(labels: Array) -> HostArray:
+    """Small whole numbers are counted, which is several times faster than hashing them."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind == "i" and len(labels):
+        is_small = labels.min() >= 0 and int(labels.max()) < len(labels)
+        if is_small:
+            return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)
+    return to_host(namespace_of(labels).unique(labels))
+
+
+def _refuse_continuous(labels: Array) -> None:
+    if labels.dtype.kind != "f":
+        return
+    refuse_non_finite(labels.reshape(-1, 1), lambda _: "y", allow_nan=False)
+    fractional = labels != namespace_of(labels).floor(labels)
+    if fractional.any():
+        row = int(fractional.argmax())
+        raise ValueError(
+            f"Unknown label type: continuous. y holds {float(labels[row])} in row "
+            f"{row_number(row)}; use a regressor, or give the classes as whole numbers or text."
+        )
+
+
+def _encode_objects(labels: HostArray) -> tuple[HostArray, HostArray]:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(labels.astype(object) if labels.dtype.kind in "US" else labels)
+    if (codes < 0).any():
+        raise ValueError(f"y contains a missing value in row {row_number(np.argmin(codes))}.")
+    if pd.api.types.infer_dtype(distinct) in ("floating", "mixed-integer-float"):
+        _refuse_continuous(labels.astype(np.float64))
+    try:
+        order = np.argsort(distinct)
+    except TypeError:
+        kinds = sorted({type(label).__name__ for label in distinct})
+        raise ValueError(f"y mixes labels that cannot be sorted: {', '.join(kinds)}.") from None
+    return np.asarray(distinct[order], dtype=labels.dtype), np.argsort(order)[codes]

@@ -1,0 +1,1 @@
+"""Pictures and depth images, as arrays and as files."""

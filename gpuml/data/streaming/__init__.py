@@ -1,0 +1,1 @@
+"""Rows in chunks: where they lie, and passes over them."""

@@ -1,0 +1,157 @@
+"""Row chunks: slices that fit the memory budget, and what a function of one chunk is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpuml.data.encoding.columns import Columns
+from gpuml.data.row_numbers import counting_rows_from
+from gpuml.data.validation import as_weights, is_frame
+from gpuml.runtime.backend import (
+    Array,
+    Backend,
+    HostArray,
+    gpu_holding,
+    namespace_of,
+    to_host,
+    where_it_lies,
+)
+
+Kept = TypeVar("Kept")
+
+
+def row_chunks(backend: Backend, n_rows: int, bytes_per_row: int) -> Iterator[slice]:
+    """Consecutive slices over all rows, for work that needs `bytes_per_row` of temporary room."""
+    step = max(1, backend.memory_budget() // max(bytes_per_row, 1))
+    for start in range(0, n_rows, step):
+        yield slice(start, min(start + step, n_rows))
+
+
+class Batch(NamedTuple):
+    """Rows as the user gave them: a DataFrame or a matrix, and two arrays or None."""
+
+    table: Any
+    y: Array | None = None
+    weights: Array | None = None
+    start: int = 0
+    """The index of the first of them among all rows."""
+
+    def rows(self, chosen: slice | HostArray) -> "Batch":
+        """Some of the rows. A slice copies nothing."""
+        table, y, weights = (_rows_of(part, chosen) for part in self[:3])
+        return Batch(table, y, weights, self.start + getattr(chosen, "start", 0))
+
+    def pieces(self, step: int) -> Iterator["Batch"]:
+        """The rows, `step` at a time. No piece is empty."""
+        n_rows = len(self.table)
+        for first in range(0, n_rows, step):
+            yield self if step >= n_rows else self.rows(slice(first, first + step))
+
+
+class Encoding(NamedTuple):
+    """How a table becomes the matrix that a model reads. It can be pickled."""
+
+    columns: Columns
+    reader: str
+    check: Callable[[Columns, Array], None] | None
+    """Raises at values that the model does not take."""
+
+    def matrix_of(self, batch: Batch, *, checked: bool) -> Array:
+        """On the host or the GPU, as the table was."""
+        with counting_rows_from(batch.start), where_it_lies(batch.table):
+            matrix = self.columns.encode(
+                batch.table, allow_nan=True, reader=self.reader, scan=False
+            )
+            if checked and self.check is not None:
+                self.check(self.columns, matrix)
+        return matrix
+
+
+class Chunk:
+    """One or more consecutive rows. Each array is made when it is first asked for.
+
+    A source may give the same Chunk in every pass, or a new one, and may cut the rows anywhere.
+    So the result of a function must not depend on what it finds in `cache`.
+    """
+
+    def __init__(self, backend: Backend, batch: Batch, encoding: Encoding | None) -> None:
+        self.backend, self.batch, self.encoding = backend, batch, encoding
+        self.start, self.y = batch.start, batch.y
+        self.cache: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.batch.table)
+
+    def kept(self, key: str, build: Callable[[], Kept]) -> Kept:
+        """Per-row state, which `build` must give alike whenever it is called during one fit."""
+        if key not in self.cache:
+            self.cache[key] = build()
+        kept: Kept = self.cache[key]
+        return kept
+
+    @property
+    def matrix(self) -> Array:
+        """The encoded rows on the device, as `Backend.kernel_input` gives them. Only to be read."""
+        return self.kept("matrix", self._encoded)
+
+    @property
+    def X(self) -> Array:
+        """As `matrix`, in C order on every device."""
+        rows = self.cache["matrix"] = self.backend.contiguous(self.matrix)
+        return rows
+
+    @property
+    def weights(self) -> Array | None:
+        """float64 on the device, finite and not negative, or None. All may be zero."""
+        if self.batch.weights is None:
+            return None
+        return self.kept("weights", lambda: as_weights(self.backend, self.batch.weights, len(self)))
+
+    def _encoded(self) -> Array:
+        assert self.encoding is not None
+        return self.backend.kernel_input(self.encoding.matrix_of(self.batch, checked=False))
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Tables or vectors end to end, or None for parts that are None."""
+    if len(parts) == 1 or parts[0] is None:
+        return parts[0]
+    if is_frame(parts[0]):
+        import pandas as pd
+
+        frame = pd.concat(parts, ignore_index=True)
+        # pandas keeps a column categorical only if every part has the same categories.
+        names = {name for part in parts for name in part.select_dtypes("category")}
+        return frame.astype(dict.fromkeys(names, "category"))
+    if len({namespace_of(part) for part in parts}) > 1:
+        parts = [to_host(part) for part in parts]
+    if len({part.dtype.kind in "biuf" for part in parts}) > 1:  # NumPy would spell numbers out.
+        return np.concatenate(parts, dtype=object)
+    with where_it_lies(parts[0]):
+        return namespace_of(parts[0]).concatenate(parts)
+
+
+def with_arrays(convert: Callable[[Array], Array], value: Any) -> Any:
+    """`value` with each numeric array converted, also within tuples, named tuples and lists.
+    With `to_host`, it makes the arguments or the result of a function of a chunk fit to send."""
+    if isinstance(value, tuple | list):
+        return rebuilt(value, [with_arrays(convert, part) for part in value])
+    is_array = isinstance(value, np.ndarray) or gpu_holding(value) is not None
+    return convert(value) if is_array and value.dtype.kind in "biuf" else value
+
+
+def rebuilt(like: Any, parts: list[Any]) -> Any:
+    """A tuple, named tuple or list of the same type with other parts."""
+    return like._make(parts) if hasattr(like, "_make") else type(like)(parts)
+
+
+def _rows_of(values: Any, chosen: slice | HostArray) -> Any:
+    if values is None:
+        return None
+    if is_frame(values):
+        return values.iloc[chosen]
+    if isinstance(chosen, slice):
+        return values[chosen]
+    with where_it_lies(values):
+        return values[namespace_of(values).asarray(chosen)]

@@ -1,0 +1,164 @@
+"""Training rows as an algorithm sees them: something to apply a function to, chunk by chunk.
+
+The algorithm runs in one place and holds only the model. For anything that needs rows it calls
+`rows.total(function, *arguments)` or `rows.map(...)`, where
+
+- `function(backend, chunk, *arguments)` stands at the top of a module, so that it can be pickled;
+- the arguments are small, and their arrays lie bare or in tuples, named tuples and lists;
+- the function may run on another device than the caller, so it brings arrays to its own with
+  `backend.asarray`, and no argument is in a layout that only one device's kernels read;
+- the sum of its results does not depend, but for rounding, on where the chunks are cut.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuml.data.encoding.columns import Columns
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
+from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.validation import refuse_zero_weights
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+Result = TypeVar("Result")
+
+_COPIES_IN_A_TAKE = 3  # the parts, their join, and that in order
+
+
+class ChunkedRows:
+    """Making one is a pass that counts the rows, and checks their values and weights.
+
+    work_bytes : the room that each row takes in temporary arrays and caches
+    is_reread : False if keeping the chunks for later passes would save too little
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        source: RowSource,
+        encoding: Encoding,
+        work_bytes: int,
+        *,
+        is_reread: bool = True,
+    ) -> None:
+        self.backend, self.source, self.encoding = backend, source, encoding
+        self.n_columns, self.dtype = encoding.columns.count, np.dtype(encoding.columns.dtype)
+        backend.require_budget(work_bytes + self.n_columns * self.dtype.itemsize, "one row")
+        self._reading = Reading(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
+        surveys = list((self.map if encoding.check else self.map_responses)(_survey))
+        if not surveys:
+            raise ValueError(
+                f"X has 0 sample(s) (shape={0, self.n_columns}) while a minimum of 1 is required."
+            )
+        counts, largest = zip(*surveys, strict=True)
+        self.n_rows: int = sum(counts)
+        self.has_weights: bool = largest[0] is not None
+        self.largest_weight: float = max(largest) if self.has_weights else 1.0
+        refuse_zero_weights(self.largest_weight)
+
+    @classmethod
+    def of_matrix(
+        cls, backend: Backend, X: Array, weights: Array | None = None, work_bytes: int = 0
+    ) -> "ChunkedRows":
+        """For float rows that are encoded and checked already. They are kept if there is work."""
+        source, encoding = ArraySource(X, None, weights), plain_encoding(X)
+        return cls(backend, source, encoding, work_bytes, is_reread=work_bytes > 0)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """The result for each chunk, in row order. Its arrays may lie on the host."""
+        return self.source.apply(self.backend, Task(function, arguments), self._reading)
+
+    def map_responses(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """As `map`, for a function that reads no more than `chunk.y` and `chunk.weights`."""
+        reading = self._reading._replace(needs_matrix=False)
+        return self.source.apply(self.backend, Task(function, arguments), reading)
+
+    def total(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """The sum of the chunks' results, in row order and on the device. A result is a number,
+        an array, None, or a tuple or named tuple of such."""
+        parts = (with_arrays(self.backend.asarray, part) for part in self.map(function, *arguments))
+        total: Result = reduce(_added, parts)
+        return total
+
+    def kept_chunk(self) -> Chunk | None:
+        """The one chunk that has all the rows, if they stay on this device."""
+        return self.source.kept_chunk(self._reading)
+
+    def rows_to_take(self) -> int:
+        """How many rows are best taken at a time: many, if each time costs a pass."""
+        backend, is_quick = self.backend, self.source.take(np.arange(1)) is not None
+        room = backend.memory_budget() if is_quick else backend.spare_bytes()
+        row_bytes = _COPIES_IN_A_TAKE * self.n_columns * self.dtype.itemsize
+        return max(1, room // (row_bytes + self._reading.work_bytes))
+
+    def take(self, indices: HostArray) -> Chunk:
+        """The rows at one or more indices, in that order, as a chunk on this device."""
+        kept = self.kept_chunk()
+        if kept is not None:
+            batch = kept.batch._replace(table=kept.matrix).rows(indices)
+        elif (as_given := self.source.take(indices)) is not None:
+            return Chunk(self.backend, as_given, self.encoding)
+        else:
+            order = np.argsort(indices, kind="stable")
+            parts = [part for part in self.map(_picked, indices[order]) if part is not None]
+            matrix, y, weights = (joined(own) for own in zip(*parts, strict=True))
+            batch = Batch(matrix, y, weights).rows(np.argsort(order))
+        chunk = Chunk(self.backend, batch, None)
+        chunk.cache["matrix"] = self.backend.kernel_input(batch.table)
+        return chunk
+
+    def responses(self) -> tuple[Array | None, Array | None]:
+        """All responses and all weights as they were given, for a model that must hold them."""
+        y, weights = (joined(own) for own in zip(*self.map_responses(_responses), strict=True))
+        return y, weights
+
+    def matrix(self, what: str) -> Array:
+        """All encoded rows, for work that cannot be cut up. `what` names it in an error.
+        A table that needs no encoding is not copied, and stays where it lies."""
+        whole = self.source.uncopied(self._reading)
+        if whole is not None:
+            return whole
+        self.backend.require_host_memory(self.n_rows * self.n_columns * self.dtype.itemsize, what)
+        matrix, start = np.empty((self.n_rows, self.n_columns), self.dtype), 0
+        for part in self.map(_matrix):
+            matrix[start : start + len(part)] = to_host(part)
+            start += len(part)
+        return matrix
+
+
+def plain_encoding(like: Array) -> Encoding:
+    """It leaves matrices of this width and dtype as they are."""
+    return Encoding(Columns(like.shape[1], None, {}, [], like.dtype.name), "the model", None)
+
+
+def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None]:
+    if chunk.encoding is not None and chunk.encoding.check is not None:
+        chunk.encoding.check(chunk.encoding.columns, chunk.matrix)
+    return len(chunk), None if chunk.weights is None else float(chunk.weights.max())
+
+
+def _picked(backend: Backend, chunk: Chunk, indices: HostArray) -> tuple[Any, ...] | None:
+    first, last = np.searchsorted(indices, [chunk.start, chunk.start + len(chunk)])
+    if first == last:
+        return None
+    return chunk.batch._replace(table=chunk.matrix).rows(indices[first:last] - chunk.start)[:3]
+
+
+def _responses(backend: Backend, chunk: Chunk) -> tuple[Any, ...]:
+    return chunk.y, chunk.batch.weights
+
+
+def _matrix(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.matrix
+
+
+def _added(total: Any, part: Any) -> Any:
+    if isinstance(total, tuple):
+        return rebuilt(total, [_added(*pair) for pair in zip(total, part, strict=True)])
+    return None if total is None else total + part

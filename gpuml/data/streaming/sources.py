@@ -1,0 +1,195 @@
+"""Where training rows lie: in arrays, in a run of batches, or on other machines.
+
+An algorithm never sees a source. It works through `ChunkedRows`, which asks the source for one
+thing: to apply a function to every chunk and give the results in row order.
+"""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml.data.row_numbers import counting_rows_from
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, with_arrays
+from gpuml.data.validation import as_array, as_table, as_vector
+from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, to_host
+from gpuml.runtime.staging import staged
+
+
+class Task(NamedTuple):
+    """A function of a chunk, with its further arguments."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+
+    def __call__(self, backend: Backend, chunk: Chunk) -> Any:
+        return self.function(backend, chunk, *self.arguments)
+
+    def on_host(self) -> "Task":
+        return Task(self.function, with_arrays(to_host, self.arguments))
+
+
+class Reading(NamedTuple):
+    """How one fit wants its chunks. It can be pickled."""
+
+    encoding: Encoding | None = None
+    """None for a look at the batches as they are, before their columns are known."""
+    work_bytes: int = 0
+    """The room that a row takes beside its encoded self, in temporary arrays and in caches."""
+    fit_id: str | None = None
+    """A source may keep its chunks, with their caches, for as long as this stays the same.
+    None if they are not worth keeping."""
+    needs_matrix: bool = True
+    """False if this pass reads only the responses and weights."""
+
+
+class RowSource(ABC):
+    """Training rows with their responses and weights. Estimators that fit by sums take one as X.
+
+    To put rows elsewhere, wrap each part where it lies in an `ArraySource` that knows its `start`,
+    and let `apply` send `work` and `reading` to that one's `apply`, with the backend of that
+    place. Parts may be empty. `work` may run twice on a part, and a lost part may be rebuilt.
+    """
+
+    @abstractmethod
+    def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
+        """`work` of each chunk, in row order.
+
+        `work` can be pickled after `work.on_host()`, and its result after
+        `with_arrays(to_host, result)`. Either side takes arrays that lie on the host.
+        """
+
+    def take(self, indices: HostArray) -> Batch | None:
+        """These rows, in this order, if they can be had without a pass over all."""
+        return None
+
+    def uncopied(self, reading: Reading) -> Array | None:
+        """The whole table, if it is at hand and is its own encoding."""
+        return None
+
+    def kept_chunk(self, reading: Reading) -> Chunk | None:
+        """The chunk with all the rows, if earlier passes of this fit have kept one here."""
+        return None
+
+
+class LocalSource(RowSource):
+    """Rows that this process reads. They are one chunk that stays on the device if they fit,
+    and otherwise stream through it in every pass."""
+
+    is_steady = True
+    """Whether values that passed their checks once need none in later passes."""
+
+    def __init__(self) -> None:
+        self._held: tuple[str | None, list[Chunk] | None] = None, None
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """One pass over the rows."""
+
+    @abstractmethod
+    def _whole(self, backend: Backend, bytes_per_row: int) -> Batch | None:
+        """All the rows, if there is room to keep that many bytes for each."""
+
+    def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
+        for chunk in self._chunks(backend, reading):
+            with counting_rows_from(chunk.start):
+                result = work(backend, chunk)
+            yield result
+
+    def kept_chunk(self, reading: Reading) -> Chunk | None:
+        fit_id, held = self._held
+        return held[0] if held and fit_id == reading.fit_id else None
+
+    def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
+        """One pass in chunks that fit the budget, of which none is kept."""
+        encoding = reading.encoding
+        assert encoding is not None
+        pieces = (
+            piece
+            for batch in self.batches()
+            for piece in batch.pieces(backend.chunk_rows(*_row_bytes(batch.table, reading)))
+        )
+        if not reading.needs_matrix:
+            yield from (Chunk(backend, piece, encoding) for piece in pieces)
+            return
+        matrices = ((piece, encoding.matrix_of(piece, checked=checked)) for piece in pieces)
+        for piece, matrix in staged(backend, matrices):
+            chunk = Chunk(backend, piece, encoding)
+            chunk.cache["matrix"] = matrix
+            yield chunk
+
+    def _chunks(self, backend: Backend, reading: Reading) -> Iterator[Chunk]:
+        if reading.encoding is None:
+            return (Chunk(backend, batch, None) for batch in self.batches() if len(batch.table))
+        fit_id, held = self._held
+        if fit_id != reading.fit_id:
+            self._held = fit_id, held = reading.fit_id, None  # Make room before asking for it.
+            whole = self._whole(backend, sum(_row_bytes(None, reading)[:2])) if fit_id else None
+            if whole is not None:
+                held = [Chunk(backend, whole, reading.encoding)] if len(whole.table) else []
+                self._held = fit_id, held
+        if held is None:
+            return self.streamed(backend, reading, checked=not self.is_steady)
+        return iter(held)
+
+
+class ArraySource(LocalSource):
+    """A table that can be sliced: in memory, on a GPU, or mapped from a file."""
+
+    def __init__(self, X: Any, y: Any = None, weights: Any = None, start: int = 0) -> None:
+        super().__init__()
+        self.batch = batch_of(X, y, weights, start)
+
+    def batches(self) -> Iterator[Batch]:
+        yield self.batch
+
+    def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
+        table = self.batch.table
+        if not checked and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, reading)):
+            return iter([Chunk(backend, self.batch, reading.encoding)])  # Nothing can overlap.
+        return super().streamed(backend, reading, checked=checked)
+
+    def take(self, indices: HostArray) -> Batch:
+        return self.batch.rows(indices)
+
+    def uncopied(self, reading: Reading) -> Array | None:
+        return _row_bytes(self.batch.table, reading)[2]
+
+    def _whole(self, backend: Backend, bytes_per_row: int) -> Batch | None:
+        table = self.batch.table
+        fits = backend.can_keep(len(table) * bytes_per_row, is_in_memory=not is_mapped(table))
+        return self.batch if fits else None
+
+
+def batch_of(X: Any, y: Any, weights: Any, start: int = 0) -> Batch:
+    """The arguments of `fit`, in forms that can be sliced, with their lengths checked."""
+    # These two are converted a chunk at a time instead.
+    needs_copy = isinstance(X, np.ndarray) and (np.ma.isMaskedArray(X) or not X.dtype.isnative)
+    table = X if needs_copy and X.ndim == 2 else as_table(X)
+    if isinstance(weights, int | float | np.number):
+        weights = np.broadcast_to(weights, len(table))
+    if weights is not None:
+        weights = as_vector(weights, "sample_weight", len(table))
+    if y is not None:
+        y = as_array(y, "y")
+        as_vector(y[:, 0] if y.ndim == 2 and y.shape[1] else y, "y", len(table))
+    return Batch(table, y, weights, start)
+
+
+def is_mapped(table: Any) -> bool:
+    """Whether the values lie in a memory-mapped file."""
+    while isinstance(table, np.ndarray):
+        table = table.base
+    return isinstance(table.obj if isinstance(table, memoryview) else table, mmap.mmap)
+
+
+def _row_bytes(table: Any, reading: Reading) -> tuple[int, int, Array | None]:
+    """Of the work and of an encoded row, and the table if it is its own encoding."""
+    assert reading.encoding is not None
+    columns = reading.encoding.columns
+    is_array = type(table) is np.ndarray or gpu_holding(table) is not None
+    is_encoded = is_array and table.dtype == columns.dtype and not columns.categories
+    row_bytes = columns.count * np.dtype(columns.dtype).itemsize
+    return reading.work_bytes, row_bytes, table if is_encoded else None

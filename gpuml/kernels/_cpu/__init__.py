@@ -1,0 +1,1 @@
+"""What all CPU bodies share: compilation, SIMD vectors and the matrix product."""

@@ -1,0 +1,1 @@
+"""What all CUDA bodies share: the launcher and the common header."""

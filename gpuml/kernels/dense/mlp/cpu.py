@@ -1,0 +1,208 @@
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpuml.kernels._cpu.jit import read_only
+from gpuml.kernels._cpu.simd import aligned_zeros, padded
+from gpuml.kernels.dense.mlp import GAUSSIAN, Inputs, Network, Rule, Targets
+from gpuml.kernels.dense.mlp import cpu_kernels as compiled
+from gpuml.kernels.dense.mlp.cpu_barrier import new_board
+from gpuml.kernels.dense.mlp.cpu_kernels import BLOCK, STRIP
+from gpuml.kernels.dense.mlp.cpu_layers import Buffers
+from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.threads import run_tasks, spans
+
+COPIES_OF_ROWS = 0
+# Work is counted in rows times weights.
+_SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_SHARE_OF_A_STEP = 2**21, 2**31, 2**18
+_CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
+_FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
+_SHARED_COUNT = 2**20
+_CELLS_IN_A_BLOCK = 2**15
+_WORK_OF_A_ROW = 512  # beside that of its columns
+
+
+def placed(backend: Backend, flat: HostArray) -> HostArray:
+    copy = aligned_zeros(flat.shape, flat.dtype)
+    copy[...] = flat
+    return copy
+
+
+def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
+    starts = np.append(0, network.widths.cumsum()) * n_rows
+    values, sums, errors = aligned_zeros((3, starts[-1]), dtype)
+    return Buffers(values, sums if network.hidden.kind == GAUSSIAN else values, errors, starts)
+
+
+def _is_narrow(network: Network) -> bool:
+    """Whether it has no hidden layer, and so few outputs that vectors should run along rows."""
+    n_in, n_out = network.sizes[:2].tolist()
+    most = max(1, min(n_in // 24, int(network.widths[1]) // 2))
+    return bool(len(network.sizes) == 2 and n_out <= most)
+
+
+def _by_output(network: Network, flat: HostArray) -> HostArray:
+    """A view of a narrow network's weights, as (outputs, padded inputs)."""
+    matrix: HostArray = network.matrices(flat)[0]
+    return matrix[:, : network.sizes[1]].T
+
+
+def _counting(count: int) -> HostArray:
+    """0, 1, 2 and so on. Streamed chunks, which each get a new learner, share one array."""
+    return (
+        _shared_counting()[:count] if count <= _SHARED_COUNT else np.arange(count, dtype=np.int32)
+    )
+
+
+@cache
+def _shared_counting() -> HostArray:
+    return np.arange(_SHARED_COUNT, dtype=np.int32)
+
+
+def _shares(backend: Backend, count: int, work_each: int) -> list[tuple[int, int]]:
+    return spans(count, backend.n_threads, _SMALLEST_TASK // work_each, _LARGEST_TASK // work_each)
+
+
+class Forward:
+    def __init__(
+        self,
+        backend: Backend,
+        network: Network,
+        weights: HostArray,
+        centres: HostArray,
+        factors: HostArray,
+    ) -> None:
+        self._backend, self._network, is_narrow = backend, network, _is_narrow(network)
+        self._weights = (
+            placed(backend, _by_output(network, weights)).ravel() if is_narrow else weights
+        )
+        self._n_outputs = int(network.sizes[-1])
+        self._scaling = read_only(centres), read_only(factors)
+        # Wide rows go through a few at a time, so that their copies stay in the cache.
+        fewest, width = 3 if is_narrow else STRIP, int(network.widths[0])
+        self._block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
+        self._work_each = len(self._weights) + 8 * width + _WORK_OF_A_ROW
+        self._idle_buffers: list[Buffers] = []
+
+    def __call__(self, rows: HostArray) -> HostArray:
+        out = np.empty((len(rows), self._n_outputs), rows.dtype)
+        if len(rows) * self._work_each < 2 * _SMALLEST_TASK:
+            self._run(rows, out)
+        else:
+            shares = (slice(*span) for span in _shares(self._backend, len(rows), self._work_each))
+            run_tasks(lambda at: self._run(rows[at], out[at]), [*shares], self._backend.n_threads)
+        return out
+
+    def _run(self, rows: HostArray, out: HostArray) -> None:
+        try:
+            buffers = self._idle_buffers.pop()
+        except IndexError:
+            buffers = _buffers(self._network, self._block, rows.dtype)
+        inputs, order = Inputs(read_only(rows), *self._scaling), _counting(self._block)
+        compiled.predict(self._network, self._weights, inputs, order, buffers, out)
+        self._idle_buffers.append(buffers)
+
+
+class Learner:
+    def __init__(
+        self, backend: Backend, network: Network, inputs: Inputs, targets: Targets
+    ) -> None:
+        self._backend, self._network, self._dtype = backend, network, inputs.rows.dtype
+        arrays = (read_only(array) for array in targets[:3])
+        self._examples = Inputs(*map(read_only, inputs)), Targets._make((*arrays, *targets[3:]))
+        self._every_row = _counting(len(inputs.rows))
+        self._flipped = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
+        self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
+        self._is_narrow = _is_narrow(network)
+        self._idle_buffers: list[tuple[Buffers, HostArray]] = []
+
+    def gradient(self, weights: HostArray, start: int, stop: int) -> tuple[Any, HostArray]:
+        return self._gradient(weights, self._every_row[start:stop])
+
+    def descend(
+        self,
+        weights: HostArray,
+        state: HostArray,
+        rule: Rule,
+        batch: int,
+        order: HostArray,
+        rates: HostArray,
+    ) -> Any:
+        network = self._network
+        if batch > _LARGEST_BATCH:
+            return self._descend_by_chunks(weights, state, rule, batch, order, rates)
+        flipped = self._flipped if batch >= _FEWEST_ROWS_TO_FLIP else self._flipped[:0]
+        compiled.flip(network, weights, self._flipped)
+        worth = batch * len(weights) // _SMALLEST_SHARE_OF_A_STEP
+        n_tasks = max(1, min(self._backend.n_threads, worth))
+        scratches = aligned_zeros((n_tasks, self._scratch_size), self._dtype)
+        buffers, losses = _buffers(network, batch, self._dtype), np.zeros(batch)
+        fixed = network, weights, flipped, *self._examples, state, rule
+        n_steps = max(1, _LARGEST_TASK // (max(batch, 32) * len(weights)))
+        for first in range(0, len(rates), n_steps):
+            own = order[first * batch : (first + n_steps) * batch], rates[first : first + n_steps]
+            shared = buffers, losses, new_board(n_tasks), scratches
+            arguments: tuple[Any, ...] = (*fixed, *own, *shared)
+            run_tasks(partial(compiled.take_steps, *arguments), range(n_tasks), n_tasks)
+        return losses.sum()
+
+    def _descend_by_chunks(
+        self,
+        weights: HostArray,
+        state: HostArray,
+        rule: Rule,
+        batch: int,
+        order: HostArray,
+        rates: HostArray,
+    ) -> Any:
+        total = np.float64(0)
+        for step, rate in enumerate(rates):
+            rows = order[step * batch : (step + 1) * batch]
+            loss, gradient = self._gradient(weights, rows)
+            gradient, total = gradient.astype(self._dtype), total + loss
+            compiled.update(self._network, weights, state, rule, rate, len(rows), gradient)
+        return total
+
+    def _gradient(self, weights: HostArray, order: HostArray) -> tuple[Any, HostArray]:
+        """Chunks depend on the number of rows alone, and their sums are added in order."""
+        compiled.flip(self._network, weights, self._flipped)
+        chunk = BLOCK * min(-(-len(order) // (_CHUNKS * BLOCK)), _MOST_BLOCKS_IN_A_CHUNK)
+        wave = chunk * max(4, _BYTES_OF_PARTIALS // weights.nbytes)
+        loss, gradient = np.float64(0), np.zeros(len(weights))
+        sums = gradient
+        if self._is_narrow:
+            sums = _by_output(self._network, gradient)
+            weights = placed(self._backend, _by_output(self._network, weights)).ravel()
+        for start in range(0, len(order), wave):
+            losses, partials = self._sum_chunks(weights, order[start : start + wave], chunk)
+            loss += losses.sum()
+            sums += partials.sum(axis=0, dtype=np.float64).reshape(sums.shape)
+        return loss, gradient
+
+    def _sum_chunks(
+        self, weights: HostArray, order: HostArray, chunk: int
+    ) -> tuple[HostArray, HostArray]:
+        n_chunks = -(-len(order) // chunk)
+        losses = np.zeros((n_chunks, BLOCK))
+        partials = aligned_zeros((n_chunks, len(weights)), self._dtype)
+        add: Callable[..., None] = partial(
+            compiled.sum_chunks, self._network, weights, self._flipped
+        )
+        if self._is_narrow:
+            add = partial(compiled.sum_linear_chunks, self._network, weights)
+
+        def work(span: tuple[int, int]) -> None:
+            try:
+                room = self._idle_buffers.pop()
+            except IndexError:
+                scratch = aligned_zeros((self._scratch_size,), self._dtype)
+                room = _buffers(self._network, BLOCK, self._dtype), scratch
+            own, rows = slice(*span), order[span[0] * chunk : span[1] * chunk]
+            add(*self._examples, rows, chunk, *room, losses[own], partials[own])
+            self._idle_buffers.append(room)
+
+        tasks = _shares(self._backend, n_chunks, chunk * int(self._network.offsets[-1]))
+        run_tasks(work, tasks, self._backend.n_threads)
+        return losses, partials

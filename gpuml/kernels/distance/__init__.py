@@ -1,0 +1,1 @@
+"""Distances between rows: packing, k-means and nearest neighbours."""

@@ -1,0 +1,226 @@
+"""A balanced k-d tree, for rows with few columns.
+
+It needs no error bound: the distance to a box is summed as a row's is, and rounding keeps order.
+Nodes are numbered from 1, the children of n being 2n and 2n + 1.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml.kernels._cpu import packs, simd
+from gpuml.kernels._cpu.intrinsics import (
+    Pointer,
+    advance,
+    pointer,
+    pointers,
+    prefetch,
+    trailing_zeros,
+    wide,
+)
+from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
+from gpuml.kernels.distance.knn.bounds import Metric
+from gpuml.kernels.distance.knn.cpu_pairs import NO_ROW, PENDING_RANGES, offer, precedes, sort_pairs
+from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.threads import run_tasks, spans
+
+LEAF_ROWS = 64
+_CACHED_CELLS = 2**22  # Past this, the lines of a leaf are worth asking for all at once.
+_TRIAL_QUERIES = 32
+_TRIAL_NEIGHBORS = 4
+
+
+class _Nodes(NamedTuple):
+    n_rows: int
+    n_columns: int
+    n_leaves: int
+    is_manhattan: bool
+    stride: int
+    columns: Any
+    """(columns, stride): the rows in the order of the leaves, and room to read past."""
+    order: Any
+    boxes: Any
+    """(nodes, columns, 2): the least and the greatest value."""
+    first_rows: Any
+    """The lowest row number in each node, by which a box full of ties is passed over."""
+
+
+class Tree:
+    def __init__(
+        self, backend: Backend, rows: HostArray, metric: Metric, leaf_rows: int = LEAF_ROWS
+    ) -> None:
+        n_rows, n_columns = rows.shape
+        depth = ((n_rows - 1) // leaf_rows).bit_length()
+        columns = np.zeros((n_columns, n_rows + LEAF_ROWS), rows.dtype)
+        columns[:, :n_rows] = rows.T
+        self._nodes = _Nodes(
+            *(n_rows, n_columns, 2**depth, metric == Metric.MANHATTAN, columns.shape[1], columns),
+            np.arange(n_rows, dtype=np.int32),
+            np.empty((2 << depth, n_columns, 2), rows.dtype),
+            np.empty(2 << depth, np.int32),
+        )
+        for level in range(depth + 1):
+            node_rows = n_rows >> level
+            tasks = spans(2**level, backend.n_threads, 2**14 // node_rows, 2**21 // node_rows)
+            run_tasks(partial(_split_nodes, self._nodes, level), tasks, backend.n_threads)
+
+    @property
+    def order(self) -> HostArray:
+        """The rows, leaf by leaf."""
+        return np.asarray(self._nodes.order)
+
+    def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        distances, neighbors = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
+        if len(queries) == 1:
+            self._search(queries, distances, neighbors)
+            return distances, neighbors
+
+        def work(span: tuple[int, int]) -> None:
+            own = slice(*span)
+            self._search(queries[own], distances[own], neighbors[own])
+
+        longest = min(2**32 // (self._nodes.columns.size + 2**10 * k), 2048)
+        run_tasks(work, spans(len(queries), backend.n_threads, 128, longest), backend.n_threads)
+        return distances, neighbors
+
+    def growth(self, rows: HostArray) -> float:
+        """The power of the number of leaves that a query like these rows opens."""
+        queries = np.array(rows[:: -(-len(rows) // _TRIAL_QUERIES)], np.float64)
+        shape = len(queries), _TRIAL_NEIGHBORS
+        n_visits = self._search(queries, np.empty(shape), np.empty(shape, np.int32))
+        return math.log(n_visits / len(queries), self._nodes.n_leaves)
+
+    def _search(self, queries: HostArray, distances: HostArray, neighbors: HostArray) -> int:
+        stack = np.empty(PENDING_RANGES, np.int64), np.empty(PENDING_RANGES)
+        spilled = np.empty(LEAF_ROWS)
+        return _search(self._nodes, read_only(queries), distances, neighbors, *stack, spilled)
+
+
+@kernel
+def _split_nodes(arrays: _Nodes, level: int, span: tuple[int, int]) -> None:
+    t = pointers(arrays)
+    for place in range(span[0], span[1]):
+        node = (1 << level) + place
+        start, stop = place * t.n_rows >> level, (place + 1) * t.n_rows >> level
+        widest, extent = 0, -1.0
+        for column in range(t.n_columns):
+            low, high = _range_of(advance(t.columns, column * t.stride), start, stop)
+            box = advance(t.boxes, 2 * (node * t.n_columns + column))
+            box[0], box[1] = low, high
+            if np.float64(high) - low > extent:
+                widest, extent = column, np.float64(high) - low
+        first_row = NO_ROW
+        for at in range(start, stop):
+            first_row = min(first_row, t.order[at])
+        t.first_rows[node] = first_row
+        if node < t.n_leaves and extent > 0:
+            _select(t, widest, start, stop - 1, (2 * place + 1) * t.n_rows >> level + 1)
+
+
+@inlined
+def _range_of(values: Pointer, start: int, stop: int) -> tuple[float, float]:
+    low = high = other_low = other_high = values[stop - 1]
+    for at in range(start, stop - 1, 2):
+        low, high = min(low, values[at]), max(high, values[at])
+        other_low, other_high = min(other_low, values[at + 1]), max(other_high, values[at + 1])
+    return min(low, other_low), max(high, other_high)
+
+
+@helper
+def _select(t: _Nodes, by: int, first: int, last: int, middle: int) -> None:
+    """Reorder the rows from first to last, so that none before `middle` exceeds one after."""
+    keys, draw = advance(t.columns, by * t.stride), middle
+    while first < last:
+        draw = (draw * 1103515245 + 12345) & (2**31 - 1)
+        a, b, c = keys[first + draw % (last - first + 1)], keys[middle], keys[last]
+        pivot, left, right = max(min(a, b), min(max(a, b), c)), first, last
+        while left <= right:
+            while keys[left] < pivot:
+                left += 1
+            while keys[right] > pivot:
+                right -= 1
+            if left <= right:
+                t.order[left], t.order[right] = t.order[right], t.order[left]
+                for column in range(t.n_columns):
+                    values = advance(t.columns, column * t.stride)
+                    values[left], values[right] = values[right], values[left]
+                left, right = left + 1, right - 1
+        first, last = (left if right < middle else first), (right if middle < left else last)
+
+
+@kernel
+def _search(
+    arrays: _Nodes,
+    queries: HostArray,
+    all_distances: HostArray,
+    all_neighbors: HostArray,
+    waiting: HostArray,
+    waiting_gaps: HostArray,
+    spilled: HostArray,
+) -> int:
+    t, k, n_visits = pointers(arrays), all_distances.shape[1], 0
+    for query in range(len(queries)):
+        point = advance(pointer(queries), query * t.n_columns)
+        distances = advance(pointer(all_distances), query * k)
+        neighbors = advance(pointer(all_neighbors), query * k)
+        for at in range(k):
+            distances[at], neighbors[at] = np.inf, NO_ROW - at
+        waiting[0], waiting_gaps[0], n_waiting = 1, 0.0, 1
+        while n_waiting:
+            n_waiting -= 1
+            node, gap = waiting[n_waiting], waiting_gaps[n_waiting]
+            while gap < distances[0] or (gap == distances[0] and t.first_rows[node] < neighbors[0]):
+                if node >= t.n_leaves:
+                    _scan_leaf(
+                        t, node - t.n_leaves, point, distances, neighbors, k, pointer(spilled)
+                    )
+                    n_visits += 1
+                    break
+                left, right = _gap_to(t, 2 * node, point), _gap_to(t, 2 * node + 1, point)
+                node = 2 * node + precedes(right, 1, left, 0)
+                waiting[n_waiting], waiting_gaps[n_waiting] = node ^ 1, max(left, right)
+                gap, n_waiting = min(left, right), n_waiting + 1
+        sort_pairs(distances, neighbors, k, pointer(waiting))
+    return n_visits
+
+
+@inlined
+def _gap_to(t: _Nodes, node: int, point: Pointer) -> float:
+    box, total = advance(t.boxes, 2 * node * t.n_columns), 0.0
+    for column in range(t.n_columns):
+        gap = point[column] - min(max(point[column], box[2 * column]), box[2 * column + 1])
+        total += abs(gap) if t.is_manhattan else gap * gap
+    return total
+
+
+@inlined
+def _scan_leaf(
+    t: _Nodes,
+    leaf: int,
+    point: Pointer,
+    distances: Pointer,
+    neighbors: Pointer,
+    k: int,
+    spilled: Pointer,
+) -> None:
+    zero, depth = packs.narrow_zeros(distances), trailing_zeros(t.n_leaves)
+    width, stop = simd.lane_count(zero), (leaf + 1) * t.n_rows >> depth
+    first = leaf * t.n_rows >> depth
+    for column in range(t.n_columns if t.n_rows * t.n_columns > _CACHED_CELLS else 0):
+        for start in range(first + width, stop + width - 1, width):
+            prefetch(advance(t.columns, column * t.stride + start))
+    for start in range(first, stop, width):
+        sums = zero
+        for column in range(t.n_columns):
+            values = packs.load(t.columns, column * t.stride + start, zero)
+            gaps = (zero + point[column]) - values
+            terms = simd.magnitude(gaps) if t.is_manhattan else gaps * gaps
+            sums = sums + terms
+        hits = packs.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)
+        simd.store(spilled, 0, sums)
+        while hits:
+            lane = trailing_zeros(hits)
+            hits &= hits - 1
+            offer(distances, neighbors, k, spilled[lane], wide(t.order[start + lane]))

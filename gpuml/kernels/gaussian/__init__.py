@@ -1,0 +1,1 @@
+"""Gaussian densities and their estimation."""

@@ -1,0 +1,93 @@
+// The E-step, for a block of PANEL threads.
+#include "../../distance/panels.cuh"
+
+constexpr int WARPS = PANEL / WARP;
+constexpr int SET = 8;  // whitened coordinates that a lane sums at a time
+
+struct Components {
+    const REAL *means, *whiteners, *offsets;
+    int count, n_columns;
+    REAL farthest;
+};
+
+// |(x - mean) whitener|^2 for a lane's rows, whose first column is at `rows`.
+DEVICE Run<REAL, RUN> squared_distances(const REAL* __restrict__ rows, const Components& components,
+                                        i64 component) {
+    const int n_columns = components.n_columns;
+    const REAL* __restrict__ mean = components.means + component * n_columns;
+    Run<REAL, RUN> squares = {};
+#if IS_FULL
+    const int n_outputs = (n_columns + SET - 1) / SET * SET;
+    for (int first = 0; first < n_columns; first += SET) {
+        const REAL* __restrict__ whitener =
+            components.whiteners + (component * n_outputs + first) * n_columns;
+        const int depth = min(first + SET, n_columns);  // The rest of the triangle is zero.
+        REAL whitened[RUN][SET] = {};
+#pragma unroll 4
+        for (int column = 0; column < depth; ++column) {
+            const auto row = load_run<RUN>(rows + column * PANEL);
+            const auto factor = load_run<SET>(whitener + column * SET);
+            const REAL centre = mean[column];
+#pragma unroll
+            for (int i = 0; i < RUN; ++i) {
+                const REAL gap = row.at[i] - centre;
+#pragma unroll
+                for (int j = 0; j < SET; ++j)
+                    whitened[i][j] = fma(gap, factor.at[j], whitened[i][j]);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < RUN * SET; ++i) {
+            const REAL value = whitened[i / SET][i % SET];
+            squares.at[i / SET] = fma(value, value, squares.at[i / SET]);
+        }
+    }
+#else
+    const REAL* __restrict__ whitener = components.whiteners + component * n_columns;
+#pragma unroll 4
+    for (i64 column = 0; column < n_columns; ++column) {
+        const auto row = load_run<RUN>(rows + column * PANEL);
+        const REAL centre = mean[column], factor = whitener[column];
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            const REAL value = (row.at[i] - centre) * factor;
+            squares.at[i] = fma(value, value, squares.at[i]);
+        }
+    }
+#endif
+    return squares;
+}
+
+// Writes the log joint densities of these panels' rows to out[component * stride + row].
+// The warps take the components of one panel together, which keeps that panel in L1.
+DEVICE void log_joints(const REAL* __restrict__ panels, int n_panels, const Components& components,
+                       REAL* out, i64 stride) {
+    for (int item = warp_id(); item < n_panels * components.count; item += WARPS) {
+        const i64 first = item / components.count * PANEL, component = item % components.count;
+        const int own = lane_id() * RUN;
+        auto joints =
+            squared_distances(panels + first * components.n_columns + own, components, component);
+#pragma unroll
+        for (int i = 0; i < RUN; ++i)
+            joints.at[i] =
+                components.offsets[component] - fmin(joints.at[i], components.farthest) / 2;
+        store_run(out + component * stride + first + own, joints);
+    }
+    __syncthreads();
+}
+
+// A row's density is exp(peak + log_total), and the component `best` gives the peak.
+struct Density {
+    REAL peak, log_total;
+    int best;
+};
+
+DEVICE Density density_of(const REAL* joints, i64 stride, int n_components) {
+    REAL peak = joints[0], total = 0;
+    int best = 0;
+    for (int component = 1; component < n_components; ++component)
+        if (joints[component * stride] > peak) peak = joints[component * stride], best = component;
+    for (int component = 0; component < n_components; ++component)
+        total += exp(joints[component * stride] - peak);
+    return {peak, log(total), best};
+}

@@ -1,0 +1,1 @@
+"""Moments, covariances, eigenvectors and low-rank products."""

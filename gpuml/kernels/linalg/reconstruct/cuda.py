@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import numpy as np
+
+from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels.linalg.reconstruct import LEVEL_DTYPES
+from gpuml.runtime.backend import Array, Backend
+
+SOURCE = Path(__file__).with_name("reconstruct.cu")
+VARIANTS = [
+    {"REAL": real, "OUT": out, "AXIS": axis}
+    for real in (np.dtype(np.float32), np.dtype(np.float64))
+    for out, axis in ((real, 1), *((dtype, 0) for dtype in (real, *LEVEL_DTYPES)))
+]
+_TILE = 128
+
+
+def reconstruct(
+    backend: Backend, left: Array, right: Array, offsets: Array, axis: int, out: Array
+) -> None:
+    n_rows, n_columns = out.shape
+    column_tiles = blocks_for(n_columns, _TILE)
+    Kernel(SOURCE, "reconstruct", REAL=left.dtype, OUT=out.dtype, AXIS=axis).launch(
+        backend,
+        blocks_for(n_rows, _TILE) * column_tiles,
+        256,
+        left=left,
+        right=right,
+        offsets=offsets,
+        rank=len(left),
+        n_rows=n_rows,
+        n_columns=n_columns,
+        column_tiles=column_tiles,
+        out=out,
+    )

@@ -1,0 +1,1 @@
+"""Kernel matrices and solvers for support vector machines."""

@@ -1,0 +1,107 @@
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels.svm.kernel_matrix import KINDS, KernelFunction, pair_places
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+SOURCE = Path(__file__).with_name("kernel_matrix.cu")
+VARIANTS: list[dict[str, Any]] = [
+    {"REAL": np.dtype(real), "KIND": kind}
+    for real in (np.float32, np.float64)
+    for kind in range(len(KINDS))
+]
+_THREADS = 256
+_VECTORS_PER_SUM = 4096  # Longer sums go on in float64.
+_VALUES_AT_ONCE = 2**28
+
+
+def _tiles(matrix: Array, count: int) -> int:
+    return blocks_for(count, _tile_size(matrix))
+
+
+def _tile_size(matrix: Array) -> int:
+    return 128 if matrix.itemsize == 4 else 64
+
+
+def _launch(
+    backend: Backend, name: str, function: KernelFunction, matrix: Array, grid: Any, **rest: Any
+) -> None:
+    Kernel(SOURCE, name, REAL=matrix.dtype, KIND=function.kind).launch(
+        backend,
+        grid,
+        _THREADS,
+        matrix=matrix,
+        depth=matrix.shape[1],
+        gamma=function.gamma,
+        coef0=function.coef0,
+        degree=function.degree,
+        **rest,
+    )
+
+
+class Gram:
+    def __init__(
+        self, backend: Backend, function: KernelFunction, rows: Array, groups: HostArray
+    ) -> None:
+        self._backend, self._function, self._rows, self._groups = backend, function, rows, groups
+
+    def blocks(self, members: Array, sizes: Array) -> Array:
+        n_sets, size = members.shape
+        out = self._backend.xp.empty((n_sets, size, size), self._rows.dtype)
+        grid = n_sets, _tiles(out, size), _tiles(out, size)
+        self._launch("kernel_blocks", grid, members=members, sizes=sizes, size=size, out=out)
+        return out
+
+    def fill(self, pool: Array, rows: Array, slots: Array, bounds: HostArray) -> None:
+        strips = [
+            (top, stop, *self._groups[group : group + 2])
+            for group, (first, stop) in enumerate(pairwise(bounds))
+            for top in range(first, stop, _tile_size(pool))
+        ]
+        self._launch(
+            "kernel_segments",
+            len(strips) * _tiles(pool, int(np.diff(self._groups).max())),
+            strips=self._backend.contiguous(np.array(strips, np.int64)),
+            n_strips=len(strips),
+            rows=rows,
+            slots=slots,
+            n_rows=pool.shape[1],
+            pool=pool,
+        )
+
+    def _launch(self, name: str, grid: Any, **arguments: Any) -> None:
+        _launch(self._backend, name, self._function, self._rows, grid, **arguments)
+
+
+class Expansion(NamedTuple):
+    backend: Backend
+    function: KernelFunction
+    vectors: Array
+    groups: HostArray
+    coefficients: Array
+
+    def add_to(self, out: Array, queries: Array) -> None:
+        backend, function, vectors, groups, coefficients = self
+        xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
+        room = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
+        step = max(1, min(_VECTORS_PER_SUM, room // max(len(queries), 1)))
+        for group, (first, stop) in enumerate(pairwise(groups.tolist())):
+            for top in range(first, stop, step):
+                own = slice(top, min(top + step, stop))
+                values = xp.empty((own.stop - top, len(queries)), vectors.dtype)
+                _launch(
+                    backend,
+                    "kernel_matrix",
+                    function,
+                    vectors[own],
+                    _tiles(values, len(values)) * _tiles(values, len(queries)),
+                    n_rows=len(values),
+                    queries=queries,
+                    n_queries=len(queries),
+                    out=values,
+                )
+                out[places[group]] += coefficients[:, own] @ values

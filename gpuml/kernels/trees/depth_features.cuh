@@ -1,0 +1,24 @@
+// Twin of depth_features.py.
+#include "../_cuda/common.cuh"
+
+constexpr int FAR = 65535;
+
+struct Pixel {
+    const u16* image;
+    i32 width, height;
+    f32 x, y, reach;
+
+    DEVICE Pixel(const u16* image, i32 width, i32 height, i32 column, i32 row)
+        : image(image), width(width), height(height), x(column + 0.5f), y(row + 0.5f),
+          reach(1.0f / image[row * width + column]) {}
+
+    DEVICE int probe(f32 across, f32 down) const {
+        const f32 column = x + across * reach, row = y + down * reach;
+        if (!(column >= 0 && column < width && row >= 0 && row < height)) return FAR;
+        return (image[(i32)row * width + (i32)column] - 1) & FAR;
+    }
+
+    DEVICE int response(float4 offsets) const {
+        return probe(offsets.x, offsets.y) - probe(offsets.z, offsets.w);
+    }
+};

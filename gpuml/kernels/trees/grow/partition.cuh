@@ -1,0 +1,171 @@
+// Twin of cpu_partition.py. Every thread of the block calls these.
+#include "../float_keys.cuh"
+#include "cuts.cuh"
+#include "histogram.cuh"
+
+constexpr int ZOOM_BITS = 7, ITEMS_PER_THREAD = 4, COUNT_BITS = 21;
+
+struct Progress {
+    i32 n_left, n_right, n_held;
+};
+
+struct Ranges {
+    i64 low_from, low_to, high_from, high_to;
+};
+
+DEVICE void set_ordered_sides(const Work& work, int last_left_bin, bool missing_left) {
+    if (threadIdx.x < SUBSET_WORDS) {
+        const int n_set = min(max(last_left_bin + 1 - 32 * (int)threadIdx.x, 0), 32);
+        const bool holds_missing = missing_left && threadIdx.x == MISSING_BIN / 32;
+        work.sides[threadIdx.x] = ((1ull << n_set) - 1) | (u32)holds_missing << MISSING_BIN % 32;
+    }
+    __syncthreads();
+}
+
+// The sum over the threads before this one; `total` gets the sum over all. Calls in a loop
+// alternate `parity`, which saves a second barrier.
+DEVICE u64 block_prefix_sum(u64 own, int parity, u64& total) {
+    __shared__ u64 warp_totals[2][MAX_THREADS / WARP];
+    const u64 within_warp = warp_prefix_sum(own);
+    if (lane_id() == WARP - 1) warp_totals[parity][warp_id()] = within_warp;
+    __syncthreads();
+    u64 before = within_warp - own;
+    total = 0;
+    for (int warp = 0; warp < warp_count(); ++warp) {
+        if (warp == warp_id()) before += total;
+        total += warp_totals[parity][warp];
+    }
+    return before;
+}
+
+// With a relay, the block takes its share of the tiles, and reserves the places for their items.
+DEVICE Progress partition(const Work& work, const Node& node, i64* destination, Progress done,
+                          Column column, int low_bin, int high_bin, const Relay* relay = nullptr) {
+    __shared__ i32 reserved[2][3];
+    enum Route { LEFT, RIGHT, HELD, NOWHERE };
+    const auto count_of = [](u64 counts, int route) -> i32 {
+        return counts >> COUNT_BITS * route & ((1 << COUNT_BITS) - 1);
+    };
+    const int n_rows = done.n_held, tile = blockDim.x * ITEMS_PER_THREAD;
+    const int start = relay ? blockIdx.y * tile : 0, step = relay ? gridDim.y * tile : tile;
+    i64* held = relay ? relay->held : node.items;
+    done.n_held = 0;
+    for (int first = start, parity = 0; first < n_rows; first += step, parity ^= 1) {
+        const int own = first + threadIdx.x * ITEMS_PER_THREAD;
+        i64 items[ITEMS_PER_THREAD];
+        int routes[ITEMS_PER_THREAD];
+#pragma unroll
+        for (int j = 0; j < ITEMS_PER_THREAD; ++j)
+            if (own + j < n_rows) items[j] = node.items[own + j];
+#pragma unroll
+        for (int j = 0; j < ITEMS_PER_THREAD; ++j)
+            routes[j] = own + j < n_rows ? column.code_of(items[j]) : 0;
+        u64 counts = 0, total;
+#pragma unroll
+        for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
+            const int code = routes[j];
+            routes[j] = own + j >= n_rows                        ? NOWHERE
+                        : code == low_bin || code == high_bin    ? HELD
+                        : work.sides[code / 32] >> code % 32 & 1 ? LEFT
+                                                                 : RIGHT;
+            if (routes[j] != NOWHERE) counts += 1ull << COUNT_BITS * routes[j];
+        }
+        u64 before = block_prefix_sum(counts, parity, total);
+        if (relay) {
+            const int route = threadIdx.x;
+            if (route < NOWHERE)
+                reserved[parity][route] = atomicAdd(relay->routed + route, count_of(total, route));
+            __syncthreads();
+            done = {reserved[parity][LEFT], reserved[parity][RIGHT], reserved[parity][HELD]};
+        }
+#pragma unroll
+        for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
+            if (routes[j] == NOWHERE) continue;
+            const int place = count_of(before, routes[j]);
+            if (routes[j] == HELD) held[done.n_held + place] = items[j];
+            else if (routes[j] == LEFT) destination[done.n_left + place] = items[j];
+            else destination[node.n_rows - 1 - done.n_right - place] = items[j];
+            before += 1ull << COUNT_BITS * routes[j];
+        }
+        done.n_left += count_of(total, LEFT);
+        done.n_right += count_of(total, RIGHT);
+        done.n_held += count_of(total, HELD);
+    }
+    __syncthreads();
+    return done;
+}
+
+DEVICE i64 rank_at(const Problem& problem, i64 item, int feature) {
+    const i64 cell = (i64)row_of(item) * problem.n_columns + feature;
+    if (problem.is_double) return rank_of(((const f64*)problem.values)[cell]);
+    return rank_of(((const f32*)problem.values)[cell]);
+}
+
+DEVICE Ranges measure(const Problem& problem, const Node& node, int n_held, Column column,
+                      int feature, int high_bin) {
+    Ranges own = {LARGEST_RANK, -LARGEST_RANK, LARGEST_RANK, -LARGEST_RANK};
+    for (int i = threadIdx.x; i < n_held; i += blockDim.x) {
+        const i64 item = node.items[i], rank = rank_at(problem, item, feature);
+        if (column.code_of(item) == high_bin)
+            own.high_from = min(own.high_from, rank), own.high_to = max(own.high_to, rank);
+        else
+            own.low_from = min(own.low_from, rank), own.low_to = max(own.low_to, rank);
+    }
+    const Ranges all = {block_reduce(own.low_from, Least()), block_reduce(own.low_to, Greatest()),
+                        block_reduce(own.high_from, Least()), block_reduce(own.high_to, Greatest())};
+    const bool any_missing = max(all.low_to, -all.low_from) > infinite_rank(problem.is_double);
+    return any_missing ? Ranges{0, 0, 0, 0} : all;
+}
+
+DEVICE void zoom(const Problem& problem, const Node& node, int n_held, int feature,
+                 const Ranges& ranges, u8* zoom_codes) {
+    const int low_shift = max(64 - __clzll((u64)ranges.low_to - ranges.low_from) - ZOOM_BITS, 0);
+    const int high_shift = max(64 - __clzll((u64)ranges.high_to - ranges.high_from) - ZOOM_BITS, 0);
+    for (int i = threadIdx.x; i < n_held; i += blockDim.x) {
+        const i64 item = node.items[i], rank = rank_at(problem, item, feature);
+        zoom_codes[row_of(item)] =
+            rank > ranges.low_to ? (((u64)rank - ranges.high_from) >> high_shift) + (1 << ZOOM_BITS)
+                                 : ((u64)rank - ranges.low_from) >> low_shift;
+    }
+    __syncthreads();
+}
+
+// Updates the split and `done`, and returns the threshold's rank. If the rows allow no cut, the
+// split is left with no feature.
+DEVICE i64 refine(const Problem& problem, const Work& work, const Node& node, const Node& scored,
+                  i64* destination, Progress& done, Column column, Split& split, u8* zoom_codes) {
+    __shared__ Cut found;
+    while (true) {
+        const Ranges ranges =
+            measure(problem, node, done.n_held, column, split.feature, split.high_bin);
+        const bool is_settled =
+            ranges.low_from == ranges.low_to && ranges.high_from >= ranges.high_to;
+        if (is_settled && split.high_bin != NO_BIN) {
+            done = partition(work, node, destination, done, column, NO_BIN, NO_BIN);
+            return rank_between(ranges.low_to, ranges.high_from, problem.is_double);
+        }
+        if (is_settled) break;
+        zoom(problem, node, done.n_held, split.feature, ranges, zoom_codes);
+        column = {zoom_codes, 1};
+        fill_histograms(problem, work, node, done.n_held, column, work.features, 0, 1);
+        u8* order = slot_order(0);
+        int count = 0;
+        if (warp_id() == 0) {
+            count = list_bins(problem, node, work.cells, order);
+            const Cut best = scan_cuts(problem, work, scored, work.cells, order, count, true);
+            if (lane_id() == 0) found = best;
+        }
+        __syncthreads();
+        const Cut cut = found;
+        add_to_base(problem, work, node, work.cells, order, cut.position, true);
+        __syncthreads();
+        clear_histogram(problem, node, work.cells, order, count);
+        if (cut.position < 0) break;
+        split = {cut.score,       split.feature,     order[cut.position], order[cut.position + 1],
+                 cut.left_weight, split.missing_side};
+        set_ordered_sides(work, split.low_bin, false);
+        done = partition(work, node, destination, done, column, split.low_bin, split.high_bin);
+    }
+    split.feature = -1;
+    return 0;
+}

@@ -1,0 +1,153 @@
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuml.kernels._cpu.jit import read_only
+from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING, BinnedTable
+from gpuml.kernels.trees.predict import NodeTable, Votes
+from gpuml.kernels.trees.predict.cpu_codes import MOST_NODES, find_code_tests, walk_codes
+from gpuml.kernels.trees.predict.cpu_permute import add_permutation_losses
+from gpuml.kernels.trees.predict.cpu_sweep import sweep_pays, sweep_votes
+from gpuml.kernels.trees.predict.cpu_walk import N_WALK_ARRAYS, walk_block
+from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.threads import run_tasks, spans
+
+_BLOCK_BYTES = 2**19  # of rows, which stay in a core's own cache while the trees pass by
+_UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
+_RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
+_MOST_WALKS, _FEWEST_WALKS = 2048, 512
+_WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
+_SUMS_IN_A_BLOCK = 2**18
+_CODE_BLOCK_ROWS = 2**13
+_ROWS_PER_PERMUTATION_TASK = 2**15
+
+_NO_SKIPS = np.empty((0, 0), np.uint32)
+_NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
+_NO_VOTES = Votes(np.empty(0), np.empty(0, np.int64), np.empty(0, np.uint16))
+
+
+def find_leaves(backend: Backend, table: NodeTable, X: HostArray) -> HostArray:
+    leaves = np.empty((len(X), len(table.roots)), np.int32)
+    _map_blocks(backend, table, X, partial(_walk, table, _NO_VOTES, X, _NO_SKIPS, _NO_SUMS, leaves))
+    return leaves
+
+
+def find_training_leaves(table: NodeTable, source: BinnedTable) -> HostArray:
+    X, n_threads = source.values, source.backend.n_threads
+    if len(table.nodes) >= MOST_NODES or (source.traits & (CATEGORICAL | HAS_MISSING)).any():
+        return find_leaves(source.backend, table, X)[:, 0]
+    tests, leaves = np.empty(len(table.nodes), np.int32), np.empty(len(X), np.int32)
+    find_code_tests(table, source.edges, source.codes.mixed, tests)
+    values = X.ctypes.data, X.strides[0], X.strides[1], X.itemsize == 8
+    pieces = spans(len(X), n_threads, _STEPS_WORTH_A_THREAD // (table.mean_depth + 1), 2**22)
+
+    def walk(span: tuple[int, int]) -> None:
+        places, ties = np.empty(_CODE_BLOCK_ROWS, np.uint8), np.empty(_CODE_BLOCK_ROWS, np.int32)
+        walk_codes(table, tests, source.codes.by_column, values, span, leaves, places, ties)
+
+    run_tasks(walk, pieces, n_threads)
+    return leaves
+
+
+def add_votes(
+    backend: Backend,
+    table: NodeTable,
+    votes: Votes,
+    X: HostArray,
+    sums: HostArray,
+    skipped: HostArray | None,
+) -> None:
+    skips = _NO_SKIPS if skipped is None else skipped
+    _map_blocks(backend, table, X, partial(_walk, table, votes, X, skips, sums, _NO_LEAVES))
+
+
+def finished_votes(
+    backend: Backend,
+    table: NodeTable,
+    votes: Votes,
+    X: HostArray,
+    width: int,
+    finish: Callable[[HostArray], HostArray],
+) -> HostArray:
+    def answer(span: tuple[int, int]) -> HostArray:
+        rows, sums = X[slice(*span)], np.zeros((span[1] - span[0], width))
+        _walk(table, votes, rows, _NO_SKIPS, sums, _NO_LEAVES, (0, len(rows)))
+        return finish(sums)
+
+    parts = _map_blocks(backend, table, X, answer, _SUMS_IN_A_BLOCK // width)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _reads_few(table: NodeTable, X: HostArray) -> bool:
+    return bool(len(table.roots) * table.mean_depth * _RANKS_FOR_A_STEP < X.shape[1])
+
+
+def _map_blocks(
+    backend: Backend,
+    table: NodeTable,
+    X: HostArray,
+    work: Callable[[tuple[int, int]], Any],
+    most_rows: int = _MOST_WALKS,
+) -> list[Any]:
+    if len(X) <= 1:
+        return [work((0, len(X)))]
+    reads_few, fewest_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
+    block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
+    most_rows = min(block_bytes // (X.shape[1] * X.itemsize), most_rows, _MOST_WALKS)
+    n_threads = backend.n_threads if len(X) >= 2 * fewest_rows or not reads_few else 1
+    return run_tasks(work, spans(len(X), n_threads, fewest_rows, most_rows), n_threads)
+
+
+def _walk(
+    table: NodeTable,
+    votes: Votes,
+    X: HostArray,
+    skipped: HostArray,
+    sums: HostArray,
+    leaves: HostArray,
+    span: tuple[int, int],
+) -> None:
+    start, stop = span
+    if start == stop:
+        return
+    block = read_only(np.ascontiguousarray(X[start:stop]))
+    is_ranked = not (table.subsets.size or _reads_few(table, X))
+    may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
+    if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
+        return
+    scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _FEWEST_WALKS)), np.int32)
+    ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
+    walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
+
+
+def permutation_losses(
+    backend: Backend,
+    table: NodeTable,
+    answers: HostArray,
+    X: HostArray,
+    truth: HostArray,
+    tree_rows: list[HostArray],
+    tree_keys: HostArray,
+) -> HostArray:
+    def measure(task: tuple[int, int]) -> HostArray:
+        tree, start = task
+        rows, root = tree_rows[tree], int(table.roots[tree])
+        span = start, min(start + _ROWS_PER_PERMUTATION_TASK, len(rows))
+        visitors, part = np.full(X.shape[1], -1), np.zeros(X.shape[1], np.int64)
+        add_permutation_losses(
+            table, answers, X, truth, rows, span, root, tree_keys[tree], visitors, part
+        )
+        return part
+
+    X, truth = read_only(np.ascontiguousarray(X)), read_only(truth)
+    tasks = [
+        (tree, start)
+        for tree, rows in enumerate(tree_rows)
+        for start in range(0, len(rows), _ROWS_PER_PERMUTATION_TASK)
+    ]
+    losses = np.zeros((len(tree_rows), X.shape[1]), np.int64)
+    for (tree, _), part in zip(tasks, run_tasks(measure, tasks, backend.n_threads), strict=True):
+        losses[tree] += part
+    return losses

@@ -1,0 +1,229 @@
+"""What every estimator shares: device choice, its table's columns, and device caches."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from gpuml.data.encoding.columns import Columns
+from gpuml.data.row_numbers import row_number
+from gpuml.data.streaming.chunks import Batch, Encoding
+from gpuml.data.streaming.inference import answers_for, needs_no_staging
+from gpuml.data.streaming.schema import columns_of
+from gpuml.data.streaming.sources import ArraySource, LocalSource, RowSource
+from gpuml.data.tables.options import TableLayout
+from gpuml.data.train_data import TrainData, samples_at_hand, source_of
+from gpuml.data.validation import (
+    as_table,
+    is_large_and_ordinary,
+    refuse_non_finite,
+)
+from gpuml.runtime.backend import Array, Backend, HostArray, resolve, where_it_lies
+
+Cached = TypeVar("Cached")
+_SLIGHT_CELLS = 2**20
+
+
+class Estimator(BaseEstimator):
+    """Base of all estimators.
+
+    Fitted attributes end in an underscore, are NumPy, and are declared as annotations on the
+    class: a model file holds those and nothing else. Device copies go through `_cached`.
+    """
+
+    _accepts_nan: ClassVar[bool] = False
+    _edited_in_place: ClassVar[tuple[str, ...]] = ()
+    """Small fitted arrays that programs like to change, and that each call therefore compares."""
+
+    device: str | None
+    columns_: Columns
+    table_layout_: TableLayout
+    """Present after a fit on a TrainData that was read from a file."""
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.columns_.count
+
+    @property
+    def feature_names_in_(self) -> HostArray:
+        if self.columns_.names is None:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(self.columns_.names, dtype=object)
+
+    def check_loaded(self) -> None:
+        """Raise unless the fitted attributes, read from a file, are safe to give to kernels."""
+        if not isinstance(self.columns_, Columns):
+            raise ValueError("it does not describe its columns")
+        layout = self.__dict__.get("table_layout_")
+        if layout is not None and len(layout.feature_positions) != self.columns_.count:
+            raise ValueError("its training file does not fit its columns")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "columns_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._accepts_nan
+        return tags
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("_"):  # Whatever was built from the old value is stale.
+            self.__dict__.pop("_cache", None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_cache"}
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the signature anew in each `get_params`, and twice in a `clone`."""
+        return list(super()._get_param_names())
+
+    def _keep_params(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    @contextmanager
+    def _fitting(self, X: Any) -> Iterator[Backend]:
+        """The backend for a fit, which starts from a clean estimator unless it is a warm start.
+        If the fit fails or is interrupted, the earlier model stays."""
+        backend = resolve(self.device, getattr(self, "n_jobs", None), samples_at_hand(X))
+        state = self.__dict__
+        before = dict(state)
+        if not getattr(self, "warm_start", False):
+            self._forget(*(name for name in state if name.endswith("_") and name[0] != "_"))
+        state["_cache"] = {}
+        try:
+            with backend.activate():
+                yield backend
+        except BaseException:
+            state.clear()
+            state.update(before)
+            raise
+        state["_cache"] = {}
+
+    def _forget(self, *attributes: str) -> None:
+        for name in attributes:
+            self.__dict__.pop(name, None)
+
+    def _learn_columns(self, X: Any, categorical: Any = None) -> Array:
+        """Remember the training table's columns, and return it encoded."""
+        self._learn_layout(X)
+        table = as_table(_samples(X))
+        with where_it_lies(table):
+            self.columns_ = Columns.of(table, categorical)
+        return self._encode(table)
+
+    def _learn_source(
+        self, backend: Backend, X: Any, y: Any, sample_weight: Any, categorical: Any = None
+    ) -> RowSource:
+        """As `_learn_columns`, for a fit by chunks: nothing is encoded or gathered. Go on with
+        `ChunkedRows(backend, source, self._encoding(), work_bytes)`."""
+        self._learn_layout(X)
+        source = source_of(X, y, sample_weight)
+        self.columns_ = columns_of(backend, source, categorical)
+        return source
+
+    def _learn_layout(self, X: Any) -> None:
+        if isinstance(X, TrainData) and X.table_layout is not None:
+            self.table_layout_ = X.table_layout
+
+    def _encoding(self) -> Encoding:
+        return Encoding(self.columns_, type(self).__name__, self._check_values)
+
+    @classmethod
+    def _check_values(cls, columns: Columns, matrix: Array) -> None:
+        """Raise at encoded values that this kind of model does not take."""
+        refuse_non_finite(matrix, columns.place, allow_nan=cls._accepts_nan)
+
+    def _backend_for(self, X: Any) -> Backend:
+        """The backend for a call on the fitted model; use it under `activate()`."""
+        self._require_fitted()
+        table, n_jobs = samples_at_hand(X), self.__dict__.get("n_jobs")
+        is_lone = type(table) is np.ndarray and table.shape[:1] == (1,)
+        is_slight = is_lone and self._cells_read_per_row() <= _SLIGHT_CELLS
+        return resolve(self.device, n_jobs, table, strict=False, is_slight=is_slight)
+
+    def _cells_read_per_row(self) -> int:
+        """Of the models that compare a row with many that they store."""
+        return 0
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _encode(self, X: Any) -> Array:
+        """A table as a float matrix, still on the host if it came from there."""
+        encoding = self._encoding()
+        if not self.columns_.is_encoded(X):
+            return encoding.matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
+        if encoding.check and not is_large_and_ordinary(X, lambda: self._backend_for(X).n_threads):
+            encoding.check(self.columns_, X)
+        return X
+
+    def _map_rows(
+        self,
+        X: Any,
+        compute: Callable[[Backend, Array], Any],
+        bytes_per_row: int,
+        *,
+        refuses_bad_cells: bool = False,
+    ) -> Any:
+        """`compute` over the rows, encoded chunk by chunk, with the result where X was. It gives
+        an array or a tuple of arrays, and `bytes_per_row` is the room that it needs.
+
+        If it raises a ValueError at any NaN or infinity, say that it `refuses_bad_cells`: the
+        pass that looks for them is then made only to name the place.
+        """
+        backend, is_encoded = self._backend_for(X), self.columns_.is_encoded(X)
+        if self._edited_in_place:
+            values = [np.asarray(getattr(self, name)).tobytes() for name in self._edited_in_place]
+            if self._cached(None, "editable", lambda: values) != values:
+                self.__dict__["_cache"] = {(None, "editable"): values}
+        if not is_encoded and isinstance(X, TrainData) and X.table_layout is not None:
+            X.table_layout.require_conventions_of(self.__dict__.get("table_layout_"))
+        if refuses_bad_cells and is_encoded:
+            with suppress(ValueError):
+                return self._answers(backend, X, lambda rows: rows, compute, bytes_per_row)
+        return self._answers(backend, X, self._encode, compute, bytes_per_row)
+
+    def _answers(
+        self,
+        backend: Backend,
+        X: Any,
+        encode: Callable[[Any], Array],
+        compute: Callable[[Backend, Array], Any],
+        work_bytes: int,
+    ) -> Any:
+        if needs_no_staging(backend, X, work_bytes):
+            return compute(backend, encode(X))
+        source, like = _rows_to_answer(X), samples_at_hand(X)
+        row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
+        with backend.activate():
+            return answers_for(backend, source, encode, compute, work_bytes, row_bytes, like)
+
+    def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
+        """A device copy, or with no backend a fact. It is built on first use, and dropped when a
+        fitted attribute is set."""
+        built: dict[Any, Cached] = self.__dict__.setdefault("_cache", {})
+        slot = backend and (backend.xp, backend.gpu_index, backend.n_threads), key
+        if slot not in built:
+            built[slot] = build()
+        return built[slot]
+
+
+def _rows_to_answer(X: Any) -> LocalSource:
+    table = samples_at_hand(X)
+    source = source_of(X) if table is None and X is not None else ArraySource(table)
+    if not isinstance(source, LocalSource):
+        raise ValueError("The rows lie on other machines. Use gpuml.distributed.predict.")
+    return source
+
+
+def _samples(X: Any) -> Any:
+    return X.X if isinstance(X, TrainData) else X

@@ -1,0 +1,199 @@
+"""The singular values and axes of complete data, from the smaller of its two Gram matrices."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import Chunk, row_chunks
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.linalg.covariance import scatter
+from gpuml.models.decomposition.eigen import leading_eigenpairs
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+_WIDE_TABLE = "a table with more columns than rows"
+_ORIGIN_ROWS = 128
+_BAND_CELLS = 2**20
+_GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
+_SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
+_SINGLE_RANGE = 1e-4  # the least share of the whole that float32 products measure well
+_TOTALS = {"float32": (1e-20, 1e30), "float64": (1e-220, 1e220)}
+ROUNDING = 8  # Eigenvalues below this many roundings of the total are rounding alone.
+
+
+class NotFinite(Exception):
+    """The data has NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The leading part of the singular value decomposition of centred rows."""
+
+    n_rows: int
+    mean: Array
+    values: HostArray
+    """Falling. Those that cannot be told from rounding are zero."""
+    axes: Array
+    """(values, columns)"""
+    total: float
+    """The sum of all squared singular values."""
+    resolution: float
+    """The least squared singular value that is more than rounding."""
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.mean)
+
+    def energy_beyond(self, rank: int) -> float:
+        """The squared error that the best approximation of this rank leaves."""
+        squares = self.values**2
+        unlisted = self.total - float(squares.sum())
+        return float(squares[rank:].sum()) + (unlisted if unlisted > self.resolution else 0.0)
+
+
+def decompose(rows: ChunkedRows, count: int, seed: int) -> Spectrum:
+    """The first `count` components."""
+    size = min(len(rows), rows.n_columns)
+    is_large = len(rows) * rows.n_columns * size > _SMALL_WORK
+    if rows.dtype == np.float32 and count < size and is_large:
+        spectrum = _decompose(rows, count, seed, np.float32)
+        if spectrum is not None:
+            least = min(spectrum.values[-1] ** 2, spectrum.energy_beyond(count))
+            if least > _SINGLE_RANGE * spectrum.total:
+                return spectrum
+    spectrum = _decompose(rows, count, seed, np.float64)
+    if spectrum is None:
+        raise ValueError(
+            "X varies on a scale whose square float64 cannot hold. Rescale it to between 1e-100 "
+            "and 1e100."
+        )
+    return spectrum
+
+
+def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum | None:
+    """None if the squares of the rows are out of the range of `real`."""
+    backend, xp, is_tall = rows.backend, rows.backend.xp, len(rows) >= rows.n_columns
+    size = min(len(rows), rows.n_columns)
+    backend.require_memory(_GRAM_COPIES * 8 * size**2, "the Gram matrix")
+    wide = None if is_tall else _Wide(backend, rows.matrix(_WIDE_TABLE), real)
+    with np.errstate(all="ignore"):
+        gram, mean = _column_gram(rows, real) if wide is None else wide.gram()
+        total = float(gram.ravel()[:: len(gram) + 1].sum(dtype=np.float64))
+    least, most = _TOTALS[np.dtype(real).name]
+    if not least < total < most:
+        if not math.isfinite(total) and not all(rows.map(_is_finite)):
+            raise NotFinite
+        first = rows.take(np.arange(1)).X[0]
+        if not total <= least or any(rows.map(_differs_from, first)):
+            return None
+        axes = xp.zeros((count, rows.n_columns))
+        return Spectrum(len(rows), first.astype(np.float64), np.zeros(count), axes, 0, least)
+    precision = float(np.finfo(real).eps)
+    squares, axes = leading_eigenpairs(backend, gram, count, real, seed)
+    # The cells' own rounding is not even noise, so it must not be taken for components.
+    cells_rounding = float(np.finfo(rows.dtype).eps) ** 2 * total
+    resolution = max(ROUNDING * precision * total, cells_rounding)
+    values = np.sqrt(np.where(squares > resolution, squares, 0))
+    if wide is not None:
+        axes = wide.combined(axes.astype(real)) / divisors(backend, values)[:, None]
+    return Spectrum(len(rows), mean, values, axes, total, resolution)
+
+
+def _is_finite(backend: Backend, chunk: Chunk) -> bool:
+    matrix = chunk.matrix
+    return bool(backend.xp.isfinite(matrix.min()) & backend.xp.isfinite(matrix.max()))
+
+
+def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
+    matrix, row = chunk.matrix, backend.asarray(row)
+    return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
+
+
+def _own_scatter(backend: Backend, chunk: Chunk, real: Any) -> tuple[Array, Array, Array, int]:
+    """Products and sums about the mean of a few of the rows, that origin, and the rows' number."""
+    xp, matrix = backend.xp, chunk.matrix
+    with np.errstate(all="ignore"):
+        sample = matrix[:: len(matrix) // _ORIGIN_ROWS + 1].astype(np.float64)
+        origin = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
+        # Whole numbers stay whole, which makes their products exact.
+        origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
+        return *scatter(backend, matrix, origin), origin.astype(np.float64), len(matrix)
+
+
+def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
+    """One pass: each chunk's products are moved from its own origin to the mean so far."""
+    backend, n_done = rows.backend, 0
+    band = _BAND_CELLS // rows.n_columns + 1  # A second whole matrix would cost more than the sums.
+
+    def add_outer(matrix: Array, vector: Array, weight: float) -> None:
+        for start in range(0, len(vector), band):
+            matrix[start : start + band] += weight * vector[start : start + band, None] * vector
+
+    for *arrays, count in rows.map(_own_scatter, real):
+        products, sums, origin = map(backend.asarray, arrays)
+        if n_done == 0:
+            gram, first_origin, shift = (
+                products if count == len(rows) else products.copy(),
+                origin,
+                sums / count,
+            )
+        else:
+            gap = (origin - first_origin) + sums / count - shift
+            gram += products
+            add_outer(gram, gap, count * n_done / (count + n_done))
+            shift = shift + gap * (count / (count + n_done))
+        add_outer(gram, sums, -1 / count)
+        n_done += count
+    return gram, first_origin + shift
+
+
+class _Wide:
+    """A table that is centred in slabs of columns. A lone slab is kept."""
+
+    def __init__(self, backend: Backend, X: Array, real: Any) -> None:
+        self._backend, self._X, self._real = backend, X, real
+        self._columns = list(row_chunks(backend, X.shape[1], 16 * len(X)))
+        self._kept: tuple[Array, Array] | None = None
+
+    def gram(self) -> tuple[Array, Array]:
+        """The products of the centred rows, and the mean."""
+        gram, means = None, []
+        for centred, mean in map(self._centred, range(len(self._columns))):
+            part = centred @ centred.T
+            gram = part if gram is None else gram.astype(np.float64, copy=False) + part
+            means.append(mean)
+        return gram, self._backend.xp.concatenate(means)
+
+    def combined(self, shares: Array) -> Array:
+        parts = [shares @ self._centred(index)[0] for index in range(len(self._columns))]
+        return self._backend.xp.concatenate(parts, axis=1)
+
+    def _centred(self, index: int) -> tuple[Array, Array]:
+        if self._kept is not None:
+            return self._kept
+        part = self._backend.asarray(self._X[:, self._columns[index]])
+        first = part[0].astype(self._real)
+        centred = part - first  # Exact for values near one another, however large.
+        shift = self._backend.xp.ones(len(part), self._real) @ centred / len(part)
+        centred -= shift
+        slab = centred, first + shift.astype(np.float64)
+        self._kept = slab if len(self._columns) == 1 else None
+        return slab
+
+
+def divisors(backend: Backend, values: HostArray) -> Array:
+    """Singular values to divide by. One that is zero gives zero."""
+    return backend.asarray(np.where(values > 0, values, np.inf))
+
+
+def project(rows: ChunkedRows, mean: Array, directions: Array) -> Array:
+    """`(X - mean) @ directions.T`"""
+    parts = (rows.backend.asarray(part) for part in rows.map(_projected, mean, directions))
+    return rows.backend.xp.concatenate(list(parts))
+
+
+def _projected(backend: Backend, chunk: Chunk, mean: Array, directions: Array) -> Array:
+    X, mean, directions = chunk.matrix, backend.asarray(mean), backend.asarray(directions)
+    parts = row_chunks(backend, len(X), 24 * X.shape[1])
+    return backend.xp.concatenate([(X[part] - mean) @ directions.T for part in parts])

@@ -1,0 +1,1 @@
+"""The normal Bayes classifier: quadratic discriminant analysis."""

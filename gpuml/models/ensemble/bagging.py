@@ -1,0 +1,248 @@
+"""Fitting a random forest: the part that the classifier and the regressor share."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.trees.forest import Forest
+from gpuml.kernels.trees.grow import Limits, Targets, grow_trees
+from gpuml.kernels.trees.hashing import FOR_TREE, draws
+from gpuml.models._base import params
+from gpuml.models._base.progress import progress_bar
+from gpuml.models.ensemble.out_of_bag import OutOfBag
+from gpuml.models.tree.pruning import prune
+from gpuml.models.tree.sampling import RowSampler
+from gpuml.models.tree.settings import growth_limits
+from gpuml.models.tree.voting import VotingTrees
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_MOST_TREES_FOR_OOB_TOL = 1000
+_FIRST_BATCH = 16
+
+
+class Bags(NamedTuple):
+    """What the trees draw from, and how far they grow."""
+
+    backend: Backend
+    matrix: Array
+    targets: Targets
+    sampler: RowSampler
+    weights: Array | None
+    growth: Limits
+
+    def out_of_bag(self, *, hard: bool) -> OutOfBag:
+        return OutOfBag(
+            self.backend, self.matrix, self.targets, self.sampler, self.weights, hard=hard
+        )
+
+    def checksum(self) -> int:
+        return self.sampler.checksum(self.targets.values)
+
+
+class BaggedTrees(VotingTrees):
+    """A fit is `_plan`, `_bags`, `_grown` and `_keep_trees`. A tree depends only on its key and the
+    bags, so `gpuml.distributed` can take these steps on different machines."""
+
+    _tree_class: ClassVar[Any]
+
+    n_estimators: int | None
+    bootstrap: bool
+    max_samples: float | None
+    oob_score: Any
+    oob_importance: bool
+    oob_tol: float | None
+    max_leaf_nodes: int | None
+    ccp_alpha: float
+    random_state: Any
+    verbose: int
+    warm_start: bool
+
+    tree_keys_: HostArray
+    bag_check_: int
+    """Changes with the rows and weights that the bootstraps draw from; 0 if trees disagree."""
+    n_shards_: int
+    """Present after a distributed fit. Above 1, each tree saw only one of that many shards."""
+    oob_score_: float
+    oob_error_: float
+    oob_tree_counts_: HostArray
+    oob_importances_: HostArray
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of trees, which `oob_tol` can make smaller than `n_estimators`."""
+        return self.forest_.n_trees
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The trees one by one, as fitted single-tree estimators."""
+        self._require_fitted()
+        names = self._tree_class().get_params().keys() & self.get_params().keys() - {"class_weight"}
+        shared = ("columns_", "table_layout_", "category_places_", "columns_with_nan_", "classes_")
+        trees = []
+        for tree in self.forest_.split():
+            trees.append(self._tree_class(**{name: getattr(self, name) for name in names}))
+            vars(trees[-1]).update(
+                {name: vars(self)[name] for name in shared if name in vars(self)}
+            )
+            trees[-1].forest_, trees[-1].ccp_alpha_ = tree, self.ccp_alpha
+        return trees
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Grow the forest. X may hold NaN, text and categories, or be a TrainData."""
+        with self._fitting(X) as backend:
+            keys = self._plan()
+            bags = self._bags(backend, *self._training_arrays(backend, X, y, sample_weight))
+            new_keys = keys[self._n_kept() :]
+            with progress_bar(len(new_keys), "tree", shown=bool(self.verbose)) as advance:
+                self._keep_trees(keys, self._grown(bags, new_keys, advance), bags.checksum(), bags)
+        return self
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        if self.tree_keys_.shape != (self.forest_.n_trees,) or self.tree_keys_.dtype != np.uint64:
+            raise ValueError("its trees and their seeds differ in number")
+
+    def _targets_and_sampler(
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
+    ) -> tuple[Targets, RowSampler]:
+        raise NotImplementedError
+
+    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, judged: HostArray) -> None:
+        raise NotImplementedError
+
+    def _draw_count(self, n_rows: int, weights: Array | None) -> int | None:
+        if not params.flag("bootstrap", self.bootstrap):
+            if self.max_samples is not None:
+                raise ValueError("max_samples needs bootstrap=True.")
+            return None
+        if self.max_samples is None:
+            return n_rows
+        total = n_rows if weights is None else float(to_host(weights).sum())
+        if isinstance(self.max_samples, float | np.floating):
+            count = params.real_number("max_samples", self.max_samples, 0) * total
+            if count < 1 and (weights is not None or self.max_samples == 0):
+                raise ValueError(
+                    f"max_samples={self.max_samples} of a total weight of {total:g} is less than "
+                    "one draw. Give max_samples as a whole number."
+                )
+        else:
+            count = params.whole_number("max_samples", self.max_samples, 1)
+        limits.refuse_above(limits.MAX_ROWS, count, "draws for max_samples")
+        return max(int(count), 1)
+
+    def _plan(self) -> HostArray:
+        """The keys of all trees, those that a warm start keeps among them."""
+        params.flag("warm_start", self.warm_start)
+        self._needs_out_of_bag()
+        self._forget(*(name for name in vars(self) if name[:4] == "oob_" and name[-1] == "_"))
+        return self._tree_keys(vars(self).get("tree_keys_", np.empty(0, np.uint64)))
+
+    def _n_kept(self) -> int:
+        return len(vars(self).get("tree_keys_", ()))
+
+    def _bags(
+        self, backend: Backend, matrix: Array, y: Any, sample_weight: Any, *, is_shard: bool = False
+    ) -> Bags:
+        """A shard may lack some of `classes_`, which are known by then."""
+        weights = as_sample_weight(backend, sample_weight, len(matrix))
+        targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, is_shard)
+        growth = growth_limits(self, *matrix.shape, alone=False)
+        return Bags(backend, matrix, targets, sampler, weights, growth)
+
+    def _grown(
+        self, bags: Bags, keys: HostArray, advance: Callable[[int], None] = lambda count: None
+    ) -> Iterator[Forest]:
+        """The trees for some keys: at once, or in batches if `oob_tol` may not want them all."""
+        n_grown = 0
+        source = self._binned(bags.backend, bags.matrix)
+        while n_grown < len(keys):
+            step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
+            batch = keys[n_grown : n_grown + step]
+            part = grow_trees(source, bags.targets, bags.sampler, batch, bags.growth, advance)
+            yield prune(part, self.ccp_alpha, self.max_leaf_nodes, bags.targets.criterion)
+            n_grown += len(batch)
+
+    def _keep_trees(
+        self, keys: HostArray, new_parts: Iterable[Forest], checksum: int, bags: Bags | None
+    ) -> bool:
+        """Take trees until `oob_tol` is met, and say whether it was. Only out-of-bag results
+        need the bags."""
+        n_grown, n_needed, out_of_bag = self._n_kept(), None, None
+        parts = [self.forest_] if n_grown else []
+        self.bag_check_ = checksum if not n_grown or checksum == self.bag_check_ else 0
+        if self._needs_out_of_bag():
+            assert bags is not None
+            if not self.bag_check_:
+                raise ValueError(
+                    "Out-of-bag results need the same rows, weights and max_samples in every fit "
+                    "of a warm start."
+                )
+            out_of_bag = bags.out_of_bag(hard=self._votes_are_hard())
+            if parts:
+                out_of_bag.add(parts[0], keys[:n_grown], None)
+        for part in new_parts:
+            batch = keys[n_grown : n_grown + part.n_trees]
+            if out_of_bag and (n_needed := out_of_bag.add(part, batch, self.oob_tol)):
+                part = part.keeping(part.tree_of_nodes() < n_needed)
+            parts.append(part)
+            n_grown += part.n_trees
+            if n_needed:
+                break
+        self.forest_, self.tree_keys_ = Forest.join(parts), keys[:n_grown]
+        if self.n_estimators is None and n_needed is None:
+            message = f"The out-of-bag error is still above oob_tol after {n_grown} trees."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if out_of_bag and bags:
+            self._keep_diagnostics(out_of_bag, bags.targets)
+        return n_needed is not None
+
+    def _tree_keys(self, earlier: HostArray) -> HostArray:
+        if self.n_estimators is None and self.oob_tol is not None:
+            n_trees = max(_MOST_TREES_FOR_OOB_TOL, len(earlier))
+        else:
+            n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
+        if n_trees < len(earlier):
+            raise ValueError(
+                f"n_estimators={n_trees} is below the {len(earlier)} trees that warm_start keeps."
+            )
+        if n_trees == len(earlier):
+            warnings.warn("warm_start adds no trees until n_estimators is raised.", stacklevel=4)
+        new = draws(params.seed(self.random_state), FOR_TREE, len(earlier), n_trees)
+        return np.concatenate([earlier, new])
+
+    def _needs_out_of_bag(self) -> bool:
+        if self.oob_tol is not None:
+            params.real_number("oob_tol", self.oob_tol, 0)
+        wants_score = callable(self.oob_score) or params.flag("oob_score", self.oob_score)
+        wants_importance = params.flag("oob_importance", self.oob_importance)
+        if not (wants_score or wants_importance or self.oob_tol is not None):
+            return False
+        if not self.bootstrap:
+            raise ValueError("oob_score, oob_importance and oob_tol need bootstrap=True.")
+        return True
+
+    def _keep_diagnostics(self, out_of_bag: OutOfBag, targets: Targets) -> None:
+        error = out_of_bag.error()
+        self.oob_tree_counts_ = to_host(out_of_bag.tree_counts)
+        n_never_out = np.count_nonzero(self.oob_tree_counts_ == 0)
+        if n_never_out:
+            outcome = "there is no score" if error is None else "they are left out of the score"
+            warnings.warn(
+                f"Every tree drew {n_never_out} of the rows, so they have no out-of-bag "
+                f"prediction and {outcome}. More trees or a smaller max_samples would help.",
+                stacklevel=4,
+            )
+        if error is None:
+            return
+        self.oob_error_ = error
+        arrays = out_of_bag.outputs(), targets.values, out_of_bag.judged()
+        self._keep_oob_outputs(*map(to_host, arrays))
+        if self.oob_importance:
+            self.oob_importances_ = out_of_bag.permutation_importances(
+                self.forest_, self.tree_keys_
+            )

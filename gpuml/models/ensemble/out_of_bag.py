@@ -1,0 +1,104 @@
+"""Judging a forest on the rows that each of its trees did not draw."""
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import row_chunks
+from gpuml.kernels.trees.forest import Forest
+from gpuml.kernels.trees.grow import Targets
+from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
+from gpuml.kernels.trees.predict import NodeTable, add_votes, node_table, permutation_losses
+from gpuml.models.tree.leaves import as_shares, largest_classes, leaf_votes
+from gpuml.models.tree.sampling import RowSampler
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_TREES_BEFORE_STOPPING = 10  # By then 99% of the rows have been out of some bag.
+
+
+class OutOfBag:
+    """Running out-of-bag sums. Add the trees in order."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        X: Array,
+        targets: Targets,
+        sampler: RowSampler,
+        weights: Array | None,
+        *,
+        hard: bool,
+    ) -> None:
+        xp = backend.xp
+        self._backend, self._X, self._targets, self._sampler = backend, X, targets, sampler
+        self._hard, self._n_trees = hard, 0
+        self._has_weight = xp.ones(len(X), bool) if weights is None else weights > 0
+        self.sums = xp.zeros((len(X), max(targets.n_classes, 1)))
+        self.tree_counts = xp.zeros(len(X), np.int64)
+
+    def add(self, forest: Forest, tree_keys: HostArray, tolerance: float | None) -> int | None:
+        """Add trees until the error is within `tolerance`. If it gets there, say how many."""
+        table = node_table(self._backend, forest)
+        votes = leaf_votes(self._backend, forest, hard=self._hard)
+        batches = self._batches(forest.n_trees)
+        if tolerance is not None:
+            batches = [slice(tree, tree + 1) for tree in range(forest.n_trees)]
+        for trees in batches:
+            counts = self._sampler.draw_counts(tree_keys[trees])
+            add_votes(self._backend, _only(table, trees), votes, self._X, self.sums, counts)
+            self.tree_counts += (counts == 0).sum(axis=0)
+            self._n_trees += len(counts)
+            may_stop = tolerance is not None and self._n_trees >= _TREES_BEFORE_STOPPING
+            if may_stop and (error := self.error()) is not None and error <= (tolerance or 0):
+                return int(trees.stop)
+        return None
+
+    def outputs(self) -> Array:
+        """Each row's mean vote; zeros for a row that every tree drew."""
+        return self.sums / self._backend.xp.maximum(self.tree_counts, 1)[:, None]
+
+    def judged(self) -> Array:
+        """A mask of the rows that count: those with weight that some tree left out."""
+        return self._has_weight & (self.tree_counts > 0)
+
+    def error(self) -> float | None:
+        """The share of rows that are wrong, or their mean squared error; None with no rows."""
+        judged = self.judged()
+        n_judged = int(judged.sum())
+        if n_judged == 0:
+            return None
+        if self._targets.n_classes:
+            return (
+                int(((self.sums.argmax(axis=1) != self._targets.values) & judged).sum()) / n_judged
+            )
+        # Summed on the host, so that every device stops at the same tree.
+        errors = to_host((self.outputs()[:, 0] - self._targets.values) * judged)
+        return float(np.square(errors).sum()) / n_judged
+
+    def permutation_importances(self, forest: Forest, tree_keys: HostArray) -> HostArray:
+        """Breiman's measure: how much a tree's loss on its out-of-bag rows grows when one
+        column is shuffled among them, averaged over the trees."""
+        backend, truth = self._backend, self._targets.values.astype(np.float64)
+        answers = largest_classes(forest).astype(np.float64) if forest.n_classes else forest.mean
+        if not forest.n_classes:  # No error may exceed 1.
+            low = float(truth.min())
+            extent = float(truth.max()) - low or 1.0
+            truth, answers = (truth - low) / extent, (answers - low) / extent
+        table, answers = node_table(backend, forest), backend.contiguous(answers)
+        # Files are often sorted by class, so rows must not take their neighbours' values.
+        shuffled = backend.asarray(np.argsort(draws(0, FOR_SHUFFLE, 0, len(truth))), np.int32)
+        shuffled = shuffled[self._has_weight[shuffled]]
+        growth = []
+        for trees in self._batches(forest.n_trees):
+            counts = self._sampler.draw_counts(tree_keys[trees])
+            rows = [shuffled[counts[tree][shuffled] == 0] for tree in range(len(counts))]
+            losses = permutation_losses(
+                backend, _only(table, trees), answers, self._X, truth, rows, tree_keys[trees]
+            )
+            growth.append(losses / np.maximum([len(listed) for listed in rows], 1)[:, None])
+        return as_shares(np.concatenate(growth).sum(axis=0))
+
+    def _batches(self, n_trees: int) -> list[slice]:
+        return list(row_chunks(self._backend, n_trees, bytes_per_row=32 * len(self._X)))
+
+
+def _only(table: NodeTable, trees: slice) -> NodeTable:
+    return table._replace(roots=table.roots[trees])

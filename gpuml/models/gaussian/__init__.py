@@ -1,1 +1,0 @@
-"""Gaussian mixtures, k-means and the normal Bayes classifier."""

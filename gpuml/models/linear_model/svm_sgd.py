@@ -1,0 +1,150 @@
+"""A linear SVM for two classes, fitted by stochastic descent."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from gpuml.data.encoding.labels import decode_labels, encode_labels
+from gpuml.data.train_data import unpack
+from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.linalg.moments import column_moments
+from gpuml.kernels.svm.sgd import descend, linear_scores
+from gpuml.models._base import params
+from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.numeric import NumericEstimator
+from gpuml.models._base.supervised import Classifier
+from gpuml.models.neural_network.inputs import scales_for
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_STEPS_PER_ROUND = 4096
+
+
+class SVMSGDClassifier(Classifier, NumericEstimator):
+    """Minimises the mean hinge loss plus alpha / 2 times the squared weights, on columns that
+    are centred and share one scale. See docs/opencv.md."""
+
+    _edited_in_place = ("coef_",)
+
+    alpha: float
+    eta0: float
+    power_t: float
+    average: bool
+    margin: str
+    max_iter: int
+    tol: float
+    random_state: Any
+
+    coef_: HostArray
+    intercept_: HostArray
+    n_iter_: int
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1e-5,
+        eta0: float = 0.05,
+        power_t: float = 0.75,
+        average: bool = True,
+        margin: str = "soft",
+        max_iter: int = 100_000,
+        tol: float = 1e-5,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self._keep_params(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Each step draws one row, with a chance in proportion to its weight."""
+        _, y, sample_weight = unpack(X, y, sample_weight)
+        with self._fitting(X) as backend:
+            params.choice("margin", self.margin, ("soft", "hard"))
+            rows = checks.training_matrix(backend, self._learn_columns(X))
+            self.classes_, codes = encode_labels(backend, y, len(rows))
+            if len(self.classes_) > 2:
+                raise ValueError(
+                    f"Only binary classification is supported, but y has {len(self.classes_)} "
+                    "classes. Use SVC(kernel='linear') or LogisticRegression."
+                )
+            weights = as_sample_weight(backend, sample_weight, len(rows))
+            if weights is not None:
+                rows, codes, weights = (array[weights > 0] for array in (rows, codes, weights))
+            checks.several_classes(self.classes_[int(codes.min()) : int(codes.max()) + 1])
+            centres, variances = column_moments(backend, rows, weights)
+            scale = 1 / float(scales_for(variances.mean(), np.float64))
+            point = self._descend(backend, rows, 2.0 * codes - 1, weights, centres, scale)
+            self.coef_ = point[None, :-1] * scale
+            self.intercept_ = point[-1] - self.coef_ @ centres
+            if self.margin == "hard":
+                scores = to_host(self._run(rows, self._scores))
+                is_second = to_host(codes) == 1
+                self.intercept_ -= (scores[is_second].min() + scores[~is_second].max()) / 2
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Positive for the second class."""
+        return self._run(X, self._scores)
+
+    def predict(self, X: Any) -> Array:
+        def compute(backend: Backend, rows: Array) -> Array:
+            codes = (self._scores(backend, rows) > 0).astype(np.int32)
+            return decode_labels(backend, self.classes_, codes)
+
+        return self._run(X, compute)
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        if self.classes_.shape != (2,):
+            raise ValueError("it does not list two classes")
+        checks.finite_array(self.coef_, (1, self.columns_.count), "weights")
+        checks.finite_array(self.intercept_, (1,), "intercepts")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _run(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
+        self._require_fitted()
+        return self._map_rows(X, compute, 8 * self.columns_.count, refuses_bad_cells=True)
+
+    def _scores(self, backend: Backend, rows: Array) -> Array:
+        weights = self._cached(backend, "weights", lambda: backend.contiguous(self.coef_[0], float))
+        scores = linear_scores(backend, rows, weights, float(self.intercept_[0]))
+        checks.refuse_overflow(backend, scores[:, None])
+        return scores
+
+    def _descend(
+        self,
+        backend: Backend,
+        rows: Array,
+        signs: Array,
+        weights: Array | None,
+        centres: HostArray,
+        scale: float,
+    ) -> HostArray:
+        """The weights for the standardised columns, with the bias last."""
+        alpha, eta0 = checks.positive("alpha", self.alpha), checks.positive("eta0", self.eta0)
+        power = params.real_number("power_t", self.power_t, 0)
+        tol = params.real_number("tol", self.tol, 0)
+        max_iter = params.whole_number("max_iter", self.max_iter, 1)
+        is_averaged = params.flag("average", self.average)
+        random = np.random.default_rng(params.seed(self.random_state))
+        running = None if weights is None else np.cumsum(to_host(weights / weights.max()))
+        state, middles = backend.xp.zeros((2, len(centres) + 1)), backend.contiguous(centres)
+        point = np.zeros(len(centres) + 1)
+        for start in range(0, max_iter, _STEPS_PER_ROUND):
+            self.n_iter_ = min(start + _STEPS_PER_ROUND, max_iter)
+            rates = eta0 * (1 + alpha * eta0 * np.arange(start, self.n_iter_)) ** -power
+            if running is None:
+                picks = random.integers(len(rows), size=len(rates))
+            else:
+                picks = np.searchsorted(running, random.random(len(rates)) * running[-1])
+            descend(backend, rows, signs, middles, scale, state, picks, rates, alpha)
+            latest, total = to_host(state)
+            before, point = point, total / self.n_iter_ if is_averaged else latest.copy()
+            if not np.abs(point).max() < 1e100:
+                raise ValueError("The descent diverged. Lower eta0 or alpha.")
+            if np.linalg.norm(point - before) <= tol * len(rates):
+                break
+        return point

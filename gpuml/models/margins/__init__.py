@@ -1,1 +1,0 @@
-"""Support vector machines and logistic regression."""

@@ -1,0 +1,138 @@
+"""The perceptron for one or several real targets."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.validation import as_target_columns
+from gpuml.models._base import params
+from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.supervised import Regressor
+from gpuml.models.neural_network import inputs
+from gpuml.models.neural_network.examples import ExampleSet, Selection, Wanted, target_count
+from gpuml.models.neural_network.perceptron import Perceptron
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+
+class MLPRegressor(Regressor, Perceptron):
+    """A multilayer perceptron that learns real values. See docs/networks.md."""
+
+    loss: str
+    scale_targets: bool
+    activate_output: bool
+
+    target_centres_: HostArray
+    target_scales_: HostArray
+    """A prediction is the network's output times this, plus the centre."""
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: str = "relu",
+        *,
+        loss: str = "squared_error",
+        activation_alpha: float | None = None,
+        activation_beta: float | None = None,
+        init: str = "auto",
+        scale_inputs: bool = True,
+        scale_targets: bool = True,
+        activate_output: bool = False,
+        solver: str = "adam",
+        alpha: float = 1e-4,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 1e-3,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: int = 10,
+        rprop_step_init: float = 0.1,
+        rprop_step_min: float = 2.0**-23,
+        rprop_step_max: float = 50.0,
+        rprop_growth: float = 1.2,
+        rprop_shrinkage: float = 0.5,
+        initial_temperature: float = 10.0,
+        final_temperature: float = 0.1,
+        cooling_ratio: float = 0.95,
+        moves_per_step: int = 10,
+        n_jobs: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self._keep_params(locals())
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One epoch over these rows."""
+        return self._train(X, y, sample_weight, is_partial=True)
+
+    def predict(self, X: Any) -> Array:
+        def unscaled(backend: Backend, outputs: Array) -> Array:
+            values = outputs * backend.asarray(self.target_scales_)
+            values += backend.asarray(self.target_centres_)
+            return values[:, 0] if self.n_outputs_ == 1 else values
+
+        return self._run(X, unscaled)
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        checks.scaling(self.target_centres_, self.target_scales_, self.n_outputs_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+        count = target_count(rows)
+        if is_new:
+            self.loss_function_ = params.choice("loss", self.loss, ("squared_error",))
+            is_activated = params.flag("activate_output", self.activate_output)
+            self.out_activation_ = self.activation if is_activated else "identity"
+            self.target_centres_, self.target_scales_ = self._scaling(rows, count)
+        elif count != self.n_outputs_:
+            raise ValueError(
+                f"y has {count} columns, but the network has {self.n_outputs_} outputs."
+            )
+        return partial(_scaled_targets, self.target_centres_, self.target_scales_), count
+
+    def _scaling(self, rows: ChunkedRows, count: int) -> tuple[HostArray, HostArray]:
+        if not params.flag("scale_targets", self.scale_targets):
+            return np.zeros(count), np.ones(count)
+        examples = ExampleSet(rows, Selection("unscaled", _targets))
+        if self.out_activation_ == "identity":
+            means, variances = examples.moments(of_wanted=True)
+            return means, inputs.scales_for(variances, np.float64)
+        (least, most), (low, high) = examples.wanted_range(), self._levels()
+        scales = np.where(most > least, (most - least) / (high - low), 1.0)
+        return (least + most - (low + high) * scales) / 2, scales
+
+    def _validation_score(
+        self, backend: Backend, outputs: Array, wanted: Array, shares: Array
+    ) -> float:
+        """R squared, averaged over the outputs."""
+        xp = backend.xp
+        spread = shares @ xp.square(wanted - shares @ wanted)
+        return float(
+            (1 - shares @ xp.square(wanted - outputs) / xp.where(spread > 0, spread, 1)).mean()
+        )
+
+
+def _targets(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.kept("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
+
+
+def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:
+    return (_targets(backend, chunk) - backend.asarray(centres)) / backend.asarray(scales)

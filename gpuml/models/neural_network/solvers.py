@@ -1,0 +1,138 @@
+"""One epoch of each solver."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuml.kernels.dense.mlp import Rule
+from gpuml.models._base import params
+from gpuml.models._base import weight_checks as checks
+from gpuml.models.neural_network.learning import Learning
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+_USUAL_BATCH = 200
+_SMALLEST_RATE, _SLOWDOWN = 1e-6, 5
+
+
+@dataclass
+class Training:
+    """What a solver works on. `state` has two numbers for each weight, and starts at zero."""
+
+    backend: Backend
+    learning: Learning
+    n_rows: int
+    weights: Array
+    state: Array
+    places: HostArray
+    """Where the flat array has weights rather than padding."""
+    penalised: Array
+    penalty: float
+    n_steps: int
+    n_rows_seen: int
+
+    def penalty_loss(self, weights: Array) -> Array:
+        return self.penalty / 2 * (weights * weights * self.penalised).sum()
+
+    def mean_loss(self, weights: Array) -> Array:
+        loss, _ = self.learning.gradient(weights)
+        return (loss + self.penalty_loss(weights)) / self.n_rows
+
+
+class Solver(Protocol):
+    @property
+    def is_finished(self) -> bool:
+        """Whether its own schedule has run out."""
+
+    def run_epoch(self) -> Array:
+        """Move the weights, and give the mean loss."""
+
+    def slow_down(self) -> bool:
+        """Called when the loss has stopped falling. Say whether it is worth going on."""
+
+
+class Rprop:
+    """Each weight moves by a step of its own, which grows while its gradient keeps its sign.
+    When the sign flips the step shrinks, is still taken, and the sign is forgotten."""
+
+    is_finished = False
+
+    def __init__(self, model: Any, training: Training) -> None:
+        self._training = training
+        self._growth = params.real_number("rprop_growth", model.rprop_growth, 1)
+        self._shrinkage = checks.positive("rprop_shrinkage", model.rprop_shrinkage, 1)
+        self._least = params.real_number("rprop_step_min", model.rprop_step_min, 0)
+        self._most = params.real_number("rprop_step_max", model.rprop_step_max, self._least)
+        first = checks.positive("rprop_step_init", model.rprop_step_init)
+        if training.n_steps == 0:
+            training.state[0] = first
+
+    def run_epoch(self) -> Array:
+        work, xp = self._training, self._training.backend.xp
+        loss, gradient = work.learning.gradient(work.weights)
+        loss = (loss + work.penalty_loss(work.weights)) / work.n_rows
+        signs = xp.sign(gradient + work.penalty * work.penalised * work.weights)
+        signs, steps = signs.astype(work.weights.dtype), work.state[0]
+        agreement = signs * work.state[1]
+        grown = xp.where(agreement > 0, xp.minimum(steps * self._growth, self._most), steps)
+        shrunk = xp.maximum(steps * self._shrinkage, self._least)
+        work.state[0] = xp.where(agreement < 0, shrunk, grown)
+        work.state[1] = signs * (agreement >= 0)
+        work.weights -= signs * work.state[0]
+        work.n_steps += 1
+        return loss
+
+    def slow_down(self) -> bool:
+        return False
+
+
+class Minibatches:
+    """Adam, and gradient descent with momentum."""
+
+    is_finished = False
+
+    def __init__(self, model: Any, training: Training, random: np.random.Generator) -> None:
+        self._training, self._random = training, random
+        self._shuffles = params.flag("shuffle", model.shuffle)
+        wanted = _USUAL_BATCH if model.batch_size == "auto" else model.batch_size
+        self._batch = min(params.whole_number("batch_size", wanted, 1), training.n_rows)
+        self._rate = checks.positive("learning_rate_init", model.learning_rate_init)
+        self._power = params.real_number("power_t", model.power_t, 0)
+        schedules = ("constant", "invscaling", "adaptive")
+        self._schedule = params.choice("learning_rate", model.learning_rate, schedules)
+        if model.solver == "adam":
+            first, second = (
+                params.real_number(name, getattr(model, name), 0, 1 - 1e-12)
+                for name in ("beta_1", "beta_2")
+            )
+            epsilon = checks.positive("epsilon", model.epsilon)
+            self._schedule = "adam"
+            self._rule = Rule(True, False, first, second, epsilon, training.penalty)
+        else:
+            is_nesterov = params.flag("nesterovs_momentum", model.nesterovs_momentum)
+            momentum = params.real_number("momentum", model.momentum, 0, 1)
+            self._rule = Rule(False, is_nesterov, momentum, 0.0, 0.0, training.penalty)
+
+    def run_epoch(self) -> Array:
+        work = self._training
+        order = np.arange(work.n_rows, dtype=np.int32)
+        if self._shuffles:
+            self._random.shuffle(order)
+        rates = self._rates(-(-work.n_rows // self._batch))
+        loss = work.learning.descend(
+            work.weights, work.state, self._rule, self._batch, order, rates
+        )
+        work.n_steps += len(rates)
+        return (loss + len(rates) * work.penalty_loss(work.weights)) / work.n_rows
+
+    def slow_down(self) -> bool:
+        self._rate /= _SLOWDOWN
+        return self._schedule == "adaptive" and self._rate * _SLOWDOWN > _SMALLEST_RATE
+
+    def _rates(self, count: int) -> HostArray:
+        if self._schedule == "adam":  # The running means start at zero, which this corrects.
+            steps = self._training.n_steps + np.arange(1.0, count + 1)
+            rates: HostArray = self._rate * np.sqrt(1 - self._rule.square_momentum**steps)
+            return rates / (1 - self._rule.momentum**steps)
+        power = self._power if self._schedule == "invscaling" else 0
+        return np.full(count, self._rate / (self._training.n_rows_seen + 1) ** power)

@@ -1,1 +1,0 @@
-"""Variational Bayes PCA, and images compressed and inpainted with it."""

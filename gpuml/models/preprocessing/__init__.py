@@ -1,0 +1,1 @@
+"""Imputing, one-hot coding and scaling."""

@@ -1,0 +1,207 @@
+"""What the five SVMs share: the kernel function, the call to the solver, and the decisions."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuml.kernels.linalg.moments import column_moments
+from gpuml.kernels.svm.kernel_matrix import KINDS, Gram, KernelFunction, gram_of
+from gpuml.kernels.svm.smo import Rules
+from gpuml.models._base import params
+from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.numeric import NumericEstimator
+from gpuml.models._base.progress import progress_bar
+from gpuml.models.preprocessing import robust_scale as typical
+from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_model
+from gpuml.models.svm.duals import Problems, Solution, set_size, solve
+from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+KERNELS = (*KINDS, "precomputed")
+_DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW = 10_000_000, 100
+_WIDE = 512  # columns from which a kernel value costs far more than looking one up
+
+
+class SupportVectorMachine(NumericEstimator):
+    """Fitted attributes have scikit-learn's layout and signs."""
+
+    kernel: str
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    cache_size: float
+    verbose: bool | int
+    max_iter: int
+
+    kernel_: tuple[str, float, float, float]
+    """The kernel's name, gamma, coef0 and degree. Only OpenCV fits fractional degrees."""
+    support_: HostArray
+    support_vectors_: HostArray
+    n_support_: HostArray
+    dual_coef_: HostArray
+    intercept_: HostArray
+    n_iter_: Any
+    fit_status_: int
+    shape_fit_: tuple[int, int]
+
+    @property
+    def coef_(self) -> HostArray:
+        """One weight vector for each decision function of a linear model."""
+        if self.kernel_[0] != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel.")
+        centre, weights, _ = linear_model(self)
+        weights += np.outer(self._coefficient_sums(), centre)
+        return weights
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        name, gamma, coef0, degree = self.kernel_
+        params.choice("its kernel", name, KERNELS)
+        params.real_number("its gamma", gamma, 0)
+        params.real_number("its coef0", coef0, -np.inf)
+        params.real_number("its degree", degree, 0, 2**31 - 1)
+        n_groups, n_vectors = len(self.n_support_), len(self.support_)
+        shape = (0, 0) if name == "precomputed" else (n_vectors, self.columns_.count)
+        checks.finite_array(self.support_vectors_, shape, "support vectors")
+        checks.finite_array(self.dual_coef_, (max(n_groups - 1, 1), n_vectors), "coefficients")
+        checks.finite_array(self.intercept_, (len(self._pairs()),), "intercepts")
+        counts, most = self.n_support_, self.columns_.count if name == "precomputed" else np.inf
+        if not (
+            counts.shape == (len(getattr(self, "classes_", [0])),)
+            and self.support_.ndim == 1
+            and counts.dtype == self.support_.dtype == np.int32
+            and (counts >= 0).all()
+            and counts.sum(dtype=np.int64) == n_vectors
+            and ((self.support_ >= 0) & (self.support_ < most)).all()
+        ):
+            raise ValueError("its support vectors do not fit their counts")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.positive_only = self.kernel in ("chi2", "intersection")
+        return tags
+
+    def _training_rows(self, backend: Backend, X: Any) -> Array:
+        """Encode X, and settle the kernel function."""
+        name = params.choice("kernel", self.kernel, KERNELS)
+        degree = params.whole_number("degree", self.degree, 0, 2**31 - 1)
+        coef0 = params.real_number("coef0", self.coef0, -np.inf)
+        rows = checks.training_matrix(backend, self._learn_columns(X))
+        if name == "precomputed" and rows.shape[0] != rows.shape[1]:
+            raise ValueError(f"A precomputed kernel must be square, but its shape is {rows.shape}.")
+        if not isinstance(self.gamma, str):
+            gamma = params.real_number("gamma", self.gamma, 0)
+        else:
+            gamma = 1 / rows.shape[1]
+            is_scaled = params.choice("gamma", self.gamma, ("scale", "auto")) == "scale"
+            if is_scaled and name in ("poly", "sigmoid", "rbf", "chi2"):
+                means, variances = column_moments(backend, rows)
+                variance = float(variances.mean() + means.var())
+                gamma = gamma / variance if variance else 1.0
+        limits = np.finfo(rows.dtype)
+        if gamma and not float(limits.tiny) <= gamma <= float(limits.max):
+            raise ValueError(
+                f"A gamma of {gamma:g} is beyond {rows.dtype}. Scale X or use float64."
+            )
+        self.kernel_, self.shape_fit_ = (name, gamma, coef0, degree), rows.shape
+        self._refuse_negative(rows)
+        return rows
+
+    def _solve(
+        self, backend: Backend, rows: Array, order: HostArray, problems: Problems
+    ) -> Solution:
+        """Solve problems over `rows[order]`. Their levels are those of the rows as given."""
+        sides, centre = problems.sides, None
+        most_steps = max(_DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW * len(order))
+        if params.whole_number("max_iter", self.max_iter, -1, 2**62) >= 0:
+            most_steps = int(self.max_iter)
+        rules = Rules(problems.n_parts, checks.positive("tol", self.tol), most_steps)
+        cache_bytes = checks.positive("cache_size", self.cache_size) * 2**20
+        gram: Gram
+        if self.kernel == "precomputed":
+            gram = PrecomputedGram(rows, backend.asarray(order), sides.groups)
+        else:
+            rows = rows[backend.asarray(order)]
+            if self.kernel == "linear" and sides.lengths.all():
+                # Values that sum to zero make the solution the same about any origin.
+                centre = typical.middles(to_host(rows[typical.spaced_rows(len(rows))]))
+                rows -= backend.asarray(centre)
+            gram = gram_of(backend, self._function(), rows, sides.groups)
+            if rows.shape[1] >= _WIDE and len(rows) ** 2 * rows.itemsize <= cache_bytes:
+                gram = whole_if_small(backend, gram, sides.groups, set_size(backend, sides))
+        with progress_bar(None, "step", shown=bool(self.verbose)) as advance:
+            solution = solve(backend, gram, rows.dtype, problems, rules, cache_bytes, advance)
+        if centre is not None:
+            along = to_host(rows @ backend.asarray(centre, np.float64))[sides.rows]
+            shifts = sides.reduce(np.add, solution.values * along, 0.0).sum(axis=1)
+            solution.levels[...] -= shifts[:, None]
+        self.fit_status_ = int(solution.gaps.max() > rules.tolerance)
+        if self.fit_status_:
+            warnings.warn(
+                f"The solver stopped after {solution.steps.max():,} steps with a gap of "
+                f"{solution.gaps.max():.3g}, above tol={self.tol}. Scale X, or raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return solution
+
+    def _keep_vectors(
+        self, backend: Backend, rows: Array, order: HostArray, groups: HostArray, duals: HostArray
+    ) -> None:
+        """Keep the rows that have a coefficient. `duals` has a column for each of `order`."""
+        used = np.flatnonzero(duals.any(axis=0))
+        self.support_ = order[used].astype(np.int32)
+        self.n_support_ = np.diff(np.searchsorted(used, groups)).astype(np.int32)
+        self.dual_coef_ = np.ascontiguousarray(duals[:, used])
+        vectors = (
+            rows[:0, :0] if self.kernel == "precomputed" else rows[backend.asarray(order[used])]
+        )
+        self.support_vectors_ = to_host(vectors).copy() if vectors.size == 0 else to_host(vectors)
+
+    def _decide(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+        """`finish` applied to the decision values, which are float64 (functions, rows)."""
+
+        def compute(backend: Backend, rows: Array) -> Array:
+            self._refuse_negative(rows)
+            decisions = self._cached(backend, "ready", lambda: decisions_of(backend, self))(rows)
+            checks.refuse_overflow(backend, decisions)
+            return finish(backend, decisions)
+
+        self._require_fitted()
+        return self._map_rows(X, compute, self._cached(None, "bytes", lambda: bytes_per_row(self)))
+
+    def _cells_read_per_row(self) -> int:
+        return 0 if self.kernel_[0] == "linear" else self.support_vectors_.size
+
+    def _coefficient_sums(self) -> HostArray:
+        """Of each decision function. Only a one-class model's are not held at zero."""
+        return np.zeros(len(self.intercept_))
+
+    def _function(self) -> KernelFunction:
+        name, gamma, coef0, degree = self.kernel_
+        return KernelFunction(KINDS.index(name), float(gamma), float(coef0), int(degree))
+
+    def _groups(self) -> HostArray:
+        return np.append(0, self.n_support_.cumsum(dtype=np.int64))
+
+    def _pairs(self) -> HostArray:
+        return class_pairs(len(self.n_support_))
+
+    def _refuse_negative(self, rows: Array) -> None:
+        if self.kernel_[0] in ("chi2", "intersection") and len(rows) and float(rows.min()) < 0:
+            row, column = divmod(int(rows.argmin()), rows.shape[1])
+            raise ValueError(
+                f"Negative values in data: the {self.kernel_[0]} kernel is for histograms, but "
+                f"{self.columns_.place(column)} is negative in row {row}."
+            )
+
+
+def class_pairs(n_groups: int) -> HostArray:
+    """(0, 1), (0, 2) ... (1, 2) ... A lone group is paired with itself."""
+    numbers = np.arange(n_groups)
+    return np.array((numbers[:, None] < numbers + (n_groups == 1)).nonzero()).T.copy()

@@ -1,0 +1,111 @@
+"""A fitted SVM's decision functions, made ready on a device.
+
+Each takes rows, and gives float64 (functions, rows).
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpuml.kernels.svm.kernel_matrix import expansion_of, pair_places
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+_LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
+
+
+def decisions_of(backend: Backend, model: Any) -> Callable[[Array], Array]:
+    return _Linear(backend, model) if model.kernel_[0] == "linear" else _Expansion(backend, model)
+
+
+def bytes_per_row(model: Any) -> int:
+    per_pair = 32 if model.kernel_[0] == "linear" else 9
+    values = 24 * len(model.support_) * _needs_values(model.kernel_)
+    per_class, per_column = 48 * len(model.n_support_), 16 * model.columns_.count
+    return int(per_pair * len(model.intercept_) + values + per_class + per_column)
+
+
+def linear_model(model: Any) -> tuple[HostArray, HostArray, HostArray]:
+    """The support vectors' mean, and the weights and intercepts about it."""
+    vectors = model.support_vectors_.astype(np.float64)
+    centre = vectors.sum(axis=0) / max(len(vectors), 1)
+    vectors -= centre
+    weights = np.zeros((len(model.intercept_), len(centre)))
+    _add_by_pairs(np, weights, model._groups(), model.dual_coef_, vectors)
+    return centre, weights, model.intercept_ + weights @ centre
+
+
+class _Linear:
+    def __init__(self, backend: Backend, model: Any) -> None:
+        centre, weights, offsets = linear_model(model)
+        # Only a one-class model's coefficients do not sum to zero.
+        along = np.outer(model._coefficient_sums(), centre)
+        arrays = centre, weights + along, (offsets + along @ centre)[:, None]
+        self._centre, self._weights, self._offsets = map(backend.asarray, arrays)
+
+    def __call__(self, rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._weights @ (rows - self._centre).T + self._offsets
+
+
+class _Expansion:
+    def __init__(self, backend: Backend, model: Any) -> None:
+        self._backend, self._kernel, self._groups = backend, model.kernel_, model._groups()
+        self._support = backend.asarray(model.support_)
+        # Large terms that cancel need float64.
+        size = np.linalg.norm(model.dual_coef_, axis=1).max() * _largest_value(model)
+        dtype = model.columns_.dtype if size <= _LARGEST_FLOAT32_TERMS else np.float64
+        self._vectors = backend.contiguous(model.support_vectors_, dtype)
+        self._duals = backend.contiguous(model.dual_coef_, dtype)
+        self._intercepts = backend.asarray(model.intercept_[:, None])
+        self._expansion = None
+        if not _needs_values(model.kernel_):
+            terms = self._vectors, self._groups, self._duals
+            self._expansion = expansion_of(backend, model._function(), *terms)
+
+    def __call__(self, rows: Array) -> Array:
+        backend, groups = self._backend, self._groups
+        decisions = backend.xp.empty((len(self._intercepts), len(rows)))
+        decisions[...] = self._intercepts
+        if self._expansion is None:
+            _add_by_pairs(backend.xp, decisions, groups, self._duals, self._values(rows))
+        else:
+            self._expansion.add_to(decisions, backend.contiguous(rows, self._vectors.dtype))
+        return decisions
+
+    def _values(self, rows: Array) -> Array:
+        """float64 (vectors, rows)."""
+        name, gamma, coef0, degree = self._kernel
+        if name == "precomputed":
+            return rows[:, self._support].T.astype(np.float64)
+        bases = gamma * (self._vectors @ rows.T.astype(np.float64)) + coef0
+        if bases.size and float(bases.min()) < 0:
+            raise ValueError(
+                f"The polynomial kernel of degree {degree:g} has no value for these rows, since "
+                "gamma * (row . vector) + coef0 is negative. Train with a whole degree."
+            )
+        with np.errstate(over="ignore"):
+            return bases**degree
+
+
+def _needs_values(kernel: tuple[str, float, float, float]) -> bool:
+    """Whether it is one of the kernels that an `Expansion` does not have."""
+    return kernel[0] == "precomputed" or (kernel[0] == "poly" and bool(kernel[3] % 1))
+
+
+def _largest_value(model: Any) -> float:
+    """A bound on the kernel among the support vectors."""
+    (name, gamma, coef0, degree), vectors = model.kernel_, model.support_vectors_
+    if name == "poly":
+        return float((gamma * np.square(vectors).sum(1).max(initial=0) + abs(coef0)) ** degree)
+    if name == "intersection":
+        return float(vectors.sum(axis=1).max(initial=0))
+    return np.inf if name == "precomputed" else 1.0
+
+
+def _add_by_pairs(xp: Any, out: Array, groups: HostArray, duals: Array, values: Array) -> None:
+    """As an `Expansion`, with a row of given `values` for each support vector."""
+    places = xp.asarray(pair_places(len(groups) - 1))
+    for group, bounds in enumerate(pairwise(groups.tolist())):
+        out[places[group]] += duals[:, slice(*bounds)] @ values[slice(*bounds)]

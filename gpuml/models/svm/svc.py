@@ -1,0 +1,192 @@
+"""Support vector classifiers, one class against one."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
+from gpuml.data.train_data import unpack
+from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.svm.votes import tally
+from gpuml.models._base import params
+from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.supervised import Classifier
+from gpuml.models.svm.base import SupportVectorMachine, class_pairs
+from gpuml.models.svm.class_blocks import Sides
+from gpuml.models.svm.duals import Problems, Solution
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+
+class _PairwiseClassifier(Classifier, SupportVectorMachine):
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+
+    class_weight_: HostArray
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solve every pair of classes. Rows of zero weight are left out."""
+        _, y, sample_weight = unpack(X, y, sample_weight)
+        with self._fitting(X) as backend:
+            self._is_one_against_rest()
+            rows = self._training_rows(backend, X)
+            order, groups, weights = self._sort_by_class(backend, y, sample_weight, len(rows))
+            sides = Sides(groups, class_pairs(len(self.classes_)))
+            solution = self._solve(backend, rows, order, self._problems(sides, weights[sides.rows]))
+            values, intercepts = self._functions(sides, solution)
+            # A row's coefficient against class c is in line c, or c - 1 past the row's own class.
+            lines = sides.spread((sides.pairs[:, ::-1] - [1, 0]).ravel())
+            sign = -1 if len(sides.pairs) == 1 else 1  # Of two classes, the second is positive.
+            duals = np.zeros((len(self.classes_) - 1, len(order)))
+            duals[lines, sides.rows] = sign * values
+            self._keep_vectors(backend, rows, order, groups, duals)
+            self.intercept_, self.n_iter_ = sign * intercepts, solution.steps
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The class that wins most pairs. A tie goes to the first, unless `break_ties`."""
+
+        def winners(backend: Backend, decisions: Array) -> Array:
+            if len(decisions) == 1:
+                codes = (decisions[0] > 0).astype(np.int32)
+            else:
+                codes = self._votes(backend, decisions, self.break_ties).argmax(axis=0)
+            return decode_labels(backend, self.classes_, codes)
+
+        self._is_one_against_rest()
+        return self._decide(X, winners)
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes a value that is positive for the second. For more, a column for each
+        class ("ovr"), or for each pair ("ovo") with positive values for its first class."""
+
+        def shaped(backend: Backend, decisions: Array) -> Array:
+            if len(decisions) == 1:
+                return decisions[0]
+            return (self._votes(backend, decisions, True) if per_class else decisions).T
+
+        per_class = self._is_one_against_rest()
+        return self._decide(X, shaped)
+
+    def check_loaded(self) -> None:
+        if self.classes_.ndim != 1 or len(self.classes_) < 2:
+            raise ValueError("it does not list two or more classes")
+        super().check_loaded()
+
+    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
+        raise NotImplementedError
+
+    def _functions(self, sides: Sides, solution: Solution) -> tuple[HostArray, HostArray]:
+        """The variables' coefficients and the pairs' intercepts."""
+        return solution.values, solution.levels[:, 0]
+
+    def _sort_by_class(
+        self, backend: Backend, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[HostArray, HostArray, HostArray]:
+        """The rows that have weight in class order, the classes' bounds, and those weights."""
+        classes, codes = encode_labels(backend, y, n_rows)
+        given = as_sample_weight(backend, sample_weight, n_rows)
+        weighed = weigh_classes(backend, self.class_weight, classes, codes, given)
+        before, weights = (np.ones(n_rows) if w is None else to_host(w) for w in (given, weighed))
+        codes, kept = to_host(codes), np.flatnonzero(weights)
+        order = kept[np.argsort(codes[kept], kind="stable")]
+        present, starts = np.unique(codes[order], return_index=True)
+        self.classes_ = classes[present]
+        checks.several_classes(self.classes_)
+        limits.refuse_above(limits.MAX_SVM_CLASSES, len(present), "classes for an SVM")
+        n_variables = (len(present) - 1) * len(order)
+        limits.refuse_above(limits.MAX_DUAL_VARIABLES, n_variables, "rows times other classes")
+        self.class_weight_ = weights[order[starts]] / before[order[starts]]
+        return order, np.append(starts, len(order)), weights[order]
+
+    def _is_one_against_rest(self) -> bool:
+        shape = params.choice(
+            "decision_function_shape", self.decision_function_shape, ("ovr", "ovo")
+        )
+        if params.flag("break_ties", self.break_ties) and shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+        return shape == "ovr"
+
+    def _votes(self, backend: Backend, decisions: Array, with_margins: bool) -> Array:
+        """(classes, rows). Margins add less than a third of a vote, so they only settle ties."""
+        votes, margins = tally(backend, backend.contiguous(decisions), len(self.classes_))
+        return votes + margins / (3 * (backend.xp.abs(margins) + 1)) if with_margins else votes
+
+
+class SVC(_PairwiseClassifier):
+    """A support vector classifier whose errors cost `C`. See docs/svm.md."""
+
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self._keep_params(locals())
+
+    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
+        cost = np.inf if np.array_equal(self.C, np.inf) else checks.positive("C", self.C)
+        return Problems(sides, cost * weights, sides.signs)
+
+
+class NuSVC(_PairwiseClassifier):
+    """A support vector classifier with at most a share `nu` of margin errors. See docs/svm.md."""
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self._keep_params(locals())
+
+    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
+        nu, masses = checks.positive("nu", self.nu, 1), sides.reduce(np.add, weights, 0.0)
+        feasible = 2 * masses.min(axis=1) / masses.sum(axis=1)
+        if nu > feasible.min():
+            first, second = self.classes_[sides.pairs[feasible.argmin()]].tolist()
+            raise ValueError(
+                f"nu={nu} is infeasible for the classes {first!r} and {second!r}: the largest "
+                f"feasible nu is {np.floor(feasible.min() * 1e6) / 1e6:g}."
+            )
+        start = sides.filled(weights, nu * masses.sum(axis=1) / 2)
+        return Problems(sides, weights, np.zeros(len(weights)), start, n_parts=2)
+
+    def _functions(self, sides: Sides, solution: Solution) -> tuple[HostArray, HostArray]:
+        first, second = solution.levels.T
+        # Classes that coincide have no margin to scale by.
+        margins = np.where(second == first, 1.0, np.abs(second - first) / 2)
+        return solution.values / sides.spread(margins.repeat(2)), (first + second) / (2 * margins)

@@ -1,0 +1,1 @@
+"""Single trees, and all that ensembles share with them."""

@@ -1,0 +1,92 @@
+"""Choosing each column's bins."""
+
+import numpy as np
+
+from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS, NO_EDGE, Codes, edges_of, encode_bins
+from gpuml.kernels.trees.float_keys import to_ranks
+from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING, HAS_MIXED, BinnedTable
+from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.blas import side_by_side
+
+_SAMPLE_ROWS = 2**13
+_BYTES_PER_SAMPLED_VALUE = 1024  # far above their true cost, so that a block stays in cache
+_LEAST_GROWING_BYTES = 32  # for a row: its target, its weight, and its place in a tree's lists
+
+
+def binned_bytes(n_columns: int) -> int:
+    """What a row must have of the device's memory: its codes, in both layouts, and its state."""
+    return 2 * n_columns + _LEAST_GROWING_BYTES
+
+
+def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable:
+    """Bin a float matrix. A column whose values fit the byte codes gets a bin for each.
+
+    Other columns get bins of about equal counts, and a frequent value gets one to itself. A
+    categorical column holds values from 0 to 254, and its bins are those rounded up.
+    """
+    xp = backend.xp
+    X = backend.kernel_input(X)
+    n_rows, n_columns = X.shape
+    codes = Codes(
+        by_row=xp.empty((n_rows, n_columns), np.uint8),
+        by_column=xp.empty((n_columns, n_rows), np.uint8),
+        mixed=xp.zeros((n_columns, N_BINS), np.uint8),
+        has_missing=xp.zeros(n_columns, np.uint8),
+    )
+    edges = xp.empty((n_columns, N_BINS), np.int64)
+    is_categorical = np.isin(np.arange(n_columns), categorical)
+    if categorical:
+        whole_numbers = to_ranks(np, np.arange(MISSING_BIN, dtype=X.dtype))
+        edges[xp.asarray(is_categorical)] = xp.asarray(np.append(whole_numbers, NO_EDGE))
+
+    def encode(columns: HostArray) -> Array:
+        n_edges = (edges != NO_EDGE).sum(axis=1, dtype=np.int32)
+        encode_bins(backend, X, edges, n_edges, xp.asarray(columns, dtype=np.int32), codes)
+        return n_edges
+
+    ordered = np.flatnonzero(~is_categorical)
+    seemed_few = _choose_edges(backend, X, _sample_rows(backend, n_rows), ordered, edges)
+    n_edges = encode(np.arange(n_columns))
+    # The sample may have missed a rare value, or a NaN that needs the last code.
+    misjudged = codes.mixed.any(axis=1) | (codes.has_missing != 0) & (n_edges == N_BINS)
+    again = ordered[seemed_few & to_host(misjudged)[ordered]]
+    if len(again):
+        _choose_edges(backend, X, None, again, edges)
+        codes.mixed[xp.asarray(again)] = 0
+        n_edges = encode(again)
+
+    found = codes.has_missing * HAS_MISSING | codes.mixed.any(axis=1) * HAS_MIXED
+    traits = is_categorical * CATEGORICAL | to_host(found)
+    n_bins = N_BINS if traits.any() else int(n_edges.max())
+    device_traits = xp.asarray(traits, dtype=np.uint8)
+    return BinnedTable(backend, X, codes, edges, device_traits, n_bins, bool(categorical))
+
+
+def _sample_rows(backend: Backend, n_rows: int) -> Array | None:
+    """One row from each of equal stretches, at a hashed place so that no period can hide."""
+    if n_rows <= 2 * _SAMPLE_ROWS:  # A sample would save little, and may need a second pass.
+        return None
+    bounds = np.arange(_SAMPLE_ROWS + 1) * n_rows // _SAMPLE_ROWS
+    places = draws(0, FOR_SHUFFLE, 0, _SAMPLE_ROWS) % np.diff(bounds).astype(np.uint64)
+    return backend.asarray(bounds[:-1] + places.astype(np.int64))
+
+
+def _choose_edges(
+    backend: Backend, X: Array, rows: Array | None, columns: HostArray, edges: Array
+) -> HostArray:
+    """Fill in the columns' edges from the given rows, or all. Says which have a bin per value."""
+    xp = backend.xp
+    n_sampled = len(X if rows is None else rows)
+    step = max(1, backend.memory_budget() // (_BYTES_PER_SAMPLED_VALUE * n_sampled))
+    blocks = np.split(columns, np.flatnonzero(np.diff(columns // step)) + 1) if len(columns) else []
+
+    def choose(number: int) -> HostArray:
+        block = blocks[number]
+        first, listed = int(block[0]), xp.asarray(block)
+        window = X[:, first : int(block[-1]) + 1]
+        sample = (window if rows is None else window[rows]).T[listed - first]
+        edges[listed], has_few = edges_of(backend, xp.ascontiguousarray(sample))
+        return to_host(has_few)
+
+    return np.concatenate([np.empty(0, bool), *side_by_side(backend, choose, len(blocks))])

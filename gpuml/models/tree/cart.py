@@ -1,0 +1,215 @@
+"""Fitting and reading one tree: the part that the classifier and the regressor share."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+from gpuml.data.validation import as_sample_weight, as_vector
+from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.kernels.trees.grow import Targets, grow_trees
+from gpuml.kernels.trees.hashing import FOR_SHUFFLE, FOR_TREE, draws
+from gpuml.kernels.trees.predict import find_leaves, node_table
+from gpuml.models._base import params
+from gpuml.models.tree import cost_complexity, drawing
+from gpuml.models.tree.node_sums import cost_drops, leaf_costs, levels
+from gpuml.models.tree.pruning import SAME_ALPHA, collapse, prune
+from gpuml.models.tree.sampling import RowSampler
+from gpuml.models.tree.settings import growth_limits
+from gpuml.models.tree.tree_model import TreeModel
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+
+class SingleTree(TreeModel):
+    max_leaf_nodes: int | None
+    ccp_alpha: float
+    cv_folds: Any
+    one_standard_error: bool
+    random_state: Any
+    splitter: str
+
+    ccp_alpha_: float
+    cv_results_: dict[str, HostArray]
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Grow the tree, and prune it if asked. X may hold NaN, text and categories."""
+        self._fit(X, y, sample_weight)
+        return self
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """The distinct `ccp_alphas` at which the unpruned tree loses splits, with the total cost
+        (`impurities`) and the `n_leaves` of each subtree. The estimator itself is not changed."""
+        whole = clone(self).set_params(ccp_alpha=0.0, cv_folds=None)
+        targets, weights = whole._fit(X, y, sample_weight)
+        tree, criterion = whole.forest_, whole._cost_criterion(targets)
+        drops = cost_drops(tree, criterion)
+        alphas = cost_complexity.collapse_alphas(tree, drops)
+        alphas, n_leaves, lost = cost_complexity.subtree_sequence(alphas, drops)
+        if tree.n_classes:
+            cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
+        else:
+            errors = to_host(targets.values) - to_host(whole.predict(X))
+            cost = np.average(np.square(errors), weights=weights)
+        return Bunch(ccp_alphas=alphas, impurities=cost + lost, n_leaves=n_leaves)
+
+    def apply(self, X: Any) -> Array:
+        """The leaf that each row reaches. Nodes are numbered breadth first."""
+        return super().apply(X)[:, 0]
+
+    def get_depth(self) -> int:
+        self._require_fitted()
+        return len(levels(self.forest_, self.forest_.left_children()))
+
+    def get_n_leaves(self) -> int:
+        self._require_fitted()
+        return len(self.forest_.feature) // 2 + 1
+
+    def export_text(
+        self,
+        max_depth: int | None = 10,
+        *,
+        feature_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        show_surrogates: bool = False,
+    ) -> str:
+        """A line for each node: the condition that leads there, and what it would answer."""
+        words = self._words(feature_names, class_names, max_depth)
+        return "\n".join(drawing.as_text(words, max_depth, with_surrogates=show_surrogates))
+
+    def plot(
+        self,
+        max_depth: int | None = 3,
+        *,
+        feature_names: Sequence[str] | None = None,
+        class_names: Sequence[str] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the top of the tree with Matplotlib, and return the axes."""
+        return drawing.draw(self._words(feature_names, class_names, max_depth), max_depth, ax)
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        if self.forest_.n_trees != 1:
+            raise ValueError("it holds several trees where one belongs")
+
+    def _targets_and_weights(
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None
+    ) -> tuple[Targets, Array | None]:
+        raise NotImplementedError
+
+    def _cost_criterion(self, targets: Targets) -> int | None:
+        """A leaf's cost in pruning: an impurity, or None for the weight that it gets wrong."""
+        return targets.criterion
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Targets, HostArray]:
+        with self._fitting(X) as backend:
+            params.choice("splitter", self.splitter, ("best",))
+            rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
+            weights = as_sample_weight(backend, sample_weight, len(rows))
+            targets, weights = self._targets_and_weights(backend, y, len(rows), weights)
+            growth, criterion = (
+                growth_limits(self, *rows.shape, alone=True),
+                self._cost_criterion(targets),
+            )
+            sampler, seed = (
+                RowSampler(backend, len(rows), None, weights),
+                params.seed(self.random_state),
+            )
+            units = to_host(sampler(np.zeros(1))[0])
+            folds = self._folds(targets, units, seed)
+            keys = draws(seed, FOR_TREE, 0, 1 if folds is None else int(folds.max()) + 2)
+            held_out = None if folds is None else backend.asarray(keys[folds + 1])
+
+            def tree_weights(batch: HostArray) -> Array:
+                whole = sampler(batch)
+                return (
+                    whole
+                    if held_out is None
+                    else whole * (backend.asarray(batch)[:, None] != held_out)
+                )
+
+            source = self._binned(backend, rows)
+            trees = grow_trees(source, targets, tree_weights, keys, growth)
+            self.forest_ = prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
+            self.ccp_alpha_ = float(self.ccp_alpha)
+            if folds is not None:
+                leaves = to_host(
+                    find_leaves(backend, node_table(backend, self.forest_), source.values)
+                )
+                own_leaves = (leaves + self.forest_.roots)[np.arange(len(rows)), folds + 1]
+                self._prune_by_folds(own_leaves, to_host(targets.values), units, criterion)
+        return targets, units
+
+    def _folds(self, targets: Targets, units: HostArray, seed: int) -> HostArray | None:
+        """Each row's fold. Those that are drawn hold each class in equal shares."""
+        params.flag("one_standard_error", self.one_standard_error)
+        if self.cv_folds is None:
+            return None
+        n_rows, n_weighted = len(units), int(np.count_nonzero(units))
+        if hasattr(self.cv_folds, "__len__"):
+            folds = np.unique(
+                to_host(as_vector(self.cv_folds, "cv_folds", n_rows)), return_inverse=True
+            )[1]
+        else:
+            count = min(params.whole_number("cv_folds", self.cv_folds, 2), n_weighted)
+            classes = to_host(targets.values) if targets.n_classes else np.zeros(n_rows)
+            order = np.lexsort((draws(seed, FOR_SHUFFLE, 0, n_rows), classes, units == 0))
+            folds = np.argsort(order) % count
+        if len(np.unique(folds[units > 0])) < 2:
+            raise ValueError(
+                f"cv_folds needs two folds with rows, but n_samples={n_weighted} fill one."
+            )
+        return folds
+
+    def _prune_by_folds(
+        self, leaves: HostArray, truth: HostArray, units: HostArray, criterion: int | None
+    ) -> None:
+        """The first tree has all rows and the others lack a fold each. Keep only the first."""
+        trees: Forest = self.forest_
+        drops, is_first = cost_drops(trees, criterion), trees.tree_of_nodes() == 0
+        node_alphas = cost_complexity.collapse_alphas(trees, drops)
+        alphas, n_leaves, _ = cost_complexity.subtree_sequence(
+            node_alphas[is_first], drops[is_first]
+        )
+        errors, spreads = cost_complexity.cross_validate(
+            trees, node_alphas, leaves, truth, units / units.max(), alphas
+        )
+        chosen = cost_complexity.choose_subtree(
+            errors, spreads, one_standard_error=self.one_standard_error
+        )
+        self.forest_ = collapse(
+            trees.keeping(is_first), node_alphas[is_first] > alphas[chosen] * SAME_ALPHA
+        )
+        self.ccp_alpha_ = max(
+            float(alphas[chosen] or alphas[:2].mean()), self.ccp_alpha_
+        )  # 0 prunes nothing.
+        self.cv_results_ = {
+            "ccp_alpha": alphas,
+            "n_leaves": n_leaves,
+            "error": errors,
+            "standard_error": spreads,
+        }
+
+    def _words(
+        self,
+        feature_names: Sequence[str] | None,
+        class_names: Sequence[str] | None,
+        max_depth: int | None,
+    ) -> drawing.TreeWords:
+        params.whole_number("max_depth", max_depth or 0, 0)
+        self._require_fitted()
+        names = self._column_labels() if feature_names is None else list(feature_names)
+        labels = list(getattr(self, "classes_", ()) if class_names is None else class_names)
+        if (len(names), len(labels)) != (self.columns_.count, self.forest_.n_classes):
+            raise ValueError(
+                f"The tree has {self.columns_.count} columns and {self.forest_.n_classes} classes, "
+                f"but got {len(names)} feature_names and {len(labels)} class_names."
+            )
+        return drawing.TreeWords(self.forest_, self.columns_, self.category_places_, names, labels)
+
+    def _column_labels(self) -> list[str]:
+        layout = getattr(self, "table_layout_", None)
+        positions = range(self.columns_.count) if layout is None else layout.feature_positions
+        return self.columns_.names or [f"column {position}" for position in positions]

@@ -1,0 +1,61 @@
+"""What leaves answer, worked out from their sums."""
+
+import numpy as np
+
+from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.kernels.trees.predict import MAX_DENSE_WIDTH, Votes
+from gpuml.runtime.backend import Backend, HostArray
+
+
+def leaf_votes(backend: Backend, forest: Forest, *, hard: bool) -> Votes:
+    """A leaf's mean; or its class shares; or, if `hard`, one vote for its largest class."""
+    xp = backend.xp
+    if not forest.n_classes:
+        return Votes.dense(backend, forest.mean)
+    n_nodes = len(forest.feature)
+    if hard:
+        n_entries = (forest.feature == LEAF).astype(np.uint16)
+        owners = np.flatnonzero(n_entries)
+        columns, shares = largest_classes(forest)[owners], np.ones(len(owners))
+    else:
+        n_entries, columns = forest.n_entries, forest.entry_class
+        owners = np.repeat(np.arange(n_nodes), n_entries)
+        shares = forest.entry_weight / forest.weight[owners]
+    if forest.n_classes > MAX_DENSE_WIDTH:
+        return Votes.sparse(backend, shares, n_entries, columns)
+    table = xp.zeros(n_nodes * forest.n_classes)
+    table[xp.asarray(owners * forest.n_classes + columns)] = xp.asarray(shares)
+    return Votes.dense(backend, table)
+
+
+def largest_classes(forest: Forest) -> HostArray:
+    """By node: a leaf's heaviest class, the first of equals. Splits get 0."""
+    leaves = np.flatnonzero(forest.n_entries)
+    starts = np.cumsum(forest.n_entries[leaves], dtype=np.int64) - forest.n_entries[leaves]
+    ranked = forest.entry_weight.astype(np.int64) << 16 | ~forest.entry_class
+    classes = np.zeros(len(forest.feature), np.uint16)
+    classes[leaves] = ~np.maximum.reduceat(ranked, starts).astype(np.uint16)
+    return classes
+
+
+def impurity_importances(forest: Forest) -> HostArray:
+    """Each column's share of a tree's gains, averaged over the trees that have any."""
+    tree_gains = np.add.reduceat(forest.gain, forest.roots)
+    return as_shares(column_gains(forest, np.where(tree_gains > 0, tree_gains, 1)))
+
+
+def column_gains(forest: Forest, tree_units: HostArray) -> HostArray:
+    """Each column's gains, in each tree's own unit. As in CART, a surrogate earns its split's
+    gain times its adjusted agreement."""
+    gains = forest.gain / np.repeat(tree_units, forest.tree_sizes)
+    totals: HostArray = np.bincount(forest.feature - LEAF, gains, forest.n_features + 1)[1:]
+    if found := forest.surrogates:
+        earned = np.repeat(gains, found.counts) * found.agreement
+        totals += np.bincount(found.feature, earned, forest.n_features)
+    return totals
+
+
+def as_shares(amounts: HostArray) -> HostArray:
+    """The positive amounts scaled to sum to 1; all zero if there are none."""
+    positive: HostArray = np.maximum(amounts, 0.0)
+    return positive / (positive.sum() or 1.0)

@@ -1,0 +1,88 @@
+"""What each node would answer and cost as a leaf, worked out from the leaves below it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.kernels.trees.grow import GINI
+from gpuml.runtime.backend import HostArray
+
+
+class ClassTotals(NamedTuple):
+    """The weight of each class that is present in each node, in node and then class order."""
+
+    node: HostArray
+    label: HostArray
+    weight: HostArray
+
+    def largest(self) -> tuple[HostArray, HostArray]:
+        """By node, the heaviest class (the first of equals) and its weight."""
+        order = np.lexsort((-self.weight, self.node))
+        firsts = order[np.flatnonzero(np.diff(self.node, prepend=-1))]
+        return self.label[firsts], self.weight[firsts]
+
+
+def levels(forest: Forest, children: HostArray) -> list[HostArray]:
+    """The splits of all trees, by depth."""
+    by_depth, nodes = [], forest.roots
+    while len(splits := nodes[forest.feature[nodes] != LEAF]):
+        by_depth.append(splits)
+        nodes = np.concatenate([children[splits], children[splits] + 1])
+    return by_depth
+
+
+def parents(forest: Forest) -> HostArray:
+    """By node; -1 for a root."""
+    splits = np.flatnonzero(forest.feature != LEAF)
+    lefts, result = forest.left_children()[splits], np.full(len(forest.feature), -1)
+    result[lefts] = result[lefts + 1] = splits
+    return result
+
+
+def merged_entries(
+    forest: Forest, node: HostArray, label: HostArray, weight: HostArray
+) -> ClassTotals:
+    keys, target = np.unique(node * forest.n_classes + label, return_inverse=True)
+    return ClassTotals(*np.divmod(keys, forest.n_classes), np.bincount(target, weight, len(keys)))
+
+
+def class_totals(forest: Forest) -> ClassTotals:
+    parent = parents(forest)
+    owners = np.repeat(np.arange(len(parent)), forest.n_entries)
+    generations = [ClassTotals(owners, forest.entry_class, forest.entry_weight)]
+    while len(generations[-1].node):
+        node, label, weight = generations[-1]
+        goes_on = parent[node] >= 0
+        generations.append(
+            merged_entries(forest, parent[node[goes_on]], label[goes_on], weight[goes_on])
+        )
+    return merged_entries(forest, *map(np.concatenate, zip(*generations, strict=True)))
+
+
+def leaf_costs(forest: Forest, criterion: int | None) -> HostArray:
+    """By node: weight times impurity or, with no criterion, the weight of the other classes."""
+    totals = class_totals(forest)
+    if criterion is None:
+        costs: HostArray = forest.weight - totals.largest()[1]
+        return costs
+    shares = totals.weight / forest.weight[totals.node]
+    return np.bincount(
+        totals.node, totals.weight * (1 - shares if criterion == GINI else -np.log2(shares))
+    )
+
+
+def cost_drops(forest: Forest, criterion: int | None) -> HostArray:
+    """By node, how much its split lowers the cost, as a share of its tree's weight."""
+    left, is_split = forest.left_children(), forest.feature != LEAF
+    right = left + is_split
+    if criterion is not None and forest.surrogates is None:
+        drops = forest.gain
+    elif forest.n_classes:  # With surrogates, a gain covers only the rows that had the column.
+        costs = leaf_costs(forest, criterion)
+        drops = np.maximum(costs - costs[left] - costs[right], 0) * is_split
+    else:
+        balance = forest.weight[left] / forest.weight * forest.weight[right]
+        drops = balance * np.square(forest.mean[left] - forest.mean[right])
+    shares: HostArray = drops / np.repeat(forest.weight[forest.roots], forest.tree_sizes)
+    return shares

@@ -1,1 +1,0 @@
-"""Trees and forests: everything around the grower that both devices share."""

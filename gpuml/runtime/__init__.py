@@ -1,0 +1,1 @@
+"""Devices, memory, limits, threads and transfers: what every layer above runs on."""

@@ -1,0 +1,112 @@
+"""The thread pool that runs `nogil` CPU kernels.
+
+Numba's own pool is not used: depending on its threading layer, it fails when several threads
+call at once or after a fork.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuml.runtime.backend import Backend, HostArray
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between waits.
+
+
+def _start_pool() -> None:
+    global _pool
+    # Threads start on demand, so the cap only has to be high enough never to queue a caller.
+    _pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="gpuml")
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_pool)
+
+
+def new_stop_flag() -> HostArray:
+    """One byte that a long kernel polls, and that `run_tasks` sets to call it off."""
+    return np.zeros(1, np.uint8)
+
+
+def run_tasks(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    n_threads: int,
+    stop: HostArray | None = None,
+) -> list[Result]:
+    """`work` applied to each task on up to `n_threads` threads, with results in task order.
+
+    Without `stop`, each task must be short: the calling thread takes its share and notices
+    Ctrl-C between tasks. With it, the caller only waits, and sets the flag on any exception.
+    """
+    n_workers = min(n_threads, len(tasks))
+    caller_works = stop is None
+    if n_workers <= 1 and caller_works:
+        return [work(task) for task in tasks]
+    flag = new_stop_flag() if stop is None else stop
+    results: list[Any] = [None] * len(tasks)
+    tickets = count()
+
+    def drain() -> None:
+        while not flag[0] and (index := next(tickets)) < len(tasks):
+            results[index] = work(tasks[index])
+
+    helpers = [_pool.submit(drain) for _ in range(n_workers - caller_works)]
+    try:
+        if caller_works:
+            drain()
+        running = set(helpers)
+        while running:
+            finished, running = wait(running, _POLL_SECONDS, FIRST_EXCEPTION)
+            for helper in finished:
+                helper.result()
+    except BaseException:
+        flag[0] = 1
+        raise
+    return results
+
+
+def share_out(
+    backend: Backend,
+    work: Callable[[Backend, int, HostArray], Result],
+    n_jobs: int,
+    *,
+    in_turn: bool = False,
+) -> list[Result]:
+    """`work(backend, index, stop)` of long, equal jobs, each of which can use threads itself.
+
+    On the CPU, as many as come out even get one thread each, which wastes the least. The rest take
+    all threads in turn. Once `stop[0]` is set, a job should raise CancelledError.
+    """
+    stop, alone = new_stop_flag(), replace(backend, n_threads=1)
+    is_shared = backend.gpu_index is None and backend.n_threads > 1 and not in_turn
+    n_even = (n_jobs - n_jobs % backend.n_threads) * is_shared
+
+    def work_alone(job: int) -> Any:
+        with suppress(CancelledError):  # The failure that set the flag is the one to report.
+            return work(alone, job, stop)
+
+    results = run_tasks(work_alone, range(n_even), backend.n_threads, stop)
+    return results + [work(backend, job, stop) for job in range(n_even, n_jobs)]
+
+
+def spans(total: int, n_threads: int, smallest: int, largest: int) -> list[tuple[int, int]]:
+    """Cut `range(total)` into (start, stop) pairs that share out evenly over the threads.
+
+    No span is longer than `largest`, and work shorter than `smallest` is not worth a thread.
+    """
+    n_spans = -(-total // max(largest, 1))
+    n_workers = min(n_threads, max(total // max(smallest, 1), 1))
+    n_spans = min(-(-n_spans // n_workers) * n_workers, total)
+    return [(total * i // n_spans, total * (i + 1) // n_spans) for i in range(n_spans)]

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from gpuml.kernels._cpu.outer_products import HAS_FAST_PAIRS
+from gpuml.kernels.linalg.covariance import scatter
+from gpuml.runtime.backend import resolve, to_host
+
+
+def run(backend, rows, origin):
+    return [*map(to_host, scatter(backend, backend.kernel_input(rows), backend.asarray(origin)))]
+
+
+@pytest.mark.parametrize(("cell", "real"), [("f4", "f4"), ("f4", "f8"), ("f8", "f8")])
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (31, 33), (33, 31), (600, 50)])
+def test_matches_plain_sums(backend, shape, cell, real):
+    rows = np.random.default_rng(0).normal(1000, 1, shape).astype(cell)
+    origin = np.linspace(999, 1001, shape[1], dtype=real)
+    centred = rows.astype(float) - origin
+    products, sums = run(backend, rows, origin)
+    tolerance = 20 * len(rows) * np.finfo(real).eps
+    np.testing.assert_allclose(products, centred.T @ centred, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(sums, centred.sum(axis=0), rtol=0, atol=tolerance)
+
+
+def test_what_is_not_finite_reaches_its_column(backend):
+    rows = np.ones((40, 3), "f4")
+    rows[7, 0], rows[39, 2] = np.nan, np.inf
+    assert np.isfinite(run(backend, rows, np.zeros(3, "f4"))[1]).tolist() == [False, True, False]
+
+
+def test_threads_and_strides_change_nothing():
+    rows = np.random.default_rng(0).normal(size=(4000, 150)).astype("f4")
+    origin = np.zeros(150, "f4")
+    alone = run(resolve("cpu", 1), rows, origin)
+    np.testing.assert_allclose(alone[0], rows.T.astype(float) @ rows, atol=0.01)
+    for found, expected in zip(run(resolve("cpu", 11), rows.copy("F"), origin), alone, strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("last", [2047, 40_000, 0.5, np.nan])
+def test_whole_numbers_and_one_that_is_not(dtype, last):
+    rows = np.random.default_rng(0).integers(-2047, 2048, (2001, 101)).astype(dtype)
+    rows[:, 0], rows[-1, -1] = -2047, last
+    products, sums = run(resolve("cpu"), rows + 9, np.full(101, 9, dtype))
+    expected = rows.T.astype(float) @ rows
+    is_exact = last == 2047 and HAS_FAST_PAIRS
+    np.testing.assert_allclose(products, expected, rtol=0, atol=0 if is_exact else 3e4)
+    np.testing.assert_array_equal(sums, rows.sum(axis=0, dtype=float))
