@@ -6,7 +6,7 @@ BIN := .venv/bin
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA_EXTRA := $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13))
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/with-$(or $(CUDA_EXTRA),plot)
 	$(BIN)/gpuml demo
@@ -22,6 +22,9 @@ lint: .venv/with-test
 
 bench: .venv/with-bench .venv/with-$(or $(CUDA_EXTRA),plot)
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+docs: .venv/with-docs .venv/with-dask
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from gpuml.models.neighbors.search import NearestNeighbors as NearestNeighbors
     from gpuml.models.neural_network.classifier import MLPClassifier as MLPClassifier
     from gpuml.models.neural_network.regressor import MLPRegressor as MLPRegressor
+    from gpuml.models.svm.one_class import OneClassSVM as OneClassSVM
     from gpuml.models.svm.svc import SVC as SVC
     from gpuml.models.svm.svc import NuSVC as NuSVC
     from gpuml.models.svm.svr import SVR as SVR
     from gpuml.models.svm.svr import NuSVR as NuSVR
-    from gpuml.models.svm.svr import OneClassSVM as OneClassSVM
     from gpuml.models.tree.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
     from gpuml.models.tree.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
     from gpuml.runtime.backend import use_device as use_device
@@ -55,7 +55,7 @@ ESTIMATOR_MODULES = {
     "NormalBayesClassifier": "gpuml.models.discriminant_analysis.normal_bayes",
     "NuSVC": "gpuml.models.svm.svc",
     "NuSVR": "gpuml.models.svm.svr",
-    "OneClassSVM": "gpuml.models.svm.svr",
+    "OneClassSVM": "gpuml.models.svm.one_class",
     "RandomForestClassifier": "gpuml.models.ensemble.random_forest",
     "RandomForestRegressor": "gpuml.models.ensemble.random_forest",
     "SVC": "gpuml.models.svm.svc",

@@ -9,9 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml.models._base import params
 from gpuml.models.svm.base import class_pairs
+from gpuml.models.svm.one_class import OneClassSVM
 from gpuml.models.svm.step_budget import fit_in_steps
 from gpuml.models.svm.svc import SVC, NuSVC
-from gpuml.models.svm.svr import SVR, NuSVR, OneClassSVM
+from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column, handed_out
 from gpuml.opencv.folds import folds_of

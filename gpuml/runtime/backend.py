@@ -9,13 +9,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuml.runtime import cards, memory
+from gpuml.runtime import cards, cores, memory
 
 Array: TypeAlias = Any
 """An array on the backend's device: NumPy or CuPy."""
@@ -158,7 +157,7 @@ def resolve(
     `is_slight`, beside the cost of one trip to a GPU, on the CPU.
     """
     name = requested_device(device)
-    n_threads, budget = _thread_count(n_jobs), memory.requested_budget()
+    n_threads, budget = cores.thread_count(n_jobs), memory.requested_budget()
     if name != "cpu" and not (is_slight and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = cards.gpu_problem(index)
@@ -249,22 +248,6 @@ def _checked_name(name: object, origin: str) -> str:
     if not (isinstance(name, str) and _DEVICE_NAME.fullmatch(name)):
         raise ValueError(f"{origin} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
     return name
-
-
-def _thread_count(n_jobs: Any) -> int:
-    if n_jobs is None:
-        return _core_count()
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    count = int(n_jobs)
-    return count if count > 0 else max(1, _core_count() + 1 + count)
-
-
-@cache
-def _core_count() -> int:
-    from joblib import cpu_count  # Unlike os.cpu_count, it honours a container's quota.
-
-    return int(cpu_count())
 
 
 @cache

@@ -16,8 +16,9 @@ from gpuml.files.opencv.fitting import (
 )
 from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
+from gpuml.models.svm.one_class import OneClassSVM
 from gpuml.models.svm.svc import SVC, NuSVC
-from gpuml.models.svm.svr import SVR, NuSVR, OneClassSVM
+from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.runtime import limits
 
 # Each type's estimator, and the parameters that it uses. The first has the constant 100.

@@ -1,0 +1,34 @@
+"""The fit that the SVMs with a single decision function share."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpuml.data.train_data import unpack
+from gpuml.data.validation import as_sample_weight
+from gpuml.models.svm.base import SupportVectorMachine
+from gpuml.models.svm.duals import Problems
+from gpuml.runtime.backend import Backend, HostArray, to_host
+
+
+class SingleFunction(SupportVectorMachine):
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solve the dual problem. Rows of zero weight are left out."""
+        _, y, sample_weight = unpack(X, y, sample_weight)
+        with self._fitting(X) as backend:
+            rows = self._training_rows(backend, X)
+            given = as_sample_weight(backend, sample_weight, len(rows))
+            weights = np.ones(len(rows)) if given is None else to_host(given)
+            order = np.flatnonzero(weights)
+            groups = np.array([0, len(order)])
+            problems = self._problems(backend, y, weights, order, groups)
+            solution = self._solve(backend, rows, order, problems)
+            duals = np.bincount(problems.sides.rows, solution.values)[None]
+            self._keep_vectors(backend, rows, order, groups, duals)
+            self.intercept_, self.n_iter_ = solution.levels.mean(axis=1), int(solution.steps[0])
+        return self
+
+    def _problems(
+        self, backend: Backend, y: Any, weights: HostArray, order: HostArray, groups: HostArray
+    ) -> Problems:
+        raise NotImplementedError
