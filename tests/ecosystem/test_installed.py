@@ -59,7 +59,7 @@ def test_a_wheel_is_whole_and_its_demo_runs_from_a_read_only_folder(source, tmp_
     assert done.stdout.startswith(str(site))
     assert "Test error" in done.stdout
     assert not list(site.rglob("__pycache__"))
-    assert list(tmp_path.rglob("*.nbi")), "compiled kernels go to the user's cache"
+    assert list(tmp_path.rglob("*.gpuml-cache")), "compiled kernels go to the user's cache"
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")

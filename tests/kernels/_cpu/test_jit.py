@@ -5,6 +5,11 @@ import sys
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def _no_shared_cache(monkeypatch):
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+
+
 def test_compiles_once_says_so_and_notices_a_changed_helper(tmp_path):
     helper = "from gpuml.kernels._cpu.jit import inlined\n@inlined\ndef answer(): return {}\n"
     (tmp_path / "helper.py").write_text(helper.format(1))
