@@ -22,6 +22,18 @@ DEVICE int warp_count() { return blockDim.x / WARP; }
 DEVICE i64 global_thread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 DEVICE i64 grid_threads() { return (i64)gridDim.x * blockDim.x; }
 
+// CuPy compiles with -ftz=true, under which a plain cast to f64 turns a subnormal f32 into zero.
+DEVICE f64 widen(f32 value) {
+#ifdef __CUDA_ARCH__
+    f64 wide;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+    return wide;
+#else
+    return value;
+#endif
+}
+DEVICE f64 widen(f64 value) { return value; }
+
 // How many of the lanes in `votes` come before this one.
 DEVICE int rank_among(u32 votes) { return __popc(votes & ((1u << lane_id()) - 1)); }
 

@@ -1,21 +1,21 @@
 """Runs CUDA kernels, with the argument checks that CuPy leaves out.
 
 A kernel's parameters are read from its source, so the `.cu` file is the only place that
-states them. They use the type names of `common.cuh`, or a name that a define maps to one.
+states them. `signatures` says which types they may have.
 """
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from math import prod
-from numbers import Integral, Real
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from gpuml.kernels._cuda.signatures import Struct, parameters_of
 from gpuml.runtime.backend import Backend
+from gpuml.runtime.compile_notice import compiling
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 """No product and sum fuse by themselves, so results match the CPU's. Call `fma` to fuse."""
@@ -23,22 +23,10 @@ COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 DEFAULT_SHARED_BYTES = 48 * 1024
 _MAX_THREADS = 1024
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
-_DTYPES = {
-    f"{kind}{8 * size}": np.dtype(f"{kind}{size}")
-    for kind, sizes in (("u", (1, 2, 4, 8)), ("i", (1, 2, 4, 8)), ("f", (4, 8)))
-    for size in sizes
-}
 _INCLUDE = re.compile(r'^#include "(.+)"$')
-_PARAMETER = re.compile(r"(?:const\s+)?(\w+)\s*(\*)?\s*(?:__restrict__\s+)?(\w+)")
+_shared_limit_lock = Lock()
 
 Defines = tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    dtype: np.dtype[Any]
-    is_pointer: bool
 
 
 class Kernel:
@@ -67,30 +55,19 @@ class Kernel:
             raise ValueError(f"{self.name}: a block of {block} threads is out of range")
         if any(not 0 <= size <= most for size, most in zip(grid, _MAX_GRID, strict=False)):
             raise ValueError(f"{self.name}: a grid of {grid} blocks is out of range")
-        values = self._checked_values(backend, arguments)
+        try:
+            parameters = _parameters(self.path, self.defines, self.name)
+            values = parameters.checked_values(backend, arguments)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
         if prod(grid) == 0:  # CuPy would run one block.
             return
         function = _function(backend.xp, backend.gpu_index, self.path, self.defines, self.name)
-        if shared_bytes and shared_bytes > function.max_dynamic_shared_size_bytes:
-            function.max_dynamic_shared_size_bytes = shared_bytes
+        if shared_bytes:
+            with _shared_limit_lock:  # Or a thread could lower the limit that another has raised.
+                if shared_bytes > function.max_dynamic_shared_size_bytes:
+                    function.max_dynamic_shared_size_bytes = shared_bytes
         function(grid, block, values, shared_mem=shared_bytes)
-
-    def _checked_values(self, backend: Backend, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-        parameters = _parameters(self.path, self.defines, self.name)
-        names = parameters.keys()
-        if names != arguments.keys():
-            raise TypeError(
-                f"{self.name}: missing arguments {sorted(names - arguments.keys())}, "
-                f"unknown arguments {sorted(arguments.keys() - names)}"
-            )
-        values = []
-        for parameter in parameters.values():
-            check = _checked_array if parameter.is_pointer else _checked_scalar
-            try:
-                values.append(check(backend, parameter.dtype, arguments[parameter.name]))
-            except (TypeError, OverflowError) as error:
-                raise TypeError(f"{self.name}: argument {parameter.name}: {error}") from None
-        return tuple(values)
 
 
 def blocks_for(n_items: int, per_block: int) -> int:
@@ -123,41 +100,8 @@ def _append_file(path: Path, lines: list[str], included: set[Path]) -> None:
 
 
 @cache
-def _parameters(path: Path, defines: Defines, name: str) -> dict[str, Parameter]:
-    source = re.sub(r"//.*", "", module_source(path, defines))
-    declaration = re.search(rf"^KERNEL\b[^;{{]*?\b{name}\s*\(([^)]*)\)", source, re.MULTILINE)
-    if declaration is None:
-        raise LookupError(f"{path.name} has no kernel {name}")
-    parameters = []
-    for text in declaration[1].split(","):
-        parts = _PARAMETER.fullmatch(text.strip())
-        dtype = _DTYPES.get(dict(defines).get(parts[1], parts[1])) if parts else None
-        if parts is None or dtype is None:
-            raise TypeError(f"{name}: the parameter '{text.strip()}' has no sized type")
-        parameters.append(Parameter(parts[3], dtype, is_pointer=bool(parts[2])))
-    return {parameter.name: parameter for parameter in parameters}
-
-
-def _checked_array(backend: Backend, dtype: np.dtype[Any], value: Any) -> Any:
-    if not isinstance(value, backend.xp.ndarray):
-        raise TypeError(f"expected a device array, got {type(value).__name__}")
-    if value.dtype != dtype:
-        raise TypeError(f"expected {dtype}, got {value.dtype}")
-    if not value.flags.c_contiguous:
-        raise TypeError("expected a C-contiguous array")
-    if value.size and value.device.id != backend.gpu_index:
-        raise TypeError(f"expected an array on {backend.name}, got one on cuda:{value.device.id}")
-    return value
-
-
-def _checked_scalar(_: Backend, dtype: np.dtype[Any], value: Any) -> Any:
-    if type(value) in (int, bool):  # The usual case, for which the checks below are slow.
-        return dtype.type(value)  # NumPy refuses an integer that does not fit.
-    if isinstance(value, np.generic) and value.dtype != dtype:
-        raise TypeError(f"expected {dtype}, got {value.dtype}")
-    if not isinstance(value, Real if dtype.kind == "f" else Integral):
-        raise TypeError(f"expected a scalar of type {dtype}, got {type(value).__name__}")
-    return dtype.type(value)
+def _parameters(path: Path, defines: Defines, name: str) -> Struct:
+    return parameters_of(module_source(path, defines), name)
 
 
 def _dimensions(size: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -177,7 +121,8 @@ def _module(cupy: Any, gpu_index: int, path: Path, defines: Defines) -> Any:
 
 @cache
 def _function(cupy: Any, gpu_index: int, path: Path, defines: Defines, name: str) -> Any:
-    return _module(cupy, gpu_index, path, defines).get_function(name)
+    with compiling():
+        return _module(cupy, gpu_index, path, defines).get_function(name)
 
 
 @cache

@@ -55,3 +55,67 @@ def test_missing_arguments_and_impossible_grids_are_refused(scale):
     for grid, block in (((1, 65_536), 32), (1, 1025), (-1, 32)):
         with pytest.raises(ValueError, match="out of range"):
             scale.launch(resolve(), grid, block)
+
+
+@pytest.fixture
+def shift(tmp_path, gpu):
+    path = tmp_path / "shift.cu"
+    path.write_text(
+        f'#include "{Path(launcher.__file__).with_name("common.cuh")}"\n'
+        "typedef REAL Real;\n"
+        "struct Step {\n"
+        "    bool is_negative;\n"
+        "    const Real* sizes;  // padding lies before this field, and after the next\n"
+        "    u16 factor;\n"
+        "    DEVICE f64 at(int i) const {\n"
+        "        return widen(sizes[i]) * (is_negative ? -factor : factor);\n"
+        "    }\n"
+        "};\n"
+        "struct Job { i32 start, stop; Step step; f64 *out, offset; };\n"
+        "KERNEL shift(i8 stride, const Job job) {\n"
+        "    const int i = job.start + threadIdx.x * stride;\n"
+        "    if (i < job.stop) job.out[i] = job.step.at(i) + job.offset;\n"
+        "}\n"
+    )
+    return Kernel(path, "shift", REAL=np.dtype(np.float32))
+
+
+def job_for(xp, values, **changes):
+    step = {"is_negative": True, "sizes": xp.asarray(values, np.float32), "factor": 3} | changes
+    return {
+        "start": 1,
+        "stop": len(values),
+        "step": step,
+        "out": xp.zeros(len(values)),
+        "offset": 0,
+    }
+
+
+def test_a_dict_fills_a_struct(shift):
+    backend = resolve()
+    job = job_for(backend.xp, np.arange(6)) | {"offset": 0.5}
+    shift.launch(backend, 1, 32, stride=2, job=job)
+    assert to_host(job["out"]).tolist() == [0, -2.5, 0, -8.5, 0, -14.5]
+
+
+def test_widening_keeps_subnormal_numbers(shift):
+    backend = resolve()
+    job = job_for(backend.xp, np.array([0, 2.0**-149], np.float32))
+    shift.launch(backend, 1, 32, stride=1, job=job)
+    assert to_host(job["out"])[1] == -3 * 2.0**-149
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda xp: {"sizes": xp.ones(4)}, "sizes: expected float32, got float64"),
+        (lambda xp: {"sizes": xp.ones(8, np.float32)[::2]}, "sizes: expected a C-contiguous"),
+        (lambda xp: {"factor": 2**16}, "factor: .*out of bounds"),
+        (lambda xp: {"size": 1}, r".*unknown arguments \['size'\]"),
+    ],
+)
+def test_a_structs_fields_are_checked(shift, change, message):
+    backend = resolve()
+    job = job_for(backend.xp, np.arange(4), **change(backend.xp))
+    with pytest.raises(TypeError, match=f"shift: job: step: {message}"):
+        shift.launch(backend, 1, 32, stride=1, job=job)

@@ -36,6 +36,7 @@ class _Argument(ctypes.Structure):
         ("is_pointer", ctypes.c_int32),
         ("element_bytes", ctypes.c_int32),
         ("is_float", ctypes.c_int32),
+        ("is_struct", ctypes.c_int32),
     )
 
 
@@ -49,6 +50,7 @@ class _Launch(ctypes.Structure):
         ("detect_races", ctypes.c_int32),
         ("n_arguments", ctypes.c_int32),
         ("arguments", ctypes.POINTER(_Argument)),
+        ("n_struct_arrays", ctypes.c_int32),
         ("fault_offset", ctypes.c_uint64),
         ("fault", ctypes.c_char * 512),
     )
@@ -69,12 +71,16 @@ class Module:
             self._path = build.shared_library(cuda_source)
         self._library = ctypes.CDLL(str(self._path))
 
-    def launch(self, name, grid, block, arguments, shared_bytes=0, *, opted_in=False):
+    def launch(
+        self, name, grid, block, arguments, shared_bytes=0, *, opted_in=False, in_structs=()
+    ):
+        """`in_structs` are the arrays that the structs among the arguments point to."""
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         if not 0 < prod(block) <= 1024 or prod(grid) == 0 or max(grid[1:]) > 65_535:
             raise KernelFault(f"{name}: grid {grid} or block {block} is out of range")
         if prod(block) > ctypes.c_int.in_dll(self._library, f"most_threads_{name}").value:
             raise KernelFault(f"{name}: block {block} is past the kernel's launch bounds")
+        described = [_argument(value) for value in (*arguments, *in_structs)]
         launch = _Launch(
             grid=grid,
             block=block,
@@ -83,7 +89,8 @@ class Module:
             seed=settings.schedule << 32 | next(_launch_numbers),
             detect_races=settings.detect_races,
             n_arguments=len(arguments),
-            arguments=(_Argument * len(arguments))(*map(_argument, arguments)),
+            arguments=(_Argument * len(described))(*described),
+            n_struct_arrays=len(in_structs),
         )
         with _lock:
             failed = getattr(self._library, f"emulate_{name}")(ctypes.byref(launch))
@@ -97,6 +104,8 @@ def _argument(value):
         value = np.asarray(value)[()]  # As in CuPy, a Python number is 64 bits wide.
         bits = int.from_bytes(value.tobytes(), "little")
         return _Argument(bits, 0, False, value.itemsize, value.dtype.kind == "f")
+    if value.dtype.names:
+        return _Argument(value.ctypes.data, 0, False, value.itemsize, False, True)
     if not value.flags.c_contiguous:
         raise KernelFault("a strided array was passed, and kernels ignore strides")
     return _Argument(value.ctypes.data, value.nbytes, True, value.itemsize, value.dtype.kind == "f")

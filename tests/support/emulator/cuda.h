@@ -67,13 +67,20 @@ template <typename T> UNCHECKED T exchange(T* address, T (*update)(T, T), T oper
 template <typename T> UNCHECKED bool matches(const Argument& argument) {
     using Element = std::remove_pointer_t<T>;
     return argument.is_pointer == std::is_pointer_v<T> && argument.element_bytes == sizeof(Element) &&
-           argument.is_float == std::is_floating_point_v<Element>;
+           argument.is_float == std::is_floating_point_v<Element> && argument.is_struct == std::is_class_v<T>;
+}
+
+template <typename T> UNCHECKED T value_of(const Argument& argument) {
+    if constexpr (std::is_class_v<T>)
+        return *reinterpret_cast<const T*>(argument.value);
+    else
+        return reinterpret<T>(argument.value);
 }
 
 template <auto kernel, typename... T, size_t... index>
 UNCHECKED void call(const Argument* arguments, void (*)(T...), std::index_sequence<index...>) {
     if (!(matches<T>(arguments[index]) && ...)) fail(nullptr, "an argument has the wrong type");
-    kernel(reinterpret<T>(arguments[index].value)...);
+    kernel(value_of<T>(arguments[index])...);
 }
 
 template <auto kernel, typename... T> UNCHECKED int launch(Launch* request, void (*)(T...)) {

@@ -131,7 +131,7 @@ void* shared_region(const void* tag, size_t bytes) {
 void begin_launch(const Launch* request) {
     launch = request;
     arena_used = shared_total = 0;
-    for (int i = 0; i < launch->n_arguments; ++i) {
+    for (int i = 0; i < launch->n_arguments + launch->n_struct_arrays; ++i) {
         const Argument& argument = launch->arguments[i];
         if (argument.is_pointer)
             regions.push_back({reinterpret_cast<char*>(argument.value), argument.buffer_bytes});

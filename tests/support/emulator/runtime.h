@@ -12,18 +12,20 @@ namespace emu {
 enum class Access { read, write, atomic };
 enum class WarpOp { sync, shuffle, ballot, match };
 
-// One kernel argument as Python passes it. A scalar's bytes lie in `value`.
+// One kernel argument as Python passes it. A scalar's bytes lie in `value`; a struct's lie at
+// that address, and number `element_bytes`.
 struct Argument {
     uint64_t value;
     uint64_t buffer_bytes;
-    int32_t is_pointer, element_bytes, is_float;
+    int32_t is_pointer, element_bytes, is_float, is_struct;
 };
 
 struct Launch {
     dim3 grid, block;
     uint64_t dynamic_shared_bytes, shared_limit, seed;
     int32_t detect_races, n_arguments;
-    const Argument* arguments;
+    const Argument* arguments;  // followed by the arrays that structs among them point to
+    int32_t n_struct_arrays;
     uint64_t fault_offset;  // of the faulting instruction in the module, or 0
     char fault[512];
 };

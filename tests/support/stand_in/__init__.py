@@ -106,8 +106,9 @@ class _Function:
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         opted_in = self.max_dynamic_shared_size_bytes > emulator.DEFAULT_SHARED_BYTES
-        arguments = [operand(argument) for argument in args]
-        launch = partial(self._module.launch, opted_in=opted_in)
+        arguments = [each if hasattr(each, "arrays") else operand(each) for each in args]
+        inner = [operand(array) for each in args for array in getattr(each, "arrays", ())]
+        launch = partial(self._module.launch, opted_in=opted_in, in_structs=inner)
         run = partial(launch, self._name, grid, block, arguments, shared_mem)
         if Stream.captured is None:
             counters.launches += 1

@@ -1,0 +1,36 @@
+"""Tells the user, once, why a first call on a GPU is slow."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Timer
+
+MESSAGE = "gpuml is compiling kernels for this GPU. They are cached, so later runs start quickly."
+
+
+class CompileNotice:
+    """Logs `MESSAGE` as soon as the time spent in `compiling` blocks adds up to `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds
+        self._unsent = [MESSAGE]
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        timer, start = Timer(max(self._seconds_left, 0), self._send), time.monotonic()
+        if self._unsent:
+            with suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
+                timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._seconds_left -= time.monotonic() - start
+
+    def _send(self) -> None:
+        with suppress(IndexError):  # Of several timers, one alone gets the message.
+            logging.getLogger("gpuml").warning(self._unsent.pop())
+
+
+compiling = CompileNotice(seconds=2).compiling
