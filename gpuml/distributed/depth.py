@@ -1,6 +1,5 @@
 """Depth forests: as random forests, with images for rows."""
 
-import copy
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,11 +12,12 @@ from gpuml.distributed import shares
 from gpuml.distributed.blocks import empty_like
 from gpuml.distributed.cluster import Placement, result_of, shipped
 from gpuml.distributed.parts import cut_into_parts
-from gpuml.kernels.trees.forest import Forest
-from gpuml.models.depth.depth_forest import DepthForest
-from gpuml.models.depth.growing import Plan
+from gpuml.models.depth.growing import DepthPlan, DepthShare
+from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.runtime import limits
 from gpuml.runtime.backend import to_host
+
+DepthForest = GrowsInShares[DepthPlan, DepthShare]
 
 _BYTES_PER_SAMPLED_PIXEL = 160
 
@@ -25,17 +25,17 @@ _BYTES_PER_SAMPLED_PIXEL = 160
 @dataclass(frozen=True)
 class _Job:
     model: DepthForest
-    plan: Plan
+    plan: DepthPlan
     placement: Placement
 
 
 def fit_depth_forest(
-    model: Any, client: Any, placement: Placement, depth: Any, labels: Any, mask: Any
+    model: DepthForest, client: Any, placement: Placement, depth: Any, labels: Any, mask: Any
 ) -> None:
     if depth.ndim != 3 or labels is None:
         raise ValueError("DepthForest needs depth and labels in the shape (images, height, width).")
-    with model._fitting(None):
-        plan, like = model._plan(), DepthFrames.of(empty_like(depth), None).depth
+    with model._fitting(None) as backend:
+        plan, like = model._plan(backend, depth), DepthFrames.of(empty_like(depth), None).depth
         parts = cut_into_parts(client, _images, depth, labels=labels, mask=mask)
         if not parts.futures:
             raise ValueError("depth holds no images.")
@@ -55,13 +55,13 @@ def fit_depth_forest(
             # The first shard sets the units and the thresholds, and each may add parts.
             job = shipped(client, _Job(model, plan, placement))
             looks = shares.grow_in_shares(client, _look, job, range(n_shards), shards, verbose=0)
-            vars(model).update(vars(looks[0]))
-            model.classes_ = reduce(np.union1d, (look.classes_ for look in looks))
-            limits.refuse_above(limits.MAX_BODY_PARTS, len(model.classes_) - 1, "parts in labels")
+            classes = reduce(np.union1d, (look.calibration.classes_ for look in looks))
+            limits.refuse_above(limits.MAX_BODY_PARTS, len(classes) - 1, "parts in labels")
+            plan = plan._replace(calibration=looks[0].calibration._replace(classes_=classes))
         job, numbers = shipped(client, _Job(model, plan, placement)), range(n_trees)
         grown = shares.grow_in_shares(client, _grow, job, numbers, shards, verbose=model.verbose)
-        vars(model).update(vars(grown[0][0]), n_shards_=n_shards)
-        model._keep_trees(plan, [tree for _, trees in grown for tree in trees])
+        model._merge_shares(backend, plan, grown)
+        vars(model)["n_shards_"] = n_shards
         shares.warn_of_shards(n_shards)
 
 
@@ -81,12 +81,11 @@ def _shard_of(part: list[Any], start: int, deal: tuple[int, int, int]) -> list[A
     return [None if array is None else array[chosen] for array in part]
 
 
-def _grow(job: _Job, numbers: range, parts: list[Any]) -> tuple[DepthForest, list[Forest]]:
-    model = copy.copy(job.model)
-    depth, labels, mask = map(joined, zip(*parts, strict=True))
+def _grow(job: _Job, numbers: range, parts: list[Any]) -> DepthShare:
+    arrays = [*map(joined, zip(*parts, strict=True))]
     with job.placement.on_worker(is_alone=True) as backend:
-        return model, model._grown(backend, job.plan, numbers, depth, labels, mask)
+        return job.model._grow_share(backend, job.plan, numbers, arrays)
 
 
-def _look(job: _Job, numbers: range, parts: list[Any]) -> DepthForest:
-    return _grow(job, range(0), parts)[0]
+def _look(job: _Job, numbers: range, parts: list[Any]) -> DepthShare:
+    return _grow(job, range(0), parts)

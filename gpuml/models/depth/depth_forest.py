@@ -48,11 +48,11 @@ class DepthForest(DepthTrees):
         """Grow the trees on (images, height, width) arrays. Pixels with no reading, outside the
         mask or with label 0 are never sampled."""
         with self._fitting(depth) as backend:
-            plan = self._plan()
+            plan = self._plan(backend, depth)
             with progress_bar(len(plan.keys), "tree", shown=bool(self.verbose)) as advance:
                 numbers = range(len(plan.keys))
-                trees = self._grown(backend, plan, numbers, depth, labels, mask, advance)
-            self._keep_trees(plan, trees)
+                share = self._grow_share(backend, plan, numbers, (depth, labels, mask), advance)
+            self._merge_shares(backend, plan, [share])
         return self
 
     def predict(self, depth: Any, mask: Any = None) -> Array:

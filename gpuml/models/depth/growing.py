@@ -1,6 +1,6 @@
 """Fitting a depth forest, in steps that `gpuml.distributed` can take on different machines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,20 +14,40 @@ from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models.depth import features
+from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
-class Plan(NamedTuple):
-    """The checked parameters, and a key for each tree."""
+class Calibration(NamedTuple):
+    """What all trees share, learnt from the images. The names are the fitted attributes'."""
 
+    classes_: HostArray
+    thresholds_: HostArray
+    depth_unit_: float
+    max_offset_: float
+    usual_depth_: float
+
+
+class DepthPlan(NamedTuple):
     keys: HostArray
     growth: Limits
     n_thresholds: int
     per_image: int
+    calibration: Calibration | None = None
+    """To be given if each share sees only a shard of the images."""
+
+    def offsets(self, number: int, calibration: Calibration) -> HostArray:
+        reach = calibration.max_offset_ / calibration.depth_unit_
+        return features.draw_offsets(int(self.keys[number]), self.growth.n_candidates, reach)
 
 
-class DepthTrees(Estimator):
+class DepthShare(NamedTuple):
+    trees: list[Forest]
+    calibration: Calibration
+
+
+class DepthTrees(Estimator, GrowsInShares[DepthPlan, DepthShare]):
     n_estimators: int
     max_depth: int
     n_offsets: int
@@ -51,7 +71,7 @@ class DepthTrees(Estimator):
     n_shards_: int
     """Present after a distributed fit. Above 1, each tree saw only one of that many shards."""
 
-    def _plan(self) -> Plan:
+    def _plan(self, backend: Backend, X: Any) -> DepthPlan:
         n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
         n_offsets = params.whole_number(
             "n_offsets", self.n_offsets, 1, limits.MAX_COLUMNS // n_trees
@@ -64,76 +84,71 @@ class DepthTrees(Estimator):
         )
         growth = Limits(n_offsets, max_depth, least_rows, 1, 0.0, 0.0, 0.0, 2, in_column_order=True)
         keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_trees)
-        return Plan(keys, growth, n_thresholds, per_image)
+        return DepthPlan(keys, growth, n_thresholds, per_image)
 
-    def _grown(
+    def _grow_share(
         self,
         backend: Backend,
-        plan: Plan,
+        plan: DepthPlan,
         numbers: range,
-        depth: Any,
-        labels: Any,
-        mask: Any,
+        arrays: Sequence[Any],
         advance: Callable[[int], None] = lambda count: None,
-    ) -> list[Forest]:
-        """Some of the trees. What they all share is learnt first, unless it is known already."""
-        frames, is_new = DepthFrames.of(depth, mask), "thresholds_" not in vars(self)
+    ) -> DepthShare:
+        depth, labels, mask = arrays
+        frames, known = DepthFrames.of(depth, mask), plan.calibration
         labels = frames.alike(labels, "labels")
         if len(labels) == 0:
             raise ValueError("depth holds no images.")
-        if is_new:
-            self.usual_depth_ = frames.usual_depth(backend)
-            self.depth_unit_ = frames.unit_for(self.usual_depth_)
-        images = frames.in_units(backend, self.depth_unit_)
+        usual_depth = known.usual_depth_ if known else frames.usual_depth(backend)
+        unit = known.depth_unit_ if known else frames.unit_for(usual_depth)
+        images = frames.in_units(backend, unit)
 
         @lru_cache(1)
         def sample_of(number: int) -> features.Sample:
             key = int(plan.keys[number])
-            return self._sample(backend, frames, images, labels, plan.per_image, key)
+            while True:
+                sample = features.draw_pixels(backend, frames, images, labels, plan.per_image, key)
+                if len(sample.label):
+                    return sample
+                key = int(draws(key, FOR_TREE, 0, 1)[0])  # It drew only empty images.
 
-        if is_new:
-            self.classes_ = _classes(backend, frames, images, labels)
-            self.thresholds_ = features.choose_thresholds(sample_of(0), plan.n_thresholds)
-            self.max_offset_ = self._longest_offset(sample_of(0))
+        known = known or Calibration(
+            _classes(backend, frames, images, labels),
+            features.choose_thresholds(sample_of(0), plan.n_thresholds),
+            unit,
+            self._longest_offset(sample_of(0), unit),
+            usual_depth,
+        )
         trees, n_offsets = [], plan.growth.n_candidates
         for number in numbers:
-            sample, offsets = sample_of(number), self._offsets(plan, number)
-            source = features.probe_source(backend, images, sample, offsets, self.thresholds_)
-            codes = backend.asarray(np.searchsorted(self.classes_, sample.label) - 1, np.uint16)
-            targets = Targets(codes, len(self.classes_) - 1, ENTROPY)
+            sample, offsets = sample_of(number), plan.offsets(number, known)
+            source = features.probe_source(backend, images, sample, offsets, known.thresholds_)
+            codes = backend.asarray(np.searchsorted(known.classes_, sample.label) - 1, np.uint16)
+            targets = Targets(codes, len(known.classes_) - 1, ENTROPY)
             ones = _always(backend.xp.ones((1, len(codes)), np.uint32))
             tree = grow_trees(source, targets, ones, plan.keys[number:][:1], plan.growth, advance)
             feature = np.where(tree.feature == LEAF, LEAF, tree.feature + number * n_offsets)
             trees.append(replace(tree, feature=feature, n_features=len(plan.keys) * n_offsets))
-        return trees
+        return DepthShare(trees, known)
 
-    def _keep_trees(self, plan: Plan, trees: list[Forest]) -> None:
-        self.forest_ = Forest.join(trees)
-        self.offsets_ = np.concatenate([self._offsets(plan, at) for at in range(len(trees))])
-
-    def _offsets(self, plan: Plan, number: int) -> HostArray:
-        reach = self.max_offset_ / self.depth_unit_
-        return features.draw_offsets(int(plan.keys[number]), plan.growth.n_candidates, reach)
-
-    @staticmethod
-    def _sample(
+    def _merge_shares(
+        self,
         backend: Backend,
-        frames: DepthFrames,
-        images: Array,
-        labels: Array,
-        per_image: int,
-        key: int,
-    ) -> features.Sample:
-        while not len(
-            (sample := features.draw_pixels(backend, frames, images, labels, per_image, key)).label
-        ):
-            key = int(draws(key, FOR_TREE, 0, 1)[0])  # It drew only empty images.
-        return sample
+        plan: DepthPlan,
+        shares: Iterable[DepthShare],
+        arrays: Sequence[Any] | None = None,
+    ) -> bool:
+        grown = list(shares)
+        calibration, numbers = grown[0].calibration, range(len(plan.keys))
+        vars(self).update(calibration._asdict())
+        self.forest_ = Forest.join([tree for share in grown for tree in share.trees])
+        self.offsets_ = np.concatenate([plan.offsets(number, calibration) for number in numbers])
+        return True
 
-    def _longest_offset(self, sample: features.Sample) -> float:
+    def _longest_offset(self, sample: features.Sample, unit: float) -> float:
         if self.max_offset is None:
-            return features.usual_reach(sample) * self.depth_unit_
-        return params.real_number("max_offset", self.max_offset, 1e-300, 1e30 * self.depth_unit_)
+            return features.usual_reach(sample) * unit
+        return params.real_number("max_offset", self.max_offset, 1e-300, 1e30 * unit)
 
 
 def _always(weights: Array) -> Any:

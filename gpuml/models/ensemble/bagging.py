@@ -1,12 +1,15 @@
 """Fitting a random forest: the part that the classifier and the regressor share."""
 
+import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import Limits, Targets, grow_trees
@@ -14,6 +17,7 @@ from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.ensemble.out_of_bag import OutOfBag
+from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.models.tree.pruning import prune
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.models.tree.settings import growth_limits
@@ -44,10 +48,27 @@ class Bags(NamedTuple):
         return self.sampler.checksum(self.targets.values)
 
 
-class BaggedTrees(VotingTrees):
-    """A fit is `_plan`, `_bags`, `_grown` and `_keep_trees`. A tree depends only on its key and the
-    bags, so `gpuml.distributed` can take these steps on different machines."""
+class ForestPlan(NamedTuple):
+    keys: HostArray
+    """Of all trees, beginning with the `n_kept` that a warm start keeps."""
+    n_kept: int
+    needs_out_of_bag: bool
+    encoding: Encoding
+    category_places: dict[int, HostArray]
+    classes: HostArray | None = None
+    """To be given if each share sees only a shard of the rows, which may lack a class."""
 
+
+@dataclass(frozen=True)
+class ForestShare:
+    forest: Forest
+    checksum: int
+    """Of the bags. Only the first new share has it."""
+    classes: HostArray | None
+    columns_with_nan: list[int]
+
+
+class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
     _tree_class: ClassVar[Any]
 
     n_estimators: int | None
@@ -95,7 +116,7 @@ class BaggedTrees(VotingTrees):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the forest. X may hold NaN, text and categories, or be a TrainData."""
         with self._fitting(X) as backend:
-            keys = self._plan()
+            keys = self._start_fit()
             bags = self._bags(backend, *self._training_arrays(backend, X, y, sample_weight))
             new_keys = keys[self._n_kept() :]
             with progress_bar(len(new_keys), "tree", shown=bool(self.verbose)) as advance:
@@ -108,7 +129,7 @@ class BaggedTrees(VotingTrees):
             raise ValueError("its trees and their seeds differ in number")
 
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
     ) -> tuple[Targets, RowSampler]:
         raise NotImplementedError
 
@@ -135,7 +156,42 @@ class BaggedTrees(VotingTrees):
         limits.refuse_above(limits.MAX_ROWS, count, "draws for max_samples")
         return max(int(count), 1)
 
-    def _plan(self) -> HostArray:
+    def _plan(self, backend: Backend, X: Any) -> ForestPlan:
+        keys = self._start_fit()
+        self._learn_table(backend, X, None, None)
+        return ForestPlan(
+            keys, self._n_kept(), self._needs_out_of_bag(), self._encoding(), self.category_places_
+        )
+
+    def _grow_share(
+        self, backend: Backend, plan: ForestPlan, numbers: range, arrays: Sequence[Any]
+    ) -> ForestShare:
+        model = copy.copy(self)
+        bags = model._bags(backend, *arrays, all_classes=plan.classes)
+        forest = Forest.join(list(model._grown(bags, plan.keys[numbers.start : numbers.stop])))
+        checksum = bags.checksum() if numbers.start == plan.n_kept else 0
+        return ForestShare(forest, checksum, vars(model).get("classes_"), model.columns_with_nan_)
+
+    def _merge_shares(
+        self,
+        backend: Backend,
+        plan: ForestPlan,
+        shares: Iterable[ForestShare],
+        arrays: Sequence[Any] | None = None,
+    ) -> bool:
+        grown = list(shares)
+        bags = None if arrays is None else self._bags(backend, *arrays)
+        if grown and grown[0].classes is not None:
+            self._keep_classes(grown[0].classes)
+        self._note_nan(column for share in grown for column in share.columns_with_nan)
+        checksum = bags.checksum() if bags else grown[0].checksum if grown else self.bag_check_
+        return self._keep_trees(plan.keys, [share.forest for share in grown], checksum, bags)
+
+    def _keep_classes(self, classes: HostArray) -> None:
+        if not np.array_equal(classes, vars(self).setdefault("classes_", classes)):
+            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
+
+    def _start_fit(self) -> HostArray:
         """The keys of all trees, those that a warm start keeps among them."""
         params.flag("warm_start", self.warm_start)
         self._needs_out_of_bag()
@@ -145,12 +201,11 @@ class BaggedTrees(VotingTrees):
     def _n_kept(self) -> int:
         return len(vars(self).get("tree_keys_", ()))
 
-    def _bags(
-        self, backend: Backend, matrix: Array, y: Any, sample_weight: Any, *, is_shard: bool = False
-    ) -> Bags:
-        """A shard may lack some of `classes_`, which are known by then."""
+    def _bags(self, backend: Backend, *arrays: Any, all_classes: HostArray | None = None) -> Bags:
+        matrix, y, sample_weight = arrays
+        matrix = backend.kernel_input(matrix)
         weights = as_sample_weight(backend, sample_weight, len(matrix))
-        targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, is_shard)
+        targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, all_classes)
         growth = growth_limits(self, *matrix.shape, alone=False)
         return Bags(backend, matrix, targets, sampler, weights, growth)
 

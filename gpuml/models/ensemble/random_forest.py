@@ -81,16 +81,12 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
     def _votes_are_hard(self) -> bool:
         return params.choice("voting", self.voting, ("soft", "hard")) == "hard"
 
-    def _keep_classes(self, classes: HostArray) -> None:
-        if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
-            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
-
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
     ) -> tuple[Targets, RowSampler]:
         criterion = CLASS_CRITERIA[params.choice("criterion", self.criterion, CLASS_CRITERIA)]
         self._votes_are_hard()
-        classes, codes = encode_batch(backend, y, n_rows, self.classes_ if is_shard else None)
+        classes, codes = encode_batch(backend, y, n_rows, all_classes)
         self._keep_classes(classes)
         class_weight, balanced_codes = self.class_weight, None
         if isinstance(class_weight, str) and class_weight == "balanced_subsample":
@@ -163,7 +159,7 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
         self._keep_params(locals())
 
     def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, is_shard: bool
+        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
     ) -> tuple[Targets, RowSampler]:
         name = params.choice("criterion", self.criterion, REGRESSION_CRITERIA)
         targets = Targets(as_targets(backend, y, n_rows), 0, REGRESSION_CRITERIA[name])

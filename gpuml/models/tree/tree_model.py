@@ -1,6 +1,7 @@
 """What every estimator that holds a Forest over a table's columns shares."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -65,18 +66,21 @@ class TreeModel(Estimator):
         self, backend: Backend, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Array, Any, Any]:
         """The matrix to bin, with all responses and weights."""
-        source = self._training_source(backend, X, y, sample_weight)
-        rows = self._chunked(backend, source)
-        if "category_places_" not in vars(self):
-            self.category_places_ = choose_places(self.columns_, lambda: rows)
+        rows = self._learn_table(backend, X, y, sample_weight)()
         backend.require_memory(len(rows) * binned_bytes(rows.n_columns), "the binned rows")
         return self._whole_matrix(rows), *rows.responses()
 
-    def _training_source(self, backend: Backend, X: Any, y: Any, sample_weight: Any) -> RowSource:
-        """Its columns are learnt, unless a warm start has kept some."""
+    def _learn_table(
+        self, backend: Backend, X: Any, y: Any, sample_weight: Any
+    ) -> Callable[[], ChunkedRows]:
+        """Learn the columns, unless a warm start has kept some. The rows are read on demand."""
+        rows = cache(lambda: self._chunked(backend, source))
         if self.__sklearn_is_fitted__():
-            return source_of(X, y, sample_weight)
-        return self._learn_source(backend, X, y, sample_weight, self.categorical_features)
+            source = source_of(X, y, sample_weight)
+        else:
+            source = self._learn_source(backend, X, y, sample_weight, self.categorical_features)
+            self.category_places_ = choose_places(self.columns_, rows)
+        return rows
 
     def _chunked(self, backend: Backend, source: RowSource) -> ChunkedRows:
         return ChunkedRows(backend, source, self._encoding(), binned_bytes(self.columns_.count))
