@@ -70,7 +70,8 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
             if weights is not None:
                 rows, codes, weights = (array[weights > 0] for array in (rows, codes, weights))
             checks.several_classes(self.classes_[int(codes.min()) : int(codes.max()) + 1])
-            centres, variances = column_moments(backend, rows, weights)
+            moments = column_moments(backend, rows, weights)
+            centres, variances = moments.mean, moments.variance
             scale = 1 / float(scales_for(variances.mean(), np.float64))
             point = self._descend(backend, rows, 2.0 * codes - 1, weights, centres, scale)
             self.coef_ = point[None, :-1] * scale

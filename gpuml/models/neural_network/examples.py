@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes
-from gpuml.kernels.linalg.moments import column_moments
+from gpuml.kernels.linalg.moments import Moments, column_moments
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FEW_TARGETS = 32
@@ -91,8 +91,8 @@ class ExampleSet:
         """The weighted means and variances of the columns, or of the targets."""
         apply = self.rows.map_responses if of_wanted else self.rows.map
         parts = (part for part in apply(_moments, self.selection, of_wanted) if part is not None)
-        _, means, variances = reduce(_merged, parts)
-        return means, variances
+        moments = reduce(Moments.merged, parts)
+        return moments.mean, moments.variance
 
     def all_wanted(self) -> HostArray:
         return np.concatenate(list(self.rows.map_responses(_wanted_on_host, self.selection)))
@@ -164,17 +164,10 @@ def _ends(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
 
 def _moments(
     backend: Backend, chunk: Chunk, selection: Selection, of_wanted: bool
-) -> tuple[float, HostArray, HostArray] | None:
-    count, mass = _tally(backend, chunk, selection)
+) -> Moments | None:
+    count, _ = _tally(backend, chunk, selection)
     if count == 0:
         return None
     index, weights = selection.places(backend, chunk)
     values = selection.wanted(backend, chunk) if of_wanted else chunk.X
-    return mass, *column_moments(backend, values[index], weights)
-
-
-def _merged(one: Any, other: Any) -> tuple[float, HostArray, HostArray]:
-    """Of two (weight, means, variances). A constant column keeps a variance of exactly zero."""
-    mass = one[0] + other[0]
-    own, share, gaps = one[0] / mass, other[0] / mass, other[1] - one[1]
-    return mass, one[1] + share * gaps, own * one[2] + share * other[2] + own * share * gaps**2
+    return column_moments(backend, values[index], weights)

@@ -14,7 +14,7 @@ from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.preprocessing import robust_scale as typical
+from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, sample_medians
 from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_model
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
 from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
@@ -100,8 +100,8 @@ class SupportVectorMachine(NumericEstimator):
             gamma = 1 / rows.shape[1]
             is_scaled = params.choice("gamma", self.gamma, ("scale", "auto")) == "scale"
             if is_scaled and name in ("poly", "sigmoid", "rbf", "chi2"):
-                means, variances = column_moments(backend, rows)
-                variance = float(variances.mean() + means.var())
+                moments = column_moments(backend, rows)
+                variance = float(moments.variance.mean() + moments.mean.var())
                 gamma = gamma / variance if variance else 1.0
         limits = np.finfo(rows.dtype)
         if gamma and not float(limits.tiny) <= gamma <= float(limits.max):
@@ -129,7 +129,7 @@ class SupportVectorMachine(NumericEstimator):
             rows = rows[backend.asarray(order)]
             if self.kernel == "linear" and sides.lengths.all():
                 # Values that sum to zero make the solution the same about any origin.
-                centre = typical.middles(to_host(rows[typical.spaced_rows(len(rows))]))
+                centre = sample_medians(to_host(rows[:: len(rows) // SAMPLE_ROWS + 1]))
                 rows -= backend.asarray(centre)
             gram = gram_of(backend, self._function(), rows, sides.groups)
             if rows.shape[1] >= _WIDE and len(rows) ** 2 * rows.itemsize <= cache_bytes:

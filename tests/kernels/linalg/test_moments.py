@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuml.kernels.linalg.moments import column_moments
+from gpuml.kernels.linalg.moments import Moments, column_moments
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -14,7 +14,8 @@ def test_equal_numpys_under_a_large_offset(backend, shape, dtype):
     rows[:, 0] = 0.1
     for weights in (None, random.uniform(0, 1, len(rows))):
         placed = None if weights is None else backend.contiguous(weights)
-        means, variances = column_moments(backend, backend.contiguous(rows), placed)
+        moments = column_moments(backend, backend.contiguous(rows), placed)
+        means, variances = moments.mean, moments.variance
         expected = np.average(rows.astype(float), axis=0, weights=weights)
         np.testing.assert_allclose(means, expected, rtol=1e-13)
         spread = np.average(np.square(rows - expected), axis=0, weights=weights)
@@ -22,6 +23,21 @@ def test_equal_numpys_under_a_large_offset(backend, shape, dtype):
         assert variances[0] == 0
 
 
-def test_squares_that_overflow_are_refused(backend):
-    with pytest.raises(ValueError, match="column 1 holds values whose squares overflow"):
-        column_moments(backend, backend.contiguous(np.array([[0, 1e200], [1, -1e200]])))
+def test_missing_cells_are_left_out(backend):
+    rows = np.array([[np.nan, np.nan, 1], [2, np.nan, 2], [6, np.nan, np.nan]])
+    moments = column_moments(backend, backend.contiguous(rows))
+    np.testing.assert_allclose(moments, [[2, 0, 2], [4, 0, 1.5], [8, 0, 0.5]])
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_merged_moments_are_those_of_all_rows(is_full):
+    def moments_of(rows):
+        scatter = np.cov(rows.T, bias=True) * len(rows)
+        return Moments(len(rows), rows.mean(axis=0), scatter if is_full else np.diag(scatter))
+
+    rows = np.random.default_rng(0).normal(1e6, size=(30, 3))
+    whole = moments_of(rows)
+    empty = Moments(0, np.zeros(3), 0 * whole.scatter)
+    merged = empty.merged(moments_of(rows[:7])).merged(empty).merged(moments_of(rows[7:]))
+    for found, expected in zip(merged, whole, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-8)

@@ -1,28 +1,62 @@
-"""The mean and the spread of each column."""
+"""The mean and the variance of each column, and the merging of such moments."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
+
+
+class Moments(NamedTuple):
+    """float64 arrays, all on the host or all on one device."""
+
+    weight: Array
+    """The sum of the weights. It broadcasts against `mean`."""
+    mean: Array
+    scatter: Array
+    """The weighted sums of squares about the mean, or with one more axis, of all products."""
+
+    @property
+    def variance(self) -> Array:
+        """Of the population, from sums of squares. It is zero where there is no weight."""
+        return self.scatter / _or_one(self.weight)
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows, by the pairwise update of Chan, Golub and LeVeque.
+        A constant column keeps its exact mean, and a scatter of exactly zero."""
+        xp, weight = namespace_of(self.mean), self.weight + other.weight
+        with np.errstate(over="ignore", invalid="ignore"):
+            share, difference = other.weight / _or_one(weight), other.mean - self.mean
+            mean = xp.where(self.weight > 0, self.mean + share * difference, other.mean)
+            root = difference * (self.weight * share) ** 0.5
+            is_full = self.scatter.ndim > mean.ndim
+            scatter = root[..., :, None] * root[..., None, :] if is_full else root * root
+            scatter += self.scatter
+            scatter += other.scatter
+        return Moments(weight, mean, scatter)
 
 
 def column_moments(
-    backend: Backend, rows: Array, weights: Array | None = None
-) -> tuple[HostArray, HostArray]:
-    """Weighted means and population variances of C-ordered rows, as float64 on the host.
+    backend: Backend, rows: Array, weights: Array | None = None, origin: HostArray | None = None
+) -> Moments:
+    """The moments of one or more C-ordered rows, on the host. `weights` is float64.
 
-    Sums are float64, in a fixed order, and taken about the heaviest row, so that an offset
-    costs no accuracy and a constant column has a variance of exactly zero. `weights` is float64.
-    The bodies agree to rounding.
+    NaN cells are left out, so each column has its own weight. Sums are float64, in a fixed order,
+    and taken about `origin` (by default the heaviest row), so that an offset costs no accuracy and
+    a column that equals its origin has a scatter of exactly zero. Where squares overflow, the
+    scatter is not finite. The bodies agree to rounding.
     """
-    if weights is None:
-        origin, mass, weights = rows[0], float(len(rows)), backend.xp.empty(0)
-    else:
-        origin, mass = rows[int(weights.argmax())], float(weights.sum())
+    if origin is None:
+        origin = to_host(rows[0 if weights is None else int(weights.argmax())])
+    origin = np.where(np.isnan(origin), 0, origin).astype(np.float64)
+    weights = backend.xp.empty(0) if weights is None else weights
     with np.errstate(over="ignore", invalid="ignore"):
-        partials = backend.body(__name__).sum_deviations(backend, rows, origin, weights)
-        shift, square = to_host(partials.sum(axis=0)) / mass
-        variances = np.maximum(square - shift**2, 0)
-    if not np.isfinite(variances).all():
-        column = int(np.isfinite(variances).argmin())
-        raise ValueError(f"X column {column} holds values whose squares overflow. Rescale it.")
-    return to_host(origin) + shift, variances
+        body = backend.body(__name__)
+        partials = body.sum_deviations(backend, rows, backend.asarray(origin), weights)
+        weight, sums, squares = to_host(partials.sum(axis=0))
+        shift = sums / _or_one(weight)
+        return Moments(weight, origin + shift, np.maximum(squares - shift * sums, 0))
+
+
+def _or_one(weight: Array) -> Array:
+    return weight + (weight == 0)

@@ -14,7 +14,7 @@ _THREADS, _MOST_THREADS, _FEWEST_ROWS = 256, 2**17, 64
 def sum_deviations(backend: Backend, rows: Array, origin: Array, weights: Array) -> Array:
     n_rows, n_columns = rows.shape
     n_shares = min(blocks_for(n_rows, _FEWEST_ROWS), blocks_for(_MOST_THREADS, n_columns))
-    partials = backend.xp.empty((n_shares, 2, n_columns))
+    partials = backend.xp.empty((n_shares, 3, n_columns))
     Kernel(SOURCE, "sum_deviations", REAL=rows.dtype).launch(
         backend,
         blocks_for(n_shares * n_columns, _THREADS),

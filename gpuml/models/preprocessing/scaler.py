@@ -1,0 +1,198 @@
+"""The robust scaler, for every model that chooses its own units.
+
+It standardises winsorised columns. A column has outliers only if a few of its values, such as
+99999999 for "missing", lie beyond an empty gap: at least 16 times as far from the median as all the
+others. Indicators, pixels and heavy tails have no such gap, and get their plain mean and standard
+deviation. A sample of rows clears most columns, so an ordinary table is read once.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import Chunk, row_chunks
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.streaming.sampling import spread_rows
+from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+SAMPLE_ROWS = 63
+_SAMPLED_OUTLIERS = 2  # distinct values; one fill value may stand in any number of rows
+_FEW_VALUES = 8  # A sample with fewer distinct ones says little about a column's range.
+_SMALL_DEVIATION = 32  # Fill values are large, so such a column is searched only above this.
+_GAP_OCTAVES = 4
+_N_EXPONENTS, _EXPONENT_BIAS, _MANTISSA_BITS = 2048, 1023, 52  # of float64
+_COLUMNS_PER_PASS = 1024
+
+
+class Scaler(NamedTuple):
+    """float64 (columns,) on the host. NaN cells and rows of zero weight do not count."""
+
+    centres: HostArray
+    scales: HostArray
+    """With `centres`, the standard deviations and means of the clipped columns. A constant column
+    has a scale of exactly zero."""
+    low: HostArray
+    high: HostArray
+    """The bounds for clipping, two to four times as far from the median as the farthest inlier.
+    They are infinite in a column without outliers."""
+    medians: HostArray
+    """See `sample_medians`."""
+    moments: Moments
+    """Of the columns as they are, with the largest row weight counted as 1."""
+
+    @classmethod
+    def of(cls, rows: ChunkedRows) -> "Scaler":
+        medians, ranges, n_distinct = _sample_statistics(spread_rows(rows, SAMPLE_ROWS))
+        moments = _merged(rows.map(_moments, medians, rows.largest_weight))
+        unbounded, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
+        scaler = cls(moments.mean.copy(), deviations, -unbounded, unbounded, medians, moments)
+        widest = np.where(n_distinct < _FEW_VALUES, np.maximum(ranges, _SMALL_DEVIATION), ranges)
+        has_underflowed = (deviations == 0) & (n_distinct > 1)
+        suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
+        for start in range(0, len(suspects), _COLUMNS_PER_PASS):
+            columns = suspects[start : start + _COLUMNS_PER_PASS]
+            scaler._winsorise(rows, columns, ranges[columns])
+        return scaler
+
+    @property
+    def deviations(self) -> HostArray:
+        """The standard deviations of the columns as they are."""
+        deviations: HostArray = np.where(
+            self.has_outliers, np.sqrt(self.moments.variance), self.scales
+        )
+        return deviations
+
+    @property
+    def has_outliers(self) -> HostArray:
+        has_outliers: HostArray = np.isfinite(self.high)
+        return has_outliers
+
+    def divisors(self, dtype: Any) -> HostArray:
+        return divisors(self.scales, dtype)
+
+    def clipped(self, backend: Backend, X: Array) -> Array:
+        return clipped(backend, X, self.low, self.high)
+
+    def _winsorise(self, rows: ChunkedRows, columns: HostArray, ranges: HostArray) -> None:
+        """Look for a gap in these columns, and measure them again if they need it."""
+        medians = self.medians[columns]
+        counts = to_host(rows.total(_exponent_counts, columns, medians))
+        last, has_gap = _last_inlier_exponents(counts.reshape(-1, _N_EXPONENTS), ranges)
+        with np.errstate(over="ignore"):
+            radii = np.where(has_gap, np.ldexp(8.0, last - _EXPONENT_BIAS), np.inf)
+            self.low[columns], self.high[columns] = medians - radii, medians + radii
+        again = has_gap | ~np.isfinite(self.scales[columns]) | (self.scales[columns] == 0)
+        if again.any():
+            # In units of the inliers' range, no square overflows or underflows.
+            columns, units = columns[again], np.ldexp(1.0, last[again] - _EXPONENT_BIAS)
+            origin, bounds = medians[again] / units, (self.low[columns], self.high[columns])
+            parts = rows.map(_clipped_moments, origin, rows.largest_weight, columns, bounds, units)
+            moments = _merged(parts)
+            self.centres[columns] = moments.mean * units
+            self.scales[columns] = np.sqrt(moments.variance) * units
+
+
+def divisors(scales: HostArray, dtype: Any) -> HostArray:
+    """The scales, with 1 for a column that is constant or too narrow to divide by in `dtype`."""
+    return np.where(scales > np.finfo(dtype).tiny, scales, 1.0)
+
+
+def clipped(backend: Backend, X: Array, low: HostArray, high: HostArray) -> Array:
+    """X within these bounds, in its own dtype. It is not copied if there are none."""
+    if not np.isfinite(high).any():
+        return X
+    with np.errstate(over="ignore"):
+        return backend.xp.clip(X, *(backend.asarray(end.astype(X.dtype)) for end in (low, high)))
+
+
+def sample_medians(sample: HostArray) -> HostArray:
+    """The median of each column's distinct values, so that a fill value counts once however common
+    it is. Being one of the values, it is exact in their dtype."""
+    return _sample_statistics(sample)[0].astype(sample.dtype)
+
+
+def _sample_statistics(sample: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+    """Of each column's distinct values: the median, the distance from it that holds all but a few
+    (zero if that would leave none), and their number."""
+    values, columns = np.sort(np.array(sample.T, np.float64, order="C")), np.arange(sample.shape[1])
+    values[:, 1:][values[:, 1:] == values[:, :-1]] = np.nan
+    values.sort()
+    counts = len(sample) - np.isnan(values).sum(axis=1)
+    lower, upper = values[columns, (counts - 1) // 2], values[columns, counts // 2]
+    medians = np.where(counts > 0, np.where(np.abs(lower) <= np.abs(upper), lower, upper), 0)
+    with np.errstate(over="ignore"):
+        distances = np.sort(np.abs(values - medians[:, None]))
+    ranks = np.where(counts > 2, np.maximum(counts - 1 - _SAMPLED_OUTLIERS, 1), 0)
+    return medians, np.nan_to_num(distances[columns, ranks]), counts
+
+
+def _last_inlier_exponents(counts: HostArray, ranges: HostArray) -> tuple[HostArray, HostArray]:
+    """The last exponent before each histogram's first gap, and whether any follows that gap. The
+    search starts from the sample's range, or where it gave none from the median distance."""
+    exponents, totals = np.arange(_N_EXPONENTS), counts[:, 1:-1].cumsum(axis=1)
+    middle = 1 + (2 * totals >= totals[:, -1:]).argmax(axis=1)
+    first = np.where(ranges > 0, _exponents(ranges / 2), middle)
+    is_used = (counts > 0) & (exponents < _N_EXPONENTS - 1)  # The last is that of NaN.
+    latest = np.maximum.accumulate(np.where(is_used, exponents, 1), axis=1)
+    is_gap = (latest >= first[:, None]) & (exponents - latest >= _GAP_OCTAVES)
+    is_gap[:, -1] = True
+    last = latest[np.arange(len(counts)), is_gap.argmax(axis=1)]
+    return last, last < latest[:, -1]
+
+
+def _exponents(magnitudes: Array) -> Array:
+    return magnitudes.view(np.int64) >> _MANTISSA_BITS
+
+
+def _merged(parts: Iterator[Moments]) -> Moments:
+    return reduce(Moments.merged, parts)
+
+
+def _blocks(
+    backend: Backend, chunk: Chunk, columns: HostArray
+) -> Iterator[tuple[Array, Array | None]]:
+    """These columns as float64, and the weights, a few rows at a time."""
+    index, weights = backend.asarray(columns), chunk.weights
+    for span in row_chunks(backend, len(chunk), 40 * len(columns)):
+        block = backend.contiguous(chunk.matrix[span][:, index], np.float64)
+        yield block, None if weights is None else weights[span]
+
+
+def _moments(backend: Backend, chunk: Chunk, origin: HostArray, weight_unit: float) -> Moments:
+    weights = None if chunk.weights is None else chunk.weights / weight_unit
+    return column_moments(backend, chunk.X, weights, to_host(origin))
+
+
+def _exponent_counts(
+    backend: Backend, chunk: Chunk, columns: HostArray, medians: HostArray
+) -> Array:
+    """For each column, a histogram of the binary exponents of half the distances from the median.
+    Halves cannot overflow."""
+    xp, size = backend.xp, len(columns) * _N_EXPONENTS
+    counts, offsets = xp.zeros(size, np.int64), xp.arange(0, size, _N_EXPONENTS)
+    for block, weights in _blocks(backend, chunk, columns):
+        exponents = _exponents(xp.abs(block / 2 - backend.asarray(medians) / 2))
+        if weights is not None:
+            exponents *= weights[:, None] > 0
+        counts += xp.bincount((exponents + offsets).ravel(), minlength=size)
+    return counts
+
+
+def _clipped_moments(
+    backend: Backend,
+    chunk: Chunk,
+    origin: HostArray,
+    weight_unit: float,
+    columns: HostArray,
+    bounds: tuple[HostArray, HostArray],
+    units: HostArray,
+) -> Moments:
+    def moments(block: Array, weights: Array | None) -> Moments:
+        block = backend.xp.clip(block, *map(backend.asarray, bounds)) / backend.asarray(units)
+        weights = None if weights is None else weights / weight_unit
+        return column_moments(backend, block, weights, to_host(origin))
+
+    return _merged(moments(*pair) for pair in _blocks(backend, chunk, columns))
