@@ -7,7 +7,6 @@ import numpy as np
 from gpuml.models._base import params
 from gpuml.models.neural_network.activations import TARGET_RANGES
 from gpuml.models.neural_network.inputs import refuse_too_many_weights
-from gpuml.models.neural_network.online import learn_row, started
 from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
@@ -19,6 +18,13 @@ from gpuml.runtime.backend import HostArray
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MOST_EPOCHS = 1000
+
+
+class _ScalingOnly(MLPRegressor):
+    """Its `fit` learns the scaling and runs no epoch, so that a warm start can follow."""
+
+    def _optimise(self, *_: Any) -> None:
+        pass
 
 
 class ANN_MLP(StatModel):
@@ -112,11 +118,11 @@ class ANN_MLP(StatModel):
             model = self._untrained(rows, targets, flags)
         configured(model, **options, alpha=0, random_state=0, warm_start=True)
         try:
-            is_lone = len(rows) == 1 and options["solver"] == "sgd"
-            if not (is_lone and learn_row(model, rows, targets, weights)):
-                fit_within_budget(model, rows, targets, weights)
+            fit_within_budget(model, rows, targets, weights)
         finally:
             model.warm_start = False
+        # A loop over single samples would otherwise lengthen it without end.
+        model.loss_curve_ = model.loss_curve_[-model.n_iter_ :]
         return model
 
     def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
@@ -133,7 +139,9 @@ class ANN_MLP(StatModel):
             scale_inputs=not flags & ml.ANN_MLP_NO_INPUT_SCALE,
             scale_targets=not is_unscaled,
         )
-        return started(model, first_layers(self._sizes()), rows, targets)
+        scaled = configured(_ScalingOnly(), **vars(model)).fit(rows, targets)
+        configured(model, **vars(scaled))._keep_layers(first_layers(self._sizes()))
+        return model
 
     def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings

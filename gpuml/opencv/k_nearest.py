@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuml.files.opencv import Stored
-from gpuml.kernels._cpu.sweeps import finite_copy
 from gpuml.models._base import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
@@ -56,11 +55,9 @@ class KNearest(Deferring):
         )
 
     def _fit(self, data: TrainData, flags: int) -> Any:
-        given = data._train_rows(), data._train_targets()
-        rows, targets = finite_copy(given[0]), given[1].copy()
-        if rows is None or (targets.dtype.kind == "f" and not np.isfinite(targets).all()):
-            KNeighborsRegressor().fit(*given)  # It names the place.
-        assert rows is not None
+        rows, targets = data._train_rows().copy(), data._train_targets().copy()
+        if not (np.isfinite(np.vdot(rows, rows)) and np.isfinite(targets).all()):
+            KNeighborsRegressor().fit(rows, targets)  # It names the place, unless a sum overflowed.
         model, batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL else Waiting(None)
         if model is not None:
             batches = ((model.rows_, self._responses(slice(None))),)

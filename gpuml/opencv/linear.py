@@ -7,7 +7,6 @@ from scipy.special import expit
 
 from gpuml.models.linear_model import logistic
 from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
-from gpuml.models.sweeps import linear_signs
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
@@ -127,7 +126,4 @@ class SVMSGD(StatModel):
         return signs
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        signs = linear_signs(self.estimator, rows)
-        if signs is None:  # The estimator names the fault, or has the range.
-            signs = column(np.where(self.estimator.decision_function(rows) >= 0, 1, -1))
-        return 0.0, signs
+        return 0.0, column(_SIGNS.take(self.estimator.decision_function(rows) >= 0))

@@ -10,7 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuml.models._base import params
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.one_class import OneClassSVM
-from gpuml.models.svm.step_budget import fit_in_steps
 from gpuml.models.svm.svc import SVC, NuSVC
 from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.opencv import constants as ml
@@ -18,7 +17,7 @@ from gpuml.opencv.arrays import column, handed_out
 from gpuml.opencv.folds import folds_of
 from gpuml.opencv.param_grid import ParamGrid, values_of
 from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
-from gpuml.opencv.stat_model import StatModel, class_weights
+from gpuml.opencv.stat_model import StatModel, class_weights, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
@@ -47,8 +46,7 @@ _GRIDS = {
 }
 _USUAL_TOLERANCE = 1e-3
 _FINEST = 1e-5  # Kernel values in float32 allow no finer.
-# One of OpenCV's steps reads all the rows, and one of the solver's only a working set.
-_STEPS_PER_COUNT, _ROWS_PER_STEP, _FEWEST_STEPS, _AMPLE_STEPS = 20, 25, 4000, 10_000_000
+_AMPLE_STEPS = 10_000_000
 
 
 class SVM(StatModel):
@@ -150,7 +148,7 @@ class SVM(StatModel):
         machine, error = _machine(settings, targets, len(rows), _USUAL_TOLERANCE), 0.0
         for kept, held in folds:
             try:
-                model = fit_in_steps(machine, rows[kept], targets[kept])
+                model = fit_within_budget(machine, rows[kept], targets[kept])
                 gaps = model.predict(rows[held]) - targets[held].astype(np.float64)
             except ValueError:
                 return np.inf
@@ -164,7 +162,7 @@ class SVM(StatModel):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         settings, rows, targets = self._settings, data._train_rows(), self._targets(data)
-        model = fit_in_steps(_machine(settings, targets, len(rows), _FINEST), rows, targets)
+        model = fit_within_budget(_machine(settings, targets, len(rows), _FINEST), rows, targets)
         if model.fit_status_:
             warnings.warn(
                 "The SVM did not converge within its TermCriteria. Scale the samples, lower C or "
@@ -220,6 +218,6 @@ def _machine(settings: dict[str, Any], targets: Any, n_rows: int, finest: float)
     count, epsilon = limits_of(settings["TermCriteria"], _AMPLE_STEPS, _USUAL_TOLERANCE)
     # With fewer steps than rows, as by default, a program cannot be counting on precision.
     options["tol"] = max(epsilon, finest if count >= n_rows else _USUAL_TOLERANCE)
-    steps = max(count * max(_STEPS_PER_COUNT, n_rows // _ROWS_PER_STEP), _FEWEST_STEPS)
-    options["max_iter"] = min(steps, max(_AMPLE_STEPS, 100 * n_rows, count))
+    # SMO that is cut short can be worse than chance, so the count can only raise its limit.
+    options["max_iter"] = max(_AMPLE_STEPS, 100 * n_rows, count)
     return _MACHINES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)

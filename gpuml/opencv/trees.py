@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuml.models.ensemble.boost_classifier import BoostClassifier
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
-from gpuml.models.sweeps import is_lone_plain_tree, tree_answers
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuml.models.tree.leaves import largest_classes
 from gpuml.opencv import constants as ml
@@ -84,12 +83,8 @@ class DTrees(StatModel):
             return DecisionTreeClassifier(max_categories=most, pruning_cost="error", **pruning)
         return DecisionTreeRegressor(regression_accuracy=settings["RegressionAccuracy"], **pruning)
 
-    def _fill(self) -> HostArray:
-        """OpenCV's substitutes for missing values, or NaN where the trees place those."""
-        fill: HostArray | None = self._facts.get("Fill")
-        return np.full(self.getVarCount(), np.nan, np.float32) if fill is None else fill
-
     def _filled(self, rows: HostArray) -> HostArray:
+        """With OpenCV's substitutes for missing values, or NaN where the trees place those."""
         if rows.size == 0 or np.maximum.reduce(rows, None) < MISSING:
             return rows
         fill = self._facts.get("Fill", np.float32(np.nan))
@@ -116,8 +111,6 @@ class DTrees(StatModel):
 
     def _choices(self, rows: HostArray) -> HostArray:
         """Each row's label, or its number."""
-        if is_lone_plain_tree(self.estimator):
-            return tree_answers(self.estimator, rows, self._fill())
         return np.asarray(self.estimator.predict(self._filled(rows)))
 
     def _label_sums(self, rows: HostArray) -> HostArray:

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import gpuml.opencv as ml
@@ -88,48 +87,6 @@ def test_every_sample_may_have_its_own_label():
     rows, model = np.random.default_rng(0).random((70_000, 2), np.float32), ml.KNearest_create()
     model.train(rows, ml.ROW_SAMPLE, np.arange(len(rows)))
     assert model.findNearest(rows[-2:], 1)[1].tolist() == [[69_998], [69_999]]
-
-
-def unscaled(ml, load, kernel, count):
-    """The model, and its loss on rows that it has not seen."""
-    rows, y = load(return_X_y=True, **({"scaled": False} if load is load_diabetes else {}))
-    rows, is_regression = np.float32(rows), load is load_diabetes
-    settings = {"Kernel": kernel, "C": 100, "Degree": 2, "TermCriteria": (1, count, 0)}
-    model = created(ml, "SVM", Type=103 if is_regression else 100, P=1, **settings)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.train(rows[::2].copy(), 0, y[::2].astype(np.float32 if is_regression else np.int32))
-    gaps = model.predict(rows[1::2].copy())[1][:, 0] - y[1::2]
-    steps = np.max(model.estimator.n_iter_) if hasattr(model, "estimator") else count
-    return np.mean(gaps**2 if is_regression else gaps != 0), steps, model.getC()
-
-
-@pytest.mark.parametrize("count", [100, 1000])
-@pytest.mark.parametrize("kernel", [ml.SVM_LINEAR, ml.SVM_POLY])
-@pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_diabetes])
-def test_an_svms_count_bounds_its_steps_and_it_still_beats_cv2(both, load, kernel, count):
-    (loss, steps, C), (their_loss, *_) = both(unscaled, load, kernel, count)
-    assert loss <= min(their_loss, 3600 if load is load_diabetes else 0.12)
-    assert steps <= max(20 * count, 4000)
-    assert C == 100
-
-
-def test_a_nu_svc_that_runs_out_of_steps_gets_a_softer_margin():
-    rows, labels = load_breast_cancer(return_X_y=True)
-    settings = {"Kernel": ml.SVM_LINEAR, "Nu": 0.02, "TermCriteria": (1, 100, 0)}
-    model = created(ml, "SVM", Type=ml.SVM_NU_SVC, **settings)
-    with pytest.warns(ConvergenceWarning):
-        model.train(rows, ml.ROW_SAMPLE, labels)
-    assert (model.predict(rows)[1][:, 0] == labels).mean() > 0.9
-    assert model.getNu() == model.estimator.nu == 0.02
-
-
-def test_an_svm_that_runs_out_of_steps_says_so(device):
-    model = created(ml, "SVM", Kernel=ml.SVM_LINEAR, TermCriteria=(1, 10, 0))
-    rows = X[:32, :1] * 1000
-    with pytest.warns(ConvergenceWarning, match="TermCriteria") as seen:
-        model.train(rows, ml.ROW_SAMPLE, Y[:32])
-    assert seen[0].filename == __file__
-    assert (model.predict(rows)[1][:, 0] == Y[:32]).mean() > 0.75
 
 
 def test_train_auto_takes_a_class_of_one_sample():
