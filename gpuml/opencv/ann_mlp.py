@@ -160,12 +160,10 @@ class ANN_MLP(StatModel):
             }
         if method == ml.ANN_MLP_BACKPROP:
             return stopping | {
-                "solver": "sgd",
-                "batch_size": 1,
+                "solver": "backprop",
                 "learning_rate_init": settings["BackpropWeightScale"],
                 "momentum": settings["BackpropMomentumScale"],
-                "nesterovs_momentum": False,
-                # The loss of shuffled rows is noisy, and is compared with its best.
+                # The loss of shuffled rows is noisy, and may stand still once by chance.
                 "n_iter_no_change": 10 if n_rows > 1 else 0,
             }
         return {

@@ -325,5 +325,18 @@ def sample_by_sample(ml, term):
 
 @pytest.mark.parametrize("term", [(3, 100, 1.0), (3, 100, 0.01)])
 def test_backpropagation_sample_by_sample(both, term):
-    """cv2 passes the error back through weights that it has already moved, so they drift apart."""
-    assert_alike(*both(sample_by_sample, term), 5e-3)
+    assert_alike(*both(sample_by_sample, term), 1e-6)
+
+
+def repeated_sample(ml, n_hidden):
+    """Equal rows make the order of the shuffles immaterial."""
+    model = created(ml, "ANN_MLP", LayerSizes=np.int32([4, 5, n_hidden, 2]), TermCriteria=(1, 2, 0))
+    model.setTrainMethod(ml.ANN_MLP_BACKPROP, 0.01, 0.5)
+    data = ml.TrainData_create(QUERIES[[0, 0]], ml.ROW_SAMPLE, np.float32([[0.5, -0.5]] * 2))
+    model.train(data, ml.ANN_MLP_NO_INPUT_SCALE | ml.ANN_MLP_NO_OUTPUT_SCALE)
+    return [model.getWeights(layer) for layer in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("n_hidden", [6, 2100], ids=["in-one-block", "by-matrix-products"])
+def test_backpropagation_takes_cv2s_steps(both, device, n_hidden):
+    assert_alike(*both(repeated_sample, n_hidden), 1e-9)

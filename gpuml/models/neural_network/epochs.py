@@ -36,8 +36,8 @@ def run_epochs(
     validate: Callable[[Array], float] | None,
 ) -> Run:
     """Train with the solver and the settings that `model` names."""
-    solver, is_rprop = _solver(model, work, random), model.solver == "rprop"
-    patience, run = _Patience(model, from_best=bool(validate) or not is_rprop), Run(work.weights)
+    solver, is_opencvs = _solver(model, work, random), model.solver in ("rprop", "backprop")
+    patience, run = _Patience(model, from_best=bool(validate) or not is_opencvs), Run(work.weights)
     start, bar = work.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         while len(run.losses) < n_epochs and not run.has_settled:
@@ -67,7 +67,7 @@ def _divergence(run: Run) -> ValueError:
 
 
 def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
-    name = params.choice("solver", model.solver, ("adam", "sgd", "rprop", "anneal"))
+    name = params.choice("solver", model.solver, ("adam", "sgd", "backprop", "rprop", "anneal"))
     if name == "rprop":
         return Rprop(model, work)
     return (Annealing if name == "anneal" else Minibatches)(model, work, random)
@@ -96,12 +96,14 @@ class _Patience:
     """Counts the epochs in a row that bring less than `tol`."""
 
     def __init__(self, model: Any, *, from_best: bool) -> None:
-        """RPROP's loss may rise for a while, so it is compared with the last, not the best."""
+        """OpenCV's solvers compare a loss with the last, not the best, and "backprop" compares
+        the first with zero."""
         self._tol, self._from_best = params.real_number("tol", model.tol, 0), from_best
         self._allowed = model.n_iter_no_change
         if self._allowed != np.inf:
             params.whole_number("n_iter_no_change", self._allowed, 0)
-        self._reference, self._count = np.inf, 0
+        starts_at_zero = model.solver == "backprop" and not from_best
+        self._reference, self._count = 0.0 if starts_at_zero else np.inf, 0
 
     def is_spent(self, loss: float) -> bool:
         gain = self._reference - loss if self._from_best else abs(self._reference - loss)

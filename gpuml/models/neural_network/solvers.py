@@ -87,7 +87,7 @@ class Rprop:
 
 
 class Minibatches:
-    """Adam, and gradient descent with momentum."""
+    """Adam, gradient descent with momentum, and OpenCV's online backpropagation."""
 
     is_finished = False
 
@@ -96,6 +96,8 @@ class Minibatches:
         self._shuffles = params.flag("shuffle", model.shuffle)
         wanted = _USUAL_BATCH if model.batch_size == "auto" else model.batch_size
         self._batch = min(params.whole_number("batch_size", wanted, 1), training.n_rows)
+        if is_online := model.solver == "backprop":
+            self._batch = 1
         self._rate = checks.positive("learning_rate_init", model.learning_rate_init)
         self._power = params.real_number("power_t", model.power_t, 0)
         schedules = ("constant", "invscaling", "adaptive")
@@ -109,9 +111,11 @@ class Minibatches:
             self._schedule = "adam"
             self._rule = Rule(True, False, first, second, epsilon, training.penalty)
         else:
-            is_nesterov = params.flag("nesterovs_momentum", model.nesterovs_momentum)
+            is_nesterov = (
+                params.flag("nesterovs_momentum", model.nesterovs_momentum) and not is_online
+            )
             momentum = params.real_number("momentum", model.momentum, 0, 1)
-            self._rule = Rule(False, is_nesterov, momentum, 0.0, 0.0, training.penalty)
+            self._rule = Rule(False, is_nesterov, momentum, 0.0, 0.0, training.penalty, is_online)
 
     def run_epoch(self) -> Array:
         work = self._training

@@ -110,6 +110,8 @@ class Rule(NamedTuple):
     square_momentum: float
     epsilon: float
     penalty: float
+    updates_first: bool = False
+    """Each layer is updated before the error passes back through it. Needs batches of one row."""
 
 
 class Learner(Protocol):

@@ -136,7 +136,7 @@ class Learner:
         flipped = self._flipped if batch >= _FEWEST_ROWS_TO_FLIP else self._flipped[:0]
         compiled.flip(network, weights, self._flipped)
         worth = batch * len(weights) // _SMALLEST_SHARE_OF_A_STEP
-        n_tasks = max(1, min(self._backend.n_threads, worth))
+        n_tasks = 1 if rule.updates_first else max(1, min(self._backend.n_threads, worth))
         scratches = aligned_zeros((n_tasks, self._scratch_size), self._dtype)
         buffers, losses = _buffers(network, batch, self._dtype), np.zeros(batch)
         fixed = network, weights, flipped, *self._examples, state, rule

@@ -24,6 +24,7 @@ from gpuml.kernels.dense.mlp.cpu_layers import (
     rows_of,
     run_backwards,
     run_forwards,
+    run_layer_backwards,
     sum_gradient,
 )
 from gpuml.kernels.dense.mlp.cpu_units import activate
@@ -257,9 +258,10 @@ def take_steps(
                 own_losses = advance(pointer(losses), top)
                 run_forwards(network, pointer(weights), inputs, rows, n_rows, buffers, top)
                 measure_losses(network, targets, rows, n_rows, buffers, top, scratch, own_losses)
-                run_backwards(network, pointer(weights), flipped, n_rows, buffers, top)
+                if not rule.updates_first:
+                    run_backwards(network, pointer(weights), flipped, n_rows, buffers, top)
         else:
-            for layer in range(len(network.sizes) - 1):
+            for layer in range(len(network.sizes) - 2, -1, -1):
                 height = network.sizes[layer] + 1
                 end = height * (task + 1) // n_tasks
                 for first in range(height * task // n_tasks, end, STRIP):
@@ -270,4 +272,8 @@ def take_steps(
                     )
                     if layer and len(flipped):
                         _flip_rows(network, pointer(weights), flipped, layer, first, stop)
+                if layer and rule.updates_first:  # There is one task.
+                    run_layer_backwards(
+                        network, pointer(weights), flipped, count, buffers, wide(0), layer
+                    )
         finish_task(pointer(board))

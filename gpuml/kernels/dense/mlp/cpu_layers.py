@@ -141,29 +141,42 @@ def run_backwards(
 ) -> None:
     """The hidden layers' errors. `flipped` has the transposes, or for few rows is empty."""
     for layer in range(len(network.sizes) - 2, 0, -1):
-        n_in, n_out = network.sizes[layer], network.sizes[layer + 1]
-        width, out_width = network.widths[layer], network.widths[layer + 1]
-        errors = rows_of(network, buffers, buffers.errors, layer, top)
-        later = rows_of(network, buffers, buffers.errors, layer + 1, top)
-        if len(flipped):
-            for start in range(0, n_out, _DEPTH):
-                a, depth = advance(later, start), min(_DEPTH, n_out - start)
-                b = advance(flipped_matrix(network, flipped, layer), start * width)
-                multiply(count, n_in, depth, a, out_width, 1, b, width, errors, width, start > 0)
-        else:
-            for row in range(count):
-                for unit in range(n_in):
-                    outgoing = advance(weights, network.offsets[layer] + unit * out_width)
-                    terms = spread(weights, 0.0)
-                    for at in range(0, n_out, lane_count(weights)):
-                        terms = fma(load(outgoing, at), load(later, row * out_width + at), terms)
-                    errors[row * width + unit] = total(terms)
-        sums = rows_of(network, buffers, buffers.sums, layer, top)
-        values = rows_of(network, buffers, buffers.values, layer, top)
-        for row in range(0, count * width, width):
-            for at in range(row, row + n_in, lane_count(weights)):
-                z, value = load(sums, at), load(values, at)
-                store(errors, at, times_slope(network.hidden, load(errors, at), z, value))
+        run_layer_backwards(network, weights, flipped, count, buffers, top, layer)
+
+
+@helper
+def run_layer_backwards(
+    network: Network,
+    weights: Pointer,
+    flipped: Array,
+    count: int,
+    buffers: Buffers,
+    top: int,
+    layer: int,
+) -> None:
+    n_in, n_out = network.sizes[layer], network.sizes[layer + 1]
+    width, out_width = network.widths[layer], network.widths[layer + 1]
+    errors = rows_of(network, buffers, buffers.errors, layer, top)
+    later = rows_of(network, buffers, buffers.errors, layer + 1, top)
+    if len(flipped):
+        for start in range(0, n_out, _DEPTH):
+            a, depth = advance(later, start), min(_DEPTH, n_out - start)
+            b = advance(flipped_matrix(network, flipped, layer), start * width)
+            multiply(count, n_in, depth, a, out_width, 1, b, width, errors, width, start > 0)
+    else:
+        for row in range(count):
+            for unit in range(n_in):
+                outgoing = advance(weights, network.offsets[layer] + unit * out_width)
+                terms = spread(weights, 0.0)
+                for at in range(0, n_out, lane_count(weights)):
+                    terms = fma(load(outgoing, at), load(later, row * out_width + at), terms)
+                errors[row * width + unit] = total(terms)
+    sums = rows_of(network, buffers, buffers.sums, layer, top)
+    values = rows_of(network, buffers, buffers.values, layer, top)
+    for row in range(0, count * width, width):
+        for at in range(row, row + n_in, lane_count(weights)):
+            z, value = load(sums, at), load(values, at)
+            store(errors, at, times_slope(network.hidden, load(errors, at), z, value))
 
 
 @inlined

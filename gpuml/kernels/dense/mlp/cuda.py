@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,7 @@ class _Descent:
         self, passes: TrainingPasses, weights: Array, state: Array, rule: Rule, batch: int
     ) -> None:
         self._passes, self._batch, self._weights = passes, batch, weights
+        self._updates_first = rule.updates_first
         self._arrays = {
             "weights": weights,
             "state": state,
@@ -127,6 +129,11 @@ class _Descent:
         def take_steps(order: Array, rates: Array) -> None:
             for step in range(len(rates)):
                 rows = order[step * batch : (step + 1) * batch]
+                if self._updates_first:
+                    passes, apply = self._passes, partial(self._apply, partials, rates[step:], 1)
+                    given = self._weights, passes.inputs[rows], rows, partials[0], losses
+                    passes.by_products(*given, after_gradient=apply)
+                    continue
                 used = learner.sum_gradient(self._weights, rows, tile_rows, partials, losses)
                 used = used if used.dtype == partials.dtype else used.astype(partials.dtype)
                 self._apply(used, rates[step:], len(rows))
@@ -134,7 +141,7 @@ class _Descent:
         is_small = (
             batch <= _LARGEST_BATCH_IN_A_BLOCK and len(self._weights) <= _MOST_WEIGHTS_IN_A_BLOCK
         )
-        if is_small and self._passes.tile_rows(batch) >= batch:
+        if (is_small or self._updates_first) and self._passes.tile_rows(batch) >= batch:
             self._run_in_block(order, rates, partials[:1], losses)
             return losses.sum()
         for first in range(0, len(rates), _STEPS_IN_A_GRAPH):
@@ -147,11 +154,13 @@ class _Descent:
                 self._replay = _recorded(self._passes.backend.xp, take_steps, *own)
         return losses.sum()
 
-    def _apply(self, partials: Array, rate: Array, count: int) -> None:
-        sizes = {"n_partials": len(partials), "count": count, "n_weights": len(self._weights)}
-        self._passes.per_cell(
-            "apply_step", len(self._weights), partials=partials, rate=rate, **sizes, **self._arrays
-        )
+    def _apply(self, partials: Array, rate: Array, count: int, own: slice = slice(None)) -> None:
+        """A range of the weights needs one partial, and a rule that is not Adam."""
+        arrays = {name: self._arrays[name][own] for name in ("weights", "penalised")}
+        arrays |= {"rule": self._arrays["rule"], "partials": partials[:, own], "rate": rate}
+        state, n_weights = self._arrays["state"].ravel()[own.start :], len(arrays["weights"])
+        sizes = {"n_partials": len(partials), "count": count, "n_weights": n_weights}
+        self._passes.per_cell("apply_step", n_weights, state=state, **sizes, **arrays)
 
     def _run_in_block(self, order: Array, rates: Array, partials: Array, losses: Array) -> None:
         batch, n_steps = self._batch, _WORK_IN_A_LAUNCH // max(len(self._weights), 4096)

@@ -1,5 +1,6 @@
 """The two ways to a gradient: fused tiles in shared memory, and cuBLAS layer by layer."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -108,9 +109,16 @@ class TrainingPasses(Passes):
         )
 
     def by_products(
-        self, weights: Array, rows: Array, order: Array, gradient: Array, losses: Array
+        self,
+        weights: Array,
+        rows: Array,
+        order: Array,
+        gradient: Array,
+        losses: Array,
+        after_gradient: Callable[[slice], None] = lambda _: None,
     ) -> None:
-        """Write the gradient of `rows`, which are `inputs[order]`, and add each one's loss."""
+        """Write the gradient of `rows`, which are `inputs[order]`, and add each one's loss.
+        `after_gradient` gets each layer's range of weights before its errors pass back."""
         sums, values = self.run_forwards(weights, rows)
         errors = sums[-1]
         shape = {"count": len(rows), "size": self._sizes[-1], "width": self._widths[-1]}
@@ -119,6 +127,7 @@ class TrainingPasses(Passes):
         matrices, homes = self.network.matrices(weights), self.network.matrices(gradient)
         for layer in reversed(range(len(matrices))):
             self.backend.xp.matmul(values[layer].T, errors, out=homes[layer])
+            after_gradient(slice(*self.network.offsets[layer : layer + 2].tolist()))
             if layer:
                 errors = errors @ matrices[layer].T
                 arrays = {"sums": sums[layer], "values": values[layer], "errors": errors}

@@ -170,10 +170,11 @@ DEVICE void pass_errors_back(const Tile& tile, Layer in, Layer out, const REAL* 
 }
 
 // Writes or adds the tile's gradient. Its loss is the sum of what the threads return.
-template <typename Rows>
+// `after_gradient(start, stop)` gets each layer's range of weights before its errors pass back.
+template <typename Rows, typename After>
 DEVICE REAL learn_from_tile(const Tile& tile, const REAL* weights, const REAL* inputs,
                             const Targets& targets, Rows row_at, int count, REAL* gradient,
-                            bool adds) {
+                            bool adds, After after_gradient) {
     load_tile(tile, inputs, row_at, count);
     run_forwards(tile, weights);
     const Layer last = tile.layers[tile.n_layers - 1];
@@ -190,6 +191,7 @@ DEVICE REAL learn_from_tile(const Tile& tile, const REAL* weights, const REAL* i
     for (int index = tile.n_layers - 2; index >= 0; --index) {
         const Layer in = tile.layers[index], out = tile.layers[index + 1];
         sum_gradient(tile, in, out, gradient + in.offset, adds);
+        after_gradient(in.offset, out.offset);
         if (index > 0) pass_errors_back(tile, in, out, weights + in.offset);
     }
     return loss;

@@ -41,7 +41,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) sum_tiles(
         loss += learn_from_tile(
             tile, weights, inputs, targets, [&](int row) { return (i64)order[top + row]; },
             min(tile_rows, count - top), partials + blockIdx.x * n_weights,
-            top >= gridDim.x * tile_rows);
+            top >= gridDim.x * tile_rows, [](int, int) {});
     loss = block_reduce(loss, Sum());
     if (threadIdx.x == 0) losses[blockIdx.x] += loss;
 }
@@ -73,13 +73,19 @@ KERNEL __launch_bounds__(2 * THREADS, 1) descend_in_block(
     for (int top = 0; top < count; top += batch) {
         const int n_rows = min(batch, count - top);
         const REAL rate = rates[top / batch];
+        const bool updates_first = rule[6] != 0;
+        const auto update_range = [&](int start, int stop) {
+            for (int at = start + threadIdx.x; at < stop; at += blockDim.x)
+                update(rule, rate, n_rows, partials[at], penalised[at], weights[at], state[at],
+                       state[n_weights + at]);
+            __syncthreads();
+        };
         loss += learn_from_tile(
             tile, weights, inputs, targets, [&](int row) { return (i64)order[top + row]; }, n_rows,
-            partials, false);
-        for (int at = threadIdx.x; at < n_weights; at += blockDim.x)
-            update(rule, rate, n_rows, partials[at], penalised[at], weights[at], state[at],
-                   state[n_weights + at]);
-        __syncthreads();
+            partials, false, [&](int start, int stop) {
+                if (updates_first) update_range(start, stop);
+            });
+        if (!updates_first) update_range(0, n_weights);
     }
     loss = block_reduce(loss, Sum());
     if (threadIdx.x == 0) losses[0] += loss;
