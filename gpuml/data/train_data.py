@@ -2,21 +2,21 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.columns import column_indices, column_names
-from gpuml.data.encoding.declared import with_categories, with_numerals_read, without_missing_marks
-from gpuml.data.streaming.batch_source import BatchSource
-from gpuml.data.streaming.chunks import joined
-from gpuml.data.streaming.sources import ArraySource, RowSource
+from gpuml.data.streaming.chunks import Batch, joined
+from gpuml.data.streaming.sources import ArraySource, BatchSource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tasks import TASKS, Task, likely_task
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame
-from gpuml.runtime.backend import Array, HostArray, namespace_of, to_host, where_it_lies
+from gpuml.runtime.backend import Array, HostArray, namespace_of, resolve, to_host, where_it_lies
 
 if TYPE_CHECKING:
     from gpuml.data.tables.reading import Table
@@ -115,7 +115,6 @@ class TrainData:
         Each time it gives the same rows in the same order, as X, (X, y), (X, y, weights) or
         TrainData. `responses` names the column of DataFrames that holds y.
         """
-        from gpuml.data.batched import BatchedData
 
         options = {"categorical": categorical, "missing": missing}
         return BatchedData(batches, responses, task, options)
@@ -258,3 +257,132 @@ def _row_indices(rows: Any, n_rows: int) -> HostArray:
     except IndexError as error:
         raise ValueError(f"rows does not fit {n_rows} samples: {error}.") from None
     return indices.reshape(-1)
+
+
+class BatchedData(TrainData):
+    """Made by `TrainData.from_batches`. Asking for `X`, `y` or anything made of them gathers all
+    the rows in memory, or raises if they would not fit."""
+
+    def __init__(
+        self,
+        batches: Iterable[Any] | Callable[[], Iterable[Any]],
+        responses: str | None,
+        task: Task | None,
+        options: dict[str, Any],
+    ) -> None:
+        is_table = is_frame(batches) or hasattr(batches, "ndim") or isinstance(batches, str)
+        is_rereadable = callable(batches) or hasattr(batches, "__getitem__")
+        if (
+            is_table
+            or isinstance(batches, Iterator)
+            or not (is_rereadable or isinstance(batches, Iterable))
+        ):
+            raise ValueError(
+                "batches must be a list of batches, another object that can be iterated again and "
+                f"again, or a function that starts a new iteration; not {type(batches).__name__}."
+            )
+        self._batches, self._responses, self._task = batches, responses, task
+        self._options, self.table_layout = options, None
+
+    def source(self) -> BatchSource:
+        return BatchSource(self._read)
+
+    def __len__(self) -> int:
+        return len(self.source())
+
+    def __repr__(self) -> str:
+        return f"TrainData(batches from a {type(self._batches).__name__})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("X", "y", "weights", "task", "n_unlabelled", "notes"):
+            raise AttributeError(f"'TrainData' object has no attribute {name!r}")
+        return getattr(self._gathered, name)
+
+    def subset(self, rows: Any = None, columns: Any = None) -> Any:
+        return self._gathered.subset(rows, columns)
+
+    @cached_property
+    def _gathered(self) -> TrainData:
+        source = self.source()
+        needed = 2 * sum(map(_bytes_of, source.batches()))  # The batches, and their joined copy.
+        resolve("cpu").require_host_memory(needed, "all the batches at once")
+        table, y, weights, _ = source.gathered()
+        data = TrainData(table, y, weights=weights, task=self._task)
+        data.n_unlabelled = self._n_unlabelled
+        if data.n_unlabelled:
+            data.notes.append(f"Left out {data.n_unlabelled} row(s) with no target.")
+        return data
+
+    def _read(self) -> Iterator[tuple[Any, Any, Any]]:
+        batches, n_unlabelled = self._batches, 0
+        is_function = callable(batches) and not isinstance(batches, Iterable)
+        for batch in batches() if is_function else batches:  # type: ignore[operator, union-attr]
+            data = batch
+            if not isinstance(batch, TrainData):
+                table, y, weights = _parts_of(batch)
+                if np.ndim(y) == 2 and np.shape(y)[1] > 1:  # Several outputs, as `fit` takes them.
+                    yield TrainData(table, **self._options).X, y, weights
+                    continue
+                y = self._responses if y is None else y
+                try:  # A task spares each batch the guess at one.
+                    data = TrainData(table, y, weights=weights, task="regression", **self._options)
+                except NoTargets:
+                    n_unlabelled += len(as_table(table))
+                    continue
+            n_unlabelled += data.n_unlabelled
+            yield data.X, data.y, data.weights
+        self._n_unlabelled = n_unlabelled
+
+
+def _parts_of(batch: Any) -> tuple[Any, Any, Any]:
+    is_list_of_parts = isinstance(batch, list) and batch and getattr(batch[0], "ndim", 0) == 2
+    if not (isinstance(batch, tuple) or is_list_of_parts):
+        return batch, None, None
+    if not 1 <= len(batch) <= 3:
+        raise ValueError(
+            f"A batch is X, (X, y) or (X, y, weights), but one has {len(batch)} parts."
+        )
+    table, y, weights = [*batch, None, None][:3]
+    return table, y, weights
+
+
+def _bytes_of(batch: Batch) -> int:
+    parts = (part for part in batch[:3] if part is not None)
+    return sum(int(part.memory_usage().sum() if is_frame(part) else part.nbytes) for part in parts)
+
+
+def without_missing_marks(X: Any, missing: Any) -> Any:
+    if missing is None:
+        return X
+    mask: Any = missing if hasattr(missing, "shape") and missing.shape else np.asarray(missing)
+    if mask.ndim == 0:
+        mask = missing == X
+    if mask.shape != X.shape:
+        raise ValueError(f"missing is a mask of shape {mask.shape}, but samples has {X.shape}.")
+    if is_frame(X):
+        return X.mask(mask.fillna(False).to_numpy(bool) if is_frame(mask) else mask).infer_objects()
+    xp = namespace_of(X)
+    kind = np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object
+    return xp.where(xp.asarray(mask, dtype=bool), np.nan, X.astype(kind))
+
+
+def with_numerals_read(X: Any) -> Any:
+    """Columns of numbers that were text only for the sake of their marks of missing values."""
+    import pandas as pd
+
+    frame = pd.DataFrame(X).copy()
+    for at, (_, column) in enumerate(frame.items()):
+        if pd.api.types.is_string_dtype(column.dtype):
+            with suppress(TypeError, ValueError):
+                frame.isetitem(at, pd.to_numeric(column))
+    return frame
+
+
+def with_categories(X: Any, categorical: Any) -> Any:
+    indices = column_indices(categorical, X.shape[1], column_names(X), "categorical")
+    if not indices:
+        return X
+    import pandas as pd
+
+    frame = X if is_frame(X) else pd.DataFrame(to_host(X))
+    return frame.astype({frame.columns[index]: "category" for index in indices})

@@ -8,8 +8,7 @@ import numpy as np
 
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.encoding.growing_labels import union_of_labels
-from gpuml.data.encoding.labels import classes_among_numbers, encode_labels
+from gpuml.data.encoding.labels import classes_among_numbers, encode_labels, union_of_labels
 from gpuml.data.encoding.numerals import spelled_alike
 from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows

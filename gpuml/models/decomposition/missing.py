@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuml.data.streaming.batch_source import BatchSource
 from gpuml.data.streaming.chunks import row_chunks
 from gpuml.data.streaming.rows import ChunkedRows, plain_encoding
-from gpuml.data.streaming.sources import is_mapped
+from gpuml.data.streaming.sources import BatchSource, is_mapped
 from gpuml.models.decomposition.initialisation import least_noise_var, noise_edge, solve
 from gpuml.models.decomposition.iteration import Ascent, Fit
 from gpuml.models.decomposition.latent import row_precisions

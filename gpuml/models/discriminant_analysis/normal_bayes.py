@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml.data.encoding.growing_labels import classes_with
-from gpuml.data.encoding.labels import decode_labels
+from gpuml.data.encoding.labels import classes_with, decode_labels
 from gpuml.data.streaming.schema import classes_of, columns_of
 from gpuml.data.streaming.sources import RowSource
 from gpuml.data.train_data import source_of

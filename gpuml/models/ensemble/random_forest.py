@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.encoding.growing_labels import encode_batch
-from gpuml.data.encoding.labels import weigh_classes
+from gpuml.data.encoding.labels import encode_batch, weigh_classes
 from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.grow import Targets
 from gpuml.models._base import params

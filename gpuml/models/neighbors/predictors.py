@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuml.data.encoding.growing_labels import encode_batch
-from gpuml.data.encoding.labels import decode_labels
+from gpuml.data.encoding.labels import decode_labels, encode_batch
 from gpuml.data.validation import as_array, as_target_columns
 from gpuml.models._base import params
 from gpuml.models._base.supervised import Classifier, Regressor
