@@ -75,6 +75,8 @@ _MODULE_OF = {
 }
 __all__ = list(_MODULE_OF)
 
+import_module("gpuml._persistence")  # Old pickles need its import hook.
+
 
 def __getattr__(name: str) -> Any:
     if name in ("datasets", "distributed", "opencv"):

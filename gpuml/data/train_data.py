@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from gpuml._persistence import Persistent
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.columns import column_indices, column_names
 from gpuml.data.streaming.chunks import Batch, joined
@@ -26,7 +27,7 @@ class NoTargets(ValueError):
     """Every response is missing."""
 
 
-class TrainData:
+class TrainData(Persistent):
     """A training set that any estimator takes in place of X: `model.fit(data)`.
 
     samples : array or DataFrame

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuml.files import native
 from gpuml.files.damage import reported
+from gpuml.models._base import fitted_state
 
 __all__ = ["load", "save"]
 
@@ -31,6 +32,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     from gpuml.files import opencv
     from gpuml.files.opencv.estimators import stored_of
 
+    if hasattr(model, "check_loaded"):
+        fitted_state.verify(model, freeze=False)
     opencv.write(path, stored_of(model))
 
 

@@ -6,14 +6,15 @@ JSON's own scalars and lists stand for themselves. Everything else is an object 
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from gpuml.files.listed import is_listed, listed_class
+from gpuml._persistence import FORMAT_VERSION, IN_MODEL_FILES, saved_class, saved_name
 from gpuml.files.scalars import SPELLED_TYPES, from_parts, parts_of
+from gpuml.models._base import fitted_state
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray, gpu_holding, to_host
 
@@ -55,11 +56,12 @@ def encode(value: Any, arrays: list[HostArray], place: str) -> Any:
         return {"type": "array", "index": len(arrays) - 1}
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # The fit has drawn its seed; a generator's later state is not the model's.
-    if not is_listed(type(value)):
+    if saved_name(type(value)) not in IN_MODEL_FILES:
         raise ValueError(f"{place} holds a {type(value).__name__}, which a model file cannot hold.")
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": "record", "class": type(value).__name__, "fields": named(fields)}
+    fitted_state.verify(value, freeze=False)  # A file that would not load is not written.
     declared = _fitted_names(value.__class__)
     return {
         "type": "estimator",
@@ -69,15 +71,23 @@ def encode(value: Any, arrays: list[HostArray], place: str) -> Any:
     }
 
 
-def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) -> Any:
+def decode(tree: Any, read_array: Callable[[int], HostArray], version: int, depth: int = 0) -> Any:
     """The inverse of `encode`. Each record and estimator is checked as soon as it is built."""
     limits.refuse_above(limits.MAX_HEADER_NESTING, depth, "levels of nesting")
 
     def each(items: list[Any]) -> list[Any]:
-        return [decode(item, read_array, depth + 1) for item in items]
+        return [decode(item, read_array, version, depth + 1) for item in items]
 
     def named(items: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(items, each(list(items.values())), strict=True))
+
+    def upgraded(state: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if (name := tree["class"]) not in IN_MODEL_FILES:
+            raise ValueError(f"it holds a {name!r}, which this version of gpuml does not know")
+        cls, state = saved_class(name), named(state)
+        if version < FORMAT_VERSION:
+            cls._upgrade(state, version)
+        return cls, state
 
     if not isinstance(tree, dict):
         return each(tree) if isinstance(tree, list) else tree
@@ -89,13 +99,13 @@ def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) ->
         case "dict":
             return dict(zip(each(tree["keys"]), each(tree["values"]), strict=True))
         case "record":
-            record = listed_class(tree["class"])(**named(tree["fields"]))
+            cls, fields = upgraded(tree["fields"])
+            record = cls(**fields)
             _check_types(record, vars(record))
             record.check()
             return record
         case "estimator":
-            estimator = listed_class(tree["class"])(**named(tree["params"]))
-            return _restored(estimator, named(tree["fitted"]))
+            return _restored(*upgraded(tree["params"] | tree["fitted"]), tree["params"].keys())
         case name if name in _SEQUENCE_TYPES:
             return _SEQUENCE_TYPES[name](each(tree["items"]))
         case name if name in SPELLED_TYPES:
@@ -104,7 +114,10 @@ def decode(tree: Any, read_array: Callable[[int], HostArray], depth: int = 0) ->
             return from_parts(name, each(tree["items"]))
 
 
-def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
+def _restored(cls: Any, state: dict[str, Any], saved_params: Iterable[str]) -> Any:
+    params = state.keys() & {*cls._get_param_names(), *saved_params}
+    estimator = cls(**{name: state[name] for name in params})
+    fitted = {name: value for name, value in state.items() if name not in params}
     unknown = fitted.keys() - _fitted_names(estimator.__class__)
     if unknown:
         raise ValueError(f"a {type(estimator).__name__} has no attribute {min(unknown)!r}")
@@ -112,6 +125,7 @@ def _restored(estimator: Any, fitted: dict[str, Any]) -> Any:
     vars(estimator).update(fitted)
     if fitted:  # An estimator that is another's parameter is not fitted.
         estimator.check_loaded()
+        fitted_state.accept(estimator)
     return estimator
 
 

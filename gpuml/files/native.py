@@ -8,13 +8,13 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
+from gpuml._persistence import FORMAT_VERSION, refuse_newer
 from gpuml.files.atomic import replacing
 from gpuml.files.codec import decode, encode
 from gpuml.files.damage import reported
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
-FORMAT_VERSION = 1
 _HEADER = "model.json"
 _PIECE_BYTES = 2**18  # A piece stays in the cache between its checksum and its copy.
 
@@ -67,15 +67,13 @@ def _read_model(stream: BinaryIO) -> Any:
         header = json.loads(archive.read(_HEADER))
         if header["format"] != "gpuml" or not _is_model(header["model"]):
             raise ValueError("it is a zip file, but not a gpuml model")
-        if header["version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {header['version']}, and this gpuml reads version "
-                f"{FORMAT_VERSION}; upgrade gpuml"
-            )
+        refuse_newer(header["version"])
         # Each member is read once, so a small file cannot ask for much memory.
         unread = {item.filename: item for item in archive.infolist()}
         return decode(
-            header["model"], lambda index: _read_array(archive, unread.pop(f"{index}.npy"))
+            header["model"],
+            lambda index: _read_array(archive, unread.pop(f"{index}.npy")),
+            header["version"],
         )
 
 

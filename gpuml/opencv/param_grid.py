@@ -3,10 +3,12 @@
 import math
 from typing import Self
 
+from gpuml._persistence import Persistent
+
 _MOST_VALUES = 10_000
 
 
-class ParamGrid:
+class ParamGrid(Persistent):
     def __init__(self, minVal: float = 0.0, maxVal: float = 0.0, logstep: float = 1.0) -> None:
         self.minVal, self.maxVal = sorted((float(minVal), float(maxVal)))
         self.logStep = max(float(logstep), 1.0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._persistence import Persistent
 from gpuml.opencv.arrays import (
     MISSING,
     as_indices,
@@ -17,7 +18,7 @@ from gpuml.opencv.constants import COL_SAMPLE, ROW_SAMPLE, VAR_CATEGORICAL
 from gpuml.runtime.backend import HostArray
 
 
-class Samples:
+class Samples(Persistent):
     """Its members are private only so that `TrainData` shows cv2's names alone."""
 
     def __init__(

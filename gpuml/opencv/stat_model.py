@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from gpuml._persistence import Persistent
 from gpuml.files import opencv as files
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
@@ -19,7 +20,7 @@ Path = str | os.PathLike[str]
 
 
 @raise_as_cv2
-class StatModel:
+class StatModel(Persistent):
     """A subclass lists its `_SETTINGS`, which become getters and setters, and translates."""
 
     _NAME: ClassVar[str]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._persistence import Persistent
 from gpuml.data.encoding import cells
 from gpuml.data.validation import as_table, dtypes_of, is_frame, refuse_non_finite
 from gpuml.runtime import limits
@@ -17,7 +18,7 @@ _FEW_ROWS = 16  # Array calls for each column would cost more than a loop over t
 
 
 @dataclass(frozen=True)
-class Columns:
+class Columns(Persistent):
     """What a model remembers of its training table.
 
     Encoded, a category is its index among the column's sorted `categories`, a date is seconds

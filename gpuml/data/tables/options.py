@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuml._persistence import Persistent
 from gpuml.data.encoding.cells import meaning_of
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -43,7 +44,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class TableLayout:
+class TableLayout(Persistent):
     """How the training file was laid out, so that later files are read the same way."""
 
     width: int

@@ -23,7 +23,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", **numba_internals.OPTIONS}
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
-_NEVER_COMPILED = {"gpuml.runtime.backend", "gpuml.runtime.threads"}
+_NEVER_COMPILED = {
+    "gpuml._docstrings",
+    "gpuml._persistence",
+    "gpuml._warnings",
+    "gpuml.runtime.backend",
+    "gpuml.runtime.threads",
+}
 
 
 def kernel(function: Function) -> Function:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._persistence import Persistent
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, HostArray
 
@@ -30,7 +31,7 @@ _DTYPES = {
 
 
 @dataclass(frozen=True)
-class Surrogates:
+class Surrogates(Persistent):
     """Each split's stand-ins for a missing value, in node order and then best first.
 
     The first that can answer decides. An ordered one sends values up to `threshold` left, or
@@ -71,7 +72,7 @@ class Surrogates:
 
 
 @dataclass(frozen=True)
-class Forest:
+class Forest(Persistent):
     """The trees lie one after another, each in breadth-first order with left before right.
 
     Children are therefore implied: those of a tree's j-th split are its nodes 2j + 1 and 2j + 2.

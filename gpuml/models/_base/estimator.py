@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from inspect import isfunction, signature
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from gpuml._persistence import Persistent
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.row_numbers import row_number
 from gpuml.data.streaming.chunks import Batch, Encoding
@@ -22,27 +24,43 @@ from gpuml.data.validation import (
     is_large_and_ordinary,
     refuse_non_finite,
 )
+from gpuml.models._base import fitted_state
+from gpuml.models._base.fitted_state import CACHE, IS_DRAFT
 from gpuml.runtime.backend import Array, Backend, HostArray, resolve, where_it_lies
 
 Cached = TypeVar("Cached")
 _SLIGHT_CELLS = 2**20
 
 
-class Estimator(BaseEstimator):
+class Estimator(Persistent, BaseEstimator):
     """Base of all estimators.
 
     Fitted attributes end in an underscore, are NumPy, and are declared as annotations on the
     class: a model file holds those and nothing else. Device copies go through `_cached`.
+    Public methods are guarded as `fitted_state` describes.
     """
 
     _accepts_nan: ClassVar[bool] = False
     _edited_in_place: ClassVar[tuple[str, ...]] = ()
-    """Small fitted arrays that programs like to change, and that each call therefore compares."""
+    """Small fitted arrays that, like `intercept_`, stay writable. Each call compares them."""
+    _editable_until_used: ClassVar[tuple[str, ...]] = ()
+    """Fitted arrays that become read-only at the first query, not at the end of the fit."""
 
     device: str | None
     columns_: Columns
     table_layout_: TableLayout
     """Present after a fit on a TrainData that was read from a file."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        members = vars(cls).items() if cls.__module__.startswith("gpuml.") else ()
+        for name, member in list(members):
+            if name.startswith("_") or name == "check_loaded":
+                continue
+            if isfunction(member):
+                setattr(cls, name, fitted_state.guarded(member))
+            elif isfunction(getattr(member, "fn", None)):  # scikit-learn's `available_if`
+                member.fn = fitted_state.guarded(member.fn)
+        super().__init_subclass__(**kwargs)
 
     @property
     def n_features_in_(self) -> int:
@@ -55,7 +73,7 @@ class Estimator(BaseEstimator):
         return np.array(self.columns_.names, dtype=object)
 
     def check_loaded(self) -> None:
-        """Raise unless the fitted attributes, read from a file, are safe to give to kernels."""
+        """Raise unless the fitted attributes, loaded or edited, are safe to give to kernels."""
         if not isinstance(self.columns_, Columns):
             raise ValueError("it does not describe its columns")
         layout = self.__dict__.get("table_layout_")
@@ -71,12 +89,32 @@ class Estimator(BaseEstimator):
         return tags
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.endswith("_"):  # Whatever was built from the old value is stale.
-            self.__dict__.pop("_cache", None)
+        state = self.__dict__
+        if not name.endswith("_"):
+            return super().__setattr__(name, value)
+        if IS_DRAFT not in state:
+            value = fitted_state.assigned(name, value, state.get(name))
         super().__setattr__(name, value)
+        state.pop(CACHE, None)  # Whatever was checked or built with the old value is stale.
+        return None
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self.__dict__.pop(CACHE, None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_cache"}
+        return {k: v for k, v in super().__getstate__().items() if k not in (CACHE, IS_DRAFT)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fitted_state.protect(self)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
+        """A parameter that did not exist then takes its default, unless a subclass has set it."""
+        for name, parameter in signature(cls).parameters.items():
+            if parameter.default is not parameter.empty:
+                state.setdefault(name, parameter.default)
 
     @classmethod
     @cache
@@ -90,22 +128,18 @@ class Estimator(BaseEstimator):
 
     @contextmanager
     def _fitting(self, X: Any) -> Iterator[Backend]:
-        """The backend for a fit, which starts from a clean estimator unless it is a warm start.
-        If the fit fails or is interrupted, the earlier model stays."""
-        backend = resolve(self.device, getattr(self, "n_jobs", None), samples_at_hand(X))
-        state = self.__dict__
-        before = dict(state)
+        """The backend for a fit, which starts from a clean estimator unless it is a warm start."""
+        backend, state = self._resolve(samples_at_hand(X), strict=True), self.__dict__
         if not getattr(self, "warm_start", False):
             self._forget(*(name for name in state if name.endswith("_") and name[0] != "_"))
-        state["_cache"] = {}
-        try:
-            with backend.activate():
-                yield backend
-        except BaseException:
-            state.clear()
-            state.update(before)
-            raise
-        state["_cache"] = {}
+        state[CACHE] = {}
+        with backend.activate():
+            yield backend
+        state[CACHE] = {}
+
+    def _resolve(self, data: Any, *, strict: bool, is_slight: bool = False) -> Backend:
+        n_jobs = self.__dict__.get("n_jobs")
+        return resolve(self.device, n_jobs, data, strict=strict, is_slight=is_slight)
 
     def _forget(self, *attributes: str) -> None:
         for name in attributes:
@@ -144,18 +178,21 @@ class Estimator(BaseEstimator):
     def _backend_for(self, X: Any) -> Backend:
         """The backend for a call on the fitted model; use it under `activate()`."""
         self._require_fitted()
-        table, n_jobs = samples_at_hand(X), self.__dict__.get("n_jobs")
+        table = samples_at_hand(X)
         is_lone = type(table) is np.ndarray and table.shape[:1] == (1,)
         is_slight = is_lone and self._cells_read_per_row() <= _SLIGHT_CELLS
-        return resolve(self.device, n_jobs, table, strict=False, is_slight=is_slight)
+        return self._resolve(table, strict=False, is_slight=is_slight)
 
     def _cells_read_per_row(self) -> int:
         """Of the models that compare a row with many that they store."""
         return 0
 
     def _require_fitted(self) -> None:
+        if fitted_state.is_marked(self):
+            return
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        fitted_state.verify(self)
 
     def _encode(self, X: Any) -> Array:
         """A table as a float matrix, still on the host if it came from there."""
@@ -181,10 +218,6 @@ class Estimator(BaseEstimator):
         pass that looks for them is then made only to name the place.
         """
         backend, is_encoded = self._backend_for(X), self.columns_.is_encoded(X)
-        if self._edited_in_place:
-            values = [np.asarray(getattr(self, name)).tobytes() for name in self._edited_in_place]
-            if self._cached(None, "editable", lambda: values) != values:
-                self.__dict__["_cache"] = {(None, "editable"): values}
         if not is_encoded and isinstance(X, TrainData) and X.table_layout is not None:
             X.table_layout.require_conventions_of(self.__dict__.get("table_layout_"))
         if refuses_bad_cells and is_encoded:
@@ -210,7 +243,7 @@ class Estimator(BaseEstimator):
     def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
         """A device copy, or with no backend a fact. It is built on first use, and dropped when a
         fitted attribute is set."""
-        built: dict[Any, Cached] = self.__dict__.setdefault("_cache", {})
+        built: dict[Any, Cached] = self.__dict__.setdefault(CACHE, {})
         slot = backend and (backend.xp, backend.gpu_index, backend.n_threads), key
         if slot not in built:
             built[slot] = build()

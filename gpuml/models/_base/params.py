@@ -1,7 +1,6 @@
 """Checks on constructor parameters, made when `fit` starts."""
 
 import math
-import secrets
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -48,9 +47,9 @@ def flag(name: str, value: Any) -> bool:
 
 
 def seed(random_state: Any) -> int:
-    """A 64-bit seed from None, an integer, or one of NumPy's generators."""
+    """A 64-bit seed from an integer or one of NumPy's generators, by default the global one."""
     if random_state is None:
-        return secrets.randbits(64)
+        return int.from_bytes(np.random.bytes(8), "little")  # noqa: NPY002
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(8), "little")
     return whole_number("random_state", random_state, 0, 2**64 - 1)

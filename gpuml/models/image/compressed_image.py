@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._persistence import Persistent
 from gpuml.data.images import arrays as images
 from gpuml.kernels.linalg.reconstruct import reconstruct
 from gpuml.runtime.backend import Array, Backend, HostArray, resolve, to_host
 
 
 @dataclass(frozen=True, eq=False)
-class CompressedImage:
+class CompressedImage(Persistent):
     """What `compress_image` returns. `gpuml.save` writes it and `gpuml.load` reads it.
 
     The colours are the matrix `(gains * left.T) @ right + mean[:, None]`, where `left` and `right`

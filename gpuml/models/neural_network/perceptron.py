@@ -51,6 +51,8 @@ class Perceptron(NumericEstimator):
     validation_fraction: float
     scale_inputs: bool
 
+    _editable_until_used = ("coefs_", "intercepts_")
+
     coefs_: list[HostArray]
     intercepts_: list[HostArray]
     activation_: tuple[str, float, float]
@@ -215,8 +217,6 @@ class Perceptron(NumericEstimator):
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
 
         def ready(backend: Backend) -> Predictor:
-            for array in (*self.coefs_, *self.intercepts_):  # A change would go unseen from now on.
-                np.asarray(array).flags.writeable = False
             layers, scaling = (
                 (self.coefs_, self.intercepts_),
                 (self.input_centres_, self.input_scales_),
