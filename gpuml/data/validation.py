@@ -2,13 +2,13 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpuml._warnings import warn
 from gpuml.data.row_numbers import row_number
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, adopt, gpu_holding, namespace_of
@@ -88,10 +88,9 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     if vector.ndim == 2 and vector.shape[1] == 1:
         from sklearn.exceptions import DataConversionWarning
 
-        warnings.warn(
+        warn(
             f"A column-vector {name} was passed when a 1d array was expected. It is flattened.",
             DataConversionWarning,
-            stacklevel=4,
         )
         vector = vector.reshape(-1)
     if vector.ndim != 1:

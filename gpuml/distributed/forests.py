@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import classes_of
@@ -92,7 +93,7 @@ def _fit_out_of_bag(
             break
     vars(model).update(vars(merged))
     for warning in caught:
-        warnings.warn(warning, stacklevel=4)
+        warn(warning)
 
 
 def _shard_of(

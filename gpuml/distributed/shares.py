@@ -1,7 +1,6 @@
 """Sharing out trees among the workers, and rows among shards if no worker can hold them all."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
@@ -10,6 +9,7 @@ import distributed
 import numpy as np
 from distributed.system import MEMORY_LIMIT
 
+from gpuml._warnings import warn
 from gpuml.distributed.cluster import (
     Placement,
     on_each_worker,
@@ -55,11 +55,10 @@ def count_shards(
 
 def warn_of_shards(count: int) -> None:
     if count > 1:
-        warnings.warn(
+        warn(
             f"The data does not fit one worker, so each tree was grown on one of {count} shuffled "
             "shards. The forest differs from that of one machine.",
             ShardWarning,
-            stacklevel=4,
         )
 
 

@@ -1,12 +1,12 @@
 """`SVM`."""
 
-import warnings
 from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.models._base import params
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.one_class import OneClassSVM
@@ -164,11 +164,10 @@ class SVM(StatModel):
         settings, rows, targets = self._settings, data._train_rows(), self._targets(data)
         model = fit_within_budget(_machine(settings, targets, len(rows), _FINEST), rows, targets)
         if model.fit_status_:
-            warnings.warn(
+            warn(
                 "The SVM did not converge within its TermCriteria. Scale the samples, lower C or "
                 "raise the count.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
         used = _settings_in_use(settings)
         settings |= {name: float(name == "Gamma") for name in _GRIDS if name not in used}

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuml._warnings import warn
 from gpuml.runtime import cards, cores, memory
 
 Array: TypeAlias = Any
@@ -252,4 +252,4 @@ def _checked_name(name: object, origin: str) -> str:
 
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, DeviceWarning, stacklevel=4)
+    warn(message, DeviceWarning)

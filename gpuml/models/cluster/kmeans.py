@@ -1,6 +1,5 @@
 """The k-means estimator. docs/gaussian.md describes its parameters."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import samples_at_hand, source_of
 from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_centres
@@ -183,4 +183,4 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
             message = f"Only {n_found} of {self.n_clusters} clusters hold rows: X has duplicates."
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)

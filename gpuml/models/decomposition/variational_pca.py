@@ -1,7 +1,6 @@
 """The estimator. docs/pca.md describes the model."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.streaming.inference import answers_for
@@ -130,11 +130,10 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 ) from None
             self._keep(fit, settings, turn, total_variance)
         if not fit.converged:
-            warnings.warn(
+            warn(
                 f"The bound was still rising after max_iter={self.max_iter} iterations. Raise "
                 "max_iter or tol.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 
@@ -230,10 +229,9 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 fit, spectrum = fit_complete(rows, settings, advance)
                 if settings.noise_var is None and (rank := rank_out_of_reach(spectrum)):
                     level = spectrum.values[rank] / math.sqrt(max(len(rows), rows.n_columns) - rank)
-                    warnings.warn(
+                    warn(
                         f"X seems to have rank {rank}, more than can be found at its shape while "
                         f"the noise is learned. Give noise_std (about {level:.1g}) to keep it all.",
-                        stacklevel=3,
                     )
                 return fit, spectrum.total / (len(rows) - 1)
             except NotFinite:

@@ -1,7 +1,6 @@
 """Fitting a random forest: the part that the classifier and the regressor share."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.trees.forest import Forest
@@ -251,7 +251,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         self.forest_, self.tree_keys_ = Forest.join(parts), keys[:n_grown]
         if self.n_estimators is None and n_needed is None:
             message = f"The out-of-bag error is still above oob_tol after {n_grown} trees."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         if out_of_bag and bags:
             self._keep_diagnostics(out_of_bag, bags.targets)
         return n_needed is not None
@@ -266,7 +266,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
                 f"n_estimators={n_trees} is below the {len(earlier)} trees that warm_start keeps."
             )
         if n_trees == len(earlier):
-            warnings.warn("warm_start adds no trees until n_estimators is raised.", stacklevel=4)
+            warn("warm_start adds no trees until n_estimators is raised.")
         new = draws(params.seed(self.random_state), FOR_TREE, len(earlier), n_trees)
         return np.concatenate([earlier, new])
 
@@ -287,10 +287,9 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         n_never_out = np.count_nonzero(self.oob_tree_counts_ == 0)
         if n_never_out:
             outcome = "there is no score" if error is None else "they are left out of the score"
-            warnings.warn(
+            warn(
                 f"Every tree drew {n_never_out} of the rows, so they have no out-of-bag "
                 f"prediction and {outcome}. More trees or a smaller max_samples would help.",
-                stacklevel=4,
             )
         if error is None:
             return

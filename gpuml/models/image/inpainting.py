@@ -1,11 +1,11 @@
 """Filling in an image's missing pixels."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.images import arrays as images
 from gpuml.data.validation import as_array
 from gpuml.kernels.linalg.reconstruct import reconstruct
@@ -75,7 +75,7 @@ def _estimate(backend: Backend, plane: Array, missing: Array, count: int, advanc
     fit, _ = fit_with_gaps(backend, Gaps(backend, samples), settings, advance)
     if not fit.converged:
         message = f"The filling was still changing after {_MAX_ITER} iterations. Try a lower rank."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     q = fit.posterior
     scores = q.scores.reshape(len(columns), cells.shape[2], len(q.weights))
     factors = (

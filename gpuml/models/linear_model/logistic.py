@@ -1,6 +1,5 @@
 """Logistic regression."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.encoding.labels import class_factors, class_totals, decode_labels, refuse_weightless
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
@@ -116,7 +116,7 @@ class LogisticRegression(Classifier, NumericEstimator):
                 units.report_stray(examples, self.columns_.place)
             elif not best.has_converged:
                 message = f"No convergence after {best.n_iter} iterations, with {max_iter=}."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                warn(message, ConvergenceWarning)
             self._keep_point(best.point, best.units.scales)
             self.n_iter_ = np.array([best.n_iter], np.int32)
         return self

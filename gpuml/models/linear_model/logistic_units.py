@@ -1,7 +1,6 @@
 """The units in which the solver works. Were a stray value to set them, the other rows would hardly
 move the gradient, and the solver would stop before it had used them."""
 
-import warnings
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.models.neural_network.examples import ExampleSet, Selection
 from gpuml.models.neural_network.inputs import scales_for
@@ -72,7 +72,7 @@ class Units(NamedTuple):
         )
         if abs(value) > _LARGEST_ORDINARY:
             raise ValueError(message)
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
 
 
 def _values_to_judge(

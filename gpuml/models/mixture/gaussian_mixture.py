@@ -1,13 +1,13 @@
 """The Gaussian mixture estimator. docs/gaussian.md describes its parameters."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.train_data import source_of
 from gpuml.kernels.distance.packing import Frame
 from gpuml.models._base import params
@@ -114,10 +114,9 @@ class GaussianMixture(DensityMixin, DensityEstimator):
                 best = max(map(run, range(n_starts)), key=lambda run: run.log_likelihoods[-1:])
             self._keep(best, updater.frame)
         if self.max_iter and not self.converged_:
-            warnings.warn(
+            warn(
                 f"EM stopped at max_iter={self.max_iter}, before it had converged.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 

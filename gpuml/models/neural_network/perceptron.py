@@ -1,6 +1,5 @@
 """What the two perceptrons share: their fitted state, scaling, and the forward pass."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -9,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import source_of
 from gpuml.kernels.dense.mlp import (
@@ -189,7 +189,7 @@ class Perceptron(NumericEstimator):
         self.n_iter_, self.t_ = len(run.losses), work.n_rows_seen
         if not (run.has_settled or is_partial):
             message = f"Training had not settled after max_iter={n_epochs} epochs."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
 
     def _learning(self, examples: ExampleSet) -> Learning:
         centres, scales = self.input_centres_, self.input_scales_

@@ -1,12 +1,12 @@
 """What the five SVMs share: the kernel function, the call to the solver, and the decisions."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.kernels.linalg.moments import column_moments
 from gpuml.kernels.svm.kernel_matrix import KINDS, Gram, KernelFunction, gram_of
 from gpuml.kernels.svm.smo import Rules
@@ -142,11 +142,10 @@ class SupportVectorMachine(NumericEstimator):
             solution.levels[...] -= shifts[:, None]
         self.fit_status_ = int(solution.gaps.max() > rules.tolerance)
         if self.fit_status_:
-            warnings.warn(
+            warn(
                 f"The solver stopped after {solution.steps.max():,} steps with a gap of "
                 f"{solution.gaps.max():.3g}, above tol={self.tol}. Scale X, or raise max_iter.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return solution
 
