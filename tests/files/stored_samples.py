@@ -22,6 +22,7 @@ from tests.opencv.support import KINDS, blobs, trained
 from tests.support.catalogue import NAMES, answers, make, problem
 
 FOLDER = Path(__file__).parent / "versions"
+NO_MODEL_FILE = ("unfitted", "pipeline", "TrainData", "opencv")
 
 
 def raw_table():
@@ -37,17 +38,23 @@ def depth_frames():
 def made():
     for name in NAMES:
         yield name, make(name).fit(*problem(name, n_rows=40))
+    X, y = problem("SVC", n_rows=40)
+    X[0, 0] = 99999999
+    for name in ("GaussianMixture", "KMeans", "LogisticRegression", "MLPClassifier"):
+        yield f"outlier-{name}", make(name).fit(X, y)
     yield "unfitted", gpuml.RandomForestClassifier(7, max_depth=3)
     yield "pipeline", make_pipeline(make("KMeans"), make("SVC")).fit(*problem("SVC", n_rows=40))
     table, labels = raw_table()
     yield "table-surrogates", gpuml.DecisionTreeClassifier(use_surrogates=True).fit(table, labels)
+    yield "table-boost", gpuml.BoostClassifier(n_estimators=4, max_depth=3).fit(table, labels)
     yield "table-oob", gpuml.RandomForestClassifier(20, oob_score=True).fit(table, labels)
     with tempfile.TemporaryDirectory() as folder:
         source, model = Path(folder, "table.csv"), Path(folder, "model.gpuml")
         table.assign(label=labels).to_csv(source, index=False)
-        for kind in ("logistic", "mlp", "knn"):
+        for kind in ("logistic", "mlp", "knn", "bayes", "svm", "forest"):
             main(["train", str(source), "--model", kind, "-o", str(model)])
             yield f"table-{kind}", gpuml.load(model)
+            model.unlink()
     yield "TrainData", gpuml.TrainData(*problem("SVC", n_rows=40))
     yield "DepthForest", gpuml.DepthForest(1, 4, n_offsets=20, n_thresholds=4).fit(*depth_frames())
     yield (
@@ -86,10 +93,14 @@ def answer_of(name, item):
 
 
 def store(version):
-    """Each pickle lies beside the answers that the version which made it gave."""
-    with zipfile.ZipFile(FOLDER / f"{version}-pickles.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+    """Each pickle and model file lies beside the answers that the version which made it gave."""
+    with zipfile.ZipFile(FOLDER / f"{version}-samples.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name, item in made():
             archive.writestr(f"{name}.pickle", pickle.dumps(item))
+            if not name.startswith(NO_MODEL_FILE):
+                with tempfile.TemporaryDirectory() as folder:
+                    gpuml.save(item, Path(folder, "model"))
+                    archive.writestr(f"{name}.gpuml", Path(folder, "model").read_bytes())
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, answer_of(name, item))
 

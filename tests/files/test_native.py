@@ -77,7 +77,7 @@ def test_a_classifier_comes_back_whole(device, labels, tmp_path):
     ).fit(FRAME, labels)
     gpuml.save(model, tmp_path / "model.gpuml")
     loaded = gpuml.load(tmp_path / "model.gpuml")
-    assert vars(loaded).keys() == vars(model).keys() - {"_cache"}
+    assert vars(loaded).keys() == vars(model).keys()
     assert loaded.get_params() == model.get_params()
     assert_same_forest(loaded.forest_, model.forest_)
     assert np.array_equal(loaded.oob_importances_, model.oob_importances_)
@@ -173,7 +173,7 @@ def test_trees_that_would_misguide_a_kernel_are_refused(saved, tmp_path, field, 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "format version 2.*upgrade"),
+        ('"version": ', '"version": 9', "format version 9.*upgrade"),
         ('"RandomForestClassifier"', '"os.system"', "does not know"),
         ('"tree_keys_"', '"predict"', "no attribute 'predict'"),
         ('"index": 1}', '"index": 0}', "damaged"),
@@ -206,7 +206,7 @@ def test_other_files_and_inflating_ones_are_refused(saved, tmp_path):
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.data())
-def test_any_changed_byte_is_refused_or_harmless(saved, data):
+def test_any_changed_byte_is_refused_or_gives_valid_probabilities(saved, data):
     content, path = members(saved), saved.with_name("changed")
     name = data.draw(st.sampled_from([name for name in sorted(content) if name.endswith("npy")]))
     changed = bytearray(content[name])
@@ -215,7 +215,11 @@ def test_any_changed_byte_is_refused_or_harmless(saved, data):
     model = None
     with contextlib.suppress(ValueError):
         model = gpuml.load(path)
-    assert model is None or np.isfinite(model.predict_proba(FRAME)).all()
+    if model is not None:
+        probabilities = model.predict_proba(FRAME)
+        assert probabilities.shape == (len(FRAME), 3)
+        assert (probabilities >= 0).all()
+        np.testing.assert_allclose(probabilities.sum(axis=1), 1)
 
 
 DAYS = pd.Series(pd.to_datetime(["2024-03-30", "2024-04-02", "2024-04-05"]))

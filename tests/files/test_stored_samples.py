@@ -1,4 +1,4 @@
-"""Pickles of every format version load and answer the same, and new ones name no inner module."""
+"""What any format version saved loads and answers the same, and new pickles name no module."""
 
 import copy
 import io
@@ -14,12 +14,12 @@ from sklearn.base import BaseEstimator, clone
 
 import gpuml
 from gpuml import _persistence
-from tests.files.stored_samples import FOLDER, answer_of
+from tests.files.stored_samples import FOLDER, NO_MODEL_FILE, answer_of
 from tests.support.catalogue import answers, make, problem
 
 SAMPLES = [
     (path.name, name.removesuffix(".pickle"))
-    for path in sorted(FOLDER.glob("*-pickles.zip"))
+    for path in sorted(FOLDER.glob("*-samples.zip"))
     for name in zipfile.Path(path).root.namelist()
     if name.endswith(".pickle")
 ]
@@ -55,6 +55,18 @@ def test_a_stored_pickle_answers_as_when_it_was_made(archive, name):
         assert clone(item).get_params().keys() == item.get_params().keys()
 
 
+@pytest.mark.parametrize(
+    ("archive", "name"), [pair for pair in SAMPLES if not pair[1].startswith(NO_MODEL_FILE)]
+)
+def test_a_stored_model_file_answers_as_when_it_was_made(archive, name, tmp_path):
+    with zipfile.ZipFile(FOLDER / archive) as members:
+        model = gpuml.load(members.extract(f"{name}.gpuml", tmp_path))
+    gpuml.save(model, tmp_path / "again")
+    for item in (model, gpuml.load(tmp_path / "again")):
+        expected = stored(archive, name)[1]
+        np.testing.assert_allclose(answer_of(name, item), expected, rtol=1e-5, atol=1e-6)
+
+
 @each_sample
 def test_a_new_pickle_names_no_module_that_may_move(archive, name):
     item, expected = stored(archive, name)
@@ -65,12 +77,12 @@ def test_a_new_pickle_names_no_module_that_may_move(archive, name):
 
 def test_each_format_version_has_stored_pickles():
     versions = range(1, _persistence.FORMAT_VERSION + 1)
-    assert {archive for archive, _ in SAMPLES} == {f"{number}-pickles.zip" for number in versions}
+    assert {archive for archive, _ in SAMPLES} == {f"{number}-samples.zip" for number in versions}
 
 
 def test_an_old_pickle_loads_in_a_program_that_has_not_imported_gpuml():
     code = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
-    with zipfile.ZipFile(FOLDER / "1-pickles.zip") as members:
+    with zipfile.ZipFile(FOLDER / "1-samples.zip") as members:
         content = members.read("SVC.pickle")
     done = subprocess.run([sys.executable, "-c", code], input=content, capture_output=True)
     assert done.stdout.split() == [b"SVC"], done.stderr
