@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.encoding.cells import meaning_of
+from gpuml.data.encoding.cells import parse_scalar
 from gpuml.data.tables.matching import listing
 from gpuml.data.train_data import TrainData
 
@@ -33,9 +33,9 @@ def rename_labels(rules: list[str], parts: list[TrainData]) -> None:
 def align_test_labels(train: TrainData, test: TrainData, *, from_file: bool) -> list[str]:
     """Give the test labels the training labels' type, and report those that training lacks."""
     known = {str(label): label for label in set(np.asarray(train.y).tolist())}
-    by_meaning = {meaning_of(label): label for label in known.values()}
+    by_meaning = {parse_scalar(label): label for label in known.values()}
     spelled = np.asarray(test.y).tolist()
-    matches = {x: known.get(str(x), by_meaning.get(meaning_of(x), x)) for x in set(spelled)}
+    matches = {x: known.get(str(x), by_meaning.get(parse_scalar(x), x)) for x in set(spelled)}
     labels = [matches[label] for label in spelled]
     test.y = np.array(labels, dtype=object)
     present = set(map(str, labels))

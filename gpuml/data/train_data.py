@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,11 +15,21 @@ from gpuml.data.streaming.chunks import Batch, joined
 from gpuml.data.streaming.sources import ArraySource, BatchSource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tasks import TASKS, Task, likely_task
-from gpuml.data.validation import as_array, as_table, as_vector, is_frame
+from gpuml.data.validation import (
+    as_array,
+    as_table,
+    as_vector,
+    dtype_with_nan,
+    has_long_integers,
+    is_frame,
+    to_pandas,
+)
 from gpuml.runtime.backend import Array, HostArray, namespace_of, resolve, to_host, where_it_lies
 
 if TYPE_CHECKING:
     from gpuml.data.tables.reading import Table
+
+_NULLABLE = {"dtype_backend": "numpy_nullable"}
 
 
 class NoTargets(ValueError):
@@ -67,16 +76,16 @@ class TrainData(Persistent):
         if task not in (None, *TASKS):
             raise ValueError(f"task must be 'classification', 'regression' or None, not {task!r}.")
         with where_it_lies(samples):
-            X = without_missing_marks(as_table(samples), missing)
+            X = as_table(samples) if missing is None else _masked(as_table(samples), missing)
         if layout == "columns":
             X = X.T.infer_objects() if is_frame(X) else X.T
         if missing is not None and (is_frame(X) or X.dtype == object):
-            X = with_numerals_read(X)
+            X = _with_numbers_parsed(X)
         if isinstance(responses, str):
             if not is_frame(X) or responses not in X.columns:
                 raise ValueError(f"responses names {responses!r}, which is not a column.")
             X, responses = X.drop(columns=responses), X[responses]
-        self.X = with_categories(X, categorical)
+        self.X = _with_categories(X, categorical)
         self.weights = None if weights is None else as_vector(weights, "weights", len(X))
         self.y, self.task = None, None
         self.n_unlabelled, self.notes, self.table_layout = 0, [], None
@@ -183,6 +192,8 @@ class TrainData(Persistent):
     def _keep_labelled(self, responses: Any, task: Task | None) -> None:
         import pandas as pd
 
+        if hasattr(responses, "to_pandas"):
+            responses = to_pandas(responses)
         if isinstance(responses, pd.Series):
             # Dropping first keeps nullable integers from turning into floats.
             labelled = as_vector(responses.notna(), "responses", len(self))
@@ -352,34 +363,39 @@ def _bytes_of(batch: Batch) -> int:
     return sum(int(part.memory_usage().sum() if is_frame(part) else part.nbytes) for part in parts)
 
 
-def without_missing_marks(X: Any, missing: Any) -> Any:
-    if missing is None:
-        return X
+def _masked(X: Any, missing: Any) -> Any:
+    """The table with NaN in the cells that `missing` marks."""
     mask: Any = missing if hasattr(missing, "shape") and missing.shape else np.asarray(missing)
     if mask.ndim == 0:
         mask = missing == X
     if mask.shape != X.shape:
         raise ValueError(f"missing is a mask of shape {mask.shape}, but samples has {X.shape}.")
     if is_frame(X):
-        return X.mask(mask.fillna(False).to_numpy(bool) if is_frame(mask) else mask).infer_objects()
+        X = X.astype({name: object for name, column in X.items() if has_long_integers(column)})
+        return X.mask(mask.fillna(False).to_numpy(bool) if is_frame(mask) else mask)
+    dtype = dtype_with_nan(X)
+    X, mask = (to_host(X), to_host(mask)) if dtype.kind == "O" else (X, mask)
     xp = namespace_of(X)
-    kind = np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object
-    return xp.where(xp.asarray(mask, dtype=bool), np.nan, X.astype(kind))
+    return xp.where(xp.asarray(mask, dtype=bool), np.nan, X.astype(dtype))
 
 
-def with_numerals_read(X: Any) -> Any:
-    """Columns of numbers that were text only for the sake of their marks of missing values."""
+def _with_numbers_parsed(X: Any) -> Any:
+    """Columns of numbers that were text or objects only for the sake of their missing values."""
     import pandas as pd
 
     frame = pd.DataFrame(X).copy()
     for at, (_, column) in enumerate(frame.items()):
         if pd.api.types.is_string_dtype(column.dtype):
-            with suppress(TypeError, ValueError):
-                frame.isetitem(at, pd.to_numeric(column))
+            try:
+                exact = pd.to_numeric(column.dropna().astype(object))
+                is_long = has_long_integers(exact) or exact.dtype == object
+                frame.isetitem(at, pd.to_numeric(column, **_NULLABLE if is_long else {}))
+            except (TypeError, ValueError):
+                frame.isetitem(at, column.infer_objects())
     return frame
 
 
-def with_categories(X: Any, categorical: Any) -> Any:
+def _with_categories(X: Any, categorical: Any) -> Any:
     indices = column_indices(categorical, X.shape[1], column_names(X), "categorical")
     if not indices:
         return X

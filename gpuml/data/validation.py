@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -36,8 +36,7 @@ def as_array(data: Any, name: str) -> Array:
             raise ValueError(f"{name} is sparse, and gpuml needs dense data: use {name}.toarray().")
         data = adopt(data)
         if isinstance(data, np.ma.MaskedArray):
-            kind = np.result_type(data.dtype, np.float32) if data.dtype.kind in "biuf" else object
-            data = np.ma.filled(data.astype(kind), np.nan)
+            data = np.ma.filled(data.astype(dtype_with_nan(data)), np.nan)
         elif gpu_holding(data) is None:
             data = _from_sequence(data, name)
     if data.dtype.kind == "c":
@@ -55,13 +54,70 @@ def _from_sequence(data: Any, name: str) -> Array:
         cells = np.asarray(data, dtype=object)
         if not all(isinstance(cell, str | bytes) for cell in cells.flat):
             return cells
+    if array.dtype == np.float64 and isinstance(data, list | tuple) and (abs(array) >= 2**53).any():
+        # It also turns every cell into a float, which would round long integers.
+        cells = np.asarray(data, dtype=object)
+        is_whole = [isinstance(cell, int | np.integer) for cell in cells.flat]
+        if all(is_whole) and array.min() >= 0:
+            return cells.astype(np.uint64)
+        if (abs(array.ravel()[is_whole]) >= 2**53).any():
+            return cells
     return array
+
+
+def has_long_integers(values: Any) -> bool:
+    """Whether an array or Series holds integers that float64 might round."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return False
+    return bool(((values >= 2**53) | (values <= -(2**53))).any())
+
+
+def dtype_with_nan(values: Array) -> Any:
+    """The narrowest dtype that holds NaN, and these values exactly."""
+    is_exact = values.dtype.kind in "biuf" and not has_long_integers(values)
+    return np.result_type(values.dtype, np.float32) if is_exact else np.dtype(object)
+
+
+def common_dtype(parts: Sequence[Any]) -> Any:
+    """As `np.result_type`, which would turn int64 beside uint64 into floats, and numbers beside
+    text into text."""
+    kinds = {part.dtype.kind for part in parts}
+    if kinds & set("biuf") and kinds - set("biuf"):
+        return np.dtype(object)
+    common = np.result_type(*(part.dtype for part in parts))
+    if common.kind != "f" or not any(map(has_long_integers, parts)):
+        return common
+    is_unsigned = "f" not in kinds and not any((part < 0).any() for part in parts)
+    return np.dtype(np.uint64 if is_unsigned else object)
+
+
+def to_pandas(data: Any, **options: Any) -> Any:
+    """A table or column of Arrow, Polars or cuDF. Their own method turns integers with nulls into
+    floats, which rounds long ones."""
+    converted = data.to_pandas(**options)
+    if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__arrow_c_array__"):
+        return converted
+    import pandas as pd
+    import pyarrow as pa
+
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    if not is_frame(converted):
+        if converted.dtype != np.float64:
+            return converted
+        return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [data]).to_pandas(
+            types_mapper=nullable.get
+        )
+    table = pa.table(data)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and column.type in nullable and name in converted:
+            converted[name] = column.to_pandas(types_mapper=nullable.get).array
+    return converted
 
 
 def as_table(X: Any) -> Any:
     """`X` as a DataFrame or a two-dimensional array with at least one column."""
     if not is_frame(X) and hasattr(X, "to_pandas"):
-        X = X.to_pandas()  # Polars, Arrow and cuDF: keep the names and the types.
+        X = to_pandas(X)  # It keeps the names and the types.
     elif type(X).__module__.startswith("dask.dataframe"):
         X = X.compute()  # Likewise.
     table = X if is_frame(X) else as_array(X, "X")

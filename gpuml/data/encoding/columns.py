@@ -1,7 +1,8 @@
 """A table's column names, kinds and category maps, and its encoding as one float matrix."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,14 @@ import numpy as np
 
 from gpuml._persistence import Persistent
 from gpuml.data.encoding import cells
-from gpuml.data.validation import as_table, dtypes_of, is_frame, refuse_non_finite
+from gpuml.data.encoding.categories import CategoryIndex, distinct_values
+from gpuml.data.validation import (
+    as_table,
+    dtypes_of,
+    has_long_integers,
+    is_frame,
+    refuse_non_finite,
+)
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, HostArray, gpu_holding, namespace_of, to_host
 from gpuml.runtime.memory import require_host_memory
@@ -31,7 +39,9 @@ class Columns(Persistent):
     dates: list[int]
     dtype: str
     labels: list[str] | None = None
-    """A DataFrame's column labels, spelled out, if some are not text. They restore the order."""
+    """A DataFrame's column labels, as text, if some are not text. They restore the order."""
+    empty: Sequence[int] = ()
+    """Columns that had no value, and so no type. Later text in them counts as missing."""
 
     @classmethod
     def of(cls, X: Any, categorical: Any = None) -> "Columns":
@@ -51,16 +61,18 @@ class Columns(Persistent):
             for index, column in enumerate(cells.each_column(table)):
                 kind = "category" if index in declared else cells.kind_of(column)
                 if kind == "category":
-                    categories[index] = cells.distinct_values(column, _place(names, index))
+                    categories[index] = distinct_values(column, _place(names, index))
                     continue
                 if kind == "date":
                     dates.append(index)
                 number_dtypes.append(column.dtype)
-        labels = _spelled_labels(table) if names is None else None
-        fits_float32 = all(map(cells.fits_float32, number_dtypes))
-        return cls(
-            count, names, categories, dates, "float32" if fits_float32 else "float64", labels
-        )
+        labels = _labels_as_text(table) if names is None else None
+        dtype = "float32" if all(map(cells.fits_float32, number_dtypes)) else "float64"
+        return cls(count, names, categories, dates, dtype, labels, _empty_columns(table))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the look-up tables, which are built on demand."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def encode(
         self, X: Any, *, allow_nan: bool, reader: str = "the model", scan: bool = True
@@ -74,8 +86,8 @@ class Columns(Persistent):
         table = self._matched(as_table(X), reader)
         dtypes = dtypes_of(table)
         is_few = type(table) is np.ndarray and len(table) <= _FEW_ROWS and table.dtype == self.dtype
-        if is_few and (codes := self._codes_of_numbers):
-            matrix = self._encode_by_row(table, codes)
+        if is_few and self._has_only_numeric_categories:
+            matrix = self._encode_by_row(table)
         elif self.categories or self.dates or not all(map(cells.is_plain_number, dtypes)):
             self._require_room_for(table)
             matrix = self._encode_by_column(table)
@@ -102,10 +114,10 @@ class Columns(Persistent):
     def unseen_categories(self, X: Any) -> dict[int, list[Any]]:
         """By column, the values in X that are not among the categories."""
         table, unseen = self._matched(as_table(X), "the model"), {}
-        for index, categories in self.categories.items():
-            values = cells.distinct_values(cells.column_of(table, index), self.place(index))
-            is_new = np.isnan(cells.category_codes(values, categories))
-            if is_new.any():
+        for index, known in self._indexes.items():
+            values = distinct_values(cells.column_of(table, index), self.place(index))
+            is_new = np.isnan(known.codes(values))
+            if is_new.any() and index not in self.empty:
                 unseen[index] = values[is_new].tolist()
         return unseen
 
@@ -115,7 +127,7 @@ class Columns(Persistent):
 
     def check(self) -> None:
         """Raise if the fields, read from a file, contradict one another."""
-        special = [*self.categories, *self.dates]
+        special = [*self.categories, *self.dates, *self.empty]
         if not (
             type(self.count) is int
             and 0 < self.count <= limits.MAX_COLUMNS
@@ -129,7 +141,7 @@ class Columns(Persistent):
             raise ValueError("its column descriptions contradict one another")
 
     def _matched(self, table: Any, reader: str) -> Any:
-        given, known = _spelled_labels(table), self.names or self.labels
+        given, known = _labels_as_text(table), self.names or self.labels
         if given and known and given != known:
             place_of = {label: place for place, label in enumerate(given)}
             absent = [name for name in known if name not in place_of]
@@ -151,21 +163,23 @@ class Columns(Persistent):
             require_host_memory(n_bytes, f"X as {self.dtype}")
 
     @cached_property
-    def _codes_of_numbers(self) -> dict[int, dict[float, float]] | None:
-        """For a few rows of this dtype, if looking their categories up by value is all it takes."""
-        kinds = {values.dtype for values in self.categories.values()}
-        if self.dates or not all(kind == self.dtype or kind.kind in "iu" for kind in kinds):
-            return None
-        return {
-            index: {value: float(code) for code, value in enumerate(values.tolist())}
-            for index, values in self.categories.items()
-        }
+    def _indexes(self) -> dict[int, CategoryIndex]:
+        return {at: CategoryIndex(values, self.place(at)) for at, values in self.categories.items()}
 
-    def _encode_by_row(self, table: HostArray, codes: dict[int, dict[float, float]]) -> HostArray:
+    @cached_property
+    def _has_only_numeric_categories(self) -> bool:
+        """Whether looking its categories up by value is all that a row of `dtype` needs."""
+        return bool(self.categories and not self.dates) and all(
+            (values.dtype == self.dtype or values.dtype.kind in "iu")
+            and not has_long_integers(values)
+            for values in self.categories.values()
+        )
+
+    def _encode_by_row(self, table: HostArray) -> HostArray:
         rows = table.tolist()
-        for row in rows:
-            for index, known in codes.items():
-                row[index] = known.get(row[index], np.nan)
+        for index, known in self._indexes.items():
+            for row in rows:
+                row[index] = known.code_of.get(row[index], np.nan)
         return np.array(rows, self.dtype).reshape(table.shape)
 
     def _encode_by_column(self, table: Any) -> Array:
@@ -174,7 +188,9 @@ class Columns(Persistent):
         with np.errstate(over="ignore"):
             for index, column in enumerate(cells.each_column(table)):
                 if index in self.categories:
-                    matrix[:, index] = cells.category_codes(column, self.categories[index])
+                    matrix[:, index] = self._indexes[index].codes(column)
+                elif index in self.empty and cells.kind_of(column) != self.kind(index):
+                    matrix[:, index] = np.nan
                 elif index in self.dates:
                     matrix[:, index] = cells.seconds(column, self.place(index))
                 else:
@@ -203,7 +219,17 @@ def column_indices(chosen: Any, count: int, names: list[str] | None, option: str
     return indices
 
 
-def _spelled_labels(table: Any) -> list[str] | None:
+def _empty_columns(table: Any) -> list[int]:
+    if not is_frame(table) and table.dtype != object:
+        return []
+    import pandas as pd
+
+    first = table.iloc[:1].to_numpy()[0] if is_frame(table) else table[0]
+    candidates = np.flatnonzero(pd.isna(first)).tolist()
+    return [index for index in candidates if pd.isna(cells.column_of(table, index)).all()]
+
+
+def _labels_as_text(table: Any) -> list[str] | None:
     return [str(label) for label in table.columns.tolist()] if is_frame(table) else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.data.row_numbers import row_number
-from gpuml.data.validation import as_vector, refuse_non_finite
+from gpuml.data.validation import as_vector, common_dtype, refuse_non_finite
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host, where_it_lies
 
@@ -152,7 +152,7 @@ def encode_batch(
     classes = classes_with(backend, seen, known, declared)
     if classes is seen:
         return classes, codes
-    return classes, backend.asarray(np.searchsorted(classes, seen), np.int32)[codes]
+    return classes, backend.asarray(positions_in(classes, seen), np.int32)[codes]
 
 
 def classes_with(
@@ -164,20 +164,25 @@ def classes_with(
     if declared is not None:
         declared, _ = encode_labels(backend, declared, len(declared))
         classes = union_of_labels(declared, classes)
-        if strangers := seen[~np.isin(seen, declared)].tolist():
-            raise ValueError(f"y holds labels that are not in classes: {strangers[:10]}.")
+        if unknown := sorted(set(seen.tolist()) - set(declared.tolist())):
+            raise ValueError(f"y holds labels that are not in classes: {unknown[:10]}.")
     return classes
+
+
+def positions_in(classes: HostArray, labels: HostArray) -> HostArray:
+    dtype = common_dtype([classes, labels])
+    return np.searchsorted(classes.astype(dtype), labels.astype(dtype))
 
 
 def union_of_labels(earlier: HostArray, later: HostArray) -> HostArray:
     try:
-        # NumPy would join numbers and text by spelling the numbers out.
         sorted([*earlier[:1].tolist(), *later[:1].tolist()])
     except TypeError:
         raise ValueError(
             f"y holds labels such as {later.tolist()[0]!r}, which cannot be sorted among earlier "
             f"ones such as {earlier.tolist()[0]!r}."
         ) from None
-    classes = to_host(np.union1d(earlier, later))
+    dtype = common_dtype([earlier, later])
+    classes = np.union1d(earlier.astype(dtype), later.astype(dtype))
     limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
     return classes

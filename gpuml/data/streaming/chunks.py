@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.row_numbers import counting_rows_from
-from gpuml.data.validation import as_weights, is_frame
+from gpuml.data.validation import as_weights, common_dtype, has_long_integers, is_frame
 from gpuml.runtime.backend import (
     Array,
     Backend,
@@ -121,15 +121,23 @@ def joined(parts: Sequence[Any]) -> Any:
         import pandas as pd
 
         frame = pd.concat(parts, ignore_index=True)
+        if len({tuple(part.dtypes) for part in parts}) > 1 and frame.columns.is_unique:
+            for name in frame.select_dtypes(np.float64):  # It may have rounded long integers.
+                columns = [part[name] for part in parts if name in part]
+                if len(columns) == len(parts) and any(map(has_long_integers, columns)):
+                    frame[name] = joined([column.to_numpy() for column in columns])
         # pandas keeps a column categorical only if every part has the same categories.
         names = {name for part in parts for name in part.select_dtypes("category")}
         return frame.astype(dict.fromkeys(names, "category"))
     if len({namespace_of(part) for part in parts}) > 1:
         parts = [to_host(part) for part in parts]
-    if len({part.dtype.kind in "biuf" for part in parts}) > 1:  # NumPy would spell numbers out.
-        return np.concatenate(parts, dtype=object)
     with where_it_lies(parts[0]):
-        return namespace_of(parts[0]).concatenate(parts)
+        dtype = common_dtype(parts)
+        if dtype.kind == "O":
+            parts = [to_host(part) for part in parts]
+        return namespace_of(parts[0]).concatenate(
+            [part.astype(dtype, copy=False) for part in parts]
+        )
 
 
 def with_arrays(convert: Callable[[Array], Array], value: Any) -> Any:

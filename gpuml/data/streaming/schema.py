@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.encoding import cells
+from gpuml.data.encoding.categories import distinct_values, numbers_as_text
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.encoding.labels import classes_among_numbers, encode_labels, union_of_labels
-from gpuml.data.encoding.numerals import spelled_alike
+from gpuml.data.encoding.labels import (
+    classes_among_numbers,
+    encode_labels,
+    positions_in,
+    union_of_labels,
+)
 from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
@@ -64,7 +68,7 @@ def class_codes(backend: Backend, chunk: Chunk, classes: HostArray, dtype: Any =
             if is_count and (labels.min() >= 0) & (labels.max() <= classes[-1]):
                 return labels
         seen, own = _labels(backend, chunk)
-        places = np.searchsorted(classes, seen)
+        places = positions_in(classes, seen)
         if places[-1] >= len(classes) or (classes[places] != seen).any():
             raise ValueError("y changed between two passes over the rows.")
         return own if len(seen) == len(classes) else backend.asarray(places)[own]
@@ -99,11 +103,12 @@ def _merged(parts: list[Columns]) -> Columns:
     categories = {}
     for at in first.categories:
         seen = [to_host(part.categories[at]) for part in parts if len(part.categories[at])]
-        values = joined(spelled_alike(seen)) if seen else first.categories[at]
-        categories[at] = cells.distinct_values(values, first.place(at))
+        values = joined(numbers_as_text(seen)) if seen else first.categories[at]
+        categories[at] = distinct_values(values, first.place(at))
     return replace(
         first,
         categories=categories,
         dates=sorted({at for part in parts for at in part.dates}),
+        empty=[at for at in first.empty if all(at in part.empty for part in parts)],
         dtype="float32" if all(part.dtype == "float32" for part in parts) else "float64",
     )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.data.encoding.numerals import joined_as_text
+from gpuml.data.encoding.categories import joined_as_text
 from gpuml.data.row_numbers import counting_rows_from
 from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, with_arrays
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuml.data.encoding.cells import meaning_of
+from gpuml.data.encoding.cells import parse_scalar
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.dialect import Dialect, find_dialect
 from gpuml.data.tables.numbers import UNIT_SIGNS, read_numbers
@@ -158,7 +158,7 @@ class CellStore:
     def _cleaned(self, cells: list[str | None]) -> list[str | None]:
         texts, missing = [cell.strip() if cell else "" for cell in cells], self._missing
         if self._missing_numbers:
-            texts = ["" if meaning_of(text) in self._missing_numbers else text for text in texts]
+            texts = ["" if parse_scalar(text) in self._missing_numbers else text for text in texts]
         return [None if text in missing else text for text in texts]
 
     def _end_of_content(self) -> int:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from gpuml.data.encoding.cells import Kind, meaning_of
+from gpuml.data.encoding.cells import Kind, parse_scalar
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables.column_types import is_missing
 from gpuml.data.tables.options import TableLayout
@@ -102,4 +102,4 @@ def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int 
 
 
 def _loose_meaning(label: Any) -> Any:
-    return meaning_of(str(label).casefold().strip(" ."))
+    return parse_scalar(str(label).casefold().strip(" ."))

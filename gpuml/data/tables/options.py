@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuml._persistence import Persistent
-from gpuml.data.encoding.cells import meaning_of
+from gpuml.data.encoding.cells import parse_scalar
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -40,7 +40,7 @@ class ReadOptions:
     def missing_marks(self) -> set[Any]:
         """What stands for a missing value, as text and, for -999 to match -999.0, as numbers."""
         marks = ("", "?", *self.missing)
-        return {*marks, *(meaning_of(mark) for mark in marks if not mark.isalpha())}
+        return {*marks, *(parse_scalar(mark) for mark in marks if not mark.isalpha())}
 
 
 @dataclass(frozen=True)

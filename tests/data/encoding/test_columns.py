@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from gpuml import RandomForestClassifier, RandomForestRegressor, load, save
-from gpuml.data.encoding.cells import category_codes
+from gpuml.data.encoding.categories import CategoryIndex
 from gpuml.data.encoding.columns import Columns
 from gpuml.runtime import limits
 from gpuml.runtime.backend import resolve, to_host
@@ -207,4 +207,6 @@ def test_numeric_categories_are_found_by_exact_value(device, known):
     values = [*known, 0, 2.5, 3.25, 8, -1, -2, 1e30, -1e30, np.nan, np.inf] * 3
     expected = [known.index(value) if value in known else np.nan for value in values]
     column = resolve().asarray(np.array(values))
-    np.testing.assert_array_equal(to_host(category_codes(column, np.array(known))), expected)
+    np.testing.assert_array_equal(
+        to_host(CategoryIndex(np.array(known), "").codes(column)), expected
+    )
