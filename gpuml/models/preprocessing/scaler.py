@@ -40,21 +40,24 @@ class Scaler(NamedTuple):
     They are infinite in a column without outliers."""
     medians: HostArray
     """See `sample_medians`."""
+    ranges: HostArray
+    """The distance from the median that holds all but a few of the sampled values. It is zero
+    where the sample has at most two distinct values."""
     moments: Moments
     """Of the columns as they are, with the largest row weight counted as 1."""
 
     @classmethod
-    def of(cls, rows: ChunkedRows) -> "Scaler":
+    def of(cls, rows: ChunkedRows, moments: Moments | None = None) -> "Scaler":
+        """A caller that has the columns' `moments` already saves a pass."""
         medians, ranges, n_distinct = _sample_statistics(spread_rows(rows, SAMPLE_ROWS))
-        moments = _merged(rows.map(_moments, medians, rows.largest_weight))
-        unbounded, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
-        scaler = cls(moments.mean.copy(), deviations, -unbounded, unbounded, medians, moments)
+        moments = moments or _merged(rows.map(_moments, medians, rows.largest_weight))
+        high, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
+        scaler = cls(moments.mean.copy(), deviations, -high, high, medians, ranges, moments)
         widest = np.where(n_distinct < _FEW_VALUES, np.maximum(ranges, _SMALL_DEVIATION), ranges)
         has_underflowed = (deviations == 0) & (n_distinct > 1)
         suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
         for start in range(0, len(suspects), _COLUMNS_PER_PASS):
-            columns = suspects[start : start + _COLUMNS_PER_PASS]
-            scaler._winsorise(rows, columns, ranges[columns])
+            scaler._winsorise(rows, suspects[start : start + _COLUMNS_PER_PASS])
         return scaler
 
     @property
@@ -76,9 +79,9 @@ class Scaler(NamedTuple):
     def clipped(self, backend: Backend, X: Array) -> Array:
         return clipped(backend, X, self.low, self.high)
 
-    def _winsorise(self, rows: ChunkedRows, columns: HostArray, ranges: HostArray) -> None:
+    def _winsorise(self, rows: ChunkedRows, columns: HostArray) -> None:
         """Look for a gap in these columns, and measure them again if they need it."""
-        medians = self.medians[columns]
+        medians, ranges = self.medians[columns], self.ranges[columns]
         counts = to_host(rows.total(_exponent_counts, columns, medians))
         last, has_gap = _last_inlier_exponents(counts.reshape(-1, _N_EXPONENTS), ranges)
         with np.errstate(over="ignore"):

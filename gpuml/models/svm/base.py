@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
-from gpuml.kernels.linalg.moments import column_moments
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.svm.kernel_matrix import KINDS, Gram, KernelFunction, gram_of
-from gpuml.kernels.svm.smo import Rules
+from gpuml.kernels.svm.smo import Settings
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, sample_medians
+from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, Scaler, sample_medians
 from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_model
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
 from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
@@ -87,60 +87,67 @@ class SupportVectorMachine(NumericEstimator):
         return tags
 
     def _training_rows(self, backend: Backend, X: Any) -> Array:
-        """Encode X, and settle the kernel function."""
         name = params.choice("kernel", self.kernel, KERNELS)
-        degree = params.whole_number("degree", self.degree, 0, 2**31 - 1)
-        coef0 = params.real_number("coef0", self.coef0, -np.inf)
         rows = checks.training_matrix(backend, self._learn_columns(X))
         if name == "precomputed" and rows.shape[0] != rows.shape[1]:
             raise ValueError(f"A precomputed kernel must be square, but its shape is {rows.shape}.")
+        self._refuse_negative(name, rows)
+        self.shape_fit_ = rows.shape
+        return rows
+
+    def _gamma(self, backend: Backend, rows: Array) -> float:
         if not isinstance(self.gamma, str):
             gamma = params.real_number("gamma", self.gamma, 0)
         else:
             gamma = 1 / rows.shape[1]
             is_scaled = params.choice("gamma", self.gamma, ("scale", "auto")) == "scale"
-            if is_scaled and name in ("poly", "sigmoid", "rbf", "chi2"):
-                moments = column_moments(backend, rows)
-                variance = float(moments.variance.mean() + moments.mean.var())
+            if is_scaled and self.kernel in ("poly", "sigmoid", "rbf", "chi2"):
+                scaler = Scaler.of(ChunkedRows.of_matrix(backend, rows))
+                # An outlier is harmless in a bounded kernel, but its powers must stay small.
+                is_bounded = self.kernel != "poly"
+                means = scaler.centres if is_bounded else scaler.moments.mean
+                scales = scaler.scales if is_bounded else scaler.deviations
+                variance = float(np.square(scales).mean() + means.var())
                 gamma = gamma / variance if variance else 1.0
         limits = np.finfo(rows.dtype)
         if gamma and not float(limits.tiny) <= gamma <= float(limits.max):
             raise ValueError(
                 f"A gamma of {gamma:g} is beyond {rows.dtype}. Scale X or use float64."
             )
-        self.kernel_, self.shape_fit_ = (name, gamma, coef0, degree), rows.shape
-        self._refuse_negative(rows)
-        return rows
+        return gamma
 
     def _solve(
         self, backend: Backend, rows: Array, order: HostArray, problems: Problems
     ) -> Solution:
-        """Solve problems over `rows[order]`. Their levels are those of the rows as given."""
-        sides, centre = problems.sides, None
-        most_steps = max(_DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW * len(order))
+        """Settle the kernel function and solve the problems, both over `rows[order]` alone."""
+        layout, centre = problems.layout, None
+        max_steps = max(_DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW * len(order))
         if params.whole_number("max_iter", self.max_iter, -1, 2**62) >= 0:
-            most_steps = int(self.max_iter)
-        rules = Rules(problems.n_parts, checks.positive("tol", self.tol), most_steps)
+            max_steps = int(self.max_iter)
+        settings = Settings(problems.n_constraints, checks.positive("tol", self.tol), max_steps)
         cache_bytes = checks.positive("cache_size", self.cache_size) * 2**20
+        degree = params.whole_number("degree", self.degree, 0, 2**31 - 1)
+        coef0 = params.real_number("coef0", self.coef0, -np.inf)
+        rows = rows if self.kernel == "precomputed" else rows[backend.asarray(order)]
+        self.kernel_ = self.kernel, self._gamma(backend, rows), coef0, degree
         gram: Gram
         if self.kernel == "precomputed":
-            gram = PrecomputedGram(rows, backend.asarray(order), sides.groups)
+            gram = PrecomputedGram(rows, backend.asarray(order), layout.groups)
         else:
-            rows = rows[backend.asarray(order)]
-            if self.kernel == "linear" and sides.lengths.all():
+            if self.kernel == "linear" and layout.lengths.all():
                 # Values that sum to zero make the solution the same about any origin.
                 centre = sample_medians(to_host(rows[:: len(rows) // SAMPLE_ROWS + 1]))
                 rows -= backend.asarray(centre)
-            gram = gram_of(backend, self._function(), rows, sides.groups)
+            gram = gram_of(backend, self._function(), rows, layout.groups)
             if rows.shape[1] >= _WIDE and len(rows) ** 2 * rows.itemsize <= cache_bytes:
-                gram = whole_if_small(backend, gram, sides.groups, set_size(backend, sides))
+                gram = whole_if_small(backend, gram, layout.groups, set_size(backend, layout))
         with progress_bar(None, "step", shown=bool(self.verbose)) as advance:
-            solution = solve(backend, gram, rows.dtype, problems, rules, cache_bytes, advance)
+            solution = solve(backend, gram, rows.dtype, problems, settings, cache_bytes, advance)
         if centre is not None:
-            along = to_host(rows @ backend.asarray(centre, np.float64))[sides.rows]
-            shifts = sides.reduce(np.add, solution.values * along, 0.0).sum(axis=1)
-            solution.levels[...] -= shifts[:, None]
-        self.fit_status_ = int(solution.gaps.max() > rules.tolerance)
+            along = to_host(rows @ backend.asarray(centre, np.float64))[layout.rows]
+            shifts = layout.reduce(np.add, solution.values * along, 0.0).sum(axis=1)
+            solution.rho[...] += shifts[:, None]
+        self.fit_status_ = int(solution.gaps.max() > settings.tolerance)
         if self.fit_status_:
             warn(
                 f"The solver stopped after {solution.steps.max():,} steps with a gap of "
@@ -166,7 +173,7 @@ class SupportVectorMachine(NumericEstimator):
         """`finish` applied to the decision values, which are float64 (functions, rows)."""
 
         def compute(backend: Backend, rows: Array) -> Array:
-            self._refuse_negative(rows)
+            self._refuse_negative(self.kernel_[0], rows)
             decisions = self._cached(backend, "ready", lambda: decisions_of(backend, self))(rows)
             checks.refuse_overflow(backend, decisions)
             return finish(backend, decisions)
@@ -191,11 +198,11 @@ class SupportVectorMachine(NumericEstimator):
     def _pairs(self) -> HostArray:
         return class_pairs(len(self.n_support_))
 
-    def _refuse_negative(self, rows: Array) -> None:
-        if self.kernel_[0] in ("chi2", "intersection") and len(rows) and float(rows.min()) < 0:
+    def _refuse_negative(self, kernel: str, rows: Array) -> None:
+        if kernel in ("chi2", "intersection") and len(rows) and float(rows.min()) < 0:
             row, column = divmod(int(rows.argmin()), rows.shape[1])
             raise ValueError(
-                f"Negative values in data: the {self.kernel_[0]} kernel is for histograms, but "
+                f"Negative values in data: the {kernel} kernel is for histograms, but "
                 f"{self.columns_.place(column)} is negative in row {row}."
             )
 

@@ -1,41 +1,49 @@
 """The dual problems of all five SVMs in one form, and the loop that solves them together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuml.kernels.svm import smo
 from gpuml.kernels.svm.kernel_matrix import Gram
-from gpuml.models.svm.class_blocks import Sides
-from gpuml.models.svm.gradients import FromBlocks, FromCache, Scoring
+from gpuml.models.svm.class_blocks import ClassBlocks
+from gpuml.models.svm.gradients import UpdateFromBlocks, UpdateFromCache
+from gpuml.models.svm.kernel_cache import KernelCache
 from gpuml.runtime.backend import Backend, HostArray, to_host
 
 _BLOCK_SHARE = 16  # of the memory budget, for the kernel matrices of working sets
 _PATIENCE = 3  # rounds without a step before rounding is taken to have stopped the solver
+_CLEAR_MARGIN = 10  # times the tolerance
+_REFINEMENTS, _REFINEMENT_FACTOR = 2, 1e-3
+_REFINEMENT_STEPS, _REFINEMENT_STEPS_PER_VARIABLE = 100_000, 20
 
 
 @dataclass(frozen=True)
 class Problems:
-    sides: Sides
-    limits: HostArray
+    """As `gpuml.kernels.svm.smo` states them. `targets` is t, and `start` a feasible point."""
+
+    layout: ClassBlocks
+    costs: HostArray
     targets: HostArray
     start: HostArray | None = None
-    n_parts: int = 1
+    n_constraints: int = 1
 
 
 @dataclass(frozen=True)
 class Solution:
     values: HostArray
-    levels: HostArray
-    """(problems, parts): the score that the free variables share, which gives the intercept."""
+    rho: HostArray
+    """(problems, constraints): the gradient that the free variables share, as in LIBSVM."""
     steps: HostArray
     gaps: HostArray
+    has_margin: HostArray | bool = True
+    """For each problem, False if its decisions are too small for the solver to resolve."""
 
 
-def set_size(backend: Backend, sides: Sides) -> int:
-    return smo.set_size(backend, sides.most_variables, len(sides.pairs))
+def set_size(backend: Backend, layout: ClassBlocks) -> int:
+    return smo.set_size(backend, layout.max_variables, len(layout.pairs))
 
 
 def solve(
@@ -43,74 +51,101 @@ def solve(
     gram: Gram,
     dtype: Any,
     problems: Problems,
-    rules: smo.Rules,
+    settings: smo.Settings,
     cache_bytes: float,
     advance: Callable[[int], None],
 ) -> Solution:
-    """Each round, every unfinished problem improves a working set of its variables."""
-    xp, sides = backend.xp, problems.sides
-    n_problems, n_variables = len(sides.pairs), len(problems.limits)
-    size = set_size(backend, sides)
+    """Each round, every unfinished problem improves a working set of its variables.
+
+    The decisions of nu-SVC and of the one-class SVM have no natural unit: they shrink with nu. So
+    where the margin is not clearly above the tolerance, the solver goes on at a finer one.
+    """
+    xp, layout = backend.xp, problems.layout
+    n_problems, n_variables = len(layout.pairs), len(problems.costs)
+    size = set_size(backend, layout)
     duals = smo.Duals(
-        bounds=xp.asarray(sides.bounds),
-        first_rows=xp.asarray(sides.first_rows),
-        limits=xp.asarray(problems.limits),
+        offsets=xp.asarray(layout.offsets),
+        first_rows=xp.asarray(layout.first_rows),
+        costs=xp.asarray(problems.costs),
         values=xp.zeros(n_variables) if problems.start is None else xp.asarray(problems.start),
-        scores=xp.asarray(problems.targets.copy()),
-        taken=xp.zeros(n_variables, np.uint8),
+        residuals=xp.asarray(problems.targets.copy()),
+        is_chosen=xp.zeros(n_variables, np.uint8),
         gaps=xp.full(n_problems, np.inf),
         steps=xp.zeros(n_problems, np.int64),
     )
     members, rows = (xp.zeros((n_problems, size), np.int32) for _ in range(2))
     sets = smo.WorkingSets(members, rows, xp.zeros(n_problems, np.int32), xp.zeros(rows.shape))
     batch = max(1, backend.memory_budget() // (_BLOCK_SHARE * size**2 * np.dtype(dtype).itemsize))
-    scoring: Scoring
-    if sides.most_variables <= size:
-        scoring = FromBlocks(backend, gram, sides, duals, batch)
+    gradient: UpdateFromBlocks | UpdateFromCache
+    if layout.max_variables <= size:
+        gradient = UpdateFromBlocks(backend, gram, layout, duals, batch)
     else:
-        scoring = FromCache(backend, gram, sides, duals, dtype, cache_bytes)
+        cache = KernelCache(backend, gram, layout.groups, dtype, cache_bytes)
+        gradient = UpdateFromCache(backend, cache, layout, duals)
     if problems.start is not None:
-        scoring.start(problems.start, size)
+        gradient.start(problems.start, size)
 
-    n_steps = n_idle = 0
-    while n_idle < _PATIENCE:
-        smo.choose_sets(backend, duals, sets, rules)
-        n_members, so_far = xp.stack([sets.sizes.sum(dtype=np.int64), duals.steps.sum()]).tolist()
-        advance(so_far - n_steps)
-        n_idle, n_steps = n_idle + 1 if so_far == n_steps else 0, so_far
-        if n_members == 0:
-            break
-        for first in range(0, n_problems, batch):
-            own = slice(first, first + batch)
-            blocks = gram.blocks(sets.rows[own], sets.sizes[own])
-            smo.solve_sets(backend, duals, sets, rules, first, blocks)
-            scoring.after_batch(first, sets.changes[own], blocks)
-        scoring.after_round(sets)
-    values, scores = to_host(duals.values), to_host(duals.scores)
-    if not np.isfinite(scores).all():
-        raise ValueError(
-            f"The kernel's values overflow {np.dtype(dtype)}. Scale X, or lower gamma or degree."
-        )
-    levels = _levels(problems, values, scores)
-    return Solution(values, levels, to_host(duals.steps), to_host(duals.gaps))
+    def run(settings: smo.Settings, n_steps: int) -> Solution:
+        n_idle = 0
+        while n_idle < _PATIENCE:
+            smo.choose_sets(backend, duals, sets, settings)
+            n_left, total = xp.stack([sets.sizes.sum(dtype=np.int64), duals.steps.sum()]).tolist()
+            advance(total - n_steps)
+            n_idle, n_steps = n_idle + 1 if total == n_steps else 0, total
+            if n_left == 0:
+                break
+            for first in range(0, n_problems, batch):
+                span = slice(first, first + batch)
+                blocks = gram.blocks(sets.rows[span], sets.sizes[span])
+                smo.solve_sets(backend, duals, sets, settings, first, blocks)
+                gradient.after_batch(first, sets.changes[span], blocks)
+            gradient.after_round(sets)
+        values, residuals = to_host(duals.values), to_host(duals.residuals)
+        if not np.isfinite(residuals).all():
+            raise ValueError(
+                f"The kernel's values overflow {np.dtype(dtype)}. "
+                "Scale X, or lower gamma or degree."
+            )
+        rho = _rho(problems, values, residuals)
+        return Solution(values, rho, to_host(duals.steps), to_host(duals.gaps).copy())
+
+    solution = first = run(settings, 0)
+    if problems.targets.any() or first.gaps.max() > settings.tolerance:
+        return solution
+    extra = max(_REFINEMENT_STEPS, _REFINEMENT_STEPS_PER_VARIABLE * layout.max_variables)
+    settings = settings._replace(max_steps=min(settings.max_steps, int(first.steps.max()) + extra))
+    for _ in range(_REFINEMENTS):
+        is_unclear = _margins(solution.rho) < _CLEAR_MARGIN * settings.tolerance
+        if is_unclear.any():
+            duals.gaps[...] = xp.asarray(np.where(is_unclear, np.inf, 0))
+            settings = settings._replace(tolerance=settings.tolerance * _REFINEMENT_FACTOR)
+            solution = run(settings, int(solution.steps.sum()))
+    return replace(solution, gaps=first.gaps, has_margin=_margins(solution.rho) > solution.gaps / 2)
 
 
-def _levels(problems: Problems, values: HostArray, scores: HostArray) -> HostArray:
-    """The mean score of the free variables, or else the middle of the range that is optimal."""
-    sides = problems.sides
+def _margins(rho: HostArray) -> HostArray:
+    margins: HostArray = np.abs(rho[:, 0] if rho.shape[1] == 1 else (rho[:, 0] - rho[:, 1]) / 2)
+    return margins
+
+
+def _rho(problems: Problems, values: HostArray, residuals: HostArray) -> HostArray:
+    """The mean gradient of the free variables, or else the middle of the range that is optimal."""
+    layout = problems.layout
 
     def per_part(operation: Any, terms: HostArray, nothing: float) -> Any:
-        reduced = sides.reduce(operation, terms, nothing)
-        return reduced if problems.n_parts == 2 else operation.reduce(reduced, 1, keepdims=True)
+        reduced = layout.reduce(operation, terms, nothing)
+        return (
+            reduced if problems.n_constraints == 2 else operation.reduce(reduced, 1, keepdims=True)
+        )
 
-    is_zero, is_full = values == 0, np.abs(values) >= problems.limits
+    is_zero, is_full = values == 0, np.abs(values) >= problems.costs
     is_free = ~(is_zero | is_full)
     n_free = per_part(np.add, is_free, 0.0)
-    levels: HostArray = per_part(np.add, scores * is_free, 0.0) / np.maximum(n_free, 1)
+    means: HostArray = per_part(np.add, residuals * is_free, 0.0) / np.maximum(n_free, 1)
     if n_free.all():
-        return levels
-    can_rise = is_zero == (sides.signs > 0)
-    high = per_part(np.maximum, np.where(can_rise, scores, -np.inf), -np.inf)
-    low = per_part(np.minimum, np.where(can_rise, np.inf, scores), np.inf)
-    middles = (np.where(np.isinf(high), low, high) + np.where(np.isinf(low), high, low)) / 2
-    return np.where(n_free > 0, levels, middles)
+        return -means
+    can_rise = is_zero == (layout.signs > 0)
+    high = per_part(np.maximum, np.where(can_rise, residuals, -np.inf), -np.inf)
+    low = per_part(np.minimum, np.where(can_rise, np.inf, residuals), np.inf)
+    midpoints = (np.where(np.isinf(high), low, high) + np.where(np.isinf(low), high, low)) / 2
+    return -np.where(n_free > 0, means, midpoints)

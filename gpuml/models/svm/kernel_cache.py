@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels.svm.kernel_matrix import Gram
-from gpuml.kernels.svm.smo import Duals, lower_scores
+from gpuml.kernels.svm.smo import Duals, update_gradient
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FEWEST_SLOTS = 16
@@ -67,7 +67,7 @@ class KernelCache:
         self._clock = 0
 
     def apply(self, duals: Duals, side_groups: Array, rows: Array, changes: Array) -> None:
-        """Bring the scores up to date after the variables of `rows` have moved by `changes`.
+        """Bring the residuals up to date after the variables of `rows` have moved by `changes`.
         Both are (problems, q), and `side_groups` is (problems, 2)."""
         xp = self._backend.xp
         keys = side_groups[:, :, None] * self._n_rows + rows[:, None, :]
@@ -76,7 +76,7 @@ class KernelCache:
         self._last_used[keys] = self._clock
         self._last_used[self._no_key] = 0
         slots = self._slot_of[keys]
-        lower_scores(self._backend, duals, changes, slots, self._pool, self._longest)
+        update_gradient(self._backend, duals, changes, slots, self._pool, self._longest)
         keys = xp.where(slots < 0, keys, self._no_key)
         missing = xp.flatnonzero((self._last_used == self._clock) & (self._slot_of < 0))
         bounds = to_host(xp.searchsorted(missing, self._first_keys))
@@ -84,7 +84,7 @@ class KernelCache:
         while (counts := np.minimum(stops - starts, self._n_slots)).any():
             self._load(missing, starts, counts)
             slots = self._slot_of[keys]
-            lower_scores(self._backend, duals, changes, slots, self._pool, self._longest)
+            update_gradient(self._backend, duals, changes, slots, self._pool, self._longest)
             keys, starts = xp.where(slots < 0, keys, self._no_key), starts + counts
 
     def _load(self, missing: Array, starts: HostArray, counts: HostArray) -> None:

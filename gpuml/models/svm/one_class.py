@@ -7,7 +7,7 @@ from sklearn.base import OutlierMixin
 
 from gpuml.models._base import weight_checks as checks
 from gpuml.models.svm.base import class_pairs
-from gpuml.models.svm.class_blocks import Sides
+from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems
 from gpuml.models.svm.single_function import SingleFunction
 from gpuml.runtime.backend import Array, Backend, HostArray
@@ -50,14 +50,14 @@ class OneClassSVM(OutlierMixin, SingleFunction):
 
     def score_samples(self, X: Any) -> Array:
         """The decision function before `offset_` is subtracted."""
-        return self.decision_function(X) + float(self.offset_[0])
+        return self._decide(X, lambda _, decisions: decisions[0] + float(self.offset_[0]))
 
     def _problems(
         self, backend: Backend, y: Any, weights: HostArray, order: HostArray, groups: HostArray
     ) -> Problems:
-        sides, limits = Sides(groups, class_pairs(1), one_sided=True), weights[order]
-        total = checks.positive("nu", self.nu, 1) * limits.sum(keepdims=True)
-        return Problems(sides, limits, np.zeros(len(order)), sides.filled(limits, total))
+        layout, costs = ClassBlocks(groups, class_pairs(1), one_sided=True), weights[order]
+        total = checks.positive("nu", self.nu, 1) * costs.sum(keepdims=True)
+        return Problems(layout, costs, np.zeros(len(order)), layout.feasible_start(costs, total))
 
     def _coefficient_sums(self) -> HostArray:
         sums: HostArray = self.dual_coef_.sum(axis=1)

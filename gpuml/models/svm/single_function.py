@@ -23,9 +23,9 @@ class SingleFunction(SupportVectorMachine):
             groups = np.array([0, len(order)])
             problems = self._problems(backend, y, weights, order, groups)
             solution = self._solve(backend, rows, order, problems)
-            duals = np.bincount(problems.sides.rows, solution.values)[None]
+            duals = np.bincount(problems.layout.rows, solution.values)[None]
             self._keep_vectors(backend, rows, order, groups, duals)
-            self.intercept_, self.n_iter_ = solution.levels.mean(axis=1), int(solution.steps[0])
+            self.intercept_, self.n_iter_ = -solution.rho.mean(axis=1), int(solution.steps[0])
         return self
 
     def _problems(

@@ -3,7 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import warn
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
@@ -12,7 +14,7 @@ from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Classifier
 from gpuml.models.svm.base import SupportVectorMachine, class_pairs
-from gpuml.models.svm.class_blocks import Sides
+from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems, Solution
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -32,14 +34,16 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
             self._is_one_against_rest()
             rows = self._training_rows(backend, X)
             order, groups, weights = self._sort_by_class(backend, y, sample_weight, len(rows))
-            sides = Sides(groups, class_pairs(len(self.classes_)))
-            solution = self._solve(backend, rows, order, self._problems(sides, weights[sides.rows]))
-            values, intercepts = self._functions(sides, solution)
-            # A row's coefficient against class c is in line c, or c - 1 past the row's own class.
-            lines = sides.spread((sides.pairs[:, ::-1] - [1, 0]).ravel())
-            sign = -1 if len(sides.pairs) == 1 else 1  # Of two classes, the second is positive.
+            layout = ClassBlocks(groups, class_pairs(len(self.classes_)))
+            solution = self._solve(
+                backend, rows, order, self._problems(layout, weights[layout.rows])
+            )
+            values, intercepts = self._functions(layout, solution)
+            # A coefficient against class c is in row c of dual_coef_, or c - 1 past its own.
+            others = layout.repeated((layout.pairs[:, ::-1] - [1, 0]).ravel())
+            sign = -1 if len(layout.pairs) == 1 else 1  # Of two classes, the second is positive.
             duals = np.zeros((len(self.classes_) - 1, len(order)))
-            duals[lines, sides.rows] = sign * values
+            duals[others, layout.rows] = sign * values
             self._keep_vectors(backend, rows, order, groups, duals)
             self.intercept_, self.n_iter_ = sign * intercepts, solution.steps
         return self
@@ -74,12 +78,12 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
             raise ValueError("it does not list two or more classes")
         super().check_loaded()
 
-    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
+    def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:
         raise NotImplementedError
 
-    def _functions(self, sides: Sides, solution: Solution) -> tuple[HostArray, HostArray]:
+    def _functions(self, layout: ClassBlocks, solution: Solution) -> tuple[HostArray, HostArray]:
         """The variables' coefficients and the pairs' intercepts."""
-        return solution.values, solution.levels[:, 0]
+        return solution.values, -solution.rho[:, 0]
 
     def _sort_by_class(
         self, backend: Backend, y: Any, sample_weight: Any, n_rows: int
@@ -141,9 +145,9 @@ class SVC(_PairwiseClassifier):
     ) -> None:
         self._keep_params(locals())
 
-    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
+    def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:
         cost = np.inf if np.array_equal(self.C, np.inf) else checks.positive("C", self.C)
-        return Problems(sides, cost * weights, sides.signs)
+        return Problems(layout, cost * weights, layout.signs)
 
 
 class NuSVC(_PairwiseClassifier):
@@ -173,20 +177,30 @@ class NuSVC(_PairwiseClassifier):
     ) -> None:
         self._keep_params(locals())
 
-    def _problems(self, sides: Sides, weights: HostArray) -> Problems:
-        nu, masses = checks.positive("nu", self.nu, 1), sides.reduce(np.add, weights, 0.0)
-        feasible = 2 * masses.min(axis=1) / masses.sum(axis=1)
+    def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:
+        nu, totals = checks.positive("nu", self.nu, 1), layout.reduce(np.add, weights, 0.0)
+        feasible = 2 * totals.min(axis=1) / totals.sum(axis=1)
         if nu > feasible.min():
-            first, second = self.classes_[sides.pairs[feasible.argmin()]].tolist()
+            first, second = self.classes_[layout.pairs[feasible.argmin()]].tolist()
             raise ValueError(
                 f"nu={nu} is infeasible for the classes {first!r} and {second!r}: the largest "
                 f"feasible nu is {np.floor(feasible.min() * 1e6) / 1e6:g}."
             )
-        start = sides.filled(weights, nu * masses.sum(axis=1) / 2)
-        return Problems(sides, weights, np.zeros(len(weights)), start, n_parts=2)
+        start = layout.feasible_start(weights, nu * totals.sum(axis=1) / 2)
+        return Problems(layout, weights, np.zeros(len(weights)), start, n_constraints=2)
 
-    def _functions(self, sides: Sides, solution: Solution) -> tuple[HostArray, HostArray]:
-        first, second = solution.levels.T
+    def _functions(self, layout: ClassBlocks, solution: Solution) -> tuple[HostArray, HostArray]:
+        if not np.all(solution.has_margin):
+            pair = self.classes_[layout.pairs[np.argmin(solution.has_margin)]].tolist()
+            self.fit_status_ = 1
+            warn(
+                f"The solver found no margin between the classes {pair[0]!r} and {pair[1]!r}: "
+                f"they overlap by more than nu={self.nu} allows. Raise nu, or use SVC.",
+                ConvergenceWarning,
+            )
+        first, second = -solution.rho.T
         # Classes that coincide have no margin to scale by.
         margins = np.where(second == first, 1.0, np.abs(second - first) / 2)
-        return solution.values / sides.spread(margins.repeat(2)), (first + second) / (2 * margins)
+        return solution.values / layout.repeated(margins.repeat(2)), (first + second) / (
+            2 * margins
+        )

@@ -9,7 +9,7 @@ from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Regressor
 from gpuml.models.svm.base import class_pairs
-from gpuml.models.svm.class_blocks import Sides
+from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems
 from gpuml.models.svm.single_function import SingleFunction
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -26,11 +26,11 @@ class _TubeRegressor(Regressor, SingleFunction):
     def _problems(
         self, backend: Backend, y: Any, weights: HostArray, order: HostArray, groups: HostArray
     ) -> Problems:
-        sides, rows = Sides(groups, class_pairs(1)), np.tile(order, 2)
+        layout, rows = ClassBlocks(groups, class_pairs(1)), np.tile(order, 2)
         targets = to_host(as_targets(backend, y, len(weights)))[rows]
-        return self._tube(sides, checks.positive("C", self.C) * weights[rows], targets)
+        return self._tube(layout, checks.positive("C", self.C) * weights[rows], targets)
 
-    def _tube(self, sides: Sides, limits: HostArray, targets: HostArray) -> Problems:
+    def _tube(self, layout: ClassBlocks, costs: HostArray, targets: HostArray) -> Problems:
         raise NotImplementedError
 
 
@@ -58,9 +58,9 @@ class SVR(_TubeRegressor):
     ) -> None:
         self._keep_params(locals())
 
-    def _tube(self, sides: Sides, limits: HostArray, targets: HostArray) -> Problems:
+    def _tube(self, layout: ClassBlocks, costs: HostArray, targets: HostArray) -> Problems:
         epsilon = params.real_number("epsilon", self.epsilon, 0)
-        return Problems(sides, limits, targets - epsilon * sides.signs)
+        return Problems(layout, costs, targets - epsilon * layout.signs)
 
 
 class NuSVR(_TubeRegressor):
@@ -87,6 +87,8 @@ class NuSVR(_TubeRegressor):
     ) -> None:
         self._keep_params(locals())
 
-    def _tube(self, sides: Sides, limits: HostArray, targets: HostArray) -> Problems:
-        total = checks.positive("nu", self.nu, 1) * limits.sum(keepdims=True) / 4
-        return Problems(sides, limits, targets, sides.filled(limits, total), n_parts=2)
+    def _tube(self, layout: ClassBlocks, costs: HostArray, targets: HostArray) -> Problems:
+        total = checks.positive("nu", self.nu, 1) * costs.sum(keepdims=True) / 4
+        return Problems(
+            layout, costs, targets, layout.feasible_start(costs, total), n_constraints=2
+        )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -157,6 +157,40 @@ def test_rows_of_zero_weight_are_left_out():
     )
     np.testing.assert_array_equal(weighted.support_, np.flatnonzero(kept)[cut.support_])
     np.testing.assert_array_equal(weighted.predict(X), cut.predict(X))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rows_of_zero_weight_do_not_set_gamma(name):
+    X, y = table(name)
+    X[:5] = -9999
+    weighted = getattr(gpuml, name)().fit(X, y, np.arange(len(X)) >= 5)
+    assert weighted.kernel_[1] == pytest.approx(1 / (6 * X[5:].var()))
+
+
+@pytest.mark.parametrize("fill", [99_999_999, 1e37])
+def test_a_fill_value_does_not_set_gamma(device, fill):
+    X, y = table(dtype=np.float32)
+    clean, X[5, 0] = X.copy(), fill
+    assert gpuml.SVC().fit(X, y).score(clean, y) > svm.SVC().fit(clean, y).score(clean, y) - 0.05
+
+
+@pytest.mark.parametrize("nu", [1e-5, 1e-9])
+def test_a_one_class_svm_with_a_small_nu_keeps_its_rows(device, nu):
+    X = np.random.default_rng(0).random((200, 4), np.float32)
+    ours = gpuml.OneClassSVM(nu=nu, gamma=1).fit(X)
+    theirs = svm.OneClassSVM(nu=1e-3, gamma=1, tol=1e-9).fit(X)  # the same hard boundary
+    np.testing.assert_allclose(
+        ours.score_samples(X) / ours.offset_, theirs.score_samples(X) / theirs.offset_, atol=0.05
+    )
+    assert (ours.predict(X) == 1).mean() > 0.9
+
+
+def test_a_narrow_margin_is_resolved_and_a_missing_one_is_reported():
+    X, y = load_breast_cancer(return_X_y=True)
+    ours, theirs = (m.fit(X, y) for m in (gpuml.NuSVC(nu=0.08), svm.NuSVC(nu=0.08, tol=1e-9)))
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), 0.1, 0.1)
+    with pytest.warns(ConvergenceWarning, match="no margin between the classes 0 and 1"):
+        gpuml.NuSVC(nu=0.1, kernel="linear").fit(X[:100, :1], np.arange(100) % 2)
 
 
 def test_calibration_gives_probabilities():

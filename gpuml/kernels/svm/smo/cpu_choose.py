@@ -5,44 +5,48 @@ import numpy as np
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers
 from gpuml.kernels._cpu.jit import helper, kernel
 from gpuml.kernels._cpu.simd import lane_count, larger, largest, load, spread, total, where
-from gpuml.kernels.svm.smo import N_BINS, Duals, Rules, WorkingSets
+from gpuml.kernels.svm.smo import N_BINS, Duals, Settings, WorkingSets
 from gpuml.runtime.backend import HostArray
 
 
 @helper
 def _extremes(duals: Duals, side: int) -> tuple[float, float]:
-    """A side's highest score that can rise and lowest that can fall. NaN if one is not finite."""
-    start, stop, is_second = duals.bounds[side], duals.bounds[side + 1], side % 2
-    whole = stop - (stop - start) % lane_count(duals.scores)
-    highs = lows = spread(duals.scores, -np.inf)
-    poison = spread(duals.scores, 0.0)
-    for at in range(start, whole, lane_count(duals.scores)):
-        score, value, limit = load(duals.scores, at), load(duals.values, at), load(duals.limits, at)
-        highs = larger(highs, where(value < limit * (1 - is_second), score, -np.inf))
-        lows = larger(lows, where(value > limit * -is_second, 0 - score, -np.inf))
-        poison += score * 0
-    high, low, spoilt = largest(highs), -largest(lows), total(poison)
+    """A side's highest residual that can rise and lowest that can fall. NaN if any overflowed."""
+    start, stop, is_second = duals.offsets[side], duals.offsets[side + 1], side % 2
+    whole = stop - (stop - start) % lane_count(duals.residuals)
+    highs = lows = spread(duals.residuals, -np.inf)
+    nan_probe = spread(duals.residuals, 0.0)
+    for at in range(start, whole, lane_count(duals.residuals)):
+        residual, value, cost = (
+            load(duals.residuals, at),
+            load(duals.values, at),
+            load(duals.costs, at),
+        )
+        highs = larger(highs, where(value < cost * (1 - is_second), residual, -np.inf))
+        lows = larger(lows, where(value > cost * -is_second, 0 - residual, -np.inf))
+        nan_probe += residual * 0
+    high, low, nan_sum = largest(highs), -largest(lows), total(nan_probe)
     for at in range(whole, stop):
-        if duals.values[at] < duals.limits[at] * (1 - is_second):
-            high = max(high, duals.scores[at])
-        if duals.values[at] > duals.limits[at] * -is_second:
-            low = min(low, duals.scores[at])
-        spoilt += duals.scores[at] * 0
-    return high + spoilt, low + spoilt
+        if duals.values[at] < duals.costs[at] * (1 - is_second):
+            high = max(high, duals.residuals[at])
+        if duals.values[at] > duals.costs[at] * -is_second:
+            low = min(low, duals.residuals[at])
+        nan_sum += duals.residuals[at] * 0
+    return high + nan_sum, low + nan_sum
 
 
 @helper
 def _rank(
     duals: Duals, side: int, direction: float, best: float, scale: float, bins: Pointer
 ) -> None:
-    """Each variable's distance from the best score, in bins. N_BINS if it is no candidate."""
-    start = duals.bounds[side]
-    scores, values = advance(duals.scores, start), advance(duals.values, start)
-    limits, taken = advance(duals.limits, start), advance(duals.taken, start)
-    reach = 1.0 if (direction > 0) == (side % 2 == 0) else 0.0
-    for at in range(duals.bounds[side + 1] - start):
-        distance = (best - scores[at]) * direction * scale
-        is_open = (values[at] * direction < limits[at] * reach) & (taken[at] == 0)
+    """Each variable's distance from the best residual, in bins. N_BINS if it is no candidate."""
+    start = duals.offsets[side]
+    residuals, values = advance(duals.residuals, start), advance(duals.values, start)
+    costs, is_chosen = advance(duals.costs, start), advance(duals.is_chosen, start)
+    is_away_from_zero = 1.0 if (direction > 0) == (side % 2 == 0) else 0.0
+    for at in range(duals.offsets[side + 1] - start):
+        distance = (best - residuals[at]) * direction * scale
+        is_open = (values[at] * direction < costs[at] * is_away_from_zero) & (is_chosen[at] == 0)
         bins[at] = np.int32(distance if is_open & (distance < N_BINS) else float(N_BINS))
 
 
@@ -75,7 +79,7 @@ def _take_best(
 def choose(
     problems: Duals,
     sets: WorkingSets,
-    rules: Rules,
+    settings: Settings,
     first: int,
     stop: int,
     kept: HostArray,
@@ -86,18 +90,18 @@ def choose(
     bins, listed = pointer(scratch), advance(pointer(scratch), scratch.shape[1])
     for problem in range(first, stop):
         n_before, sets.sizes[problem] = sets.sizes[problem], 0
-        if not duals.gaps[problem] > rules.tolerance:
+        if not duals.gaps[problem] > settings.tolerance:
             continue
         side, members = 2 * problem, advance(pointer(sets.members), problem * capacity)
-        start, middle, end = duals.bounds[side], duals.bounds[side + 1], duals.bounds[side + 2]
+        start, boundary, end = duals.offsets[side], duals.offsets[side + 1], duals.offsets[side + 2]
         (high, low), (other_high, other_low) = _extremes(duals, side), _extremes(duals, side + 1)
-        is_spoilt = np.isnan(high) or np.isnan(other_high)
-        if rules.n_parts == 1:
+        has_nan = np.isnan(high) or np.isnan(other_high)
+        if settings.n_constraints == 1:
             high, low = max(high, other_high), min(low, other_low)
-        gap = duals.gaps[problem] = np.nan if is_spoilt else max(high - low, other_high - other_low)
+        gap = duals.gaps[problem] = np.nan if has_nan else max(high - low, other_high - other_low)
         for at in range(capacity):
             sets.changes[problem, at] = 0
-        if not gap > rules.tolerance or duals.steps[problem] >= rules.most_steps:
+        if not gap > settings.tolerance or duals.steps[problem] >= settings.max_steps:
             continue
         size = n_kept = 0
         if end - start <= capacity:
@@ -107,31 +111,31 @@ def choose(
         else:
             for at in range(n_before):
                 variable = start + members[at]
-                is_free = 0 < abs(duals.values[variable]) < duals.limits[variable]
+                is_free = 0 < abs(duals.values[variable]) < duals.costs[variable]
                 if is_free and n_kept < capacity * 3 // 4:
-                    kept[n_kept], duals.taken[variable] = members[at], 1
+                    kept[n_kept], duals.is_chosen[variable] = members[at], 1
                     n_kept += 1
-            for turn in range(2 * rules.n_parts):
+            for turn in range(2 * settings.n_constraints):
                 part, direction = turn // 2, 1.0 - 2 * (turn % 2)
                 best = (high, low, other_high, other_low)[turn]
                 for index in range(2):
-                    home = advance(bins, index * (middle - start))
-                    if rules.n_parts == 1 or index == part:
+                    home = advance(bins, index * (boundary - start))
+                    if settings.n_constraints == 1 or index == part:
                         _rank(duals, side + index, direction, best, N_BINS / (2 * gap), home)
-                offset = part * (middle - start)
-                length = (middle if rules.n_parts - part == 2 else end) - start - offset
-                quota = (capacity - n_kept - size) // (2 * rules.n_parts - turn)
+                offset = part * (boundary - start)
+                length = (boundary if settings.n_constraints - part == 2 else end) - start - offset
+                quota = (capacity - n_kept - size) // (2 * settings.n_constraints - turn)
                 chosen, ranks = advance(members, size), advance(bins, offset)
                 count = _take_best(ranks, length, quota, pointer(counts), listed, chosen)
                 for at in range(count):
                     chosen[at] += offset
-                    duals.taken[start + chosen[at]] = 1
+                    duals.is_chosen[start + chosen[at]] = 1
                 size += count
             for at in range(n_kept):
                 members[size + at] = kept[at]
         sets.sizes[problem] = size + n_kept
         for at in range(size + n_kept):
             variable = start + members[at]
-            own = side + (variable >= middle)
-            sets.rows[problem, at] = duals.first_rows[own] + variable - duals.bounds[own]
-            duals.taken[variable] = 0
+            own = side + (variable >= boundary)
+            sets.rows[problem, at] = duals.first_rows[own] + variable - duals.offsets[own]
+            duals.is_chosen[variable] = 0

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
-from gpuml.kernels.svm.smo import Duals, Rules, WorkingSets
+from gpuml.kernels.svm.smo import Duals, Settings, WorkingSets
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("smo.cu")
@@ -16,7 +16,7 @@ def best_set_size(n_variables: int, n_problems: int) -> int:
     return 1024 if n_problems <= 16 else 512 if n_problems <= 256 else 256
 
 
-def choose_sets(backend: Backend, duals: Duals, sets: WorkingSets, rules: Rules) -> None:
+def choose_sets(backend: Backend, duals: Duals, sets: WorkingSets, settings: Settings) -> None:
     length = len(duals.values) // len(duals.gaps)
     Kernel(SOURCE, "choose_sets", **VARIANTS[0]).launch(
         backend,
@@ -25,22 +25,22 @@ def choose_sets(backend: Backend, duals: Duals, sets: WorkingSets, rules: Rules)
         capacity=sets.members.shape[1],
         **duals._asdict(),
         **sets._asdict(),
-        **rules._asdict(),
+        **settings._asdict(),
     )
 
 
 def solve_sets(
-    backend: Backend, duals: Duals, sets: WorkingSets, rules: Rules, first: int, blocks: Array
+    backend: Backend, duals: Duals, sets: WorkingSets, settings: Settings, first: int, blocks: Array
 ) -> None:
     capacity = blocks.shape[1]
     Kernel(SOURCE, "solve_sets", REAL=blocks.dtype).launch(
         backend,
         len(blocks),
         _WARP * blocks_for(capacity, _WARP * _MEMBERS_PER_THREAD),
-        bounds=duals.bounds,
-        limits=duals.limits,
+        offsets=duals.offsets,
+        costs=duals.costs,
         values=duals.values,
-        scores=duals.scores,
+        residuals=duals.residuals,
         gaps=duals.gaps,
         steps=duals.steps,
         members=sets.members,
@@ -49,22 +49,22 @@ def solve_sets(
         capacity=capacity,
         first=first,
         blocks=blocks,
-        **rules._asdict(),
+        **settings._asdict(),
     )
 
 
-def lower_scores(
+def update_gradient(
     backend: Backend, duals: Duals, changes: Array, slots: Array, pool: Array, longest: int
 ) -> None:
     n_threads = min(_THREADS, _WARP * blocks_for(longest, _WARP))
     blocks_per_side = blocks_for(longest, n_threads)
-    Kernel(SOURCE, "lower_scores", REAL=pool.dtype).launch(
+    Kernel(SOURCE, "update_gradient", REAL=pool.dtype).launch(
         backend,
         2 * len(changes) * blocks_per_side,
         n_threads,
-        bounds=duals.bounds,
+        offsets=duals.offsets,
         first_rows=duals.first_rows,
-        scores=duals.scores,
+        residuals=duals.residuals,
         changes=changes,
         slots=slots,
         capacity=changes.shape[1],
