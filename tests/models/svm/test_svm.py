@@ -187,8 +187,8 @@ def test_a_one_class_svm_with_a_small_nu_keeps_its_rows(device, nu):
 
 def test_a_narrow_margin_is_resolved_and_a_missing_one_is_reported():
     X, y = load_breast_cancer(return_X_y=True)
-    ours, theirs = (m.fit(X, y) for m in (gpuml.NuSVC(nu=0.08), svm.NuSVC(nu=0.08, tol=1e-9)))
-    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), 0.1, 0.1)
+    ours, theirs = (m.fit(X, y) for m in (gpuml.NuSVC(nu=0.1), svm.NuSVC(nu=0.1, tol=1e-9)))
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), 0.05, 0.05)
     with pytest.warns(ConvergenceWarning, match="no margin between the classes 0 and 1"):
         gpuml.NuSVC(nu=0.1, kernel="linear").fit(X[:100, :1], np.arange(100) % 2)
 
