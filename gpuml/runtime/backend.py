@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuml._warnings import warn
-from gpuml.runtime import cards, cores, memory
+from gpuml.runtime import cards, cores, memory, transfers
 
 Array: TypeAlias = Any
 """An array on the backend's device: NumPy or CuPy."""
@@ -25,7 +25,7 @@ _DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 _CPU_WORK_BYTES = 256 * 2**20
 _CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, without page faults.
 _ROWS_FOR_A_THREAD = 64  # Kernels take rows in panels.
-_PINNED_CHUNK_BYTES = 128 * 2**20
+_STREAMED_CHUNK_BYTES = 128 * 2**20
 _CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
 _NO_SWITCH = nullcontext()
 
@@ -49,6 +49,8 @@ class Backend:
     n_threads: int
     budget: int | None = None
     """The memory budget in bytes, if the user has set one."""
+    n_sharers: int = 1
+    """How many tasks, this one among them, divide the device's free memory."""
 
     @property
     def name(self) -> str:
@@ -65,7 +67,7 @@ class Backend:
         if isinstance(array, np.ndarray) and array.nbytes > memory.SURELY_FREE_BYTES:
             n_bytes = array.size * np.dtype(dtype or array.dtype).itemsize
             self.require_memory(n_bytes, f"an array of shape {array.shape}")
-        return self.xp.asarray(array, dtype=dtype)
+        return _on_card(self.xp, self.gpu_index, array, dtype, self.n_threads)
 
     def contiguous(self, array: Array, dtype: Any = None) -> Array:
         """As `asarray`, in the C order that kernels need."""
@@ -75,6 +77,12 @@ class Backend:
         """A large matrix for a primitive whose CPU body takes any strides, and so needs no copy."""
         return self.asarray(matrix) if self.gpu_index is None else self.contiguous(matrix)
 
+    def synchronize(self) -> None:
+        """Wait for this thread's stream. To wait for the whole card would break the CUDA graph
+        that another thread may be capturing."""
+        if self.gpu_index is not None:
+            self.xp.cuda.get_current_stream().synchronize()
+
     def body(self, primitive: str) -> Any:
         """The module with this device's body of a primitive: its `cpu` or its `cuda`."""
         return _body(primitive, "cpu" if self.gpu_index is None else "cuda")
@@ -82,19 +90,20 @@ class Backend:
     def memory_budget(self) -> int:
         """Bytes that one step of work may take for its temporary arrays."""
         if self.gpu_index is None:
-            return min(self.budget or _CPU_WORK_BYTES, _CPU_WORK_BYTES, memory.host_limit() // 8)
-        return min(self.budget or 2**62, self.free_bytes() // 2)
+            share = memory.host_limit() // (8 * self.n_sharers)
+            return min(self.budget or _CPU_WORK_BYTES, _CPU_WORK_BYTES, share)
+        return self.spare_bytes()
 
     def free_bytes(self) -> int:
         """What the device has left, whatever the budget."""
         if self.gpu_index is None:
             return memory.free_host_bytes()
-        free, _ = self.xp.cuda.runtime.memGetInfo()
-        return int(free + self.xp.get_default_memory_pool().free_bytes())
+        with self.activate():
+            return memory.free_card_bytes(self.xp)
 
     def spare_bytes(self) -> int:
         """The most that a call may keep on the device to save time."""
-        return min(self.budget or 2**62, self.free_bytes() // 2)
+        return min(self.budget or 2**62, self.free_bytes() // (2 * self.n_sharers))
 
     def can_keep(self, n_bytes: int, *, is_in_memory: bool = True) -> bool:
         """Unless a budget says otherwise, rows that the user keeps out of memory get no more room
@@ -114,7 +123,7 @@ class Backend:
             wanted = max(_CPU_CHUNK_BYTES // each, _ROWS_FOR_A_THREAD * self.n_threads)
             return max(1, min(wanted, self.memory_budget() // each))
         count = self.memory_budget() // (work_bytes + _CHUNKS_IN_FLIGHT * row_bytes)
-        return max(1, count if is_in_place else min(count, _PINNED_CHUNK_BYTES // row_bytes))
+        return max(1, count if is_in_place else min(count, _STREAMED_CHUNK_BYTES // row_bytes))
 
     def require_budget(self, n_bytes: int, what: str) -> None:
         """Raise if the smallest step of some work is more than the budget that the user set."""
@@ -133,7 +142,29 @@ class Backend:
 
 @contextmanager
 def use_device(device: str) -> Iterator[None]:
-    """Within the block, estimators whose own `device` is None run on `device`."""
+    """Choose the device for the calls in a ``with`` block.
+
+    It holds for the current thread or asyncio task. An estimator's own `device` comes before it,
+    and the environment variable ``GPUML_DEVICE`` after it. It is not saved with a model.
+
+    Parameters
+    ----------
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+        "auto" takes a working GPU, and otherwise the CPU. "cuda" takes the GPU that holds the
+        input, or else the first, and a fit raises a ValueError if that cannot be used.
+
+    See Also
+    --------
+    use_memory_budget : Bound the memory that calls take on the device.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> with gpuml.use_device("cpu"):
+    ...     model = gpuml.KMeans(1).fit([[0.0], [2.0]])
+    >>> model.cluster_centers_.tolist()
+    [[1.0]]
+    """
     token = _scoped_device.set(_checked_name(device, "device"))
     try:
         yield
@@ -148,34 +179,38 @@ def resolve(
     *,
     strict: bool = True,
     is_slight: bool = False,
+    fault_of: Callable[[Backend], str | None] = lambda backend: None,
 ) -> Backend:
     """Choose the backend for one public call.
 
     The order is `device`, `use_device`, GPUML_DEVICE, then "auto". Without an index, the GPU
     that holds `data` is preferred. Unless `strict`, a GPU that is absent gives way to the CPU
     with a warning, so that a model fitted on one predicts anywhere. "auto" keeps work that
-    `is_slight`, beside the cost of one trip to a GPU, on the CPU.
+    `is_slight`, beside the cost of one trip to a GPU, on the CPU. `fault_of` may give a reason to
+    refuse a GPU that works, which is an error under any name but "auto".
     """
     name = requested_device(device)
-    n_threads, budget = cores.thread_count(n_jobs), memory.requested_budget()
+    resources = cores.thread_count(n_jobs), *memory.requested_share()
     if name != "cpu" and not (is_slight and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = cards.gpu_problem(index)
         if problem is None:
-            return Backend(import_module("cupy"), index, n_threads, budget)
+            backend = Backend(import_module("cupy"), index, *resources)
+            problem, strict = fault_of(backend), True
+            if problem is None:
+                return backend
         if name != "auto" and strict:
             raise DeviceError(f"Device {name!r} cannot be used: {problem}")
-        if name != "auto" or cards.has_nvidia_card():
+        if name != "auto" or problem != cards.NO_DRIVER:
             _warn_once(f"gpuml is running on the CPU: {problem}")
-    return _host_backend(n_threads, budget)
+    return _host_backend(*resources)
 
 
 def describe(backend: Backend) -> str:
     """The device in words, such as "cuda:0 (NVIDIA H100)" or "cpu (8 threads)"."""
     if backend.gpu_index is None:
         return f"cpu ({backend.n_threads} thread{'s' * (backend.n_threads != 1)})"
-    card = backend.xp.cuda.runtime.getDeviceProperties(backend.gpu_index)["name"].decode()
-    return f"{backend.name} ({card})"
+    return f"{backend.name} ({cards.card_name(backend.gpu_index)})"
 
 
 def gpu_holding(data: Any) -> int | None:
@@ -206,28 +241,40 @@ def adopt(data: Any) -> Any:
     xp = namespace_of(data)
     if xp is np:
         return np.asarray(data)
-    return data if isinstance(data, xp.ndarray) else xp.from_dlpack(data)
+    with where_it_lies(data):  # DLPack orders the exporter's work before the current card's stream.
+        return data if isinstance(data, xp.ndarray) else xp.from_dlpack(data)
 
 
 def to_host(array: Array) -> HostArray:
     """A NumPy array with the same values."""
     if type(array) is np.ndarray:
         return array
-    result: HostArray = np.asarray(array) if gpu_holding(array) is None else adopt(array).get()
+    with where_it_lies(array):
+        result: HostArray = np.asarray(array) if gpu_holding(array) is None else adopt(array).get()
     return result
 
 
 def deliver(result: Array, like: Any) -> Array:
     """Put a result where the caller's input was. Text and dates always stay on the host."""
-    if gpu_holding(like) is None or result.dtype.kind not in "biuf":
+    index = gpu_holding(like)
+    if index is None or result.dtype.kind not in "biuf":
         return to_host(result)
-    with where_it_lies(like):
-        return import_module("cupy").asarray(result)
+    return _on_card(import_module("cupy"), index, result)
+
+
+def _on_card(cupy: Any, index: int, array: Array, dtype: Any = None, n_threads: int = 1) -> Array:
+    """The one way onto a card, from the host or from another card."""
+    with cupy.cuda.Device(index):
+        if isinstance(array, np.ndarray):
+            return transfers.from_host(cupy, array, dtype, n_threads)
+        if gpu_holding(array) not in (None, index):
+            array = transfers.from_other_card(cupy, adopt(array))
+        return cupy.asarray(array, dtype=dtype)
 
 
 @lru_cache(16)
-def _host_backend(n_threads: int, budget: int | None) -> Backend:
-    return Backend(np, None, n_threads, budget)
+def _host_backend(n_threads: int, budget: int | None, n_sharers: int) -> Backend:
+    return Backend(np, None, n_threads, budget, n_sharers)
 
 
 @cache

@@ -1,37 +1,67 @@
-"""Whether this machine's GPUs can be used, and why not."""
+"""Whether this machine's GPUs can be used, and if not, why and what cures it."""
 
+import logging
+import os
+import re
 import shutil
+import sys
+import tempfile
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from gpuml.runtime.compile_notice import compiling
+
+CUPY_VERSIONS = ("14.2", "14.3")
 _OLDEST_ARCHITECTURE = 75
-_INSTALL_HINT = 'In the gpuml checkout, run: pip install ".[cuda12]" (or ".[cuda13]").'
+_CUDA_PACKAGE = re.compile(r"(cupy|nvidia-cublas|nvidia-cuda-nvrtc)(?:-cu(?:da)?(\d+)x?)?")
+NO_DRIVER = "no NVIDIA driver was found."
+_FORKED = (
+    "this process was forked from one that had started CUDA. Start it with "
+    "multiprocessing.get_context('spawn'), or fork before the first use of a GPU."
+)
+
+_cuda_process: int | None = None
+"""The process that started CUDA. Its forked children inherit the number, and cannot use a GPU."""
 
 
 @cache
 def gpu_problem(index: int = 0) -> str | None:
     """Why a GPU cannot be used, or None if it works."""
+    global _cuda_process
+    if _cuda_process not in (None, os.getpid()):
+        return _FORKED
     try:
-        cupy = import_module("cupy")
-    except ImportError as error:
-        if not has_nvidia_card():
-            return "no NVIDIA driver was found."
-        return f"CuPy cannot be imported ({_first_line(error)}). {_INSTALL_HINT}"
+        cupy = _import_cupy()
+    except Exception as error:  # CuPy's start-up failures share no base class.
+        return _failure("CuPy cannot be imported", error) if has_nvidia_card() else NO_DRIVER
     try:
         count = cupy.cuda.runtime.getDeviceCount()
-        if index >= count:
-            return f"there is no GPU with index {index}; this machine shows {count}."
-        with cupy.cuda.Device(index) as card:
-            if int(card.compute_capability) < _OLDEST_ARCHITECTURE:
-                return f"the card is sm_{card.compute_capability}, and gpuml needs sm_75 or later."
-            # Compiling and running something is the only proof that the toolkit fits the driver.
-            (cupy.arange(2) + 1).get()
-    except Exception as error:  # CuPy's start-up failures share no base class.
+    except Exception as error:
+        if "cudaErrorInitializationError" in str(error):  # as after PyTorch's start, and a fork
+            return f"CUDA does not start ({first_line(error)}). Perhaps {_FORKED}"
         if not has_nvidia_card():
-            return "no NVIDIA driver was found."
-        return f"CUDA does not start ({_first_line(error)}). {_INSTALL_HINT}"
-    return None
+            return NO_DRIVER
+        if "cudaErrorNoDevice" in str(error) and "CUDA_VISIBLE_DEVICES" in os.environ:
+            return "CUDA_VISIBLE_DEVICES hides every card. Unset it, or set GPUML_DEVICE=cpu."
+        return _failure("CUDA does not start", error)
+    _cuda_process = os.getpid()
+    if index >= count:
+        return f"there is no GPU with index {index}; this machine shows {count}."
+    if ".".join(cupy.__version__.split(".")[:2]) not in CUPY_VERSIONS:
+        tested = " and ".join(CUPY_VERSIONS)
+        return f"CuPy is {cupy.__version__}, and gpuml is tested with {tested}. {_install_hint()}"
+    with compiling():
+        return _card_problem(cupy, index)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gpu_problem.cache_clear)
 
 
 @cache
@@ -39,6 +69,114 @@ def has_nvidia_card() -> bool:
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
-def _first_line(error: Exception) -> str:
+def identity(index: int) -> dict[str, str]:
+    """The card and the software between it and a kernel, for a card that works."""
+    cupy = import_module("cupy")
+    runtime = cupy.cuda.runtime
+    cuda_version = runtime.driverGetVersion()
+    driver = f"CUDA {cuda_version // 1000}.{cuda_version % 1000 // 10}"
+    with suppress(OSError, IndexError):  # Only Linux tells the driver's own number.
+        numbers = re.findall(r"\d+\.[\d.]+", Path("/proc/driver/nvidia/version").read_text())
+        driver = f"{numbers[0]} ({driver})"
+    return {
+        "card": f"{card_name(index)} (sm_{cupy.cuda.Device(index).compute_capability})",
+        "driver": driver,
+        "nvrtc": ".".join(map(str, cupy.cuda.nvrtc.getVersion())),
+        "cupy": cupy.__version__,
+    }
+
+
+def card_name(index: int) -> str:
+    return str(import_module("cupy").cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+def first_line(error: BaseException) -> str:
     lines = [line for line in str(error).splitlines() if any(map(str.isalpha, line))]
     return lines[0].strip() if lines else type(error).__name__
+
+
+def _card_problem(cupy: Any, index: int) -> str | None:
+    """CuPy loads its compiler and each library on first use, so only a use proves that they fit."""
+    failure = "CUDA does not start"
+    try:
+        with cupy.cuda.Device(index) as card:
+            if int(card.compute_capability) < _OLDEST_ARCHITECTURE:
+                return f"the card is sm_{card.compute_capability}, and gpuml needs sm_75 or later."
+            matrix = cupy.asarray(np.eye(2)) + 1
+            failure = "cuBLAS does not work"
+            square = matrix @ matrix
+            _require_close(square, [[5, 4], [4, 5]])
+            failure = "cuSOLVER does not work"
+            _require_close(cupy.linalg.eigh(square)[0], [1, 9])
+    except Exception as error:
+        return _failure(failure, error)
+    if os.environ.get("CUPY_CACHE_IN_MEMORY") == "1" and not _is_writable(_cupy_cache()):
+        logging.getLogger("gpuml").warning(
+            "gpuml compiles GPU kernels anew in each process, since CuPy cannot write to its "
+            "cache. Set CUPY_CACHE_DIR to a writable folder."
+        )
+    return None
+
+
+def _require_close(answer: Any, expected: list[Any]) -> None:
+    if not np.allclose(found := answer.get(), expected):
+        raise ArithmeticError(f"it gives {found.tolist()} for {expected}")
+
+
+def _import_cupy() -> Any:
+    """CuPy makes its cache folder on import, and raises whenever it cannot store a kernel there."""
+    if not (sys.modules.get("cupy") or find_spec("cupy")) or _is_writable(_cupy_cache()):
+        return import_module("cupy")
+    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+    chosen = os.environ.get("CUPY_CACHE_DIR")
+    os.environ["CUPY_CACHE_DIR"] = str(Path(__file__).parent)  # It exists, and is never written.
+    try:
+        return import_module("cupy")
+    finally:
+        del os.environ["CUPY_CACHE_DIR"]
+        if chosen is not None:
+            os.environ["CUPY_CACHE_DIR"] = chosen
+
+
+def _cupy_cache() -> Path:
+    # Unlike Path's, this expanduser does not raise for an account without a home.
+    usual = os.path.expanduser("~/.cupy/kernel_cache")  # noqa: PTH111
+    return Path(os.environ.get("CUPY_CACHE_DIR", usual))
+
+
+def _is_writable(folder: Path) -> bool:
+    if str(folder).startswith("~"):  # There is no home.
+        return False
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            return file.write(b"\0") == 1
+    return False
+
+
+def _failure(what: str, error: Exception) -> str:
+    is_full = isinstance(error, MemoryError) or re.search("out of memory|ALLOC_FAILED", str(error))
+    cure = "Free some of the card's memory, or choose another card." if is_full else _install_hint()
+    return f"{what} ({first_line(error)}). {cure}"
+
+
+def _install_hint() -> str:
+    """CuPy takes whichever CUDA wheels it finds first, so all must be of one major version."""
+    from importlib.metadata import distributions
+
+    cupys, libraries = {}, set()
+    for package in distributions():
+        if match := _CUDA_PACKAGE.fullmatch((package.name or "").lower().replace("_", "-")):
+            if match[1] != "cupy":
+                libraries.add(match[2] or package.version.partition(".")[0])
+            elif match[2]:
+                cupys[match[2]] = package.name
+    if cupys and (others := libraries - cupys.keys()):
+        return (
+            f"CuPy is for CUDA {min(cupys)}, but libraries of CUDA {max(others)} are installed, "
+            f"as by PyTorch. Run pip uninstall {' '.join(cupys.values())}, and then in the gpuml "
+            f'checkout: pip install ".[cuda{max(others)}]".'
+        )
+    majors = sorted(cupys or libraries) or ["12", "13"]
+    extras = " or ".join(f'".[cuda{major}]"' for major in majors)
+    return f"In the gpuml checkout, run: pip install {extras}."

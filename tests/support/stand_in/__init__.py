@@ -120,6 +120,7 @@ class _Function:
 cupy = ModuleType("cupy")
 vars(cupy).update(
     functions.namespace(),
+    __version__="14.3.0",
     ndarray=ndarray,
     RawModule=RawModule,
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
