@@ -9,6 +9,7 @@ from gpuml.runtime.backend import resolve
 from gpuml.runtime.cards import gpu_problem
 from tests.support import stand_in
 from tests.support.emulator import build
+from tests.support.known_answers import trusted  # noqa: F401
 from tests.support.requirements import require
 
 DEVICES = ("cpu", "emulated", "cuda")

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import gpuml
-from gpuml.cli import compress, decompress, demo, info, inpaint, predict, train
+from gpuml.cli import check, compress, decompress, demo, info, inpaint, predict, train
 from gpuml.cli.deferring import defer
 from gpuml.cli.terminal import note, printable
 
-_COMMANDS = (train, predict, compress, decompress, inpaint, info, demo)
+_COMMANDS = (train, predict, compress, decompress, inpaint, info, check, demo)
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 

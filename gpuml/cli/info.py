@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from gpuml.cli.terminal import say
 from gpuml.runtime.backend import describe, resolve
 from gpuml.runtime.cards import gpu_problem
 
-_LIBRARIES = ("numpy", "numba", "scikit-learn", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+_LIBRARIES = re.compile(r"numpy|scipy|numba|scikit-learn|cupy.*|nvidia-cublas.*|torch")
 _MOST_LISTED = 12
 
 
@@ -52,10 +53,19 @@ def _listed(items: list[Any], count: int) -> str:
     return f"{count:,}" + f" ({shown})" * bool(items)
 
 
+def versions() -> dict[str, str]:
+    """What a bug report needs, found without importing any of it."""
+    installed = {(item.name or "").lower(): item for item in metadata.distributions()}
+    names = sorted(filter(_LIBRARIES.fullmatch, installed))
+    return {
+        "gpuml": gpuml.__version__,
+        "python": f"{platform.python_version()} ({platform.platform()})",
+        "libraries": ", ".join(f"{name} {installed[name].version}" for name in names),
+    }
+
+
 def _describe_devices() -> None:
-    installed = {item.name.lower(): item.version for item in metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed)
-    say(f"gpuml {gpuml.__version__} on Python {platform.python_version()} with {versions}")
+    say("gpuml {gpuml} on Python {python} with {libraries}".format_map(versions()))
     say(f"usable:     {describe(resolve('cpu'))}")
     index = 0
     while (problem := gpu_problem(index)) is None:

@@ -26,7 +26,8 @@ from gpuml.data.validation import (
 )
 from gpuml.models._base import fitted_state
 from gpuml.models._base.fitted_state import CACHE, IS_DRAFT
-from gpuml.runtime.backend import Array, Backend, HostArray, resolve, where_it_lies
+from gpuml.models.known_answers import resolve_for
+from gpuml.runtime.backend import Array, Backend, HostArray, where_it_lies
 
 Cached = TypeVar("Cached")
 _SLIGHT_CELLS = 2**20
@@ -139,7 +140,7 @@ class Estimator(Persistent, BaseEstimator):
 
     def _resolve(self, data: Any, *, strict: bool, is_slight: bool = False) -> Backend:
         n_jobs = self.__dict__.get("n_jobs")
-        return resolve(self.device, n_jobs, data, strict=strict, is_slight=is_slight)
+        return resolve_for(self, self.device, n_jobs, data, strict=strict, is_slight=is_slight)
 
     def _forget(self, *attributes: str) -> None:
         for name in attributes:

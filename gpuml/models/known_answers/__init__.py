@@ -1,0 +1,156 @@
+"""Known-answer tests: a family of models runs on a card only once it has solved a small problem.
+
+The verdict is cached on disk for the card, its driver, CuPy and gpuml's source.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterator
+from contextvars import Context, ContextVar
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuml.models.known_answers.problems import FAMILIES, FEW_ROWS
+from gpuml.runtime import cards, disk_cache
+from gpuml.runtime.backend import Backend, HostArray, resolve, use_device
+from gpuml.runtime.compile_notice import compiling
+from gpuml.runtime.memory import use_memory_budget
+
+EXPECTED = Path(__file__).with_name("expected.json")
+DTYPES = np.float32, np.float64
+_ROWS_KEPT = 6
+_NO_BUDGET = 2**50
+_FAMILY_OF = {member: name for name, family in FAMILIES.items() for member in family.members}
+
+_faults: dict[tuple[str, int | None], str | None] = {}
+_lock = threading.Lock()
+_is_solving = ContextVar("gpuml_known_answer", default=False)
+
+
+def resolve_for(
+    user: Any,
+    device: str | None,
+    n_jobs: int | None = None,
+    data: Any = None,
+    *,
+    strict: bool = True,
+    is_slight: bool = False,
+) -> Backend:
+    """As `resolve`, for an estimator or a public function, on a GPU only if its family passes."""
+    fault_of = partial(_fault_of, user)
+    return resolve(device, n_jobs, data, strict=strict, is_slight=is_slight, fault_of=fault_of)
+
+
+def family_of(user: Any) -> str | None:
+    """Of an instance, a class or a function. A meta-estimator's is that of its `estimator`."""
+    inner = getattr(user, "estimator", user)
+    kinds = inner, *(inner if isinstance(inner, type) else type(inner)).__mro__
+    names = (getattr(kind, "__name__", None) for kind in kinds)
+    return next((_FAMILY_OF[name] for name in names if name in _FAMILY_OF), None)
+
+
+def answers(family: str, device: str, dtype: Any, n_rows: int = FEW_ROWS) -> list[HostArray]:
+    """Of each answer, the first rows and the mean and the deviation of all. The caller's budget and
+    other settings do not reach the problem."""
+
+    def solve() -> list[HostArray]:
+        _is_solving.set(True)
+        with use_device(device), use_memory_budget(_NO_BUDGET):
+            return FAMILIES[family].solve(n_rows, dtype)
+
+    arrays = (np.asarray(array, np.float64) for array in Context().run(solve))
+    return [np.append(array[:_ROWS_KEPT], [array.mean(0), array.std(0)]) for array in arrays]
+
+
+def mismatch(family: str, found: list[HostArray], expected: list[Any]) -> str | None:
+    """The first wrong number, in words."""
+    for own, wanted in zip(found, map(np.asarray, expected), strict=True):
+        if own.shape != wanted.shape:
+            return f"{own.size} numbers for {wanted.size}"
+        is_right = np.abs(own - wanted) <= FAMILIES[family].tolerance * np.abs(wanted).max()
+        if not is_right.all():
+            return f"{own[is_right.argmin()]:.6g} for {wanted[is_right.argmin()]:.6g}"
+    return None
+
+
+def expected_answers(family: str) -> list[Any]:
+    return list(json.loads(EXPECTED.read_text(encoding="utf-8"))[family])
+
+
+def examine(family: str, backend: Backend) -> str | None:
+    """Solve the problem now, and say what is wrong. A GPU's verdict replaces the stored one."""
+    wrong = None
+    for dtype in DTYPES:
+        found = answers(family, backend.name, dtype)
+        wrong = mismatch(family, found, expected_answers(family))
+        if wrong and backend.gpu_index is not None:
+            # A new NumPy may draw other random numbers, which is no fault of the card.
+            wrong = mismatch(family, found, answers(family, "cpu", dtype))
+        if wrong:
+            wrong = f"{wrong} in {np.dtype(dtype)}"
+            break
+    if backend.gpu_index is not None:
+        store(family, cards.identity(backend.gpu_index), wrong)
+    return wrong
+
+
+def store(family: str, card: dict[str, str], wrong: str | None) -> None:
+    """Keep a verdict for later processes. `card` is from `cards.identity`."""
+    disk_cache.write(_folders(), family, _key(card), (wrong or "").encode())
+
+
+def _fault_of(user: Any, backend: Backend) -> str | None:
+    family = family_of(user)
+    if family is None or _is_solving.get():
+        return None
+    slot = family, backend.gpu_index
+    if slot not in _faults:
+        with _lock:
+            try:
+                if slot not in _faults:
+                    _faults[slot] = _fault(family, backend)
+            except MemoryError:  # It says nothing about the next call.
+                return f"{backend.name} is full. Free some of its memory, or choose another card."
+    return _faults[slot]
+
+
+def _fault(family: str, backend: Backend) -> str | None:
+    assert backend.gpu_index is not None
+    try:
+        stored = disk_cache.read(_folders(), family, _key(cards.identity(backend.gpu_index)))
+        with compiling():
+            wrong = examine(family, backend) if stored is None else stored.decode()
+    except MemoryError:
+        raise
+    except Exception as error:
+        wrong = f"{type(error).__name__}: {cards.first_line(error)}"
+        cards.gpu_problem.cache_clear()  # A bad address leaves CUDA unusable for every family.
+    if not wrong:
+        return None
+    return (
+        f"the {family!r} models fail their known-answer test on {backend.name} ({wrong}). Use "
+        "device='cpu' for them, update the driver, and report what 'gpuml check' prints."
+    )
+
+
+def _folders() -> Iterator[Path]:
+    if folder := disk_cache.user_folder():
+        yield folder / "known-answers"
+
+
+def _key(card: dict[str, str]) -> str:
+    return repr((card, _source_digest()))
+
+
+@cache
+def _source_digest() -> str:
+    """A checkout changes between version numbers."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[2].rglob("*")):
+        if path.suffix in (".py", ".cu", ".cuh", ".json"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,161 @@
+"""A problem for each family of models, whose answers do not hinge on rounding.
+
+Each runs through the public interface on the default device, at any number of rows, and must raise
+no warning. Iterative fits either converge to a unique optimum or take a fixed number of steps.
+"""
+
+from collections.abc import Callable
+from math import isqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpuml
+from gpuml.runtime.backend import HostArray
+
+FEW_ROWS = 70  # more than two warps, and a multiple of no tile
+_N_COLUMNS = 6
+
+
+class Family(NamedTuple):
+    members: tuple[str, ...]
+    """The public names whose kernels it vouches for."""
+    solve: Callable[[int, Any], list[HostArray]]
+    """The answers for a number of rows and a float dtype."""
+    tolerance: float = 5e-3
+    """As a share of an answer's largest magnitude."""
+
+
+def _table(
+    n_rows: int, dtype: Any, separation: float = 2
+) -> tuple[HostArray, HostArray, HostArray]:
+    """Three clusters, their labels and a numeric target. RandomState's stream never changes."""
+    random, labels = np.random.RandomState(0), np.arange(n_rows) % 3
+    X = random.normal(size=(n_rows, _N_COLUMNS)) + separation * np.eye(3, _N_COLUMNS)[labels]
+    X = X.astype(np.float32).astype(dtype)
+    return X, labels, X[:, 0] - X[:, 1] / 2 + random.normal(0, 0.3, n_rows)
+
+
+def _with_nan(X: HostArray) -> HostArray:
+    return np.where(np.arange(X.size).reshape(X.shape) % 17 == 0, np.nan, X)
+
+
+def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, target = _table(n_rows, dtype)
+    X, n_trees = _with_nan(X), 2 + min(n_rows // 1000, 98)
+    settings = {"max_depth": n_rows.bit_length() - 4, "random_state": 0}
+    return [
+        gpuml.RandomForestClassifier(n_trees, **settings).fit(X, labels).predict_proba(X),
+        gpuml.RandomForestRegressor(n_trees, **settings).fit(X, target).predict(X),
+    ]
+
+
+def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype)
+    model = gpuml.BoostClassifier("gentle", 3 + min(n_rows // 1000, 47), random_state=0)
+    return [model.fit(X, labels == 0).decision_function(X)]
+
+
+def _depth(n_rows: int, dtype: Any) -> list[HostArray]:
+    shape = 1 + n_rows // FEW_ROWS, 12, 12
+    _, down, across = np.indices(shape)
+    parts = 1 + down // 6 + 2 * (across // 6)
+    depth = (2000 + 150 * parts + np.random.RandomState(0).randint(100, size=shape)).astype(dtype)
+    model = gpuml.DepthForest(2, 3, 20, 4, FEW_ROWS, max_offset=12_000, random_state=0)
+    return [model.fit(depth, parts).predict_proba(depth).reshape(-1, len(model.classes_))]
+
+
+def _neighbors(n_rows: int, dtype: Any) -> list[HostArray]:
+    X = _table(n_rows, dtype)[0]
+    distances, indices = gpuml.NearestNeighbors(n_neighbors=3).fit(X).kneighbors(X + 0.25)
+    return [distances, np.linalg.norm(X[indices] - (X + 0.25)[:, None], axis=2)]
+
+
+def _kmeans(n_rows: int, dtype: Any) -> list[HostArray]:
+    X = _table(n_rows, dtype, separation=40)[0]
+    return [np.sort(gpuml.KMeans(3, random_state=0).fit(X).transform(X))]
+
+
+def _gaussian(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype, separation=40)
+    kinds = "full", "diag"
+    mixtures = [gpuml.GaussianMixture(3, covariance_type=kind, random_state=0) for kind in kinds]
+    mixed = _table(n_rows, dtype)[0]
+    return [
+        *(mixture.fit(X).score_samples(X) for mixture in mixtures),
+        gpuml.NormalBayesClassifier().fit(mixed, labels).predict_proba(mixed),
+    ]
+
+
+def _svm(n_rows: int, dtype: Any) -> list[HostArray]:
+    n_rows = min(n_rows, FEW_ROWS + n_rows // 10)  # The work grows with the square.
+    X, labels, target = _table(n_rows, dtype)
+    classifier = gpuml.SVC(C=0.3, gamma=0.1, decision_function_shape="ovo")
+    return [
+        classifier.fit(X, labels).decision_function(X),
+        np.eye(3)[classifier.predict(4 * np.eye(3, _N_COLUMNS, dtype=dtype))],
+        gpuml.NuSVR(C=0.3, gamma=0.1).fit(X, target).predict(X),
+    ]
+
+
+def _svm_sgd(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype)
+    model = gpuml.SVMSGDClassifier(max_iter=n_rows, tol=0, random_state=0)
+    return [model.fit(X, labels == 0).decision_function(X)]
+
+
+def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype)
+    return [gpuml.LogisticRegression(C=0.05).fit(X, labels).predict_proba(X)]
+
+
+def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype)
+    answers = []
+    for width, batch in ((8, 8), (40, 35 + n_rows // 100)):  # in one block, and in many
+        settings = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
+        model = gpuml.MLPClassifier((width,), "tanh", solver="sgd", **settings)
+        answers.append(model.partial_fit(X, labels, classes=[0, 1, 2]).predict_proba(X))
+    return answers
+
+
+def _pca(n_rows: int, dtype: Any) -> list[HostArray]:
+    X = _table(n_rows, dtype, separation=12)[0]
+    complete = gpuml.VariationalPCA(2, random_state=0).fit(X)
+    incomplete = gpuml.VariationalPCA(2, tol=1e-2, random_state=0).fit(_with_nan(X))
+    return [complete.inverse_transform(complete.transform(X)), incomplete.impute(_with_nan(X))]
+
+
+def _images(n_rows: int, dtype: Any) -> list[HostArray]:
+    side = 2 * isqrt(n_rows)
+    down, across = np.indices((side, side)) / side
+    noise = np.random.RandomState(0).randint(8, size=(side, side))
+    image = (120 + 110 * np.sin(5 * down + 1) * np.cos(7 * across) + noise).astype(np.uint8)
+    image = image if dtype == np.float32 else image.astype(dtype)  # Bytes compute in float32.
+    lost = (np.arange(image.size).reshape(image.shape) % 41 == 0) | (down == 0.5)
+    return [gpuml.compress_image(image, 1).reconstruct(), gpuml.inpaint_image(image, lost, 1)]
+
+
+FAMILIES = {
+    "trees": Family(
+        (
+            *("DecisionTreeClassifier", "DecisionTreeRegressor"),
+            *("RandomForestClassifier", "RandomForestRegressor"),
+        ),
+        _trees,
+        1e-5,
+    ),
+    "boosting": Family(("BoostClassifier",), _boosting),
+    "depth": Family(("DepthForest",), _depth, 1e-5),
+    "neighbors": Family(
+        ("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"), _neighbors, 1e-4
+    ),
+    "kmeans": Family(("KMeans",), _kmeans, 1e-3),
+    "gaussian": Family(("GaussianMixture", "NormalBayesClassifier"), _gaussian, 1e-3),
+    "svm": Family(("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"), _svm),
+    "svm-sgd": Family(("SVMSGDClassifier",), _svm_sgd),
+    "logistic": Family(("LogisticRegression",), _logistic),
+    "mlp": Family(("MLPClassifier", "MLPRegressor"), _mlp),
+    "pca": Family(("VariationalPCA",), _pca),
+    "images": Family(("compress_image", "inpaint_image", "CompressedImage"), _images, 0.02),
+}
