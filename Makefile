@@ -6,7 +6,12 @@ BIN := .venv/bin
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]* Version: *\([0-9]*\).*/\1/p')
 CUDA_EXTRA := $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13))
 
-.PHONY: demo test lint bench docs
+# A Python that has what a GPU needs already, for machines with no network.
+READY := import importlib.util as u; assert all(map(u.find_spec, ["cupy", "numba", "sklearn"]))
+CARD_PYTHON = $(firstword $(foreach python,$(BIN)/python $(PYTHON),\
+	$(shell $(python) -c '$(READY)' 2>/dev/null && echo $(python))))
+
+.PHONY: demo test lint bench card answers docs
 
 demo: .venv/with-$(or $(CUDA_EXTRA),plot)
 	$(BIN)/gpuml demo
@@ -22,6 +27,13 @@ lint: .venv/with-test
 
 bench: .venv/with-bench .venv/with-$(or $(CUDA_EXTRA),plot)
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+card:
+	$(if $(CARD_PYTHON),,$(MAKE) .venv/with-test .venv/with-$(or $(CUDA_EXTRA),nvrtc))
+	$(or $(CARD_PYTHON),$(BIN)/python) -m benchmarks.card $(CARD_ARGS)
+
+answers: .venv/with-test
+	$(BIN)/python -m tests.support.known_answers
 
 docs: .venv/with-docs .venv/with-dask
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs

@@ -1,5 +1,6 @@
 import argparse
 import sys
+import traceback
 
 import gpuml
 from benchmarks import page, results
@@ -7,44 +8,65 @@ from benchmarks.harness import Context, Unavailable
 from benchmarks.suites import all_benchmarks
 from gpuml.runtime.backend import DeviceError, resolve
 
-_QUICK_SCALE = 0.02
+_QUICK_SCALE, _MOCK_SCALE = 0.02, 1e-4
+_BRIEF_ROUNDS = 3
 
 
 def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Time gpuml and peers."
     )
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--only", default="", metavar="NAME", help="part of a workload's name")
-    parser.add_argument("--quick", action="store_true", help="small sizes; no results are kept")
+    add = parser.add_argument
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--only", action="append", metavar="NAME", help="part of a workload's name; may repeat")
+    add("--quick", action="store_true", help="small sizes; no results are kept")
+    add("--brief", action="store_true", help="three rounds, and no CPU peers for GPU workloads")
+    add("--page", action="store_true", help="only write the manual's page from the results")
     arguments = parser.parse_args()
     benchmarks = all_benchmarks()
-    chosen = [
-        benchmark
-        for benchmark in benchmarks
-        if benchmark.device == arguments.device
-        and any(arguments.only.lower() in name.lower() for name in benchmark.goals)
-    ]
-    if not chosen:
-        parser.error(f"no {arguments.device} workload has {arguments.only!r} in its name")
+    if arguments.page:
+        return results.update(resolve("cpu"), {}, benchmarks)
+    chosen = []
+    for part in arguments.only or [""]:
+        named = [
+            benchmark
+            for benchmark in benchmarks
+            if benchmark.device == arguments.device
+            and any(part.lower() in name.lower() for name in benchmark.goals)
+        ]
+        if not named:
+            parser.error(f"no {arguments.device} workload has {part!r} in its name")
+        chosen += [benchmark for benchmark in named if benchmark not in chosen]
     try:
         context = Context(resolve(arguments.device), _QUICK_SCALE if arguments.quick else 1.0)
     except DeviceError as error:
         parser.error(str(error))
+    if arguments.brief:
+        context.is_brief, context.rounds = True, _BRIEF_ROUNDS
+    if not results.is_hardware(context.backend):
+        context.scale, context.peer_device = _MOCK_SCALE, "cpu"
+    return _run(context, chosen, benchmarks)
 
-    measured = {}
+
+def _run(context, chosen, benchmarks):
+    measured, has_failed = {}, False
     for benchmark in chosen:
         print(f"Running {'; '.join(benchmark.goals)}", file=sys.stderr, flush=True)
         try:
-            with gpuml.use_device(arguments.device):
+            with gpuml.use_device(context.backend.name):
                 for name, result in benchmark.run(context):
                     measured[name] = results.row_for(name, benchmark.goals[name], result)
+                    if context.scale == 1:  # A run that is cut short keeps what it has.
+                        results.update(context.backend, measured, benchmarks)
         except Unavailable as reason:
             print(f"  skipped: {reason}", file=sys.stderr)
-        if not arguments.quick:  # After each one, so that a run cut short keeps what it has.
-            results.update(arguments.device, context.backend, measured, benchmarks)
+        except Exception:
+            traceback.print_exc()
+            has_failed = True
     print(page.table(measured.values()))
     print(f"\nAbsent peers: {', '.join(sorted(context.absent)) or 'none'}")
+    # With no card, the run is there to try the peers' code.
+    return int(has_failed or (context.peer_device == "cpu" and "(failed)" in str(context.absent)))
 
 
-main()
+sys.exit(main())

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
-from gpuml.runtime.backend import Backend
+from gpuml.runtime.backend import Backend, to_host
 
 _SECONDS_PER_CONTENDER = 4.0
 _FAR_BEHIND = 3  # A peer this many times slower than another cannot be the fastest.
 _SETTLE_SECONDS = 0.12  # Peers' threads keep spinning after a call: OpenBLAS's for up to 0.1 s.
+_WITHOUT_CPU_MODE = ("cuml", "flashlib")
 
 
 class Unavailable(Exception):
@@ -30,6 +31,8 @@ class Goal:
     unit: str = "s"
     cell: tuple[str, str, str] | None = None
     """The title, row and column of a grid of ratios that shows it, in place of the table."""
+    is_variant: bool = False
+    """Whether it varies another row's workload, and so stays out of the headline."""
 
 
 @dataclass(frozen=True)
@@ -60,16 +63,40 @@ class Context:
     """Below 1 in a quick run, whose figures are not kept."""
     absent: set[str] = field(default_factory=set)
     rounds: int = 7
+    peer_device: str = "cuda"
+    """Where the peers of a GPU workload run: "cpu" if there is only a mock of a card."""
+    is_brief: bool = False
+    """Whether GPU workloads leave out their CPU peers, which take minutes."""
 
     def size(self, count, least=1):
         return max(int(count * self.scale), least)
 
     def has(self, module):
         """Whether a peer is installed. Those that are not are listed after the run."""
-        found = find_spec(module) is not None
+        can_run = self.peer_device == "cuda" or module not in _WITHOUT_CPU_MODE
+        found = can_run and find_spec(module) is not None
         if not found:
             self.absent.add(module)
         return found
+
+    def has_gpu_xgboost(self):
+        """A build without CUDA would run on the CPU, with only a warning."""
+        if not self.has("xgboost"):
+            return False
+        import xgboost
+
+        found = self.peer_device == "cpu" or xgboost.build_info()["USE_CUDA"]
+        if not found:
+            self.absent.add("xgboost (built without CUDA)")
+        return found
+
+    def origins(self):
+        """The two places from which a GPU workload starts, and how to put an array there."""
+        return ("device", self.backend.asarray), ("host", to_host)
+
+    def given(self, name, *arrays):
+        """The arrays as the contender `name` can read them."""
+        return arrays if name == "gpuml" or self.peer_device == "cuda" else [*map(to_host, arrays)]
 
     def time(self, call):
         """A call's seconds, with the device drained before and after, and its result."""
@@ -130,7 +157,7 @@ class Context:
 
     def _synchronise(self):
         if self.backend.name != "cpu":
-            self.backend.xp.cuda.Device().synchronize()
+            self.backend.xp.cuda.Device().synchronize()  # Peers have streams of their own.
 
 
 def figure(value, **others):

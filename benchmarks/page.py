@@ -11,7 +11,7 @@ _INTRODUCTION = """\
 <!-- Written by `python -m benchmarks` from benchmarks/results. Do not edit. -->
 
     pip install ".[bench]"
-    python -m benchmarks [--device cuda] [--only NAME] [--quick]
+    python -m benchmarks [--device cuda] [--only NAME]... [--quick]
 
 gpuml and every installed peer run in turn, in one process, at equal settings and on all cores.
 A time is the best of up to seven rounds. It includes validation and binning, and leaves out
@@ -21,10 +21,18 @@ time over gpuml's. Quality is held-out accuracy, or R² for regression, unless t
 otherwise. The files in `benchmarks/results` list every peer's time. `--quick` runs small sizes and
 keeps nothing. The grids show only the ratio, from up to three rounds, in bold where a peer leads.
 
+The main workloads are those of the model families that have a peer. Each counts once: rows that
+vary another's workload, marked *variant*, are left out of the mean. The CPU kernels use the widest
+SIMD vectors that the processor has, so the ratios on one without AVX-512 may be lower.
+
 The public tables are looked for in the folder that `GPUML_DATA` names (see
 [Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
 where Debian's `dataset-fashion-mnist` puts it. *Tall* is scikit-learn's `make_classification` with
 28 columns, 16 of them informative, and 8 clusters in each of two classes.
+"""
+_UNMEASURED = """\
+Nothing is measured yet. The {} workloads, with their methods and targets, are listed in
+`benchmarks/results/{}.json`. [GPU status](gpu.md) says how to run them.
 """
 
 
@@ -33,8 +41,11 @@ def page(results):
     parts = [_INTRODUCTION]
     for device, title in _TITLES.items():
         stored = results[device]
-        hardware = f"On {stored['hardware']}." if stored["hardware"] else "Nothing is measured yet."
-        parts.append(f"## {title}\n\n{hardware} {summary(stored['workloads'])}".rstrip() + "\n")
+        if not stored["hardware"]:
+            parts.append(f"## {title}\n\n{_UNMEASURED.format(len(stored['workloads']), device)}")
+            continue
+        heading = f"## {title}\n\nOn {stored['hardware']}. {summary(stored['workloads'])}"
+        parts.append(heading.rstrip() + "\n")
         for section, rows in _grouped(stored["workloads"], "section").items():
             parts += _grids(rows) if "cell" in rows[0] else [_section(section, rows)]
     return "\n".join(parts)
@@ -43,6 +54,7 @@ def page(results):
 def main_ratios(rows):
     """By family of models, the ratio of each workload that has a peer."""
     raced = [row for row in rows if row["ratio"] and row["section"] in MODEL_FAMILIES.values()]
+    raced = [row for row in raced if not row.get("is_variant")]
     return {key: [row["ratio"] for row in own] for key, own in _grouped(raced, "section").items()}
 
 
@@ -124,7 +136,7 @@ def _cells(row):
     if not row["commit"]:
         return row["name"], "not measured", "", "", ", ".join(targets), "", ""
     return (
-        row["name"],
+        row["name"] + " (*variant*)" * row.get("is_variant", False),
         amount(row.get("value", row["seconds"]), unit),
         f"{row['peer']}, {amount(row['peer_seconds'])}"
         if row["peer_seconds"]

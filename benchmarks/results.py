@@ -9,8 +9,10 @@ from pathlib import Path
 from benchmarks.chart import chart
 from benchmarks.page import main_ratios, page, summary
 from gpuml.runtime.backend import describe
+from gpuml.runtime.cards import has_nvidia_card
 
 ROOT = Path(__file__).parents[1]
+MOCK_CARD = "Mock"
 _DEVICES = ("cpu", "cuda")
 _FIELDS = (
     "commit",
@@ -26,35 +28,60 @@ _FIELDS = (
 
 def row_for(name, goal, result=None):
     """A row of the results file; without a result, one that is not measured."""
-    row = {"name": name, **dict.fromkeys(_FIELDS), "target": goal.target, "method": goal.method}
-    if goal.limit is not None:
-        row |= {"limit": goal.limit, "unit": goal.unit}
-    if goal.cell:
-        row["cell"] = list(goal.cell)
-    return _rounded(row | {"commit": _commit(), **result}) if result else row
+    measured = {"commit": _commit(), **result} if result else {}
+    return _with_goal({"name": name, **dict.fromkeys(_FIELDS), **_rounded(measured)}, goal)
 
 
-def update(device, backend, measured, benchmarks):
-    """Replace the measured rows, keep the others, and write the page again."""
-    for name in _DEVICES:
-        stored = read(name)
+def _with_goal(row, goal):
+    optional = {
+        "limit": goal.limit,
+        "unit": None if goal.limit is None else goal.unit,
+        "cell": goal.cell and list(goal.cell),
+        "is_variant": goal.is_variant or None,
+    }
+    row = row | {"target": goal.target, "method": goal.method} | optional
+    return {key: value for key, value in row.items() if key not in optional or value is not None}
+
+
+def is_hardware(backend):
+    """The tests pose a mock driver as a card. Its times mean nothing."""
+    return backend.name == "cpu" or (has_nvidia_card() and MOCK_CARD not in describe(backend))
+
+
+def update(backend, measured, benchmarks):
+    """Replace the measured rows, keep those whose method stands, and write the page again."""
+    if not is_hardware(backend):
+        raise ValueError(f"{describe(backend)} is no real card, so its times cannot be kept.")
+    for device in _DEVICES:
+        stored = read(device)
         kept = {row["name"]: row for row in stored["workloads"] if row["commit"]}
-        if name == device and measured:
+        if backend.name.startswith(device) and measured:
             hardware = _hardware(backend)
             # Rows from two machines must not stand under one heading.
             kept = (kept if stored["hardware"] == hardware else {}) | measured
             stored["hardware"] = hardware
         stored["workloads"] = [
-            (kept.get(row) or row_for(row, goal)) | {"section": benchmark.section}
+            _current(kept.get(name), name, goal) | {"section": benchmark.section}
             for benchmark in benchmarks
-            if benchmark.device == name
-            for row, goal in benchmark.goals.items()
+            if benchmark.device == device
+            for name, goal in benchmark.goals.items()
         ]
         lines = ",\n".join(map(json.dumps, stored["workloads"]))
         heading = f'"hardware": {json.dumps(stored["hardware"])}'
-        _path(name).write_text(f'{{{heading}, "workloads": [\n{lines}\n]}}\n')
+        _write(_path(device), f'{{{heading}, "workloads": [\n{lines}\n]}}\n')
     for path, text in documents().items():
-        path.write_text(text, encoding="utf-8")
+        _write(path, text)
+
+
+def _current(row, name, goal):
+    return _with_goal(row, goal) if row and row["method"] == goal.method else row_for(name, goal)
+
+
+def _write(path, text):
+    """In one step, since a run may be killed at its deadline."""
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
 
 
 def documents():
@@ -97,6 +124,9 @@ def _commit():
 
 def _hardware(backend):
     details = Path("/proc/cpuinfo")
-    model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
+    details = details.read_text() if details.exists() else ""
+    model = re.search(r"model name\s*: (.*)", details)
     host = f"{backend.n_threads} cores of {model[1] if model else platform.machine()}"
-    return host if backend.name == "cpu" else f"{describe(backend)}, with {host}"
+    vectors = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
+    host += next((f" with {name}" for flag, name in vectors.items() if f" {flag}" in details), "")
+    return host if backend.name == "cpu" else f"{describe(backend)}, beside {host}"

@@ -39,7 +39,7 @@ class Table(NamedTuple):
 
 @lru_cache(1)
 def table_of(shape, n_rows):
-    """Noisy clusters, one for each class. The regression target bends with two columns."""
+    """Noisy clusters, one for each class. The regression target is non-linear in two columns."""
     random = np.random.default_rng(1)
     classes = random.permutation(n_rows) % shape.n_classes
     centres = random.normal(size=(shape.n_classes, shape.n_columns))

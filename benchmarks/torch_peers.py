@@ -7,8 +7,8 @@ import torch
 _PRODUCT_CELLS = 2**30
 
 
-def on_gpu(array):
-    return torch.from_dlpack(array).cuda()
+def tensor(context, array):
+    return torch.from_dlpack(*context.given("PyTorch", array)).to(context.peer_device)
 
 
 @contextmanager
@@ -21,17 +21,17 @@ def _tensor_cores(allowed):
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
-def nearest(rows, squares, queries, k, tf32):
+def nearest(context, rows, squares, queries, k, tf32):
     with _tensor_cores(tf32):
         scores = (
             torch.addmm(squares, chunk, rows.T, alpha=-2)
-            for chunk in on_gpu(queries).split(max(_PRODUCT_CELLS // len(rows), 1))
+            for chunk in tensor(context, queries).split(max(_PRODUCT_CELLS // len(rows), 1))
         )
         return torch.cat([part.topk(k, largest=False).indices for part in scores])
 
 
-def lloyd(X, centres, n_steps):
-    X, centres = on_gpu(X), on_gpu(centres)
+def lloyd(context, X, centres, n_steps):
+    X, centres = tensor(context, X), tensor(context, centres)
     ones = torch.ones_like(X[:, 0])
     for _ in range(n_steps):
         labels = torch.addmm(centres.square().sum(1), X, centres.T, alpha=-2).argmin(1)
@@ -41,6 +41,6 @@ def lloyd(X, centres, n_steps):
     return centres
 
 
-def class_covariances(X, y):
-    X, y = on_gpu(X), on_gpu(y)
+def class_covariances(context, X, y):
+    X, y = tensor(context, X), tensor(context, y)
     return torch.stack([torch.cov(X[y == label].T) for label in y.unique()])

@@ -29,7 +29,17 @@ def all_benchmarks():
     names = [item.name for item in pkgutil.iter_modules(__path__)]
     names.sort(key=lambda name: list(SECTIONS).index(name.split("_")[0]))
     return [
-        replace(benchmark, section=SECTIONS[name.split("_")[0]])
+        replace(benchmark, goals=_counted_once(benchmark), section=SECTIONS[name.split("_")[0]])
         for name in names
         for benchmark in import_module(f"{__name__}.{name}").BENCHMARKS
     ]
+
+
+def _counted_once(benchmark):
+    """A GPU workload counts from host arrays, as a CPU's does."""
+    return {
+        name: replace(goal, is_variant=True)
+        if name.endswith("device arrays") and name.replace("device", "host") in benchmark.goals
+        else goal
+        for name, goal in benchmark.goals.items()
+    }

@@ -16,14 +16,18 @@ VARIANTS = ("discrete", "real", "logit", "gentle")  # in the order of OpenCV's c
 _PEER_RATE = 0.3
 
 
-def _contenders(makers, data, place=np.asarray):
+def _contenders(context, makers, data, place=np.asarray):
     X, y = place(data.X), place(data.y)
+
+    def fit(make, *arrays):
+        return make().fit(*arrays)
 
     def accuracy(model):
         return np.mean(to_host(model.predict(data.X_test)) == data.y_test)
 
     return [
-        Contender(name, lambda m=make: m().fit(X, y), accuracy) for name, make in makers.items()
+        Contender(name, partial(fit, make, *context.given(name, X, y)), accuracy)
+        for name, make in makers.items()
     ]
 
 
@@ -44,7 +48,17 @@ def _tree(context):
     }
     if context.has("cv2"):
         makers["cv2"] = partial(_opencv, "DTrees", MaxDepth=25)
-    ours, *peers = _contenders(makers, data)
+    if context.has("sklearnex"):
+        from sklearnex.ensemble import RandomForestClassifier
+
+        whole = {"max_depth": 25, "max_features": None, "bootstrap": False, "random_state": 0}
+        makers["intelex"] = partial(RandomForestClassifier, 1, n_jobs=-1, **whole)
+    if context.has("xgboost"):
+        import xgboost
+
+        plain = {"learning_rate": 1, "min_child_weight": 0, "reg_lambda": 1e-5}
+        makers["XGBoost"] = partial(xgboost.XGBClassifier, n_estimators=1, max_depth=25, **plain)
+    ours, *peers = _contenders(context, makers, data)
     yield "Tree fit, tall", context.race(ours, peers, TOLERANCE)
 
 
@@ -52,7 +66,7 @@ def _boosters(context, variant, depth, rate, **xgboost_options):
     n_rounds = context.size(100, 2)
     makers = {"gpuml": partial(gpuml.BoostClassifier, variant, n_rounds, depth, learning_rate=rate)}
     settings = {"n_estimators": n_rounds, "max_depth": depth, "learning_rate": _PEER_RATE}
-    if context.has("xgboost"):
+    if context.has_gpu_xgboost() if xgboost_options else context.has("xgboost"):
         import xgboost
 
         makers["XGBoost"] = partial(xgboost.XGBClassifier, **settings, **xgboost_options)
@@ -67,7 +81,7 @@ def _boosters(context, variant, depth, rate, **xgboost_options):
 
 def _boost(label, variant, depth, rate, context):
     data = datasets.tall(context.size(100_000))
-    fits = _contenders(_boosters(context, variant, depth, rate), data)
+    fits = _contenders(context, _boosters(context, variant, depth, rate), data)
     # The peers count whatever their accuracy; the table shows that gpuml's is level.
     yield f"Boost fit, {label}", context.race(fits[0], fits[1:], tolerance=1)
     ours, *peers = (
@@ -81,9 +95,9 @@ def _boost(label, variant, depth, rate, context):
 
 def _boost_on_gpu(label, variant, depth, rate, context):
     data = datasets.tall(context.size(1_000_000, 300), context.size(100_000, 300))
-    makers = _boosters(context, variant, depth, rate, device="cuda")
-    for origin, place in (("device", context.backend.asarray), ("host", np.asarray)):
-        ours, *peers = _contenders(makers, data, place)
+    makers = _boosters(context, variant, depth, rate, device=context.peer_device)
+    for origin, place in context.origins():
+        ours, *peers = _contenders(context, makers, data, place)
         yield f"Boost fit, {label}, {origin} arrays", context.race(ours, peers, tolerance=1)
 
 
@@ -134,6 +148,10 @@ _METHODS = {
     f"of the same depth with a rate of {_PEER_RATE}."
     for label, (variant, _, rate) in _SETTINGS.items()
 }
+_TREE = (
+    "500k rows, one tree of depth 25. The peers with histograms and threads are intelex, as a "
+    "forest of one tree on all rows and columns, and XGBoost, with one round."
+)
 _ACCURACY = Goal(
     "The most points by which any of the four variants trails OpenCV's in test error, with 100 "
     "stumps. Spambase is averaged over five 70/30 splits.",
@@ -141,7 +159,7 @@ _ACCURACY = Goal(
     unit="points",
 )
 BENCHMARKS = [
-    Benchmark("cpu", {"Tree fit, tall": Goal("500k rows, one tree of depth 25.", target=5)}, _tree),
+    Benchmark("cpu", {"Tree fit, tall": Goal(_TREE, target=5)}, _tree),
     *(
         Benchmark(
             "cpu",

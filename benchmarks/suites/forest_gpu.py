@@ -24,9 +24,9 @@ def _makers(context, depth):
     makers = {
         "gpuml": partial(gpuml.RandomForestClassifier, n_trees, max_depth=depth, random_state=0)
     }
-    if context.has("xgboost"):
+    if context.has_gpu_xgboost():
         makers["XGBoost"] = partial(
-            xgboost_forest, "Classifier", n_trees, depth, 1 / 8, device="cuda"
+            xgboost_forest, "Classifier", n_trees, depth, 1 / 8, device=context.peer_device
         )
     if context.has("cuml"):
         import cuml
@@ -61,13 +61,15 @@ def _fit(context):
         def quality(model):
             return _accuracy(held_out.y_test, model.predict(held_out.X_test))
 
-        return Contender(name, partial(_fitted, make, X, y), quality)
+        return Contender(name, partial(_fitted, make, *context.given(name, X, y)), quality)
 
     makers = _makers(context, 20)
-    for origin, place in (("device", context.backend.asarray), ("host", np.asarray)):
+    for origin, place in context.origins():
         X, y = place(data.X), place(data.y)
         ours, *peers = (contender(name, make, X, y) for name, make in makers.items())
         yield f"Forest fit, {origin} arrays", context.race(ours, peers, TOLERANCE)
+    if context.is_brief:
+        return
     # One run of scikit-learn takes about a minute, so it is not raced.
     exact = ensemble.RandomForestClassifier(ours.output.n_estimators_, max_depth=20, n_jobs=-1)
     seconds, _ = context.time(partial(exact.fit, data.X, data.y))
@@ -91,10 +93,11 @@ def _predict(context):
         Contender(name, partial(_fitted, make, data.X, data.y)) for name, make in makers.items()
     ]
     fits = [fit for fit in fits if context.runs(fit)]
-    for origin, place in (("device", context.backend.asarray), ("host", np.asarray)):
+    for origin, place in context.origins():
         X, quality = place(data.X_test), partial(_accuracy, data.y_test)
         ours, *peers = (
-            Contender(fit.name, partial(fit.output.predict, X), quality) for fit in fits
+            Contender(fit.name, partial(fit.output.predict, *context.given(fit.name, X)), quality)
+            for fit in fits
         )
         yield f"Forest predict, {origin} arrays", context.race(ours, peers, TOLERANCE)
 
@@ -107,7 +110,7 @@ BENCHMARKS = [
         {
             "Forest fit, device arrays": Goal(_FIT, target=2, limit=0.5),
             "Forest fit, host arrays": Goal(_FIT, target=2, limit=0.5),
-            "Forest fit, beside scikit-learn": Goal(_FIT, target=30),
+            "Forest fit, beside scikit-learn": Goal(_FIT, target=30, is_variant=True),
         },
         _fit,
     ),

@@ -25,17 +25,13 @@ def _data(context):
     return datasets.tall(context.size(1_000_000, 200), context.size(20_000, 50), 32)
 
 
-def _places(context):
-    return ("device", context.backend.asarray), ("host", np.asarray)
-
-
-def _torchgmm(X, means):
+def _torchgmm(context, X, means):
     from torchgmm.bayes import GaussianMixture
 
-    from benchmarks.torch_peers import on_gpu
+    from benchmarks.torch_peers import tensor
 
     trainer = {
-        "accelerator": "gpu",
+        "accelerator": context.peer_device,
         "devices": 1,
         "max_epochs": N_STEPS,
         "enable_progress_bar": False,
@@ -43,11 +39,11 @@ def _torchgmm(X, means):
     return GaussianMixture(
         N_COMPONENTS,
         covariance_type="full",
-        init_means=on_gpu(means),
+        init_means=tensor(context, means),
         convergence_tolerance=0,
         covariance_regularization=REG_COVAR,
         trainer_params=trainer,
-    ).fit(on_gpu(X))
+    ).fit(tensor(context, X))
 
 
 def _mixture(context):
@@ -60,10 +56,10 @@ def _mixture(context):
             "gpuml", partial(quiet_fit, make, X), lambda model: model.score(data.X_test)
         )
 
-    for origin, place in _places(context):
+    for origin, place in context.origins():
         X, peers = place(data.X), []
         if context.has("torchgmm"):  # Its score is the negative log-likelihood.
-            fit = partial(_torchgmm, X, settings["means_init"])
+            fit = partial(_torchgmm, context, X, settings["means_init"])
             peers.append(Contender("TorchGMM", fit, lambda model: -model.score(data.X_test)))
         yield f"Gaussian mixture, {origin} arrays", context.race(ours(X), peers, 0.5)
     X = context.backend.asarray(data.X)
@@ -79,7 +75,7 @@ def _kmeans(context):
     start, has_torch = data.X[:_N_CLUSTERS], context.has("torch")
     make = partial(gpuml.KMeans, _N_CLUSTERS, init=start, max_iter=_KMEANS_STEPS, tol=0)
     if has_torch:
-        from benchmarks.torch_peers import lloyd, on_gpu
+        from benchmarks.torch_peers import lloyd, tensor
 
     def race(X, peers):
         calls = {"gpuml": lambda: quiet_fit(make, X).cluster_centers_} | peers
@@ -93,16 +89,16 @@ def _kmeans(context):
         )
         return context.race(ours, rivals, 0.01)
 
-    for origin, place in _places(context):
+    for origin, place in context.origins():
         X = place(data.X)
-        peers = {"PyTorch": partial(lloyd, X, start, _KMEANS_STEPS)} if has_torch else {}
+        peers = {"PyTorch": partial(lloyd, context, X, start, _KMEANS_STEPS)} if has_torch else {}
         yield f"k-means, {origin} arrays", race(X, peers)
     X, peers = context.backend.asarray(data.X), {}
     if has_torch and context.has("flashlib"):
         from flashlib import flash_kmeans
 
-        options = {"max_iters": _KMEANS_STEPS, "init_centroids": on_gpu(start)}
-        peers["FlashLib"] = lambda: flash_kmeans(on_gpu(X), _N_CLUSTERS, **options)[1]
+        options = {"max_iters": _KMEANS_STEPS, "init_centroids": tensor(context, start)}
+        peers["FlashLib"] = lambda: flash_kmeans(tensor(context, X), _N_CLUSTERS, **options)[1]
     yield "k-means, beside FlashLib", race(X, peers)
 
 
@@ -116,12 +112,12 @@ def _bayes(context):
     def ours(X, y):
         return gpuml.NormalBayesClassifier().fit(X, y).covariances_
 
-    for origin, place in _places(context):
+    for origin, place in context.origins():
         X, y, peers = place(data.X), place(data.y), []
         if context.has("torch"):
             from benchmarks.torch_peers import class_covariances
 
-            peers.append(Contender("PyTorch", partial(class_covariances, X, y), agreement))
+            peers.append(Contender("PyTorch", partial(class_covariances, context, X, y), agreement))
         own = Contender("gpuml", partial(ours, X, y), agreement)
         yield f"Normal Bayes fit, {origin} arrays", context.race(own, peers, 1e-3)
 
@@ -144,7 +140,8 @@ BENCHMARKS = [
     ),
     Benchmark(
         "cuda",
-        _both("k-means", Goal(_KMEANS, 2)) | {"k-means, beside FlashLib": Goal(_KMEANS)},
+        _both("k-means", Goal(_KMEANS, 2))
+        | {"k-means, beside FlashLib": Goal(_KMEANS, is_variant=True)},
         _kmeans,
     ),
     Benchmark("cuda", _both("Normal Bayes fit", Goal(_BAYES, 2)), _bayes),

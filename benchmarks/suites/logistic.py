@@ -24,16 +24,30 @@ def _quality(data, model):
     return -(losses.sum() + np.square(coef).sum() / 2) / len(losses)
 
 
+class _Centred:
+    """A peer on centred columns. The intercept has no penalty, so the objective stays the same."""
+
+    def __init__(self, make):
+        self._model = make()
+
+    def fit(self, X, y):
+        mean = X.mean(axis=0)
+        self._model.fit(X - mean, y)
+        self.coef_ = to_host(self._model.coef_).reshape(-1, X.shape[1])
+        self.intercept_ = to_host(self._model.intercept_) - self.coef_ @ to_host(mean)
+
+
 def _race(context, makers, data, place=np.asarray):
     X, y = place(data.X), place(data.y)
+    makers = makers | {f"{name}, centred": partial(_Centred, make) for name, make in makers.items()}
 
-    def fitted(make):
+    def fitted(name, make):
         model = make()
-        model.fit(X, y)
+        model.fit(*context.given(name, X, y))
         return model
 
     ours, *peers = (
-        Contender(name, partial(fitted, make), partial(_quality, data))
+        Contender(name, partial(fitted, name, make), partial(_quality, data))
         for name, make in ({"gpuml": gpuml.LogisticRegression} | makers).items()
     )
     return context.race(ours, peers, _TOLERANCE)
@@ -63,13 +77,18 @@ def _on_cpu(name, load, solvers, context):
 
 
 class _TorchLogistic:
+    def __init__(self, context):
+        self._context = context
+
     def fit(self, X, y):
         import torch
 
-        X, y = torch.as_tensor(X, device="cuda"), torch.as_tensor(y, device="cuda").long()
+        from benchmarks.torch_peers import tensor
+
+        X, y = tensor(self._context, X), tensor(self._context, y).long()
         n_outputs = int(y.max()) + 1 if y.max() > 1 else 1
         layer, functional = (
-            torch.nn.Linear(X.shape[1], n_outputs, device="cuda"),
+            torch.nn.Linear(X.shape[1], n_outputs, device=X.device),
             torch.nn.functional,
         )
         torch.nn.init.zeros_(layer.weight)
@@ -110,18 +129,21 @@ def _on_gpu(label, load, context):
     data = load() if context.scale == 1 else datasets.tall(context.size(500_000, 60), 1)
     makers = {}
     if context.has("torch"):
-        makers["PyTorch L-BFGS"] = _TorchLogistic
+        makers["PyTorch L-BFGS"] = partial(_TorchLogistic, context)
     if context.has("flashlib") and data.y.max() == 1:  # It takes two classes only.
         makers["FlashLib"] = _FlashLibLogistic
     if context.has("cuml"):
         import cuml
 
         makers["cuML"] = partial(cuml.LogisticRegression, max_iter=_MAX_ITER)
-    for origin, place in (("device", context.backend.asarray), ("host", np.asarray)):
+    for origin, place in context.origins():
         yield f"Logistic fit, {label}, {origin} arrays", _race(context, makers, data, place)
 
 
-_QUALITY = " Quality is minus the objective for each row."
+_QUALITY = (
+    " Each peer also runs on centred columns, with the centring timed. Quality is minus the "
+    "objective for each row."
+)
 
 
 def _cpu_benchmark(label, method, load, solvers):
@@ -147,7 +169,7 @@ BENCHMARKS = [
         "letter",
         "16k unscaled rows, 26 classes.",
         datasets.letter,
-        ["newton-cg", "newton-cholesky"],
+        ["lbfgs", "newton-cg", "newton-cholesky"],
     ),
     _cpu_benchmark(
         "tall", "500k rows.", partial(datasets.tall, 500_000), ["lbfgs", "newton-cholesky"]

@@ -17,10 +17,10 @@ def _peers(context, X):
     """For each row of the results, functions from queries to their neighbours."""
     torch, flashlib = {}, {}
     if context.has("torch"):
-        from benchmarks.torch_peers import nearest, on_gpu
+        from benchmarks.torch_peers import nearest, tensor
 
-        rows = on_gpu(X)
-        search = partial(nearest, rows, rows.square().sum(1), k=K)
+        rows = tensor(context, X)
+        search = partial(nearest, context, rows, rows.square().sum(1), k=K)
         torch = {
             "PyTorch": partial(search, tf32=False),
             "PyTorch, TF32": partial(search, tf32=True),
@@ -28,7 +28,7 @@ def _peers(context, X):
         if context.has("flashlib"):
             from flashlib import flash_knn
 
-            flashlib = {"FlashLib": lambda queries: flash_knn(on_gpu(queries), rows, K)[1]}
+            flashlib = {"FlashLib": lambda queries: flash_knn(tensor(context, queries), rows, K)[1]}
     if context.has("cuml"):
         from cuml.neighbors import NearestNeighbors
 
@@ -74,7 +74,7 @@ BENCHMARKS = [
         {
             "kNN, device arrays": Goal(_METHOD, target=2, limit=0.01),
             "kNN, host arrays": Goal(_METHOD, target=2),
-            "kNN, beside FlashLib": Goal(_METHOD, target=1),
+            "kNN, beside FlashLib": Goal(_METHOD, target=1, is_variant=True),
             "kNN, one query": Goal(_METHOD),
         },
         _search,

@@ -76,7 +76,6 @@ def _benchmark(name, method, target, run, *arguments):
     return Benchmark("cpu", {name: Goal(method, target=target)}, partial(run, name, *arguments))
 
 
-_RPROP = 100, {"solver": "rprop"}, ("ANN_MLP_RPROP", 0.1, 2.0**-23)
 _AS_OPENCV = "16-100-100-26, symmetric sigmoid and squared error, {} epochs of 16k rows."
 BENCHMARKS = [
     _benchmark(
@@ -99,19 +98,13 @@ BENCHMARKS = [
     ),
     _benchmark(
         "MLP RPROP, letter",
-        _AS_OPENCV.format(100),
+        _AS_OPENCV.format(100) + " BLAS is held to one thread, since its threads would compete "
+        "with cv2's own, and slow cv2 severalfold.",
         20,
         _like_opencv,
-        *_RPROP,
-        None,
-    ),
-    _benchmark(
-        "MLP RPROP, letter, serial BLAS",
-        "The same with BLAS held to one thread. By default cv2's own threads and those of its BLAS "
-        "compete for the cores, and its time varies severalfold from run to run.",
-        None,
-        _like_opencv,
-        *_RPROP,
+        100,
+        {"solver": "rprop"},
+        ("ANN_MLP_RPROP", 0.1, 2.0**-23),
         1,
     ),
     _benchmark(

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import datasets, results
-from benchmarks.harness import Benchmark, Contender, Goal, Unavailable, figure
+from benchmarks.harness import Benchmark, Contender, Goal, Unavailable
 from benchmarks.opencv_calls import (
     COUNT,
     both_modules,
@@ -65,18 +65,18 @@ def _trainer(ml, kind, X, responses):
     return train
 
 
-def _extra_per_call(context, models, X):
+def _one_sample(context, models, X):
     rows = list(X[:_LOOP_ROWS, None])
 
     def seconds(model):
         return context.time(lambda: [model.predict(row) for row in rows])[0] / len(rows)
 
-    ours, theirs = np.min([[*map(seconds, models)] for _ in range(_LOOP_ROUNDS)], axis=0)
-    return float(ours - theirs)
+    ours, theirs = np.min([[*map(seconds, models)] for _ in range(_LOOP_ROUNDS)], axis=0).tolist()
+    return {"seconds": ours, "peer": "cv2", "peer_seconds": theirs, "ratio": theirs / ours}
 
 
 def _run(kind, context):
-    modules, extras = both_modules(context), {}
+    modules, singles = both_modules(context), {}
     for label, load in _DATA.items():
         data = load()
         data = data.head(context.size(len(data.X), 500), context.size(len(data.X_test), 100))
@@ -92,12 +92,13 @@ def _run(kind, context):
             for name, model in zip(modules, models, strict=True)
         )
         yield _name(kind, "predict", label), context.race(ours, [peer])
-        extras[label] = _extra_per_call(context, models, data.X_test)
+        singles[label] = _one_sample(context, models, data.X_test)
         if label == "letter":
             tiny = data.X[:_TINY_ROWS, :4].copy()
             models = [_trainer(ml, kind, tiny, y[:_TINY_ROWS])() for ml in modules.values()]
-            extras["tiny"] = _extra_per_call(context, models, tiny)
-    yield f"OpenCV API, {kind}, one sample", figure(max(extras.values()), each=extras)
+            singles["tiny"] = _one_sample(context, models, tiny)
+    worst = min(singles.values(), key=lambda result: result["ratio"])
+    yield f"OpenCV API, {kind}, one sample", worst | {"each": singles}
 
 
 def _name(kind, step, label):
@@ -120,9 +121,9 @@ def _mean(context):
 
 _MEAN = "OpenCV API, geometric mean"
 _ONE_SAMPLE = Goal(
-    "A call's time in a loop over single samples, less cv2's: the worst of the two models above "
+    "A call in a loop over single samples, for the model with the lowest ratio among the two above "
     f"and one of {_TINY_ROWS} rows in 4 columns.",
-    limit=30e-6,
+    target=1,
 )
 _ALL = (
     "Of the 40 ratios above, each from the same calls on both modules. Letter has 16k rows to "

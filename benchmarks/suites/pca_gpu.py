@@ -16,14 +16,12 @@ def _reconstruction(context):
     backend = context.backend
     left, right, mean = map(backend.asarray, image_factors(context.size(10_000, 40), 32))
     fused = partial(reconstruct, backend, left, right, mean, 0, np.uint8)
-    peers = []
-    if context.has("cupy"):
-        finish = backend.xp.ElementwiseKernel(
-            "float32 value, float32 mean",
-            "uint8 level",
-            "level = __float2uint_rn(fminf(fmaxf(value + mean, 0.f), 255.f))",
-        )
-        peers = [Contender("cuBLAS and one pass", lambda: finish(left.T @ right, mean[:, None]))]
+    finish = backend.xp.ElementwiseKernel(
+        "float32 value, float32 mean",
+        "uint8 level",
+        "level = __float2uint_rn(fminf(fmaxf(value + mean, 0.f), 255.f))",
+    )
+    peers = [Contender("cuBLAS and one pass", lambda: finish(left.T @ right, mean[:, None]))]
     yield "PCA reconstruction, device arrays", context.race(Contender("gpuml", fused), peers)
 
 
@@ -55,9 +53,9 @@ def _fit(context):
     n_rows, n_columns, count = context.size(200_000, 60), context.size(784, 12), context.size(64, 3)
     # The signal falls off as a photograph's does, over noise of variance 1.
     basis = np.linalg.qr(random.normal(size=(n_columns, n_columns)))[0]
-    spread = np.hypot(1, 300 / np.arange(1, n_columns + 1))
+    deviations = np.hypot(1, 300 / np.arange(1, n_columns + 1))
     X = random.standard_normal((n_rows, n_columns), np.float32) @ np.float32(
-        spread[:, None] * basis
+        deviations[:, None] * basis
     )
     start = xp.asarray(random.standard_normal((count, n_rows), np.float32))
     quality, make = captured_share(X), partial(gpuml.VariationalPCA, count)
@@ -97,7 +95,7 @@ BENCHMARKS = [
         {
             "PCA fit, device arrays": Goal(_FIT, target=2),
             "PCA fit, host arrays": Goal(_FIT),
-            "PCA fit, beside FlashLib": Goal(_FIT),
+            "PCA fit, beside FlashLib": Goal(_FIT, is_variant=True),
         },
         _fit,
     ),

@@ -43,17 +43,29 @@ def _camera(context):
     from skimage.data import camera
 
     X = camera().T.astype(np.float64)
-    svd = Contender("NumPy SVD", partial(np.linalg.svd, X))
     tight = {"noise_std": 31, "weight_prior_var": 0.1, "mean_prior_var": 1}
-    for name, call in {
-        "PCA fit, camera": partial(fitted, partial(gpuml.VariationalPCA, 256), X),
-        "PCA fit, camera, fixed priors": partial(
-            fitted, partial(gpuml.VariationalPCA, 256, **tight), X
-        ),
-        "PCA compression, camera": partial(gpuml.compress_image, camera(), 256),
-    }.items():
-        svd.times = []
-        yield name, context.race(Contender("gpuml", call), [svd])
+
+    def psnr(restored):
+        return 10 * np.log10(255**2 / np.mean((restored - X) ** 2))
+
+    def race(call, restored, rank_of):
+        rank = rank_of(call())
+
+        def truncated(factors):
+            left, values, right = factors
+            return psnr(left[:, :rank] * values[:rank] @ right[:rank])
+
+        ours = Contender("gpuml", call, lambda result: psnr(restored(result)))
+        return context.race(ours, [Contender("NumPy SVD", partial(np.linalg.svd, X), truncated)])
+
+    for name, settings in (("PCA fit, camera", {}), ("PCA fit, camera, fixed priors", tight)):
+        fit = partial(fitted, partial(gpuml.VariationalPCA, 256, **settings), X)
+        yield (
+            name,
+            race(fit, lambda m: m.inverse_transform(m.transform(X)), lambda m: m.n_components_),
+        )
+    compress = partial(gpuml.compress_image, camera(), 256)
+    yield "PCA compression, camera", race(compress, lambda c: c.reconstruct().T, lambda c: c.rank)
 
 
 def _race_fits(context, X, count):
@@ -100,25 +112,29 @@ def _reconstruction(context):
     )
 
 
-_CAMERA = "scikit-image's 512 x 512 `camera` at 256 components, beside one SVD of it."
-_FIXED = "The same with `noise_std=31, weight_prior_var=0.1, mean_prior_var=1`."
+_CAMERA = (
+    "scikit-image's 512 x 512 `camera` with up to 256 components, beside one SVD of it. Quality is "
+    "the PSNR in dB, with the SVD cut to the rank that gpuml keeps."
+)
+_FIXED = "The same fit with `noise_std=31, weight_prior_var=0.1, mean_prior_var=1`."
+_COMPRESSION = "`compress_image` at rank 256, beside the same SVD. Its PSNR includes quantisation."
 _FASHION = "60k rows, 64 components. Quality is the share of variance in their span."
 BENCHMARKS = [
     Benchmark(
         "cpu",
         {
             "PCA fit, camera": Goal(_CAMERA, target=0.5),
-            "PCA fit, camera, fixed priors": Goal(_FIXED, target=0.5),
-            "PCA compression, camera": Goal("`compress_image` at rank 256.", target=0.5),
+            "PCA fit, camera, fixed priors": Goal(_FIXED, target=0.5, is_variant=True),
+            "PCA compression, camera": Goal(_COMPRESSION, target=0.5, is_variant=True),
         },
         _camera,
     ),
     Benchmark(
         "cpu",
         {
-            "PCA fit, Fashion-MNIST": Goal(_FASHION, target=2),
+            "PCA fit, Fashion-MNIST": Goal(_FASHION, target=2, is_variant=True),
             "PCA fit, Fashion-MNIST, fractions": Goal(
-                "The same divided by 255, which rules out integer products."
+                "The same divided by 255, which rules out integer products.", target=2
             ),
         },
         _fashion,

@@ -32,13 +32,14 @@ class _OpenCVMachine:
         return self._model.predict(X)[1].ravel()
 
 
-def _makers(context, data, with_libsvm=True):
+def _makers(context, data):
     is_regression = data.y.dtype.kind == "f"
     name = "SVR" if is_regression else "SVC"
     settings = {"C": 10.0, "gamma": 1 / (data.X.shape[1] * float(data.X.var()))}
-    makers = {"gpuml": partial(getattr(gpuml, name), **settings)}
-    if with_libsvm:
-        makers["scikit-learn"] = partial(getattr(svm, name), **settings)
+    makers = {
+        "gpuml": partial(getattr(gpuml, name), **settings),
+        "scikit-learn": partial(getattr(svm, name), **settings),
+    }
     if context.has("sklearnex"):
         import sklearnex.svm
 
@@ -88,18 +89,16 @@ def _on_gpu(context):
     if len(makers) > 2:  # On its one thread LIBSVM takes minutes, and it is behind the others.
         del makers["scikit-learn"]
     _, (ours, *peers) = _fits(makers, data)
-    peers = [peer for peer in peers if context.runs(peer)]  # Once each, since they are slow.
-    best = min(peers, key=lambda peer: peer.times[0])
-    beside = {"peer": best.name, "peer_seconds": best.times[0]}
-    beside["peer_quality"] = float(best.quality(best.output))
+    peers = [peer for peer in peers if not context.is_brief and context.runs(peer)]  # once each
+    best = min(peers, key=lambda peer: peer.times[0], default=None)
     placed = data._replace(X=context.backend.asarray(data.X), y=context.backend.asarray(data.y))
     _, (from_device,) = _fits({"gpuml": makers["gpuml"]}, placed)
     for origin, contender in (("device", from_device), ("host", ours)):
-        result = context.race(contender, []) | beside
-        yield (
-            f"SVM, SVC fit, {origin} arrays",
-            result | {"ratio": best.times[0] / result["seconds"]},
-        )
+        result = context.race(contender, [])
+        if best:
+            result |= {"peer": best.name, "peer_quality": float(best.quality(best.output))}
+            result |= {"peer_seconds": best.times[0], "ratio": best.times[0] / result["seconds"]}
+        yield f"SVM, SVC fit, {origin} arrays", result
 
 
 def _benchmark(kind, label, about, load, n_rows, n_queries):
