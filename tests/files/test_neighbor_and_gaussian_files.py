@@ -84,6 +84,5 @@ def test_version_1_and_fresh_copies_answer_alike(device, name, tmp_path):
 def test_what_a_kernel_would_trust_is_checked(name, attribute, value, tmp_path):
     model = fitted(name)
     setattr(model, attribute, value)
-    gpuml.save(model, tmp_path / "model.gpuml")
-    with pytest.raises(ValueError, match=r"model\.gpuml"):
-        gpuml.load(tmp_path / "model.gpuml")
+    with pytest.raises(ValueError, match="no longer fit together"):
+        gpuml.save(model, tmp_path / "model.gpuml")

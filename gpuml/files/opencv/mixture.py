@@ -9,8 +9,7 @@ from gpuml.files.opencv.fields import Fields, criteria_nodes
 from gpuml.files.opencv.fitting import fitted
 from gpuml.files.opencv.storage.writing import Records
 from gpuml.files.opencv.stored import Settings
-from gpuml.models.mixture import initialisation as starts
-from gpuml.models.mixture.covariances import diagonals, is_full
+from gpuml.models.mixture.covariances import diagonals, is_full, stacked, unstacked
 from gpuml.models.mixture.gaussian_mixture import GaussianMixture
 from gpuml.runtime.backend import HostArray
 
@@ -45,8 +44,8 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         covariance_type_=kind,
         weights_=weights / weights.sum(),
         means_=means,
-        covariances_=starts.unstacked(covariances, kind),
-        precisions_cholesky_=starts.unstacked(whiteners, kind),
+        covariances_=unstacked(covariances, kind),
+        precisions_cholesky_=unstacked(whiteners, kind),
         converged_=True,
         n_iter_=0,
         lower_bound_=-np.inf,
@@ -74,7 +73,7 @@ def _whitener(covariance: HostArray) -> HostArray:
 
 def write(model: Any, settings: Settings) -> dict[str, Any]:
     kind, (count, n) = model.covariance_type_, model.means_.shape
-    covariances = starts.stacked(model.covariances_, kind, n)
+    covariances = stacked(model.covariances_, kind, n)
     if not is_full(kind):
         covariances = covariances[:, None] * np.eye(n)
     return {

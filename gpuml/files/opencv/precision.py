@@ -9,8 +9,7 @@ from gpuml.files.opencv.fitting import FLT_EPSILON, RESCALE, as_float32, class_l
 from gpuml.files.opencv.logistic import USUAL_DIVISOR
 from gpuml.files.opencv.mixture import LEAST_VARIANCE
 from gpuml.files.opencv.svm import kernel_nodes, was_trained
-from gpuml.models.mixture import initialisation as starts
-from gpuml.models.mixture.covariances import is_full
+from gpuml.models.mixture.covariances import is_full, stacked
 from gpuml.runtime.backend import HostArray
 
 # The most that rounding may move a row, as a share of the rows' spread; and a score, as a share
@@ -127,7 +126,7 @@ def _typical_value(model: Any, vectors: HostArray) -> float:
 
 def _check_mixture(model: Any) -> None:
     kind = model.covariance_type_
-    whiteners = starts.stacked(model.precisions_cholesky_, kind, model.n_features_in_)
+    whiteners = stacked(model.precisions_cholesky_, kind, model.n_features_in_)
     precisions = np.square(np.linalg.svdvals(whiteners) if is_full(kind) else whiteners)
     if precisions.max() * LEAST_VARIANCE > 1.001:
         refuse(f"variances below {LEAST_VARIANCE:.2g}", RESCALE)

@@ -1,4 +1,4 @@
-"""The k-means estimator. docs/gaussian.md describes its parameters."""
+"""The k-means estimator."""
 
 from collections.abc import Iterator
 from typing import Any, Self
@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import samples_at_hand, source_of
@@ -14,20 +15,77 @@ from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_cen
 from gpuml.kernels.distance.packing import Frame, Unpacked
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.cluster.lloyd import inertia_of, run_lloyd, step_to
-from gpuml.models.cluster.points import Space
-from gpuml.models.cluster.scaler import SampleEstimator, Spread, Units
-from gpuml.models.cluster.seeding import random_centres, representatives, spread_centres
-from gpuml.models.mixture.parameter_checks import given_array, given_points
+from gpuml.models.cluster.base import (
+    ChunkedEstimator,
+    checked_array,
+    checked_points,
+    distance_scales,
+    isotropic,
+)
+from gpuml.models.cluster.lloyd import Scaling, assignment_to, inertia_of, run_lloyd
+from gpuml.models.cluster.seeding import coreset, kmeans_plusplus, random_centres
+from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, to_host
 
-_STARTS = {"k-means++": spread_centres, "random": random_centres}
+_INITS = {"k-means++": kmeans_plusplus, "random": random_centres}
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, SampleEstimator):
-    """k-means++ and Lloyd's iterations. It takes scikit-learn's parameters, `n_jobs` and `device`.
-    X is never changed, so `copy_x` has no effect, and `algorithm` is chosen by the sizes."""
+@documented()
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, ChunkedEstimator):
+    """k-means clustering by greedy k-means++ and Lloyd's algorithm.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of clusters.
+    init : {"k-means++", "random"}, array-like or callable, default="k-means++"
+        How the first centres are chosen: by greedy k-means++, as rows drawn by weight, as an
+        array (n_clusters, n_features), or by ``init(X, n_clusters, random_state)``.
+    n_init : int or "auto", default="auto"
+        The number of runs, of which the one with the least inertia is kept. "auto" means 1 for
+        "k-means++" and 10 for "random" or a callable. An array is run once.
+    max_iter : int, default=300
+        The most iterations in a run. A fit that reaches it warns.
+    tol : float, default=1e-4
+        A run ends when the centres' squared shifts sum to at most this share of the columns'
+        mean variance, with outliers winsorised.
+    verbose : int, default=0
+        Whether to show a progress bar.
+    $random_state
+    copy_x : bool, default=True
+        Has no effect, since X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect. Elkan's bounds are used wherever they are faster, and change no label.
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres, as float64. They may be edited or replaced.
+    labels_ : ndarray of shape (n_samples,)
+        Each training row's cluster.
+    inertia_ : float
+        The weighted sum of the training rows' squared distances to their centres.
+    n_iter_ : int
+        The iterations of the run that was kept.
+    column_centres_, column_deviations_ : ndarray of shape (n_features,)
+        The columns' medians and standard deviations, by which rows are centred and scaled.
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it takes no sparse input, and on large tables it draws the first
+    centres from a coreset. An empty cluster takes the row that is farthest from its centre.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> model = gpuml.KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0], [11.0]])
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [0.5, 10.5]
+    """
 
     _edited_in_place = ("cluster_centers_",)
 
@@ -69,6 +127,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
         return len(self.cluster_centers_)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         with self._fitting(X) as backend:
             n_clusters = params.whole_number(
                 "n_clusters", self.n_clusters, 1, limits.MAX_COMPONENTS
@@ -78,16 +148,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
             params.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
             random = np.random.default_rng(params.seed(self.random_state))
             source = self._learn_source(backend, X, None, sample_weight)
-            rows, spread = self._measured(backend, source, n_copies=1)
+            rows = self._chunked(backend, source, n_copies=1)
+            scaler = Scaler.of(rows)
+            if self._promoted(scaler.deviations, distance_scales(scaler).max()):
+                rows = self._chunked(backend, source, n_copies=1)
             if len(rows) < n_clusters:
                 raise ValueError(f"n_samples={len(rows)} is less than n_clusters={n_clusters}.")
             backend.require_host_memory(4 * len(rows), "labels_")
-            self.column_centres_, self.column_deviations_ = spread.units
-            space = Space(self._frame(), rows.largest_weight)
+            self.column_centres_, self.column_deviations_ = scaler.medians, scaler.deviations
+            scaling = Scaling(self._affine(), rows.largest_weight)
             with progress_bar(None, "iteration", shown=bool(self.verbose)) as advance:
                 runs = (
-                    run_lloyd(rows, space, spread, start, max_iter, tol, advance)
-                    for start in self._starts(rows, space, spread, n_starts, random)
+                    run_lloyd(rows, scaling, scaler, start, max_iter, tol, advance)
+                    for start in self._starts(rows, scaling, scaler, n_starts, random)
                 )
                 best = min(runs, key=lambda run: run.inertia)
             self.cluster_centers_, self.labels_ = to_host(best.last.centres), best.labels(rows)
@@ -96,58 +169,105 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Find the clusters, and return each row's.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+        $sample_weight
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+            `labels_`, on the device of `X`.
+        """
         return deliver(self.fit(X, y, sample_weight).labels_, samples_at_hand(X))
 
     def predict(self, X: Any) -> Array:
-        """The index of the nearest centre; of equals, the first."""
+        """Find each row's nearest centre.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+            Its index; of equally near ones, the first.
+        """
 
         def labels(backend: Backend, rows: Array) -> tuple[Array, float]:
-            frame, centres, _ = self._cached(backend, "centres", lambda: self._on(backend))
-            found = nearest_centres(backend, Unpacked(rows, frame), centres)
+            affine, centres, _ = self._cached(backend, "centres", lambda: self._on(backend))
+            found = nearest_centres(backend, Unpacked(rows, affine), centres)
             return found.labels, found.reach
 
         self._require_fitted()
-        return self._map_reaching(X, labels, 0)
+        return self._map_unchecked(X, labels, 0)
 
     def transform(self, X: Any) -> Array:
-        """The distance to each centre: (rows, clusters)."""
+        """Measure each row's distance to each centre.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            Euclidean distances.
+        """
 
         def distances(backend: Backend, rows: Array) -> tuple[Array, float]:
-            frame, centres, scale = self._cached(backend, "centres", lambda: self._on(backend))
-            found = centre_distances(backend, Unpacked(rows, frame), centres)
+            affine, centres, scale = self._cached(backend, "centres", lambda: self._on(backend))
+            found = centre_distances(backend, Unpacked(rows, affine), centres)
             return backend.contiguous(backend.xp.sqrt(found.distances).T) / scale, found.reach
 
         self._require_fitted()
-        return self._map_reaching(X, distances, 32 * len(self.cluster_centers_))
+        return self._map_unchecked(X, distances, 32 * len(self.cluster_centers_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centres."""
+        """Return minus the inertia of these rows.
+
+        Parameters
+        ----------
+        $X
+        $y_ignored
+        $sample_weight
+
+        Returns
+        -------
+        score : float
+            Minus the weighted sum of squared distances to the nearest centres.
+        """
         backend = self._backend_for(X)
         with backend.activate():
             rows = self._chunked(backend, source_of(X, None, sample_weight), n_copies=1)
-            space = Space(self._frame(), rows.largest_weight)
-            return -inertia_of(rows, step_to(space, self.cluster_centers_))
+            scaling = Scaling(self._affine(), rows.largest_weight)
+            return -inertia_of(rows, assignment_to(scaling, self.cluster_centers_))
 
     def check_loaded(self) -> None:
         super().check_loaded()
         n_columns, centres = self.columns_.count, self.cluster_centers_
-        params.whole_number("its number of centres", len(centres), 1, limits.MAX_COMPONENTS)
-        self.cluster_centers_ = given_points("cluster_centers_", centres, (len(centres), n_columns))
+        params.whole_number("len(cluster_centers_)", len(centres), 1, limits.MAX_COMPONENTS)
+        self.cluster_centers_ = checked_points(
+            "cluster_centers_", centres, (len(centres), n_columns)
+        )
         for name in ("column_centres_", "column_deviations_"):
-            setattr(self, name, given_array(name, getattr(self, name), (n_columns,)))
+            setattr(self, name, checked_array(name, getattr(self, name), (n_columns,)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _frame(self) -> Frame:
-        return Units(self.column_centres_, self.column_deviations_).even_frame(self.columns_.dtype)
+    def _affine(self) -> Frame:
+        return isotropic(self.column_centres_, self.column_deviations_, self.columns_.dtype)
 
     def _start_count(self) -> int:
         is_named = isinstance(self.init, str)
         if is_named:
-            params.choice("init", self.init, _STARTS)
+            params.choice("init", self.init, _INITS)
         if isinstance(self.n_init, str) and self.n_init == "auto":
             count = 1 if is_named and self.init == "k-means++" else 10
         else:
@@ -155,26 +275,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Sa
         return count if is_named or callable(self.init) else 1
 
     def _starts(
-        self, rows: ChunkedRows, space: Space, spread: Spread, count: int, random: Any
+        self, rows: ChunkedRows, scaling: Scaling, scaler: Scaler, count: int, random: Any
     ) -> Iterator[Array]:
         backend, shape = rows.backend, (self.n_clusters, rows.n_columns)
         if isinstance(self.init, str):
-            points = representatives(rows, space, spread, self.n_clusters, random)
-            yield from (_STARTS[self.init](points, self.n_clusters, random) for _ in range(count))
+            points = coreset(rows, scaling, scaler, self.n_clusters, random)
+            yield from (_INITS[self.init](points, self.n_clusters, random) for _ in range(count))
         elif callable(self.init):
             X = to_host(rows.matrix("the rows that init is called with"))
             for _ in range(count):
                 legacy = np.random.RandomState(random.integers(2**32))
                 centres = self.init(X, self.n_clusters, random_state=legacy)
-                yield backend.asarray(given_points("init", centres, shape))
+                yield backend.asarray(checked_points("init", centres, shape))
         else:
-            yield backend.asarray(given_points("init", self.init, shape))
+            yield backend.asarray(checked_points("init", self.init, shape))
 
     def _on(self, backend: Backend) -> tuple[Frame, Centres, float]:
-        frame, dtype = self._frame(), self.columns_.dtype
-        placed = frame.on(backend)
+        affine, dtype = self._affine(), self.columns_.dtype
+        placed = affine.on(backend)
         centres = Centres.of(backend, self.cluster_centers_, placed, dtype)
-        return placed, centres, float(frame.scale[0])
+        return placed, centres, float(affine.scale[0])
 
     def _warn_of_shortfalls(self, converged: bool, n_found: int) -> None:
         if not converged:

@@ -1,4 +1,7 @@
-"""What the normal Bayes classifier needs to know of its rows. Those of any chunks can be merged."""
+"""What the normal Bayes classifier needs to know of its rows. That of any chunks can be merged.
+
+Class moments are on the host, in the units of X, with weights (classes, 1) and full scatters.
+"""
 
 from functools import reduce
 from typing import NamedTuple
@@ -8,96 +11,169 @@ import numpy as np
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes
-from gpuml.kernels.gaussian.em import given_moments
+from gpuml.kernels.distance.packing import Frame, scale_for
+from gpuml.kernels.gaussian.em import Rows, given_moments
 from gpuml.kernels.gaussian.parameters import estimate
 from gpuml.kernels.linalg.group_sums import sum_groups
-from gpuml.models.cluster.scaler import Sample, Units, capped
+from gpuml.kernels.linalg.moments import Moments
+from gpuml.models.cluster.base import relative_weights
 from gpuml.models.mixture.covariances import diagonals, outer
-from gpuml.models.preprocessing.robust_scale import middles
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.models.preprocessing.scaler import Scaler
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 
-_LEAST_SQUARABLE = 2.0**-45  # in float32, as a share of a deviation that a stray value has swollen
-_CONSTANT = 1e-7  # A class's deviation this small a share of the whole is rounding.
+_CONSTANT = 1e-7  # A class's deviation this small a share of the values is rounding.
+_FAR_APART, _WIDEST = 30, 10  # in deviations of the median class
 
 
-class ClassSums(NamedTuple):
-    """float64, on the host, in the units of X."""
+class _Outliers(NamedTuple):
+    """The columns that have outliers, the bounds of their inliers, and by class what replaces the
+    others: NaN to keep them."""
 
-    counts: HostArray
-    """(classes,): the sums of the weights."""
-    means: HostArray
-    scatters: HostArray
-    """(classes, columns, columns): the weighted sums of products about the means."""
+    columns: Array
+    low: Array
+    high: Array
+    replacements: Array = None
 
-    @classmethod
-    def of(cls, rows: ChunkedRows, classes: HostArray) -> "ClassSums":
-        parts = (part for part in rows.map(_sums_of_chunk, classes) if part is not None)
-        return reduce(cls.merged, parts)
+    def split(self, backend: Backend, X: Array) -> tuple[Array, Array]:
+        """Those columns of X, and where they hold inliers."""
+        columns, low, high = map(backend.asarray, self[:3])
+        values = X[:, columns]
+        return values, (values >= low) & (values <= high)
 
-    @classmethod
-    def of_sample(
-        cls, backend: Backend, sample: Sample, codes: Array, n_classes: int
-    ) -> "ClassSums":
-        """One pass for the means, and one about them."""
-        X, some = sample.X, sample.some_rows()
-        centre = middles(some).astype(np.float64)
-        sums = sum_groups(backend, X, codes, n_classes, sample.weights, backend.asarray(centre))
-        units, usual = Units.from_sums(centre, sums), np.abs(some - centre)
-        if ((usual > 0) & (usual < _LEAST_SQUARABLE * units.deviations)).any():
-            X = X.astype(np.float64, copy=False)
-            sample = sample._replace(X=X)
-        frame = units.frame(X.dtype).on(backend)
-        counts = backend.xp.where(sums.weights > 0, sums.weights, 1.0)[:, None]
-        gaps = sums.gaps / counts
-        anchors = backend.contiguous(gaps * frame.scale, X.dtype)
-        moments = given_moments(
-            backend, sample.rows_in(backend, frame), codes, anchors, is_full=True
+
+def class_moments(
+    rows: ChunkedRows, classes: HostArray, scaler: Scaler | None = None, *, impute: bool = False
+) -> Moments:
+    """With `impute`, the scaler's outliers take the mean of their class's inliers. Those of a class
+    that consists mostly of them are its true values, and stay."""
+    centre, outliers = None if scaler is None else scaler.medians, None
+    if scaler is not None and impute and len(columns := np.flatnonzero(scaler.has_outliers)):
+        outliers = _Outliers(columns, scaler.low[columns], scaler.high[columns])
+        totals, sums = map(
+            to_host, rows.total(_inlier_sums, classes, outliers, rows.largest_weight)
         )
-        scatters = estimate(backend, *moments[:3], anchors).covariances
-        scatters *= moments.weights[:, None, None]
-        scatters *= sample.weight_unit / outer(frame.scale)
-        return cls(
-            to_host(sums.weights) * sample.weight_unit, centre + to_host(gaps), to_host(scatters)
-        )
-
-    def placed(self, places: HostArray, n_classes: int) -> "ClassSums":
-        """The same classes at these places among more."""
-        wider = ClassSums(*(np.zeros((n_classes, *part.shape[1:])) for part in self))
-        for target, part in zip(wider, self, strict=True):
-            target[places] = part
-        return wider
-
-    def merged(self, other: "ClassSums") -> "ClassSums":
-        counts = self.counts + other.counts
-        shares, gaps = other.counts / np.where(counts > 0, counts, 1), other.means - self.means
-        means = np.where(self.counts[:, None] > 0, self.means + shares[:, None] * gaps, other.means)
-        between = outer(gaps * np.sqrt(self.counts * shares)[:, None])
-        return ClassSums(counts, means, self.scatters + other.scatters + between)
-
-    def divisors(self) -> HostArray:
-        """n - 1 for the scatters from two rows up, n below one, and no jump between."""
-        counts = self.counts
-        return np.where(counts > 0, np.maximum(counts - 1, np.minimum(counts, 1)), 1)[:, None, None]
-
-    def steady_deviations(self) -> HostArray:
-        """Those of `units`, capped so that an outlier in one class does not blur the others."""
-        deviations = self.units().deviations
-        variances = diagonals(self.scatters / self.divisors())[self.counts > 0]
-        typical = np.sqrt(np.maximum(np.sort(variances, axis=0)[(len(variances) - 1) // 2], 0))
-        return capped(deviations, np.where(typical > _CONSTANT * deviations, typical, 0))
-
-    def units(self) -> Units:
-        """Of all classes together."""
-        shares, centre = self.counts / self.counts.sum(), self.means[self.counts.argmax()]
-        gaps = self.means - centre
-        within = np.maximum(diagonals(self.scatters), 0).sum(axis=0) / self.counts.sum()
-        between = shares @ (gaps - shares @ gaps) ** 2
-        return Units(centre, np.sqrt(within + between))
+        weights, sums = np.split(sums, 2, axis=1)
+        is_usual = (weights > 0) & (2 * weights >= totals[:, None])
+        outliers = outliers._replace(replacements=sums / np.where(is_usual, weights, np.nan))
+    parts = rows.map(_chunk_moments, classes, centre, outliers)
+    return reduce(Moments.merged, (part for part in parts if part is not None))
 
 
-def _sums_of_chunk(backend: Backend, chunk: Chunk, classes: HostArray) -> ClassSums | None:
-    unit = 1.0 if chunk.weights is None else float(chunk.weights.max())
+def placed(moments: Moments, places: HostArray, n_classes: int) -> Moments:
+    """The same classes at these places among more."""
+    wider = Moments(*(np.zeros((n_classes, *part.shape[1:])) for part in moments))
+    for target, part in zip(wider, moments, strict=True):
+        target[places] = part
+    return wider
+
+
+def covariances(moments: Moments) -> HostArray:
+    return moments.scatter / _degrees_of_freedom(moments.weight)[:, :, None]  # type: ignore[no-any-return]
+
+
+def pooled(moments: Moments) -> Moments:
+    """The column moments of all classes together, for a total weight of 1."""
+    weights, means, scatters = moments
+    shares, centre = weights[:, 0] / weights.sum(), means[weights.argmax()]
+    shift = shares @ (means - centre)
+    within = np.maximum(diagonals(scatters), 0).sum(axis=0) / weights.sum()
+    between = shares @ (means - centre - shift) ** 2
+    return Moments(np.ones_like(centre), centre + shift, within + between)
+
+
+def shrinkage_units(moments: Moments) -> HostArray:
+    """The columns' standard deviations, capped so that a far class does not blur the near ones."""
+    deviations, weights = np.sqrt(pooled(moments).variance), moments.weight
+    variances = np.maximum(diagonals(moments.scatter), 0) / _degrees_of_freedom(weights)
+    by_class = np.stack([np.sqrt(variances), np.abs(moments.mean)])[:, weights[:, 0] > 0]
+    median, magnitude = np.sort(by_class, axis=1)[:, (by_class.shape[1] - 1) // 2]
+    is_resolved = median > _CONSTANT * np.minimum(deviations, magnitude)
+    is_far = is_resolved & (deviations > _FAR_APART * median)
+    return np.where(is_far, _WIDEST * median, deviations)
+
+
+def binary_values(rows: ChunkedRows, scaler: Scaler) -> HostArray | None:
+    """As `NormalBayesClassifier.binary_values_`. Outliers do not count."""
+    columns = np.flatnonzero((scaler.ranges == 0) | scaler.has_outliers)
+    if not len(columns):
+        return None
+    bounds = _Outliers(columns, scaler.low[columns], scaler.high[columns])
+    medians = scaler.medians[columns] if scaler.has_outliers.any() else None
+    values = np.repeat([[-np.inf], [np.inf]], rows.n_columns, axis=1)
+    values[:, columns] = _two_values(np.concatenate(list(rows.map(_chunk_values, bounds, medians))))
+    return values if np.isfinite(values).any() else None
+
+
+def merged_values(first: HostArray | None, second: HostArray | None) -> HostArray | None:
+    return None if first is None or second is None else _two_values(np.concatenate([first, second]))
+
+
+def _degrees_of_freedom(counts: HostArray) -> HostArray:
+    """n - 1 from two rows up, n below one, and no jump between."""
+    return np.where(counts > 0, np.maximum(counts - 1, np.minimum(counts, 1)), 1)
+
+
+def _two_values(X: Array) -> HostArray:
+    """Each column's least and greatest value if it has no others, and otherwise infinities."""
+    xp, low, high = namespace_of(X), X.min(axis=0), X.max(axis=0)
+    is_binary = ((low == X) | (high == X)).all(axis=0)
+    return to_host(xp.stack([xp.where(is_binary, low, -np.inf), xp.where(is_binary, high, np.inf)]))
+
+
+def _chunk_values(
+    backend: Backend, chunk: Chunk, bounds: _Outliers, medians: HostArray | None
+) -> HostArray:
+    if medians is None:
+        X = backend.xp.take(chunk.X, backend.asarray(bounds.columns), axis=1)
+    else:
+        X, is_inlier = bounds.split(backend, chunk.X)
+        X = backend.xp.where(is_inlier, X, backend.asarray(medians))
+    X = X if chunk.weights is None else X[chunk.weights > 0]
+    return _two_values(X) if len(X) else np.empty(X.shape)
+
+
+def _inlier_sums(
+    backend: Backend, chunk: Chunk, classes: HostArray, outliers: _Outliers, weight_unit: float
+) -> tuple[Array, Array]:
+    """Each class's weight, and side by side the weights and the sums of its inliers."""
+    xp, (values, is_inlier) = backend.xp, outliers.split(backend, chunk.X)
+    terms = backend.contiguous(xp.concatenate([is_inlier, values * is_inlier], axis=1))
+    codes, weights = class_codes(backend, chunk, classes), relative_weights(chunk, weight_unit)
+    return sum_groups(backend, terms, codes, len(classes), weights, xp.zeros(terms.shape[1]))[:2]
+
+
+def _chunk_moments(
+    backend: Backend,
+    chunk: Chunk,
+    classes: HostArray,
+    centre: HostArray | None,
+    outliers: _Outliers | None,
+) -> Moments | None:
+    """One pass for the means, about `centre` or else the heaviest row, and one about the means."""
+    xp, X, weights = backend.xp, chunk.X, chunk.weights
+    unit = 1.0 if weights is None else float(weights.max())
     if unit == 0:
         return None
-    codes = class_codes(backend, chunk, classes)
-    return ClassSums.of_sample(backend, Sample.of(chunk, unit), codes, len(classes))
+    codes, weights = (
+        class_codes(backend, chunk, classes),
+        None if weights is None else weights / unit,
+    )
+    if outliers is not None:
+        X, (values, is_inlier) = X.copy(), outliers.split(backend, X)
+        means = backend.asarray(outliers.replacements)[codes]
+        values = xp.where(is_inlier | xp.isnan(means), values, means)
+        X[:, backend.asarray(outliers.columns)] = values.astype(X.dtype)
+    heaviest = 0 if weights is None else int(weights.argmax())
+    origin = backend.contiguous(X[heaviest] if centre is None else centre, np.float64)
+    counts, sums, squares = sum_groups(backend, X, codes, len(classes), weights, origin)
+    shifts = sums / xp.where(counts > 0, counts, 1.0)[:, None]
+    scale = backend.asarray(scale_for(np.sqrt(to_host(squares / counts.sum())), X.dtype))
+    weights = xp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
+    anchors = backend.contiguous(shifts * scale, X.dtype)
+    sums = given_moments(
+        backend, Rows(X, Frame(origin, scale), weights), codes, anchors, is_full=True
+    )
+    scatters = estimate(backend, *sums[:3], anchors).covariances
+    scatters *= sums.weights[:, None, None]
+    scatters *= unit / outer(scale)
+    return Moments(to_host(counts)[:, None] * unit, to_host(origin + shifts), to_host(scatters))

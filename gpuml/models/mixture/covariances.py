@@ -1,6 +1,6 @@
-"""From estimated covariances to ones that can be inverted.
+"""The types of covariance, and regularising estimates so that they can be inverted.
 
-Here covariances are float64 and in a frame: (components, columns, columns), or their diagonals.
+Covariances are float64 and *stacked*: (components or 1, columns, columns), or their diagonals.
 """
 
 from typing import Any, NamedTuple
@@ -8,32 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.kernels.gaussian.cholesky import eigen_pairs, inverse_factors
+from gpuml.models.cluster.base import checked_array
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 TYPES = ("spherical", "diag", "tied", "full")
 _LEAST_ADDED = 1e-30
 
 
-class Safeguard(NamedTuple):
-    """What keeps covariances positive definite. Both arrays are (columns,) and in the frame."""
+class Regulariser(NamedTuple):
+    """What keeps covariances positive definite. Both arrays are (columns,), in scaled units."""
 
     added: Array | None
     """To the diagonal. Eigenvalues are then raised only where rounding has swamped it."""
     units: Array
     """Without `added`: the variances in units of which eigenvalues are floored."""
     dtype: Any
-    widest: Array | None = None
-    """If outliers were left out of `units`, the variances with them. A component that holds
-    outliers is floored in its own variances, up to these, or rounding would swamp its floor."""
-
-    @property
-    def floor(self) -> float:
-        """A sum in float32 is uncertain by a few parts in ten million."""
-        is_float32 = np.dtype(self.dtype) == np.float32
-        if self.added is None:
-            return 1e-5 if is_float32 else 1e-6
-        return 1e-6 if is_float32 else 1e-14 * len(self.units)
 
 
 def is_full(covariance_type: str) -> bool:
@@ -51,43 +41,98 @@ def outer(vectors: Array) -> Array:
 
 
 def diagonals(matrices: Array) -> Array:
-    count, n, _ = matrices.shape
-    return matrices.reshape(count, n * n)[:, :: n + 1]
+    """Of stacked covariances or whiteners, which may be diagonals already."""
+    count, n = matrices.shape[:2]
+    return matrices if matrices.ndim == 2 else matrices.reshape(count, n * n)[:, :: n + 1]
 
 
-def secured(backend: Backend, covariances: Array, guard: Safeguard) -> tuple[Array, Array]:
-    """The covariances made safe, and their whiteners.
+def public_shape(covariance_type: str, n_components: int, n_columns: int) -> tuple[int, ...]:
+    return {
+        "spherical": (n_components,),
+        "diag": (n_components, n_columns),
+        "tied": (n_columns, n_columns),
+        "full": (n_components, n_columns, n_columns),
+    }[covariance_type]
+
+
+def stacked(public: HostArray, covariance_type: str, n_columns: int) -> HostArray:
+    """From a public shape to (components or 1, columns, columns) or (components, columns)."""
+    if covariance_type == "spherical":
+        return np.repeat(public[:, None], n_columns, axis=1)
+    return public[None] if covariance_type == "tied" else public
+
+
+def unstacked(array: HostArray, covariance_type: str) -> HostArray:
+    public = {"spherical": array[:, 0], "tied": array[0]}.get(covariance_type, array)
+    return np.ascontiguousarray(public)
+
+
+def covariances_from(precisions: Any, covariance_type: str, shape: tuple[int, int]) -> HostArray:
+    """`precisions_init`, checked and inverted."""
+    given = checked_array("precisions_init", precisions, public_shape(covariance_type, *shape))
+    given = stacked(given, covariance_type, shape[1])
+    diagonal = diagonals(given)
+    if (diagonal > 0).all():
+        if given.ndim == 2:
+            return 1 / given
+        sizes = outer(np.sqrt(diagonal))
+        unit = given / sizes
+        is_symmetric = np.allclose(unit, unit.transpose(0, 2, 1), atol=1e-5)
+        if is_symmetric and np.linalg.eigvalsh(unit).min() > 0:
+            inverse: HostArray = np.linalg.inv(unit) / sizes
+            return np.asarray((inverse + inverse.mT) / 2)
+    raise ValueError("precisions_init must be symmetric and positive definite.")
+
+
+def widened(covariances: HostArray, old_type: str, new_type: str, n_components: int) -> HostArray:
+    """Stacked covariances for a type that is later in `TYPES`. `MStep` pools those to be tied."""
+    if TYPES.index(new_type) < TYPES.index(old_type):
+        raise ValueError(
+            f"warm_start cannot go from covariance_type {old_type!r} to {new_type!r}. "
+            f"The order is {', '.join(TYPES)}."
+        )
+    if new_type == old_type or not is_full(new_type):
+        return covariances
+    if covariances.ndim == 2:
+        matrices: HostArray = covariances[:, None] * np.eye(covariances.shape[1])
+        return matrices
+    return np.repeat(covariances, n_components // len(covariances), axis=0)
+
+
+def regularised(backend: Backend, covariances: Array, how: Regulariser) -> tuple[Array, Array]:
+    """The covariances made positive definite, and their whiteners.
 
     Raising eigenvalues to a fixed floor gives the likeliest covariance among those that respect
     the floor, so EM still climbs. Adding to the diagonal has no such property.
     """
-    xp = backend.xp
-    added = None if guard.added is None else xp.maximum(guard.added, _LEAST_ADDED)
+    xp, is_float32 = backend.xp, np.dtype(how.dtype) == np.float32
+    added = None if how.added is None else xp.maximum(how.added, _LEAST_ADDED)
+    floors = (1e-5 if is_float32 else 1e-6) * how.units if added is None else None
     if covariances.ndim == 2:
         if added is None:
-            covariances = xp.maximum(covariances, guard.floor * guard.units)
+            covariances = xp.maximum(covariances, floors)
         else:
             covariances = xp.maximum(covariances, 0) + added
         return covariances, 1 / xp.sqrt(covariances)
 
-    identity, units = xp.eye(covariances.shape[1]), guard.units[None]
-    if guard.widest is not None:
-        units = xp.minimum(xp.maximum(diagonals(covariances), units), guard.widest)
-    if added is not None:
-        units = xp.abs(diagonals(covariances)) + added
-        covariances = covariances + identity * added
-        # No eigenvalue is then below what was added, but for rounding.
-        if float((added / units).min()) > 10 * guard.floor:
+    # Beside a component's own variances, smaller eigenvalues are lost in the rounding of its sums.
+    identity, variances = xp.eye(covariances.shape[1]), xp.abs(diagonals(covariances))
+    rounding = 1e-6 if is_float32 else 1e-14 * len(identity)
+    if added is None:
+        floors = xp.maximum(floors, rounding * variances)
+    else:
+        floors, covariances = rounding * (variances + added), covariances + identity * added
+        if float((added / floors).min()) > 10:
             whiteners, is_definite = inverse_factors(backend, covariances)
             if bool(is_definite.all()):
                 return covariances, whiteners
-    lowered = covariances - identity * (guard.floor * units)[:, None]
+    lowered = covariances - identity * floors[:, None]
     whiteners, is_definite = inverse_factors(backend, xp.concatenate([covariances, lowered]))
     if bool(is_definite.all()):
         return covariances, whiteners[: len(covariances)]
-    sizes = outer(xp.sqrt(units))
+    sizes = outer(xp.sqrt(floors))
     values, vectors = eigen_pairs(backend, covariances / sizes)
-    lifts = vectors * xp.sqrt(xp.maximum(guard.floor - values, 0))[:, None]
+    lifts = vectors * xp.sqrt(xp.maximum(1 - values, 0))[:, None]
     covariances = covariances + lifts @ lifts.transpose(0, 2, 1) * sizes
     whiteners, is_definite = inverse_factors(backend, covariances)
     if not bool(is_definite.all()):

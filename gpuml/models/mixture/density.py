@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.kernels.distance.packing import Frame, Unpacked, largest_coordinate, scale_for
 from gpuml.kernels.gaussian.em import Components, Posterior, components_of, posterior
-from gpuml.models.cluster.scaler import SampleEstimator
+from gpuml.models.cluster.base import ChunkedEstimator
 from gpuml.models.mixture.covariances import diagonals
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -20,21 +21,21 @@ class Gaussians(NamedTuple):
     means: Array
     whiteners: Array
 
-    def into(self, backend: Backend, frame: Frame) -> "Gaussians":
-        """From the units of X on the host to a frame on the device."""
+    def into(self, backend: Backend, affine: Frame) -> "Gaussians":
+        """From the units of X on the host to scaled units on the device."""
         weights, means, whiteners = map(backend.asarray, self)
-        whiteners = whiteners / self._by_input(frame.scale)
-        return Gaussians(weights, (means - frame.centre) * frame.scale, whiteners)
+        whiteners = whiteners / self._by_input(affine.scale)
+        return Gaussians(weights, (means - affine.centre) * affine.scale, whiteners)
 
-    def out_of(self, frame: Frame) -> "Gaussians":
+    def out_of(self, affine: Frame) -> "Gaussians":
         """The inverse of `into`."""
-        whiteners = self.whiteners * self._by_input(frame.scale)
+        whiteners = self.whiteners * self._by_input(affine.scale)
         return Gaussians(
-            *map(to_host, (self.weights, self.means / frame.scale + frame.centre, whiteners))
+            *map(to_host, (self.weights, self.means / affine.scale + affine.centre, whiteners))
         )
 
     def components(self, backend: Backend, dtype: Any) -> Components:
-        """Their densities are those in the frame, which `log_volume` turns into those of X."""
+        """Their densities are those in scaled units, which `log_volume` turns into those of X."""
         return components_of(backend, *self, dtype)
 
     def anchors(self, backend: Backend, dtype: Any) -> Array:
@@ -42,50 +43,81 @@ class Gaussians(NamedTuple):
         largest = largest_coordinate(dtype)
         return backend.contiguous(backend.xp.clip(self.means, -largest, largest), dtype)
 
-    def idle_columns(self) -> tuple[HostArray, HostArray]:
+    def shared_columns(self) -> tuple[HostArray, HostArray]:
         """On the host: the columns that all Gaussians treat alike and apart from the others, such
         as constants, and their whiteners."""
         whiteners = self.whiteners
-        own = diagonals(whiteners) if whiteners.ndim == 3 else whiteners
+        own = diagonals(whiteners)
         used = self.weights > 0
         means = self.means[used]
-        is_idle = (means == means[0]).all(axis=0) & (own == own[0]).all(axis=0)
+        is_shared = (means == means[0]).all(axis=0) & (own == own[0]).all(axis=0)
         if whiteners.ndim == 3:
             is_set = (whiteners != 0).any(axis=0)
-            is_idle &= (is_set.sum(axis=0) == 1) & (is_set.sum(axis=1) == 1)
-        return np.flatnonzero(is_idle), own[0, is_idle]
+            is_shared &= (is_set.sum(axis=0) == 1) & (is_set.sum(axis=1) == 1)
+        return np.flatnonzero(is_shared), own[0, is_shared]
 
     def _by_input(self, scale: Array) -> Array:
         return scale[:, None] if self.whiteners.ndim == 3 else scale
 
 
-def log_volume(frame: Frame) -> float:
-    return float(np.log(to_host(frame.scale)).sum())
+def log_volume(affine: Frame) -> float:
+    return float(np.log(to_host(affine.scale)).sum())
 
 
-class DensityEstimator(SampleEstimator):
+@documented()
+class DensityEstimator(ChunkedEstimator):
     """An estimator whose fitted state is a weighted set of Gaussians."""
 
     means_: HostArray
     precisions_cholesky_: HostArray
 
     def predict_proba(self, X: Any) -> Array:
-        """The posterior probability of each Gaussian, as float64: (rows, Gaussians)."""
+        """Return the posterior probability of each component or class.
 
-        def shares(backend: Backend, found: Posterior, _: float) -> Array:
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : array of shape (n_samples, n_gaussians)
+            float64, with rows that sum to 1.
+        """
+
+        def probabilities(backend: Backend, found: Posterior, _: float) -> Array:
             rough = backend.xp.exp(found.log_shares).astype(np.float64, copy=False)
             return backend.contiguous((rough / rough.sum(axis=0)).T)
 
-        return self._map_posterior(X, shares)
+        return self._map_posterior(X, probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`, accurate also where that is rounded to zero."""
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_probabilities : array of shape (n_samples, n_gaussians)
+            float64, and accurate also where a probability is rounded to zero.
+        """
         return self._map_posterior(
             X, lambda backend, found, _: backend.contiguous(found.log_shares.T, np.float64)
         )
 
     def predict_joint_log_proba(self, X: Any) -> Array:
-        """The logarithm of each Gaussian's weight times its density: (rows, Gaussians)."""
+        """Return the logarithm of each Gaussian's weight times its density.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_joints : array of shape (n_samples, n_gaussians)
+            float64.
+        """
 
         def joint(backend: Backend, found: Posterior, shift: Any) -> Array:
             totals = found.log_densities.astype(np.float64) + shift
@@ -98,9 +130,13 @@ class DensityEstimator(SampleEstimator):
         raise NotImplementedError
 
     def _check_whiteners(self) -> None:
-        whiteners = self._gaussians().whiteners
-        if not ((diagonals(whiteners) if whiteners.ndim == 3 else whiteners) > 0).all():
-            raise ValueError("its precisions are not positive definite")
+        """Kernels read only upper triangles, so a user's other factors are replaced by those."""
+        factors = self.precisions_cholesky_
+        if not (diagonals(self._gaussians().whiteners) > 0).all():
+            raise ValueError("precisions_cholesky_ must have a positive diagonal.")
+        if self._gaussians().whiteners.ndim == 3 and np.tril(factors, -1).any():
+            flipped = np.flip(factors @ factors.mT, (-2, -1))
+            self.precisions_cholesky_ = np.flip(np.linalg.cholesky(flipped), (-2, -1)).copy()
 
     def _map_posterior(
         self, X: Any, finish: Callable[[Backend, Posterior, Any], Array], *, best_only: bool = False
@@ -108,28 +144,28 @@ class DensityEstimator(SampleEstimator):
         """`finish` also takes what must be added to the log densities."""
 
         def answer(backend: Backend, rows: Array) -> tuple[Array, float]:
-            frame, components, shift, idle = self._cached(
+            affine, components, shift, shared = self._cached(
                 backend, "density", lambda: self._on(backend)
             )
-            found = posterior(backend, Unpacked(rows, frame), components, best_only=best_only)
-            if idle is not None and not best_only:
-                columns, centre, whiteners = idle
+            found = posterior(backend, Unpacked(rows, affine), components, best_only=best_only)
+            if shared is not None and not best_only:
+                columns, centre, whiteners = shared
                 with np.errstate(over="ignore"):
                     shift = shift - (((rows[:, columns] - centre) * whiteners) ** 2).sum(axis=1) / 2
             return finish(backend, found, shift), found.reach
 
         self._require_fitted()
-        return self._map_reaching(X, answer, (8 if best_only else 40) * len(self.means_))
+        return self._map_unchecked(X, answer, (8 if best_only else 40) * len(self.means_))
 
     def _on(self, backend: Backend) -> tuple[Frame, Components, float, tuple[Array, ...] | None]:
         gaussians, dtype = self._gaussians(), self.columns_.dtype
         centre, whiteners = gaussians.means[gaussians.weights.argmax()], gaussians.whiteners
-        widths = 1 / (diagonals(whiteners) if whiteners.ndim == 3 else whiteners)
-        spread = np.maximum(widths.max(axis=0), np.abs(gaussians.means - centre).max(axis=0))
-        frame = Frame(centre.copy(), scale_for(spread, dtype))
-        components = gaussians.into(backend, frame.on(backend)).components(backend, dtype)
-        shift, (columns, roots) = log_volume(frame), gaussians.idle_columns()
+        widths = 1 / diagonals(whiteners)
+        extents = np.maximum(widths.max(axis=0), np.abs(gaussians.means - centre).max(axis=0))
+        affine = Frame(centre.copy(), scale_for(extents, dtype))
+        components = gaussians.into(backend, affine.on(backend)).components(backend, dtype)
+        shift, (columns, roots) = log_volume(affine), gaussians.shared_columns()
         # Their term is the same for every Gaussian, and could round the differences away.
-        frame.scale[columns] = 0
-        idle = tuple(map(backend.asarray, (columns, centre[columns], roots)))
-        return frame.on(backend), components, shift, idle if len(columns) else None
+        affine.scale[columns] = 0
+        shared = tuple(map(backend.asarray, (columns, centre[columns], roots)))
+        return affine.on(backend), components, shift, shared if len(columns) else None

@@ -1,20 +1,24 @@
 """EM as sums over rows and an update. The rows may come in any chunks, from anywhere: their
-`Moments` add up. All state stays on the device, in one frame."""
+`Moments` add up. All state stays on the device, in scaled units."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.packing import Frame, Reread, Unpacked
+from gpuml.kernels.distance.packing import Frame, Reread, Unpacked, scale_for
 from gpuml.kernels.gaussian.em import Moments, Rows, expected_moments
 from gpuml.kernels.gaussian.parameters import Estimates, estimate
-from gpuml.models.cluster.scaler import Sample, Spread
-from gpuml.models.mixture.covariances import Safeguard, secured
+from gpuml.models.cluster.base import distance_scales, relative_weights
+from gpuml.models.mixture.covariances import Regulariser, regularised
 from gpuml.models.mixture.density import Gaussians, log_volume
-from gpuml.runtime.backend import Array, Backend
+from gpuml.models.preprocessing.scaler import Scaler
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS = 2**18, 64, 4096
+_SPACING = 8  # rows; fewer lie close together by chance
 
 
 class Mixture(NamedTuple):
@@ -30,30 +34,23 @@ class Run(NamedTuple):
     converged: bool
 
 
-class Updater:
+class MStep:
     """The M-step for one type of covariance and one table's units."""
 
     def __init__(
-        self,
-        backend: Backend,
-        covariance_type: str,
-        reg_covar: float | None,
-        spread: Spread,
-        dtype: Any,
+        self, rows: ChunkedRows, scaler: Scaler, covariance_type: str, reg_covar: float | None
     ) -> None:
-        self.backend, self.covariance_type, self.dtype = backend, covariance_type, dtype
-        frame, deviations = spread.units.frame(dtype), spread.units.deviations
-        self.frame, self.log_volume = frame.on(backend), log_volume(frame)
-        steady = spread.steady_deviations()
-        if covariance_type == "spherical":  # One variance must respect every column's floor.
-            steady = deviations = np.full_like(steady, spread.comparable_deviations().max())
-
-        def variances(deviations: Array) -> Array:
-            return backend.asarray((np.where(deviations > 0, deviations, 1) * frame.scale) ** 2)
-
-        added = None if reg_covar is None else backend.asarray(reg_covar * frame.scale**2)
-        widest = variances(deviations) if (deviations > steady).any() else None
-        self._guard = Safeguard(added, variances(steady), dtype, widest)
+        self.backend, self.covariance_type, self.dtype = rows.backend, covariance_type, rows.dtype
+        backend, scale = rows.backend, scale_for(scaler.deviations, rows.dtype)
+        affine = Frame(scaler.medians, scale)
+        self.affine, self.log_volume = affine.on(backend), log_volume(affine)
+        widths = _mode_widths(rows) if reg_covar is None else np.inf
+        units = np.minimum(scaler.scales, widths)
+        if covariance_type == "spherical":  # One variance serves all columns.
+            units[:] = np.minimum(distance_scales(scaler), widths).max()
+        added = None if reg_covar is None else backend.asarray(reg_covar * scale**2)
+        variances = backend.asarray((np.where(units > 0, units, 1) * scale) ** 2)
+        self._regulariser = Regulariser(added, variances, rows.dtype)
 
     def update(self, found: Estimates) -> Mixture:
         return self.mixture(found.shares, found.means, found.covariances, is_estimate=True)
@@ -61,16 +58,16 @@ class Updater:
     def mixture(
         self, weights: Array, means: Array, covariances: Array, *, is_estimate: bool
     ) -> Mixture:
-        """Make covariances fit the type and safe. Given ones have nothing added to them."""
-        guard = self._guard
-        if guard.added is not None and not is_estimate:
-            guard = guard._replace(added=0 * guard.added)
+        """Make covariances fit the type, and regularise them. Nothing is added to given ones."""
+        how = self._regulariser
+        if how.added is not None and not is_estimate:
+            how = how._replace(added=0 * how.added)
         if self.covariance_type == "tied" and len(covariances) > 1:
             covariances = (covariances * weights[:, None, None]).sum(axis=0, keepdims=True)
         elif self.covariance_type == "spherical":
-            squares = self.frame.scale**2
+            squares = self.affine.scale**2
             covariances = (covariances / squares).mean(axis=1, keepdims=True) * squares
-        covariances, whiteners = secured(self.backend, covariances, guard)
+        covariances, whiteners = regularised(self.backend, covariances, how)
         return Mixture(Gaussians(weights, means, whiteners), covariances)
 
     def from_membership(
@@ -80,14 +77,14 @@ class Updater:
         responsibilities: once for the means, when diagonals will do, and once about those.
         Points `near` the means spare the first sum."""
         if near is None:
-            origins = self.backend.xp.zeros((count, len(self.frame.centre)), self.dtype)
+            origins = self.backend.xp.zeros((count, len(self.affine.centre)), self.dtype)
             near = estimate(self.backend, *moments_about(origins, False)[:3], origins).means
         anchors = self.backend.contiguous(near, self.dtype)
         return self.update(estimate(self.backend, *moments_about(anchors, True)[:3], anchors))
 
 
 def run_em(
-    updater: Updater,
+    m_step: MStep,
     rows: ChunkedRows,
     mixture: Mixture,
     max_iter: int,
@@ -97,13 +94,13 @@ def run_em(
 ) -> Run:
     """Iterate until the mean log-likelihood, `earlier` at first, changes by less than `tol`."""
     history: list[float] = []
-    backend = updater.backend
+    backend = m_step.backend
     while len(history) < max_iter:
         gaussians = mixture.gaussians
-        moments = rows.total(_moments_under, updater.frame, rows.largest_weight, gaussians)
-        found = estimate(backend, *moments[:3], gaussians.anchors(backend, updater.dtype))
-        mixture = updater.update(found)
-        history.append((moments.log_likelihood / found.mass).item() + updater.log_volume)
+        moments = rows.total(_moments_under, m_step.affine, rows.largest_weight, gaussians)
+        found = estimate(backend, *moments[:3], gaussians.anchors(backend, m_step.dtype))
+        mixture = m_step.update(found)
+        history.append((moments.log_likelihood / found.mass).item() + m_step.log_volume)
         advance(1)
         if abs(history[-1] - earlier) < tol:
             return Run(mixture, history, converged=True)
@@ -111,15 +108,34 @@ def run_em(
     return Run(mixture, history, converged=False)
 
 
-def framed_rows(backend: Backend, chunk: Chunk, frame: Frame, weight_unit: float) -> Rows:
-    sample = Sample.of(chunk, weight_unit)
-    return chunk.kept("framed", lambda: sample.rows_in(backend, frame.on(backend)))
+def weighted_rows(backend: Backend, chunk: Chunk, affine: Frame, weight_unit: float) -> Rows:
+    def rows() -> Rows:
+        X, weights = chunk.X, relative_weights(chunk, weight_unit)
+        weights = backend.xp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
+        return Rows(X, affine.on(backend), weights)
+
+    return chunk.kept("weighted rows", rows)
+
+
+def _mode_widths(rows: ChunkedRows) -> HostArray:
+    """For each column, how wide its values would spread if all lay as densely as in its narrowest
+    mode, from the smallest m-spacing of a sample. It is above the standard deviation unless the
+    column has narrow clusters, which a floor in units of that deviation would merge."""
+    xp, count = rows.backend.xp, min(max(_SAMPLE_CELLS // rows.n_columns, _FEWEST_ROWS), _MOST_ROWS)
+    sample = rows.take(np.arange(0, len(rows), -(-len(rows) // count)))
+    X = sample.X if sample.weights is None else sample.X[sample.weights > 0]
+    if len(X) <= _SPACING:
+        return np.full(rows.n_columns, np.inf)
+    values = xp.sort(rows.backend.contiguous(X.T, np.float64), axis=1)
+    spacings = values[:, _SPACING:] - values[:, :-_SPACING]
+    n_distinct = 1 + (values[:, 1:] > values[:, :-1]).sum(axis=1)
+    return to_host(xp.where(spacings > 0, spacings, np.inf).min(axis=1) * n_distinct)
 
 
 def _moments_under(
-    backend: Backend, chunk: Chunk, frame: Frame, weight_unit: float, gaussians: Gaussians
+    backend: Backend, chunk: Chunk, affine: Frame, weight_unit: float, gaussians: Gaussians
 ) -> Moments:
-    rows = framed_rows(backend, chunk, frame, weight_unit)
-    panels = chunk.kept("panels", lambda: Reread(backend, Unpacked(rows.X, rows.frame))).read()
+    rows = weighted_rows(backend, chunk, affine, weight_unit)
+    panels = chunk.kept("panels", lambda: Reread(backend, Unpacked(*rows[:2]))).read()
     components = gaussians.components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

@@ -67,6 +67,13 @@ def test_a_function_may_give_the_start():
     np.testing.assert_array_equal(given.labels_, KMeans(3, init=X[:3]).fit(X).labels_)
 
 
+def test_centres_of_another_width_are_refused():
+    model = KMeans(3, random_state=0).fit(X)
+    model.cluster_centers_ = model.cluster_centers_.T
+    with pytest.raises(ValueError, match="cluster_centers_ must have the shape"):
+        model.predict(X)
+
+
 def test_shortfalls_warn(device):
     with pytest.warns(ConvergenceWarning, match="Only 2 of 4 clusters"):
         assert KMeans(4).fit(np.c_[[0, 0, 0, 1, 1]]).inertia_ == 0

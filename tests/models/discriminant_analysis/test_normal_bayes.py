@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.special import log_softmax
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuml import NormalBayesClassifier, TrainData
+from gpuml.models.preprocessing.prepared import PreparedModel
 from tests.support.clusters import clusters
 from tests.support.requirements import data_file
 
@@ -70,16 +71,47 @@ def test_units_change_nothing(device):
 
 
 def test_the_default_shrinkage_helps_on_pixels():
-    sheet = np.array(Image.open(data_file("digits.png")).convert("L"))
-    rows, y = (
-        sheet.reshape(50, 20, 100, 20).swapaxes(1, 2).reshape(5000, 400),
-        np.arange(5000) // 500,
-    )
+    rows, y = load_digits(return_X_y=True)
     default, bare = (
         NormalBayesClassifier(**options).fit(rows[::2], y[::2]).score(rows[1::2], y[1::2])
         for options in ({}, {"shrinkage": 0})
     )
-    assert default > bare + 0.05
+    assert default > bare + 0.02
+
+
+def one_hot_table(n_rows):
+    """One telling column beside the indicators of many rare categories, which tell nothing."""
+    random = np.random.default_rng(0)
+    y, codes = random.random(n_rows) < 0.25, np.minimum(random.zipf(1.5, n_rows), 60) - 1
+    return np.c_[random.normal(2 * y), np.eye(60)[codes]], y
+
+
+@pytest.mark.parametrize("scale", [1, 37.5])
+def test_rare_indicators_cost_little(scale):
+    rows, y = one_hot_table(3000)
+    plain, wide = (
+        NormalBayesClassifier().fit(table[::2], y[::2]).score(table[1::2], y[1::2])
+        for table in (rows[:, :1], rows * scale - 3)
+    )
+    assert wide > plain - 0.02 > 0.8
+
+
+def test_two_valued_columns_are_dequantised_also_in_batches(device):
+    rows = np.c_[X[:, 0], np.where(X[:, 1] > X[0, 1], 7, 1), np.arange(200) // 70, np.ones(200)]
+    rows[199, 3] = 3
+    model = NormalBayesClassifier()
+    for batch in np.split(np.arange(200), [1, 70, 140]):
+        model.partial_fit(rows[batch], Y[batch])
+    added = np.diag(1e-3 * rows.var(axis=0) + [0, 6**2 / 12, 0, 2**2 / 12])
+    for fitted in (model, NormalBayesClassifier().fit(rows, Y)):
+        for at, factor in enumerate(fitted.precisions_cholesky_):
+            expected = np.cov(rows[at == Y].T) + added
+            np.testing.assert_allclose(np.linalg.inv(factor @ factor.T), expected, atol=1e-9)
+
+
+def test_it_beats_guessing_on_adult():
+    data = TrainData.from_file(data_file("adult.data"))
+    assert PreparedModel(NormalBayesClassifier()).fit(data).score(data) > 0.82  # A guess: 0.76.
 
 
 def test_white_wine_has_a_class_with_fewer_rows_than_columns():

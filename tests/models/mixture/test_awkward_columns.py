@@ -116,10 +116,62 @@ def test_joint_logarithms_are_weights_times_densities(device):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_fill_value_costs_bayes_one_column_and_no_other_class_its_covariance(device, dtype):
-    clean = (np.random.default_rng(0).normal(size=(400, 2)) + 8 * Y[:, None]).astype(dtype)
-    X = clean.copy()
-    X[10, 0] = 9.97e36
-    model = NormalBayesClassifier(device=device).fit(X, Y)
-    np.testing.assert_allclose(model.covariances_[1], np.cov(X[Y == 1].T), atol=1e-5)
-    assert model.score(clean, Y) > 0.99
+@pytest.mark.parametrize(("fill", "row"), [(9.97e36, 0), (99999999, 10), (-999, 10)])
+def test_bayes_takes_a_fill_value_for_missing(device, dtype, fill, row):
+    rows, imputed = X.astype(dtype), X.astype(float)
+    rows[row, 0], imputed[row, 0] = fill, np.delete(imputed[::2, 0], row // 2).mean()
+    model = NormalBayesClassifier().fit(rows, Y)
+    for at in (0, 1):
+        np.testing.assert_allclose(model.covariances_[at], np.cov(imputed[at::2].T), atol=1e-5)
+    assert model.score(X, Y) > 0.98
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_small_far_class_is_no_fill_value(device, dtype):
+    rows, labels = X.astype(dtype), Y.copy()
+    rows[1:5, 0], labels[1:5] = 1e12, 2
+    model = NormalBayesClassifier().fit(rows, labels)
+    assert model.means_[2, 0] == pytest.approx(1e12)
+    assert model.predict(rows[1:5]).tolist() == [2] * 4
+    np.testing.assert_allclose(model.covariances_[0], np.cov(X[labels == 0].T), atol=1e-5)
+    assert model.score(rows, labels) > 0.98
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shares", [[0.25] * 4, [0.03, 0.03, 0.47, 0.47]], ids=["equal", "small"])
+def test_a_mixture_keeps_narrow_clusters_apart(kind, dtype, shares):
+    random = np.random.default_rng(0)
+    truth = random.choice(4, 3000, p=shares)
+    rows = random.normal(np.array([0, 1, 5000, 10000])[truth], 0.05).astype(dtype)[:, None]
+    model = GaussianMixture(4, covariance_type=kind, random_state=0).fit(rows)
+    assert adjusted_rand_score(truth, model.predict(rows)) == 1
+    np.testing.assert_allclose(np.sqrt(model.covariances_), 0.05, rtol=0.2)
+
+
+def test_a_mixture_keeps_near_repeated_values_apart(device):
+    rows = np.tile([0.0, 1, 5000, 10000], 30)[:, None]
+    assert len(set(GaussianMixture(4, random_state=0).fit_predict(rows))) == 4
+
+
+def test_a_narrow_peak_on_a_wide_background_keeps_its_width():
+    random = np.random.default_rng(0)
+    rows = np.r_[random.normal(0, 1000, 2000), random.normal(0, 0.05, 1000)][:, None]
+    start = {"means_init": [[0], [0]], "precisions_init": [[[1e-6]], [[1e-3]]]}
+    model = GaussianMixture(2, weights_init=[0.5, 0.5], **start).fit(rows)
+    np.testing.assert_allclose(np.sqrt(model.covariances_.ravel()), [1000, 0.05], rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_a_float32_mixture_predicts_the_component_of_its_fill_rows(device, kind):
+    rows = (np.random.default_rng(0).normal(size=(300, 2)) * 1e5).astype(np.float32)
+    rows[:100] = 999_999
+    model = GaussianMixture(2, covariance_type=kind, reg_covar=1e-6, random_state=0).fit(rows)
+    assert sorted(np.bincount(model.predict(rows))) == [100, 200]
+    assert model.score(rows) == pytest.approx(model.lower_bound_)
+
+
+def test_ordinary_float32_rows_are_not_promoted():
+    rows = with_year(2000)
+    for model in (KMeans(2), GaussianMixture(2), NormalBayesClassifier()):
+        assert model.fit(rows, Y).columns_.dtype == "float32"

@@ -180,6 +180,13 @@ def test_samples_have_the_fitted_moments(kind):
         np.testing.assert_allclose(np.cov(ours.T), np.cov(theirs.T), atol=0.15)
 
 
+def test_lower_triangular_factors_can_be_assigned(device):
+    model = GaussianMixture(3, random_state=0).fit(X)
+    expected = model.score_samples(X)
+    model.precisions_cholesky_ = np.linalg.cholesky(model.precisions_)
+    np.testing.assert_allclose(model.score_samples(X), expected)
+
+
 def test_the_thread_count_changes_no_bit():
     rows = clusters(40_000, 20)[0].astype(np.float32)
     one, many = (GaussianMixture(5, max_iter=3, random_state=0, n_jobs=n).fit(rows) for n in (1, 3))
