@@ -1,34 +1,45 @@
-"""The `device` fixture, which runs a test on the CPU, in the emulator and on a real card."""
+"""The `device` fixture, which runs a test on each of these.
 
-from contextlib import contextmanager
+cpu       NumPy and Numba.
+emulated  Real CuPy on the rig, with gpuml's kernels in the emulator, which checks them.
+rig       Real CuPy on the rig, with gpuml's kernels compiled by NVRTC.
+cuda      A real card. A process has one CUDA driver, so this excludes the two above.
+"""
+
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
 import gpuml
 from gpuml.runtime.backend import resolve
-from gpuml.runtime.cards import gpu_problem
-from tests.support import stand_in
-from tests.support.emulator import build
+from gpuml.runtime.cards import gpu_problem, has_nvidia_card
+from tests.support import rig
 from tests.support.known_answers import trusted  # noqa: F401
 from tests.support.requirements import require
 
-DEVICES = ("cpu", "emulated", "cuda")
+ON_THE_RIG = ("emulated", "rig")
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        choices=DEVICES,
-        help="run device tests only here (default: cpu, emulated, and cuda if there is a card)",
+        choices=("cpu", *ON_THE_RIG, "cuda"),
+        help="run device tests only here (default: cpu, and cuda if there is a card, or else "
+        "emulated and rig)",
     )
 
 
 def pytest_configure(config):
-    asked = config.getoption("--device")
-    if asked and "cuda" in asked and gpu_problem():
-        raise pytest.UsageError(f"--device cuda needs a GPU, but {gpu_problem()}")
-    config.devices = asked or [name for name in DEVICES if name != "cuda" or not gpu_problem()]
+    default = ["cpu", "cuda"] if has_nvidia_card() else ["cpu", *ON_THE_RIG]
+    config.devices = config.getoption("--device") or default
+    if "cuda" not in config.devices:
+        if rig.missing_tool() is None:
+            rig.install()
+    elif set(ON_THE_RIG) & set(config.devices):
+        raise pytest.UsageError("--device cuda cannot share a run with emulated or rig")
+    elif problem := gpu_problem():
+        raise pytest.UsageError(f"--device cuda needs a GPU, but {problem}")
 
 
 def pytest_report_header(config):
@@ -44,18 +55,19 @@ def pytest_generate_tests(metafunc):
 
 
 @contextmanager
-def _running_on(name, *, detect_races):
+def _running_on(name, request):
+    cards, device = nullcontext(), name
+    if name in ON_THE_RIG:
+        require(rig.missing_tool())
+        if not rig.is_installed():
+            pytest.skip("this run uses the real card; the rig needs one with --device rig")
+        device, cards = "cuda", rig.running()
     if name == "emulated":
-        require(build.missing_tool())
-        with stand_in.installed(detect_races=detect_races), gpuml.use_device("cuda"):
-            yield "cuda"
-    else:
-        with gpuml.use_device(name):
-            yield name
-
-
-def _is_kernel_test(request):
-    return request.path.parents[1].name == "kernels"
+        # Few multiprocessors make blocks loop, even over a test's small input.
+        is_kernel_test = request.path.is_relative_to(request.config.rootpath / "tests/kernels")
+        cards = rig.running(emulate=True, detect_races=is_kernel_test, multiprocessors=2)
+    with cards, gpuml.use_device(device):
+        yield device
 
 
 @pytest.fixture(autouse=True)
@@ -66,22 +78,29 @@ def _cpu_unless_asked(monkeypatch):
 @pytest.fixture
 def device(request):
     """Makes each device in turn the default. The tests of kernels also look for races."""
-    with _running_on(request.param, detect_races=_is_kernel_test(request)) as name:
+    with _running_on(request.param, request) as name:
         yield name
 
 
 @pytest.fixture
 def gpu(request):
     """As `device`, without the CPU."""
-    with _running_on(request.param, detect_races=_is_kernel_test(request)) as name:
+    with _running_on(request.param, request) as name:
         yield name
 
 
 @pytest.fixture
-def emulated():
-    """The emulator alone, for tests that read the stand-in's counters or change its card."""
-    with _running_on("emulated", detect_races=False):
-        yield stand_in
+def emulated(request):
+    """That device alone, for tests that read the rig's `counters` or change its `card`."""
+    with _running_on("emulated", request):
+        yield rig
+
+
+@pytest.fixture(name="rig")
+def _rig(request):
+    """As `emulated`, for the device "rig"."""
+    with _running_on("rig", request):
+        yield rig
 
 
 @pytest.fixture

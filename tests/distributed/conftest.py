@@ -2,8 +2,8 @@ import pytest
 
 pytest.importorskip("distributed")
 
+from tests.support import rig
 from tests.support.dask_cluster import emulated_cards, local_client
-from tests.support.emulator import build
 from tests.support.requirements import require
 
 
@@ -15,6 +15,6 @@ def client():
 
 @pytest.fixture
 def cards(client):
-    require(build.missing_tool())
+    require(rig.missing_tool())
     with emulated_cards(client):
         yield

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import threading
@@ -42,12 +43,13 @@ def test_unknown_device_is_refused(name):
         resolve(name)
 
 
-def test_absent_index_and_old_card_are_named(emulated, monkeypatch):
+def test_absent_index_and_old_card_are_named(emulated):
     with pytest.raises(DeviceError, match="no GPU with index 3"):
         resolve("cuda:3")
-    monkeypatch.setattr(emulated.card, "compute_capability", "70")
-    with pytest.raises(DeviceError, match=r"sm_70.*sm_75"):
-        resolve("cuda")
+    command = [sys.executable, "-c", "from gpuml.runtime.backend import resolve; resolve('cuda')"]
+    old = emulated.environment(model="sm_70")
+    done = subprocess.run(command, env=old, capture_output=True, text=True)
+    assert re.search(r"DeviceError.*sm_70.*sm_75", done.stderr)
 
 
 def test_auto_is_silent_without_a_card(no_cupy, monkeypatch):

@@ -5,8 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from tests.support import stand_in
+from tests.support import rig
 
+# Before Dask imports CuPy.
+_INSTALL_RIG = "from tests.support import rig; rig.install()"
 _installed = ExitStack()
 
 
@@ -22,6 +24,7 @@ def local_client(n_workers=2, **options):
             dashboard_address=None,
             scheduler_kwargs=scheduler,
             env={"GPUML_DEVICE": "cpu"},
+            preload=[] if rig.missing_tool() else [_INSTALL_RIG],
             **settings,
         ) as cluster,
         Client(cluster) as client,
@@ -57,14 +60,14 @@ def losing_a_worker(client, task_name, n_survived=0):
 
 def _emulate(is_on):
     if is_on:
-        _installed.enter_context(stand_in.installed())
+        _installed.enter_context(rig.running(emulate=True, multiprocessors=2))
     else:
         _installed.close()
-    return stand_in.counters.launches
+    return rig.counters.launches
 
 
 def bytes_to_device():
-    return stand_in.counters.bytes_to_device
+    return rig.counters.bytes_to_device
 
 
 @contextmanager

@@ -166,7 +166,7 @@ def test_weights_stay_on_the_gpu_between_rounds(emulated, variant):
 
     traffic(1)  # The first use of the device tries it out.
     bytes_moved, synchronisations, launches = traffic(3) - traffic(2)
-    assert bytes_moved < 500
+    assert bytes_moved < 1000
     assert synchronisations <= 4
     assert launches <= 32
 

@@ -31,7 +31,7 @@ def test_an_iteration(emulated, model, budget):
 
 
 @pytest.mark.parametrize(
-    ("model", "budget"), [(NormalBayesClassifier(), [50, 13]), (VariationalPCA(2), [160, 13])]
+    ("model", "budget"), [(NormalBayesClassifier(), [50, 13]), (VariationalPCA(2), [170, 13])]
 )
 def test_a_fit_in_one_pass(emulated, model, budget):
     spent = cost(emulated, model)

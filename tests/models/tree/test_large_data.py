@@ -84,8 +84,8 @@ def test_a_card_holds_the_codes_alone(emulated, monkeypatch):
     )
     trees.assert_same_forest(model.fit(table, Y[:600]).forest_, expected)
     assert sizes == [table.nbytes]
-    monkeypatch.setattr(emulated.card, "free_bytes", 50_000)
-    with pytest.raises(MemoryError, match="binned rows: 67,200 bytes are needed, and 50,000"):
+    monkeypatch.setattr(emulated.card, "free_bytes", 1000)
+    with pytest.raises(MemoryError, match="binned rows: 67,200 bytes are needed"):
         model.fit(table, Y[:600])
 
 

@@ -1,16 +1,15 @@
 """Compiles CUDA source for the host, with the results cached by content."""
 
-import hashlib
-import os
 import re
 import shutil
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from tests.support.compiler_cache import cached, digest_of, run_compiler
+
 HERE = Path(__file__).parent
-CACHE = HERE.parents[2] / ".cache" / "emulator"
 
 _FLAGS = ["-std=c++17", "-g1", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
 _KERNEL_FLAGS = [
@@ -19,7 +18,7 @@ _KERNEL_FLAGS = [
     "-fsanitize=thread,bounds,alignment",
     "-fsanitize=signed-integer-overflow,shift-exponent,integer-divide-by-zero",
     "--param=tsan-instrument-func-entry-exit=0",
-    f"-I{HERE}",
+    "-Iemulator",
 ]
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?([\w ]+?) (\w+)\[\];")
 _STATIC_SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?([\w ]+?) (\w+)((?:\[[^\]]+\])*);")
@@ -75,21 +74,10 @@ def source_line(library, offset):
 
 
 def _built(suffix, command, stdin=""):
-    key = hashlib.sha256(f"{_runtime_digest()}{command}{stdin}".encode()).hexdigest()[:24]
-    target = CACHE / f"{key}{suffix}"
-    if not target.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_suffix(f".{os.getpid()}")
-        done = subprocess.run(
-            [*command, "-o", temporary], input=stdin, capture_output=True, text=True, check=False
-        )
-        if done.returncode:
-            raise RuntimeError(f"the emulator could not compile a kernel:\n{done.stderr[:6000]}")
-        temporary.replace(target)
-    return target
+    key = f"{_runtime_digest()}{[getattr(part, 'name', part) for part in command]}{stdin}"
+    return cached(key, suffix, partial(run_compiler, command, source=stdin))
 
 
 @cache
 def _runtime_digest():
-    paths = sorted([*HERE.glob("*.h"), *HERE.glob("*.cpp")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return digest_of("emulator/*.h", "emulator/*.cpp")

@@ -19,7 +19,7 @@ extern "C" const char __ehdr_start;
 namespace emu {
 namespace {
 
-constexpr size_t STACK_BYTES = 128 * 1024, GUARD_BYTES = 64 * 1024;
+constexpr size_t STACK_BYTES = 512 * 1024, GUARD_BYTES = 64 * 1024;
 constexpr int WARP = 32, MAX_THREADS = 1024;
 
 struct Thread {
