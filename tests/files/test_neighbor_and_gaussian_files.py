@@ -65,7 +65,7 @@ def test_version_1_and_fresh_copies_answer_alike(device, name, tmp_path):
         ("neighbors", "rows_", X[:, :1]),
         ("neighbors", "rows_", X[:0]),
         ("neighbors", "rows_", X * np.nan),
-        ("neighbors", "rows_", X.astype(np.int8)),
+        ("neighbors", "rows_", X.astype(np.float16)),
         ("knn-classifier", "targets_", np.full(8, 2, np.int32)),
         ("knn-classifier", "targets_", np.zeros(7, np.int32)),
         ("knn-regressor", "targets_", np.zeros(7)),

@@ -1,25 +1,37 @@
 """Classes and numbers predicted from the nearest rows."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 
-from gpuml.data.encoding.labels import decode_labels, encode_batch
+from gpuml._docstrings import documented
+from gpuml.data.encoding.labels import decode_labels, encode_batch, positions_in
 from gpuml.data.validation import as_array, as_target_columns
 from gpuml.models._base import params
 from gpuml.models._base.supervised import Classifier, Regressor
-from gpuml.models.neighbors.search import NeighborSearch
+from gpuml.models.neighbors.search import GLOSSARY, NeighborSearch
+from gpuml.models.neighbors.storage import ReadAsNumPy, appended
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FEW_VOTES = 2048
+_GLOSSARY = GLOSSARY | {
+    "weights": """
+        weights : {"uniform", "distance"} or callable, default="uniform"
+            "distance" weighs neighbours by their inverse distance, and gives exact matches all
+            the weight. A callable maps a NumPy array (n_queries, n_neighbors) of distances to
+            weights.""",
+    "y_targets": """
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            The target values. Leave it out with a `TrainData`.""",
+}
 
 
 class _Predictor(NeighborSearch):
     weights: Any
 
-    targets_: HostArray
-    """For each stored row, its index among the classes, or its numbers."""
+    targets_: HostArray = ReadAsNumPy()  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -37,9 +49,6 @@ class _Predictor(NeighborSearch):
     ) -> None:
         self._keep_params(locals())
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        return self._store(X, y, append=False)
-
     def _check_params(self) -> None:
         super()._check_params()
         self._check_weights()
@@ -54,7 +63,8 @@ class _Predictor(NeighborSearch):
         """`combine` over the targets and the weights of each query's neighbours."""
 
         def finish(backend: Backend, distances: Array, rows: Array) -> tuple[Array]:
-            targets = self._cached(backend, "targets", lambda: backend.asarray(self.targets_))
+            held = self._held("targets_")
+            targets = self._cached(backend, "targets", lambda: backend.asarray(held))
             return (combine(backend, targets[rows], self._weights_at(backend, distances)),)
 
         self._check_weights()
@@ -78,18 +88,81 @@ class _Predictor(NeighborSearch):
         return xp.where(is_match, 1.0, distances[:, :1] / xp.where(is_match, 1.0, distances))
 
 
+@documented(_GLOSSARY)
 class KNeighborsClassifier(Classifier, _Predictor):
-    """A vote among the exact nearest neighbours. It takes the parameters of `NearestNeighbors`, and
+    """A vote among the exact nearest neighbours.
 
-    weights : "uniform", "distance" or a function from distances to weights
+    Parameters
+    ----------
+    $n_neighbors
+    $weights
+    $search
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    targets_ : ndarray of shape (n_samples_fit_,)
+        Each stored row's index in `classes_`.
+    $stored
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it has `partial_fit`, and equally near rows are always taken in their
+    stored order. It has only three metrics and no sparse input. Each row has one label.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> model = gpuml.KNeighborsClassifier(1).fit([[0.0], [5.0]], ["low", "high"])
+    >>> model.partial_fit([[9.0]], ["top"]).predict([[1.0], [8.0]]).tolist()
+    ['low', 'top']
     """
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Store a copy of the rows and their labels.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+
+        Returns
+        -------
+        $self
+        """
+        return self._store(X, y, append=False)
+
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
-        """Add rows after those already stored. They may bring new classes."""
+        """Add rows after those already stored. They may bring new classes.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+        classes : array-like, default=None
+            If given, the batch may hold no other labels. It is never needed.
+
+        Returns
+        -------
+        $self
+        """
         return self._store(X, y, append=True, classes=classes)
 
     def predict(self, X: Any) -> Array:
-        """The class with the largest vote; of equals, the first in `classes_`."""
+        """Find the class with the largest vote among each row's neighbours.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+            A tied vote goes to the first class in `classes_`.
+        """
 
         def labels(backend: Backend, codes: Array, weights: Array) -> Array:
             winners = self._votes(backend, codes, weights).argmax(axis=1)
@@ -99,7 +172,17 @@ class KNeighborsClassifier(Classifier, _Predictor):
         return self._combine(X, labels, 8 * len(self.classes_))
 
     def predict_proba(self, X: Any) -> Array:
-        """The share of the vote for each class in `classes_`: (rows, classes)."""
+        """Return each class's share of the vote.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : array of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
 
         def shares(backend: Backend, codes: Array, weights: Array) -> Array:
             return self._votes(backend, codes, weights) / weights.sum(axis=1, keepdims=True)
@@ -111,10 +194,10 @@ class KNeighborsClassifier(Classifier, _Predictor):
         super().check_loaded()
         codes = self.targets_
         is_shaped = codes.dtype == np.int32 and codes.shape == (len(self.rows_),)
-        if not (is_shaped and self.classes_.ndim == 1):
-            raise ValueError("its labels do not fit its rows")
-        if codes.min() < 0 or codes.max() >= len(self.classes_):
-            raise ValueError("its labels do not fit its classes")
+        if not is_shaped:
+            raise ValueError("targets_ must hold an int32 for each of rows_.")
+        if self.classes_.ndim != 1 or codes.min() < 0 or codes.max() >= len(self.classes_):
+            raise ValueError("classes_ must be a vector, and targets_ indices into it.")
 
     def _votes(self, backend: Backend, codes: Array, weights: Array) -> Array:
         """All at once for a few queries, or else by neighbour or by class, whichever are fewer.
@@ -131,29 +214,88 @@ class KNeighborsClassifier(Classifier, _Predictor):
             votes[queries, codes[:, place]] += weights[:, place]
         return votes
 
-    def _store_targets(
-        self, backend: Backend, y: Any, n_rows: int, append: bool, classes: Any
-    ) -> None:
-        classes, codes = encode_batch(
-            backend, y, n_rows, self.classes_ if append else None, classes
-        )
-        codes = to_host(codes)
-        if append:
-            earlier = np.searchsorted(classes, self.classes_).astype(np.int32)[self.targets_]
-            codes = np.concatenate([earlier, codes])
-        self.classes_, self.targets_ = classes, codes
+    def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:
+        earlier, known = self._held("targets_"), getattr(self, "classes_", None)
+        self.classes_, codes = encode_batch(backend, y, n_rows, known, classes)
+        if known is not None and len(known) < len(self.classes_):
+            places = positions_in(self.classes_, known)
+            if places[-1] >= len(known):  # New classes sort before known ones.
+                earlier = backend.asarray(places, np.int32)[backend.asarray(earlier)]
+        self.targets_ = appended(backend, earlier, [codes], codes.shape, np.int32)
 
 
+@documented(_GLOSSARY)
 class KNeighborsRegressor(Regressor, _Predictor):
-    """The mean over the exact nearest neighbours, of one target or of several columns of them.
-    It takes the parameters of `KNeighborsClassifier`."""
+    """The mean target of the exact nearest neighbours.
+
+    Parameters
+    ----------
+    $n_neighbors
+    $weights
+    $search
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_targets)
+        The stored rows' targets, as float64.
+    $stored
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it has `partial_fit`, and equally near rows are always taken in their
+    stored order. It has only three metrics and no sparse input.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> model = gpuml.KNeighborsRegressor(2).fit([[0.0], [1.0], [5.0]], [10, 20, 90])
+    >>> model.predict([[0.4]])
+    array([15.])
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Store a copy of the rows and their targets.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_targets
+
+        Returns
+        -------
+        $self
+        """
+        return self._store(X, y, append=False)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows after those already stored."""
+        """Add rows after those already stored.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_targets
+
+        Returns
+        -------
+        $self
+        """
         return self._store(X, y, append=True)
 
     def predict(self, X: Any) -> Array:
-        """The weighted mean of the neighbours' targets, as float64."""
+        """Return the weighted mean of the targets of each row's neighbours.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        targets : array of shape (n_samples,) or (n_samples, n_targets)
+            float64.
+        """
 
         def mean(_: Backend, targets: Array, weights: Array) -> Array:
             weights = weights if targets.ndim == 2 else weights[:, :, None]
@@ -161,28 +303,26 @@ class KNeighborsRegressor(Regressor, _Predictor):
 
         self._require_fitted()
         k = params.whole_number("n_neighbors", self.n_neighbors, 1)
-        return self._combine(X, mean, 16 * k * self.targets_[0].size)
+        return self._combine(X, mean, 16 * k * prod(self._held("targets_").shape[1:]))
 
     def check_loaded(self) -> None:
         super().check_loaded()
         targets = self.targets_
         is_shaped = targets.ndim in (1, 2) and len(targets) == len(self.rows_)
         if not (is_shaped and targets.dtype == np.float64 and np.isfinite(targets).all()):
-            raise ValueError("its targets do not fit its rows")
+            raise ValueError("targets_ must hold finite float64 targets for each of rows_.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _store_targets(
-        self, backend: Backend, y: Any, n_rows: int, append: bool, classes: Any
-    ) -> None:
-        y = y if y is None else as_array(y, "y")
-        targets = to_host(as_target_columns(backend, y, n_rows)).copy()
+    def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:
+        y, earlier = y if y is None else as_array(y, "y"), self._held("targets_")
+        targets = as_target_columns(backend, y, n_rows)
         targets = targets if y.ndim == 2 else targets[:, 0]
-        if append and targets.shape[1:] != self.targets_.shape[1:]:
+        if earlier is not None and targets.shape[1:] != earlier.shape[1:]:
             raise ValueError(
-                f"y has the shape {targets.shape}, but the stored targets {self.targets_.shape}."
+                f"y has the shape {targets.shape}, but the stored targets {earlier.shape}."
             )
-        self.targets_ = np.concatenate([self.targets_, targets]) if append else targets
+        self.targets_ = appended(backend, earlier, [targets], targets.shape, np.float64)

@@ -1,14 +1,16 @@
-"""Stored rows and the search among them. docs/neighbors.md describes the parameters."""
+"""Stored rows and the search among them."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.row_numbers import row_number
-from gpuml.data.streaming.chunks import Batch, Encoding
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import samples_at_hand, source_of
 from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors, search_bytes
@@ -16,9 +18,9 @@ from gpuml.models._base import params
 from gpuml.models._base.numeric import NumericEstimator, refuse_huge
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
-from gpuml.models.neighbors.storing import checked_copy, stored
+from gpuml.models.neighbors.storage import ReadAsNumPy, appended, checked_copy, with_spare_room
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, resolve, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, resolve, to_host
 
 _METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
@@ -33,6 +35,43 @@ Finish = Callable[[Backend, Array, Array], tuple[Array, ...]]
 """From the distances and rows of some queries' neighbours to the answers for those queries."""
 
 
+GLOSSARY = {
+    "n_neighbors": """
+        n_neighbors : int, default=5
+            The number of neighbours: any, up to that of the stored rows.""",
+    "search": """
+        algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+            Affects only speed, on the CPU. "auto" takes a k-d tree for few columns, or where a
+            trial on a sample shows that it wins. "ball_tree" takes the k-d tree too. Cosine
+            distances always scan.
+        leaf_size : int, default=30
+            Has no effect.
+        metric : {"minkowski", "euclidean", "manhattan", "cosine"}, default="minkowski"
+            The distance. "l2", "l1" and "cityblock" are also understood. A row of zeros, or one
+            shorter than 1e-140, is at cosine distance 1 from every row.
+        p : {1, 2}, default=2
+            The power of the Minkowski metric.
+        metric_params : None, default=None
+            No metric takes any.
+        verbose : int, default=0
+            Whether to show a progress bar over the queries.""",
+    "stored": """
+        rows_ : ndarray of shape (n_samples_fit_, n_features)
+            The model's own copy of the rows. Rows that came from the GPU stay there, and are
+            downloaded when this is first read.
+        n_samples_fit_ : int
+            Their number.
+        effective_metric_ : str
+            "euclidean", "manhattan" or "cosine".""",
+    "queries": """
+        X : array-like of shape (n_queries, n_features), DataFrame or TrainData, default=None
+            The queries. None takes the stored rows, of which none is its own neighbour.
+        n_neighbors : int or None, default=None
+            How many to find. None takes the constructor's.""",
+}
+
+
+@documented(GLOSSARY)
 class NeighborSearch(NumericEstimator):
     """What the three neighbour estimators share. The index is built at the first query, or for
     each slab of rows in every search if there is no room to keep it."""
@@ -44,11 +83,11 @@ class NeighborSearch(NumericEstimator):
     metric_params: None
     verbose: int
 
-    rows_: HostArray
+    rows_: HostArray = ReadAsNumPy()  # type: ignore[assignment]
 
     @property
     def n_samples_fit_(self) -> int:
-        return len(self.rows_)
+        return len(self._held("rows_"))
 
     @property
     def effective_metric_(self) -> str:
@@ -58,8 +97,21 @@ class NeighborSearch(NumericEstimator):
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """The float64 distances and int64 indices of each query's neighbours, nearest first.
-        Without X the stored rows are the queries, and none is its own neighbour."""
+        """Find each query's nearest stored rows.
+
+        Parameters
+        ----------
+        $queries
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : array of shape (n_queries, n_neighbors)
+            float64, nearest first. Only with `return_distance`.
+        indices : array of shape (n_queries, n_neighbors)
+            int64. Of equally near rows, the earlier comes first.
+        """
 
         def finish(_: Backend, distances: Array, rows: Array) -> tuple[Array, ...]:
             indices = rows.astype(np.int64)
@@ -71,53 +123,72 @@ class NeighborSearch(NumericEstimator):
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """A SciPy CSR matrix (queries, stored rows) with ones or distances at the neighbours."""
+        """Return the neighbours as a sparse matrix.
+
+        Parameters
+        ----------
+        $queries
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances.
+
+        Returns
+        -------
+        graph : scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            It has an entry for each neighbour.
+        """
         from scipy.sparse import csr_matrix
 
         params.choice("mode", mode, ("connectivity", "distance"))
         distances, rows = map(to_host, self.kneighbors(X, n_neighbors))
         values = distances.ravel() if mode == "distance" else np.ones(rows.size)
         starts = np.arange(0, rows.size + 1, rows.shape[1])
-        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), len(self.rows_)))
+        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {name: to_host(state[name]) for name in state.keys() & {"rows_", "targets_"}}
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        rows = self.rows_
+        rows, width = self.rows_, self.columns_.count
         if not (
             rows.dtype in (np.float32, np.float64)
-            and rows.shape[1:] == (self.columns_.count,)
+            and rows.shape[1:] == (width,)
             and 0 < len(rows) <= limits.MAX_ROWS
             and np.isfinite([rows.min(), rows.max()]).all()
         ):
-            raise ValueError("its rows do not fit its columns")
+            raise ValueError(f"rows_ must hold one or more rows of {width} finite floats.")
         refuse_huge(rows, self.columns_.place)
+
+    def _held(self, name: str) -> Array:
+        """A `ReadAsNumPy` attribute where it lies, or None if it is not set."""
+        return vars(self).get(name)
 
     def _store(self, X: Any, y: Any, *, append: bool, classes: Any = None) -> Self:
         append = append and self.__sklearn_is_fitted__()
         with self._fitting_batch(X, append=append) as backend:
             self._check_params()
-            host = resolve("cpu")  # Rows reach the device when they are searched.
-            source = source_of(X, y) if append else self._learn_source(host, X, y, None)
-            encoding = self._unrounded(samples_at_hand(X)) if append else self._encoding()
-            is_plain = not append and self.columns_.is_encoded(X) and host.can_keep(X.nbytes)
-            new = ChunkedRows(
-                host, source, encoding._replace(check=None) if is_plain else encoding, 0
-            )
+            table, earlier = samples_at_hand(X), self._held("rows_")
+            home = _home(backend, earlier, table)
+            source = source_of(X, y) if append else self._learn_source(home, X, y, None)
+            encoding = self._unrounded(table) if append else self._encoding()
+            is_plain = not append and self.columns_.is_encoded(X) and home.can_keep(X.nbytes)
+            unchecked = encoding._replace(check=None)
+            new = ChunkedRows(home, source, unchecked if is_plain else encoding, 0)
             if new.has_weights:
                 raise ValueError(
                     f"{type(self).__name__} takes no row weights, but the data has some."
                 )
-            self._store_targets(backend, new.responses()[0], len(new), append, classes)
+            self._store_targets(home, new.responses()[0], len(new), classes)
             if is_plain:
                 self.rows_ = checked_copy(X, encoding, backend.n_threads)
             else:
-                self.rows_ = stored(self.rows_ if append else np.empty((0, 0), np.float32), new)
+                shape = len(new), new.n_columns
+                self.rows_ = appended(home, earlier, new.map(_matrix), shape, new.dtype)
         return self
 
-    def _store_targets(
-        self, backend: Backend, y: Any, n_rows: int, append: bool, classes: Any
-    ) -> None:
-        """Keep the targets of the new rows."""
+    def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:
+        """Keep the targets of the new rows, after any earlier ones."""
 
     def _check_params(self) -> None:
         params.whole_number("n_neighbors", self.n_neighbors, 1)
@@ -154,8 +225,8 @@ class NeighborSearch(NumericEstimator):
         self._require_fitted()
         metric, is_own = self._metric(), X is None
         asked = self.n_neighbors if n_neighbors is None else n_neighbors
-        k, n_done = neighbor_count(asked, len(self.rows_), is_own) + is_own, 0
-        queries = self.rows_ if is_own else X
+        k, n_done = neighbor_count(asked, self.n_samples_fit_, is_own) + is_own, 0
+        queries = self._held("rows_") if is_own else X
         room = search_bytes(self.columns_.count, k) + bytes_per_query
 
         def answer(backend: Backend, points: Array, advance: Any = None) -> tuple[Array, ...]:
@@ -167,26 +238,44 @@ class NeighborSearch(NumericEstimator):
                 advance(len(points))
             return finish(backend, *found)
 
-        if not self.verbose:
-            return tuple(self._map_rows(queries, answer, room))
-        room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
-        table = samples_at_hand(queries)
-        total = len(table) if hasattr(table, "__len__") else None
-        with progress_bar(total, "query", shown=True) as advance:
-            return tuple(self._map_rows(queries, partial(answer, advance=advance), room))
+        if self.verbose:
+            room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
+            table = samples_at_hand(queries)
+            total = len(table) if hasattr(table, "__len__") else None
+            with progress_bar(total, "query", shown=True) as advance:
+                answers = self._map_rows(queries, partial(answer, advance=advance), room)
+        else:
+            answers = self._map_rows(queries, answer, room)
+        return tuple(map(to_host, answers) if is_own else answers)
 
     def _cells_read_per_row(self) -> int:
-        return self.rows_.size
+        return self.n_samples_fit_ * self.columns_.count
 
     def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
         metric, points = self._metric(), backend.contiguous(queries, np.float64)
         tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
         kept: list[Any] = self._cached(backend, (metric, tree), list)
         if not kept:
-            if not backend.can_keep(len(self.rows_) * index_bytes(self.rows_)):
-                return search_in_slabs(backend, self.rows_, metric, tree, points, k)
-            kept[:] = [build_index(backend, backend.contiguous(self.rows_), metric, tree)]
+            rows = self._held("rows_")
+            if not backend.can_keep(len(rows) * index_bytes(rows)):
+                return search_in_slabs(backend, rows, metric, tree, points, k)
+            kept[:] = [build_index(backend, backend.contiguous(rows), metric, tree)]
         return Nearest(*find_neighbors(backend, kept[0], points, k))
+
+
+def _home(backend: Backend, earlier: Array | None, table: Any) -> Backend:
+    """Where rows are stored: on the backend's device if they came from there and it has room, and
+    otherwise on the host, from which they reach the device when they are searched."""
+    parts = [table] if earlier is None else [earlier, table]
+    holder, shapes = gpu_holding(parts[0]), [getattr(part, "shape", None) for part in parts]
+    if holder is None or holder != backend.gpu_index or None in shapes:
+        return resolve("cpu")
+    most_bytes = 8 * with_spare_room(sum(prod(shape or ()) for shape in shapes))
+    return backend if backend.can_keep(most_bytes) else resolve("cpu")
+
+
+def _matrix(backend: Backend, chunk: Chunk) -> Array:
+    return chunk.matrix
 
 
 def neighbor_count(asked: Any, n_rows: int, is_own: bool) -> int:
@@ -199,11 +288,33 @@ def neighbor_count(asked: Any, n_rows: int, is_own: bool) -> int:
     return k
 
 
+@documented(GLOSSARY)
 class NearestNeighbors(NeighborSearch):
     """Exact nearest neighbours: those of a direct float64 search, with ties to the lower index.
 
-    It takes scikit-learn's parameters but `radius`, and `verbose` and `device`. The metric is
-    Euclidean, Manhattan or cosine. `algorithm` affects only speed, and `leaf_size` nothing.
+    Parameters
+    ----------
+    $n_neighbors
+    $search
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $stored
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it has `partial_fit`, and its answers do not depend on `algorithm`. It
+    has only three metrics, no radius queries and no sparse input.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> search = gpuml.NearestNeighbors(2).fit([[0.0], [1.0], [5.0]])
+    >>> search.kneighbors([[4.0]])
+    (array([[1., 3.]]), array([[2, 1]]))
     """
 
     def __init__(
@@ -222,8 +333,29 @@ class NearestNeighbors(NeighborSearch):
         self._keep_params(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Store a copy of the rows.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+
+        Returns
+        -------
+        $self
+        """
         return self._store(X, y, append=False)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows after those already stored."""
+        """Add rows after those already stored.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+
+        Returns
+        -------
+        $self
+        """
         return self._store(X, y, append=True)

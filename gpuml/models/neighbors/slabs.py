@@ -4,7 +4,7 @@ ties go to the lower row, so the merged answer has the same bits as that of one 
 from typing import Any, NamedTuple
 
 from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors
-from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.runtime.backend import Array, Backend
 from gpuml.runtime.staging import staged
 
 
@@ -15,13 +15,13 @@ class Nearest(NamedTuple):
     rows: Array
 
 
-def index_bytes(rows: HostArray) -> int:
+def index_bytes(rows: Array) -> int:
     """For each row: itself, its float32 copy for the filter, its sketch and its place."""
     return int(rows.shape[1] * (rows.itemsize + 6) + 32)
 
 
 def search_in_slabs(
-    backend: Backend, rows: HostArray, metric: Metric, tree: bool | None, queries: Array, k: int
+    backend: Backend, rows: Array, metric: Metric, tree: bool | None, queries: Array, k: int
 ) -> Nearest:
     row_bytes = rows.shape[1] * rows.itemsize
     step = backend.chunk_rows(2 * index_bytes(rows), row_bytes, None)  # Half is for the queries.
@@ -35,7 +35,7 @@ def search_in_slabs(
 
 
 def merged(xp: Any, parts: list[Nearest], k: int) -> Nearest:
-    """The k nearest of answers from stretches of rows, which are given in row order."""
+    """The k nearest of answers from slabs, which are given in row order."""
     distances, rows = (xp.concatenate(own, axis=1) for own in zip(*parts, strict=True))
     order = xp.argsort(distances, axis=1, kind="stable")[:, :k]
     return Nearest(*(xp.take_along_axis(own, order, axis=1) for own in (distances, rows)))

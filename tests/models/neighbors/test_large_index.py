@@ -1,12 +1,14 @@
 """Stored rows that the budget has no room for."""
 
+import copy
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import gpuml
 from gpuml.data.streaming.sources import is_mapped
-from gpuml.models.neighbors import slabs
+from gpuml.models.neighbors import slabs, storage
 from tests.support import sources
 
 RANDOM = np.random.default_rng(0)
@@ -50,12 +52,41 @@ def test_rows_in_pieces_wait_in_a_file(way):
     np.testing.assert_array_equal(shares, whole.predict_proba(QUERIES))
 
 
-def test_only_a_read_only_map_is_used_in_place(tmp_path):
-    table, writable = sources.mapped(tmp_path, ROWS), ROWS.copy()
+def test_a_mapped_file_may_change_after_the_fit(tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
     with gpuml.use_memory_budget(BUDGET):
-        in_place, copied = (gpuml.NearestNeighbors().fit(rows) for rows in (table, writable))
-    writable[:] = 0
-    assert np.shares_memory(in_place.rows_, table)
-    gpuml.save(in_place, tmp_path / "m")
-    for model in (copied, gpuml.load(tmp_path / "m")):
-        np.testing.assert_array_equal(model.rows_, ROWS)
+        model = gpuml.NearestNeighbors().fit(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    np.load(tmp_path / "rows.npy", mmap_mode="r+")[:] = 0
+    gpuml.save(model, tmp_path / "m")
+    for kept in (model, gpuml.load(tmp_path / "m")):
+        np.testing.assert_array_equal(kept.rows_, ROWS)
+
+
+@pytest.mark.parametrize("budget", [2**30, 2000], ids=["in memory", "in a file"])
+def test_partial_fit_writes_each_row_only_a_few_times(monkeypatch, budget):
+    written = []
+    for buffer in (storage._Memory, storage._File):
+
+        def write(self, chunk, original=buffer.write):
+            written.append(len(chunk))
+            original(self, chunk)
+
+        monkeypatch.setattr(buffer, "write", write)
+    model, labels = gpuml.KNeighborsClassifier(), np.arange(len(ROWS)) // 100
+    with gpuml.use_memory_budget(budget):
+        for batch in np.split(np.arange(len(ROWS)), 100):
+            model.partial_fit(ROWS[batch], labels[batch])
+    assert sum(written) < 2 * 5 * len(ROWS)  # of rows and labels; copying all would make it 2 * 50
+    assert is_mapped(model.rows_) == (budget == 2000)
+    np.testing.assert_array_equal(model.rows_, ROWS)
+    np.testing.assert_array_equal(model.targets_, labels)
+
+
+@pytest.mark.parametrize("budget", [2**30, 2000], ids=["in memory", "in a file"])
+def test_copies_of_a_model_grow_apart(budget):
+    with gpuml.use_memory_budget(budget):
+        model = gpuml.NearestNeighbors().fit(ROWS[:300]).partial_fit(ROWS[300:310])
+        twin = copy.copy(model).partial_fit(ROWS[320:330])
+        model.partial_fit(ROWS[310:320])
+    np.testing.assert_array_equal(model.rows_, ROWS[:320])
+    np.testing.assert_array_equal(twin.rows_, np.r_[ROWS[:310], ROWS[320:330]])

@@ -1,5 +1,6 @@
 """The neighbour estimators, beside scikit-learn and on inputs that break other libraries."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from sklearn import neighbors
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import gpuml
 from gpuml import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, TrainData
 from gpuml.runtime.backend import Backend
 
@@ -147,6 +149,29 @@ def test_progress_is_shown_when_asked(capsys):
 def test_row_weights_are_not_ignored_in_silence():
     with pytest.raises(ValueError, match="takes no row weights"):
         KNeighborsClassifier().fit(TrainData(X, LABELS, weights=np.arange(200.0)))
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+def test_device_rows_stay_there_and_read_as_numpy(emulated, tmp_path, kind):
+    X = np.random.default_rng(0).normal(size=(3000, QUERIES.shape[1]))
+    y = np.arange(len(X)) // 1000
+    expected = kind(device="cpu").fit(X, y)
+    rows, targets, queries = map(emulated.cupy.asarray, (X, y, QUERIES))
+    kind().fit(rows, targets).predict(queries)  # The first call also tries out the card.
+    emulated.counters.reset()
+    model = kind().fit(rows[:120], targets[:120])
+    answers = model.partial_fit(rows[120:], targets[120:]).predict(queries)
+    assert emulated.counters.bytes_to_host + emulated.counters.bytes_to_device < X.nbytes / 4
+    np.testing.assert_array_equal(answers.get(), expected.predict(QUERIES))
+    rows[:] = 0
+    gpuml.save(model, tmp_path / "model")
+    for kept in (model, pickle.loads(pickle.dumps(model)), gpuml.load(tmp_path / "model")):
+        assert type(kept.rows_) is type(kept.targets_) is np.ndarray
+        np.testing.assert_array_equal(kept.rows_, X)
+    assert b"cupy" not in pickle.dumps(model)
+    assert type(kind().fit(queries, targets[: len(queries)]).kneighbors()[0]) is np.ndarray
+    model.set_params(device="cpu").partial_fit(X[:3], y[:3])
+    np.testing.assert_array_equal(model.rows_, np.r_[X, X[:3]])
 
 
 def test_device_queries_stay_on_the_device(emulated):
