@@ -1,13 +1,13 @@
 """What every class of `cv2.ml` shares: settings, training data, errors and files."""
 
 import os
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpuml._persistence import Persistent
+from gpuml._warnings import silenced
 from gpuml.files import opencv as files
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
@@ -186,9 +186,8 @@ def configured(estimator: Any, **parameters: Any) -> Any:
 
 def fit_within_budget(estimator: Any, *arguments: Any, **named: Any) -> Any:
     """For models whose TermCriteria count is the usual end of training, and so is no fault."""
-    # A lasting filter for this call alone: catch_warnings is not safe among threads.
-    warnings.filterwarnings("ignore", category=ConvergenceWarning, module=__name__)
-    return estimator.fit(*arguments, **named)
+    with silenced(ConvergenceWarning):
+        return estimator.fit(*arguments, **named)
 
 
 def with_first(answers: HostArray, dtype: Any = np.float32) -> tuple[float, HostArray]:

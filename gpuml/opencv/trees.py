@@ -1,10 +1,10 @@
 """`DTrees`, `RTrees` and `Boost`."""
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuml._warnings import silenced
 from gpuml.models.ensemble.boost_classifier import BoostClassifier
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -66,8 +66,8 @@ class DTrees(StatModel):
         if is_classifier:
             options["class_weight"] = class_weights(settings["Priors"], targets, "Priors")
         estimator = configured(self._estimator(is_classifier, *rows.shape), **options)
-        warnings.filterwarnings("ignore", "Every tree drew", module=__name__)
-        return estimator.fit(self._filled(rows), targets, data._train_weights())
+        with silenced("Every tree drew"):
+            return estimator.fit(self._filled(rows), targets, data._train_weights())
 
     def _fewest_to_split(self) -> int:
         return int(self._settings["MinSampleCount"]) + 1

@@ -17,6 +17,7 @@ from gpuml.models._base.progress import progress_bar
 from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, Scaler, sample_medians
 from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_model
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
+from gpuml.models.svm.interior_point import InteriorPointFallback, is_polynomial
 from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -120,7 +121,7 @@ class SupportVectorMachine(NumericEstimator):
         self, backend: Backend, rows: Array, order: HostArray, problems: Problems
     ) -> Solution:
         """Settle the kernel function and solve the problems, both over `rows[order]` alone."""
-        layout, centre = problems.layout, None
+        layout, given, centre, fallback = problems.layout, rows, None, None
         max_steps = max(_DEFAULT_STEPS, _DEFAULT_STEPS_PER_ROW * len(order))
         if params.whole_number("max_iter", self.max_iter, -1, 2**62) >= 0:
             max_steps = int(self.max_iter)
@@ -130,6 +131,12 @@ class SupportVectorMachine(NumericEstimator):
         coef0 = params.real_number("coef0", self.coef0, -np.inf)
         rows = rows if self.kernel == "precomputed" else rows[backend.asarray(order)]
         self.kernel_ = self.kernel, self._gamma(backend, rows), coef0, degree
+
+        def exact_rows(places: Any) -> Array:
+            chosen = given[backend.asarray(order[places])].astype(np.float64, copy=False)
+            chosen -= 0 if centre is None else backend.asarray(centre)
+            return chosen
+
         gram: Gram
         if self.kernel == "precomputed":
             gram = PrecomputedGram(rows, backend.asarray(order), layout.groups)
@@ -141,10 +148,16 @@ class SupportVectorMachine(NumericEstimator):
             gram = gram_of(backend, self._function(), rows, layout.groups)
             if rows.shape[1] >= _WIDE and len(rows) ** 2 * rows.itemsize <= cache_bytes:
                 gram = whole_if_small(backend, gram, layout.groups, set_size(backend, layout))
+            if is_polynomial(function := self._function()):
+                fallback = InteriorPointFallback(backend, function, exact_rows, problems, settings)
         with progress_bar(None, "step", shown=bool(self.verbose)) as advance:
-            solution = solve(backend, gram, rows.dtype, problems, settings, cache_bytes, advance)
+            solution = solve(
+                backend, gram, rows.dtype, problems, settings, cache_bytes, advance, fallback
+            )
+        if fallback:
+            solution.steps[...] -= fallback.steps_written_off
         if centre is not None:
-            along = to_host(rows @ backend.asarray(centre, np.float64))[layout.rows]
+            along = to_host(exact_rows(slice(None)) @ backend.asarray(centre))[layout.rows]
             shifts = layout.reduce(np.add, solution.values * along, 0.0).sum(axis=1)
             solution.rho[...] += shifts[:, None]
         self.fit_status_ = int(solution.gaps.max() > settings.tolerance)

@@ -54,6 +54,7 @@ def solve(
     settings: smo.Settings,
     cache_bytes: float,
     advance: Callable[[int], None],
+    fallback: Callable[[smo.Duals, int], None] | None = None,
 ) -> Solution:
     """Each round, every unfinished problem improves a working set of its variables.
 
@@ -100,6 +101,8 @@ def solve(
                 smo.solve_sets(backend, duals, sets, settings, first, blocks)
                 gradient.after_batch(first, sets.changes[span], blocks)
             gradient.after_round(sets)
+            if fallback:
+                fallback(duals, total)
         values, residuals = to_host(duals.values), to_host(duals.residuals)
         if not np.isfinite(residuals).all():
             raise ValueError(
