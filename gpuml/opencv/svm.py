@@ -165,8 +165,8 @@ class SVM(StatModel):
         model = fit_within_budget(_machine(settings, targets, len(rows), _FINEST), rows, targets)
         if model.fit_status_:
             warn(
-                "The SVM did not converge within its TermCriteria. Scale the samples, lower C or "
-                "raise the count.",
+                "The SVM did not converge. Scale the samples, lower C or raise the epsilon of "
+                "its TermCriteria.",
                 ConvergenceWarning,
             )
         used = _settings_in_use(settings)

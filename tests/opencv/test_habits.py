@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import gpuml.opencv as ml
@@ -87,6 +88,38 @@ def test_every_sample_may_have_its_own_label():
     rows, model = np.random.default_rng(0).random((70_000, 2), np.float32), ml.KNearest_create()
     model.train(rows, ml.ROW_SAMPLE, np.arange(len(rows)))
     assert model.findNearest(rows[-2:], 1)[1].tolist() == [[69_998], [69_999]]
+
+
+def unscaled(ml, load, kernel):
+    """An SVM's loss on rows that it has not seen."""
+    rows, y = load(return_X_y=True, **({"scaled": False} if load is load_diabetes else {}))
+    rows, is_regression = np.float32(rows), load is load_diabetes
+    model = created(ml, "SVM", Type=103 if is_regression else 100, P=1, Kernel=kernel, Degree=2)
+    model.train(rows[::2].copy(), 0, y[::2].astype(np.float32 if is_regression else np.int32))
+    errors = model.predict(rows[1::2].copy())[1][:, 0] - y[1::2]
+    return np.mean(errors**2 if is_regression else errors != 0)
+
+
+@pytest.mark.parametrize("kernel", [ml.SVM_LINEAR, ml.SVM_POLY])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_diabetes])
+def test_an_svm_converges_on_unscaled_samples_and_beats_cv2(both, load, kernel):
+    loss, their_loss = both(unscaled, load, kernel)
+    assert loss <= min(their_loss, 4000 if load is load_diabetes else 0.12)
+
+
+def test_the_svm_is_the_one_that_was_asked_for():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    model = created(ml, "SVM", Kernel=ml.SVM_LINEAR, C=100)
+    model.train(np.float32(rows), ml.ROW_SAMPLE, labels)
+    assert np.abs(model.estimator.dual_coef_).max() == model.getC() == 100
+    assert (model.predict(rows)[1][:, 0] == labels).mean() > 0.98
+
+
+def test_an_svm_that_cannot_converge_says_so():
+    model = created(ml, "SVM", Kernel=ml.SVM_POLY, Degree=3)
+    with pytest.warns(ConvergenceWarning, match="Scale the samples") as seen:
+        model.train(np.arange(0, 9000, 300)[:, None], ml.ROW_SAMPLE, np.arange(30) % 2)
+    assert [warning.filename for warning in seen] == [__file__]
 
 
 def test_train_auto_takes_a_class_of_one_sample():

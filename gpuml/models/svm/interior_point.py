@@ -15,6 +15,7 @@ from gpuml.kernels.svm.kernel_matrix import LINEAR, POLY, KernelFunction
 from gpuml.kernels.svm.smo import Duals, Settings
 from gpuml.models.svm.duals import Problems
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.blas import serial_blas
 
 _MAX_WORK = 2**30  # variables times the square of the rank, which an iteration's time follows
 _BYTES_PER_CELL = 48  # of the factor, with its scaled copy and the QR decomposition's
@@ -53,7 +54,7 @@ class InteriorPointFallback:
         )
         for problem in np.flatnonzero(is_due).tolist():
             self._due[problem] = np.inf
-            with np.errstate(all="ignore"):
+            with serial_blas(), np.errstate(all="ignore"):
                 self._solve(duals, problem)
 
     def _steps_before_fallback(self) -> HostArray:
