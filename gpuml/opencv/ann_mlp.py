@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuml.models._base import params
+from gpuml.models._dense.forward import refuse_too_many_weights
 from gpuml.models.neural_network.activations import TARGET_RANGES
-from gpuml.models.neural_network.inputs import refuse_too_many_weights
 from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat

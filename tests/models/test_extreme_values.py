@@ -26,9 +26,9 @@ def test_logistic_regression_sees_past_a_sentinel(dtype, n_rows, sentinel):
     random = np.random.default_rng(0)
     X = random.normal(size=(n_rows, 5)).astype(dtype)
     y = 3 * X[:, 0] + random.logistic(size=n_rows) > 0
-    stray = np.flatnonzero(y)[5]  # On its own side, so at the optimum it costs nothing.
-    expected = LogisticRegression(tol=1e-8).fit(np.delete(X, stray, 0), np.delete(y, stray))
-    X[stray, 0] = sentinel
+    outlier = np.flatnonzero(y)[5]  # On its own side, so at the optimum it costs nothing.
+    expected = LogisticRegression(tol=1e-8).fit(np.delete(X, outlier, 0), np.delete(y, outlier))
+    X[outlier, 0] = sentinel
     fitted = gpuml.LogisticRegression().fit(X, y)
     np.testing.assert_allclose(fitted.coef_, expected.coef_, atol=0.01)
 

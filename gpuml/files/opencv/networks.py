@@ -14,8 +14,8 @@ import numpy as np
 from gpuml.files.opencv.fields import Fields, Setting, criteria_nodes, setting_nodes
 from gpuml.files.opencv.fitting import FLT_EPSILON, fitted, refuse
 from gpuml.files.opencv.stored import Settings
+from gpuml.models._dense.forward import refuse_too_many_weights
 from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA
-from gpuml.models.neural_network.inputs import refuse_too_many_weights
 from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.runtime.backend import HostArray
 

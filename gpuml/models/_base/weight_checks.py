@@ -48,11 +48,3 @@ def finite_array(array: Any, shape: tuple[int, ...], what: str) -> None:
     is_real = isinstance(array, np.ndarray) and array.dtype in (np.float32, np.float64)
     if not (is_real and array.shape == shape and np.isfinite(array).all()):
         raise ValueError(f"its {what} are not finite numbers of shape {shape}")
-
-
-def scaling(centres: Any, scales: Any, count: int) -> None:
-    """For `check_loaded`."""
-    finite_array(centres, (count,), "centres")
-    finite_array(scales, (count,), "scales")
-    if not (scales > 0).all():
-        raise ValueError("its scales are not all above zero")

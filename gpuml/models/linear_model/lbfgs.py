@@ -1,28 +1,34 @@
 """Preconditioned L-BFGS for a smooth convex function plus a weighted L1 norm.
 
-With an L1 term each step stays in one orthant, and a coordinate that would leave it becomes
-exactly zero. Vectors stay on the device; their inner products come to the host.
+With an L1 term each step stays in one orthant, as in OWL-QN (Andrew and Gao, 2007), and a
+coordinate that would leave it becomes exactly zero.
+Vectors stay on the device; their inner products come to the host.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
-from gpuml.kernels.dense.lbfgs_step import CHANGE, POINT, SLOPE, STEP, Assessment
-from gpuml.models.linear_model.line_search import LEAST_VALUE, Spot, search
+from gpuml.kernels.dense.lbfgs_step import CHANGE, POINT, STEP, SUBGRADIENT, Iterate
 from gpuml.runtime.backend import Array, Backend, to_host
 
-USUAL_TOL = 1e-4
+DEFAULT_TOL = 1e-4
+VALUE_FLOOR = 0.01
+"""Smaller values are known no better, in absolute penalty, than this one."""
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
-_CLIFF = 0.01  # Curvatures from above such a fall in value say nothing of those below.
-_LEAST_WORTH, _WORTH_PER_NOISE = 1e-6, 1e4  # Smaller values count as this much.
+_RESTART_RATIO = 0.01  # A value that falls this far makes the stored pairs useless.
+_MIN_SCALE, _MIN_SCALE_PER_NOISE = 1e-6, 1e4  # Smaller values count as this much.
 _NEGLIGIBLE = 1e-6  # share of the value
-_SLIDE_EVERY = 8
+_SHIFT_EVERY = 8
 _FIRST_REFRESH, _REFRESH_GROWTH = 4, 3
-_EVALUATIONS_PER_ITERATION = 12  # A problem that has taken long earns a dearer preconditioner.
+_EVALUATIONS_PER_ITERATION = 12  # A long run justifies a costlier preconditioner.
+_ARMIJO = 1e-4
+_MAX_TRIALS = 300  # One huge value in X can make the first step too long by its square.
+_LARGE_GAIN, _EXPANSION = 0.5, 3
+_NEAREST, _FARTHEST = 0.1, 0.7  # shares of a bracket
 
 
 class Objective(Protocol):
@@ -30,13 +36,13 @@ class Objective(Protocol):
     """Which coordinates count in the L1 norm, if there is one."""
     noise: float
     """The relative error of a value."""
-    least_clear: float
+    min_resolved: float
     """Below this value, rounding would move the minimum."""
 
-    def evaluate(self, point: Array, earlier: Array | None = None) -> Assessment:
+    def evaluate(self, point: Array, earlier: Array | None = None) -> Iterate:
         """`earlier` holds the vectors of the point that a step came from."""
 
-    def slid(self, point: Array) -> Array | None:
+    def shifted(self, point: Array) -> Array | None:
         """A better point that takes no search to find, if there is a way to one."""
 
     def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
@@ -44,13 +50,13 @@ class Objective(Protocol):
         take no longer to make than `n_evaluations` do."""
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     point: Array
     n_iter: int
     has_converged: bool
-    steepest: float
+    max_subgradient: float
     value: float = math.nan
-    is_blurred: bool = False
+    is_rounding_limited: bool = False
     """Whether it stopped where finer arithmetic might gain more."""
 
 
@@ -65,15 +71,15 @@ class _History:
         )
         self._pairs = backend.xp.empty((2, 1 + self._capacity, size))
         self._by_age: list[int] = []
-        # Each step times the slope, in column 0, and times each change that is no older.
+        # Each step times the subgradient, in column 0, and times each change that is no older.
         self._products = np.zeros((1 + self._capacity, 1 + self._capacity))
-        self._newest_bend = 0.0
+        self._newest_curvature = 0.0
 
-    def add(self, spot: Spot) -> None:
+    def add(self, iterate: Iterate) -> None:
         by_age = self._by_age
         by_age.append(by_age.pop(0) if len(by_age) == self._capacity else len(by_age) + 1)
-        self._pairs[:, by_age[-1]] = spot.vectors[STEP : CHANGE + 1]
-        self._newest_bend = spot.figures.bend
+        self._pairs[:, by_age[-1]] = iterate.vectors[STEP : CHANGE + 1]
+        self._newest_curvature = iterate.stats.curvature
 
     def clear(self) -> bool:
         """Say whether there was anything to forget."""
@@ -81,24 +87,24 @@ class _History:
         return had_any
 
     def newton_step(
-        self, slope: Array, free: Array | None, precondition: Callable[[Array], Array]
+        self, subgradient: Array, free: Array | None, precondition: Callable[[Array], Array]
     ) -> tuple[Array, float]:
         """The two-loop recursion as two triangular systems, within the `free` coordinates, and
-        the gain that its slope promises. It is called once after each `add`."""
+        the squared Newton decrement. It is called once after each `add`."""
         xp, end = self._xp, 1 + len(self._by_age)
-        self._pairs[1, 0] = slope
+        self._pairs[1, 0] = subgradient
         pairs = self._pairs[:, :end] if free is None else self._pairs[:, :end] * free
         steps, changes, products = pairs[0], pairs[1], self._products[:end, :end]
-        if end > 1 and free is None:  # The newest change is the difference of two slopes.
-            along, newest = to_host(steps[1:] @ slope), self._by_age[-1]
+        if end > 1 and free is None:  # The newest change is the difference of two gradients.
+            along, newest = to_host(steps[1:] @ subgradient), self._by_age[-1]
             products[1:, newest], products[1:, 0] = along - products[1:, 0], along
-            products[newest, newest] = self._newest_bend
+            products[newest, newest] = self._newest_curvature
         elif end > 1:
             products[1:] = to_host(steps[1:] @ changes.T)
         used = np.array([slot for slot in self._by_age if products[slot, slot] > 0], np.intp)
         if len(used) == 0:
-            direction = -precondition(slope[None])[0]
-            return direction, -float(slope @ direction)
+            direction = -precondition(subgradient[None])[0]
+            return direction, -float(subgradient @ direction)
         upper, along = products[used[:, None], used], products[used, 0]  # Only that half is read.
         first, factors = dtrsv(upper, along), np.zeros((2, end))
         factors[0, 0], factors[0, used], factors[1, used[-1]] = 1, -first, 1
@@ -117,64 +123,158 @@ def minimise(
     tol: float,
     max_iter: int,
     advance: Callable[[int], None],
-) -> Outcome:
-    """It has converged when no slope is above `tol` and the next step promises to gain less than
-    10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any further gain."""
+) -> Result:
+    """It has converged when the subgradient is within `tol` and the squared Newton decrement is
+    below 10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any more gain."""
     xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = _History(backend, len(point)), 0
-    least_worth = max(_LEAST_WORTH, _WORTH_PER_NOISE * objective.noise)
-    slopes: list[float] = []
-    spot = Spot.of(objective.evaluate(point))
+    min_scale = max(_MIN_SCALE, _MIN_SCALE_PER_NOISE * objective.noise)
+    norms: list[float] = []
+    iterate = objective.evaluate(point)
     for iteration in range(max_iter + 1):
-        if iteration % _SLIDE_EVERY == _SLIDE_EVERY - 1:
-            spot = _slid(objective, spot)
-        point, slope = spot.vectors[POINT], spot.vectors[SLOPE]
-        value, steepest = spot.figures.value, spot.figures.steepest
-        if value < objective.least_clear:
-            return Outcome(point, iteration, False, steepest, value, is_blurred=True)
+        if iteration % _SHIFT_EVERY == _SHIFT_EVERY - 1:
+            iterate = _shifted(objective, iterate)
+        point, subgradient = iterate.vectors[POINT], iterate.vectors[SUBGRADIENT]
+        value, max_subgradient = iterate.stats.value, iterate.stats.max_subgradient
+        if value < objective.min_resolved:
+            return Result(point, iteration, False, max_subgradient, value, is_rounding_limited=True)
         if iteration == refresh_at:
-            worth = min(_EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(slopes, tol))
-            precondition = objective.preconditioner(point, worth)
+            n_evaluations = min(
+                _EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(norms, tol)
+            )
+            precondition = objective.preconditioner(point, n_evaluations)
             refresh_at = max(_FIRST_REFRESH, _REFRESH_GROWTH * iteration)
         if is_penalised is None:
-            orthant, (direction, promise) = None, history.newton_step(slope, None, precondition)
+            orthant, (direction, decrement) = (
+                None,
+                history.newton_step(subgradient, None, precondition),
+            )
         else:
             is_zero = point == 0
-            orthant = xp.sign(xp.where(is_zero, -slope, point)) * is_penalised
+            orthant = xp.sign(xp.where(is_zero, -subgradient, point)) * is_penalised
             free = (orthant != 0) | ~is_penalised
-            direction, _ = history.newton_step(slope, free, precondition)
+            direction, _ = history.newton_step(subgradient, free, precondition)
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
-            promise = -float(slope @ direction)
-        slopes.append(steepest)
-        if steepest <= tol and promise <= tol * tol * max(value, min(10 * value, 1), least_worth):
-            return Outcome(point, iteration, True, steepest, value)
+            decrement = -float(subgradient @ direction)
+        norms.append(max_subgradient)
+        if max_subgradient <= tol and decrement <= tol * tol * max(
+            value, min(10 * value, 1), min_scale
+        ):
+            return Result(point, iteration, True, max_subgradient, value)
         if iteration == max_iter:
             break
-        found = search(xp, objective.evaluate, objective.noise, spot, direction, orthant)
-        if found is not None and found.figures.value < _CLIFF * value:
-            spot, refresh_at = found, iteration + 1
+        found = _line_search(xp, objective.evaluate, objective.noise, iterate, direction, orthant)
+        if found is not None and found.stats.value < _RESTART_RATIO * value:
+            iterate, refresh_at = found, iteration + 1
             history.clear()
         elif found is not None:
-            history.add(spot := found)
+            history.add(iterate := found)
         elif not history.clear():
-            is_spent = promise <= objective.noise**0.5 * max(value, LEAST_VALUE)
-            is_blurred = steepest > max(tol, USUAL_TOL) or promise > _NEGLIGIBLE * value
-            return Outcome(point, iteration, is_spent, steepest, value, is_blurred)
+            has_converged = decrement <= objective.noise**0.5 * max(value, VALUE_FLOOR)
+            is_rounding_limited = (
+                max_subgradient > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
+            )
+            return Result(
+                point, iteration, has_converged, max_subgradient, value, is_rounding_limited
+            )
         advance(1)
-    return Outcome(point, max_iter, False, steepest, value)
+    return Result(point, max_iter, False, max_subgradient, value)
 
 
-def _slid(objective: Objective, spot: Spot) -> Spot:
-    point = objective.slid(spot.vectors[POINT])
+def _shifted(objective: Objective, iterate: Iterate) -> Iterate:
+    point = objective.shifted(iterate.vectors[POINT])
     if point is None:
-        return spot
-    moved = Spot.of(objective.evaluate(point))
-    return moved if moved.figures.value <= spot.figures.value * (1 + objective.noise) else spot
+        return iterate
+    moved = objective.evaluate(point)
+    return moved if moved.stats.value <= iterate.stats.value * (1 + objective.noise) else iterate
 
 
-def _iterations_left(slopes: list[float], tol: float) -> float:
-    """If the steepest slope goes on falling as it has in the later half of the run."""
-    half = len(slopes) // 2
-    if half == 0 or not 0 < tol < slopes[-1] < slopes[-1 - half]:
+def _iterations_left(norms: list[float], tol: float) -> float:
+    """If the largest subgradient goes on falling as it has in the later half of the run."""
+    half = len(norms) // 2
+    if half == 0 or not 0 < tol < norms[-1] < norms[-1 - half]:
         return math.inf
-    return half * math.log(slopes[-1] / tol) / math.log(slopes[-1 - half] / slopes[-1])
+    return half * math.log(norms[-1] / tol) / math.log(norms[-1 - half] / norms[-1])
+
+
+class _Tangent(NamedTuple):
+    length: float
+    change: float
+    slope: float
+
+
+def _line_search(
+    xp: Any,
+    evaluate: Callable[[Array, Array], Iterate],
+    noise: float,
+    start: Iterate,
+    direction: Array,
+    orthant: Array | None,
+) -> Iterate | None:
+    """A point that meets Armijo's condition, by cubic interpolation on a convex function that is
+    never negative. `noise` is the relative error of a value.
+
+    Where classes separate, the loss is far from quadratic, and a step of another size can gain
+    much more. So the search goes on for as long as the value might still be halved.
+    """
+    value, length = start.stats.value, 1.0
+    resolution = noise * max(value, VALUE_FLOOR)
+    found, least, short, long, kink = None, value, None, None, math.inf
+    for _ in range(_MAX_TRIALS):
+        point = start.vectors[POINT] + (direction if length == 1 else length * direction)
+        if orthant is not None:
+            point = xp.where(point * orthant < 0, 0.0, point)
+        trial = evaluate(point, start.vectors)
+        new_value, predicted, curvature, _ = trial.stats
+        change = new_value - value
+        if abs(change) <= resolution:  # The slopes at both ends then tell more.
+            change = predicted + curvature / 2
+            if -predicted <= noise * resolution and length < 1:
+                break
+        is_sufficient = predicted < 0 and change <= _ARMIJO * predicted and math.isfinite(curvature)
+        is_large_gain = new_value < _LARGE_GAIN * least
+        if is_sufficient and (found is None or new_value < least):
+            found, least = trial, new_value
+        tangent = _Tangent(length, change, (predicted + curvature) / length)
+        short, long = (tangent, long) if is_sufficient and tangent.slope < 0 else (short, tangent)
+        if long is None:
+            if not is_large_gain:
+                break
+            length *= _EXPANSION
+            continue
+        near = short or _Tangent(0.0, 0.0, predicted / length)
+        if found is not None and not value + _lowest(near, long) < _LARGE_GAIN * least - resolution:
+            break
+        length = near.length + _share_to_minimum(near, long) * (long.length - near.length)
+        if found is None and orthant is not None and long.length == 1:
+            kink = _first_zero(xp, start.vectors[POINT], direction, orthant)
+        if found is None and length < kink < long.length:
+            length = kink  # Shorter steps would creep up on that zero without end.
+    return found
+
+
+def _first_zero(xp: Any, point: Array, direction: Array, orthant: Array) -> float:
+    """The length that just takes a coordinate out of the orthant."""
+    is_leaving = direction * orthant < 0
+    lengths = xp.where(is_leaving, -point, math.inf) / xp.where(is_leaving, direction, 1.0)
+    return float(lengths.min()) * (1 + 1e-12)
+
+
+def _lowest(near: _Tangent, far: _Tangent) -> float:
+    """The change where two tangents cross, below which a convex function cannot go."""
+    if not near.slope < 0 < far.slope:
+        return math.inf
+    rise = far.change - near.change - far.slope * (far.length - near.length)
+    return near.change + near.slope * rise / (near.slope - far.slope)
+
+
+def _share_to_minimum(near: _Tangent, far: _Tangent) -> float:
+    """By the cubic that has both tangents."""
+    width, rise = far.length - near.length, far.change - near.change
+    first, last = near.slope * width, far.slope * width
+    if not first < 0 < last:
+        return 0.5 if math.isfinite(rise + last) else _NEAREST
+    mixed = first + last - 3 * rise
+    root = math.sqrt(mixed * mixed - first * last)
+    share = 1 - (last + root - mixed) / (last - first + 2 * root)
+    return min(share, _FARTHEST) if share > _NEAREST else _NEAREST

@@ -20,20 +20,20 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
-from gpuml.models.linear_model.lbfgs import USUAL_TOL, minimise
-from gpuml.models.linear_model.logistic_descent import descend
-from gpuml.models.linear_model.logistic_scores import Scorer
-from gpuml.models.linear_model.logistic_solving import Problem
-from gpuml.models.linear_model.logistic_strays import best_attempt
-from gpuml.models.linear_model.logistic_units import Units
-from gpuml.models.neural_network import inputs
-from gpuml.models.neural_network.examples import ExampleSet, Selection, codes_wanted
-from gpuml.models.neural_network.learning import rows_to_learn
-from gpuml.models.neural_network.predictor import needs_of
+from gpuml.models._dense import forward
+from gpuml.models._dense.examples import ExampleSet, Selection, class_targets
+from gpuml.models._dense.loss import training_rows
+from gpuml.models.linear_model.gradient_descent import descend
+from gpuml.models.linear_model.lbfgs import DEFAULT_TOL, Result, minimise
+from gpuml.models.linear_model.logistic_problem import LogisticProblem, solver_scaling
+from gpuml.models.linear_model.predictor import LinearPredictor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _MULTI_CLASS = ("multinomial", "ovr")
+# scikit-learn's solvers all seek the optimum that L-BFGS finds here, with any penalty.
+_LBFGS_NAMES = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _MAX_ITER = 1000
+_LARGEST_ORDINARY = 1e12
 
 
 class LogisticRegression(Classifier, NumericEstimator):
@@ -63,7 +63,8 @@ class LogisticRegression(Classifier, NumericEstimator):
     multi_class_: str
     input_centres_: HostArray
     """Subtracted before the product, so that an offset costs no accuracy. They have the dtype of
-    the fitted table, as do the answers even where strays need float64 on the way."""
+    the fitted table, as do the answers even where outliers need float64 on the way."""
+    input_deviations_: HostArray | None = None
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class LogisticRegression(Classifier, NumericEstimator):
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
-        tol: float = USUAL_TOL,
+        tol: float = DEFAULT_TOL,
         fit_intercept: bool = True,
         class_weight: Any = None,
         multi_class: str = "multinomial",
@@ -91,65 +92,84 @@ class LogisticRegression(Classifier, NumericEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Minimise C times the weighted sum of the rows' losses, plus the penalty."""
         with self._fitting(X) as backend:
-            params.choice("solver", self.solver, ("lbfgs", "batch", "minibatch"))
+            solver = params.choice("solver", self.solver, (*_LBFGS_NAMES, "batch", "minibatch"))
             self.multi_class_ = params.choice("multi_class", self.multi_class, _MULTI_CLASS)
+            fit_intercept = params.flag("fit_intercept", self.fit_intercept)
+            tol = params.real_number("tol", self.tol, 0)
+            max_iter = params.whole_number("max_iter", self.max_iter, 1)
             source = self._learn_source(backend, X, y, sample_weight)
-            rows = rows_to_learn(backend, source, self._encoding())
+            rows = training_rows(backend, source, self._encoding())
             self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
             examples = self._examples(rows)
-            units, strengths = self._units(examples), self._strengths(examples.total_weight)
-            self.input_centres_ = units.centres
-            tol = params.real_number("tol", self.tol, 0)
-            max_iter = params.whole_number("max_iter", self.max_iter, 1)
-            solve = minimise if self.solver == "lbfgs" else partial(descend, self)
-            read = partial(self._read_again, backend, source, examples.selection)
-            terms = read, self._network, strengths, self.fit_intercept, self._first_point()
+            lasso, ridge = self._strengths(examples.total_weight)
+            if solver in _LBFGS_NAMES:
+                scaling = solver_scaling(examples, fit_intercept, max(lasso, ridge**0.5))
+            else:  # Plain descent takes the columns as they are.
+                scaling = np.zeros(rows.n_columns, rows.dtype), *np.ones((2, rows.n_columns))
+            self.input_centres_, scales, deviations = scaling
+            self.input_deviations_ = deviations if solver in _LBFGS_NAMES else None
             with progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance:
-                problem = Problem(backend, *terms, solve, tol, max_iter, advance)
-                if units.has_strays:
+                problem = LogisticProblem(
+                    partial(self._read_again, backend, source, examples.selection),
+                    self._network,
+                    (lasso, ridge),
+                    fit_intercept,
+                    self.input_centres_,
+                    self._initial_point(),
+                    minimise if solver in _LBFGS_NAMES else self._plain_descent(examples.n_rows),
+                    tol,
+                    max_iter,
+                    advance,
+                )
+                if (scales < deviations).any():
                     self.columns_ = replace(self.columns_, dtype="float64")
-                    best, falls_short = best_attempt(units, problem.stray_attempt)
+                    result, falls_short = problem.solved_beside_outliers(scales, deviations)
                 else:
-                    best, falls_short = problem.plain_attempt(examples, units), False
+                    result, falls_short = problem.solved(examples, scales), False
             if falls_short and max_iter >= _MAX_ITER:
-                units.report_stray(examples, self.columns_.place)
-            elif not best.has_converged:
-                message = f"No convergence after {best.n_iter} iterations, with {max_iter=}."
+                self._report_outlier(examples, int((deviations / scales).argmax()))
+            elif not result.has_converged:
+                message = f"No convergence after {result.n_iter} iterations, with {max_iter=}."
                 warn(message, ConvergenceWarning)
-            self._keep_point(best.point, best.units.scales)
-            self.n_iter_ = np.array([best.n_iter], np.int32)
+            self._keep_result(result)
         return self
 
     def decision_function(self, X: Any) -> Array:
         """A score for each class, or for two classes the log-odds of the second."""
-        return self._run(X, lambda _, scores: scores[:, 0] if scores.shape[1] == 1 else scores)
-
-    def predict(self, X: Any) -> Array:
-        return self._map_scorer(
-            X, lambda b, scorer, rows: decode_labels(b, self.classes_, scorer.best_classes(rows))
+        return self._map_scores(
+            X, lambda _, scores: scores[:, 0] if scores.shape[1] == 1 else scores
         )
 
+    def predict(self, X: Any) -> Array:
+        def labels(backend: Backend, rows: Array) -> Array:
+            codes = self._predictor(backend).best_classes(rows)
+            return decode_labels(backend, self.classes_, codes)
+
+        return self._map(X, labels)
+
     def predict_proba(self, X: Any) -> Array:
-        return self._run(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
+        return self._map_scores(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
 
     def predict_log_proba(self, X: Any) -> Array:
-        return self._run(X, self._logarithms)
+        return self._map_scores(X, self._logarithms)
 
     def check_loaded(self) -> None:
         super().check_loaded()
         params.choice("its multi_class", self.multi_class_, _MULTI_CLASS)
         if self.classes_.ndim != 1 or len(self.classes_) < 2:
-            raise ValueError("it does not list two or more classes")
+            raise ValueError("its classes_ does not list two or more classes")
         n_columns, n_outputs = self._network().sizes.tolist()
-        checks.finite_array(self.coef_, (n_outputs, n_columns), "weights")
-        checks.finite_array(self.intercept_, (n_outputs,), "intercepts")
-        checks.finite_array(self.input_centres_, (n_columns,), "centres")
+        checks.finite_array(self.coef_, (n_outputs, n_columns), "weights (coef_)")
+        checks.finite_array(self.intercept_, (n_outputs,), "intercepts (intercept_)")
+        checks.finite_array(self.input_centres_, (n_columns,), "centres (input_centres_)")
+        if self.input_deviations_ is not None:
+            checks.finite_array(self.input_deviations_, (n_columns,), "input_deviations_")
 
     def _network(self, dtype: Any = None) -> Network:
         n_outputs = len(self.classes_) if len(self.classes_) > 2 else 1
         loss = SOFTMAX if n_outputs > 1 and self.multi_class_ == "multinomial" else LOGISTIC
-        inputs.refuse_too_many_weights([self.columns_.count, n_outputs])
+        forward.refuse_too_many_weights([self.columns_.count, n_outputs])
         return Network.of([self.columns_.count, n_outputs], dtype or self.columns_.dtype, loss)
 
     def _examples(self, rows: ChunkedRows) -> ExampleSet:
@@ -160,28 +180,45 @@ class LogisticRegression(Classifier, NumericEstimator):
                 classes,
                 class_factors(self.class_weight, classes, lambda: np.sum([*totals()], 0)),
             )
-        wanted = partial(codes_wanted, classes, len(classes) == 2)
-        examples = ExampleSet(rows, Selection("all", wanted, factors))
+        targets = partial(class_targets, classes, len(classes) == 2)
+        examples = ExampleSet(rows, Selection("all", targets, factors))
         refuse_weightless(examples.total_weight)
         return examples
 
     def _read_again(
-        self, backend: Backend, source: RowSource, selection: Selection, dtype: Any, is_copied: bool
+        self,
+        backend: Backend,
+        source: RowSource,
+        selection: Selection,
+        dtype: Any,
+        is_clipped: bool,
     ) -> ExampleSet:
         columns = replace(self.columns_, dtype=np.dtype(dtype).name)
-        if is_copied and backend.budget:
-            backend = replace(backend, budget=backend.budget // 2)
-        rows = rows_to_learn(backend, source, self._encoding()._replace(columns=columns))
-        return ExampleSet(rows, selection)
+        encoding = self._encoding()._replace(columns=columns)
+        return ExampleSet(training_rows(backend, source, encoding, is_clipped), selection)
 
-    def _units(self, examples: ExampleSet) -> Units:
-        """Plain descent takes the columns as they are."""
-        has_intercept, rows = params.flag("fit_intercept", self.fit_intercept), examples.rows
-        if self.solver != "lbfgs":
-            ones = np.ones(rows.n_columns)
-            return Units(np.zeros(rows.n_columns, rows.dtype), ones, ones)
-        lasso, ridge = self._strengths(examples.total_weight)
-        return Units.of(examples, has_intercept, max(lasso, ridge**0.5))
+    def _plain_descent(self, n_rows: int) -> Callable[..., Result]:
+        solve = partial(descend, rate=checks.positive("learning_rate", self.learning_rate))
+        if self.solver == "batch":
+            return solve
+        size, order = params.whole_number("batch_size", self.batch_size, 1), np.arange(n_rows)
+        if params.flag("shuffle", self.shuffle):
+            np.random.default_rng(params.seed(self.random_state)).shuffle(order)
+        return partial(solve, batching=(order, size))
+
+    def _report_outlier(self, examples: ExampleSet, column: int) -> None:
+        """Name the column's farthest value, in an error if it is huge."""
+        centre = float(self.input_centres_[column])
+        found = examples.rows.map(_farthest, examples.selection, column, centre)
+        _, row, value = max(found, key=lambda farthest: farthest[0])
+        message = (
+            f"{self.columns_.place(column)} holds {value:.3g} in row {row}, so far from its usual "
+            "values that rounding keeps the fit from its optimum. If that marks a missing value, "
+            "replace it. Otherwise clip or transform the column."
+        )
+        if abs(value) > _LARGEST_ORDINARY:
+            raise ValueError(message)
+        warn(message, ConvergenceWarning)
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         if self.penalty is None or np.array_equal(self.C, np.inf):
@@ -192,7 +229,7 @@ class LogisticRegression(Classifier, NumericEstimator):
         strength = 1 / (checks.positive("C", self.C) * total_weight)
         return strength * ratio, strength * (1 - ratio)
 
-    def _first_point(self) -> HostArray:
+    def _initial_point(self) -> HostArray:
         n_columns, n_outputs = self._network().sizes.tolist()
         point = np.zeros((n_outputs, n_columns + 1))
         if params.flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
@@ -201,46 +238,51 @@ class LogisticRegression(Classifier, NumericEstimator):
                     "warm_start needs as many columns and classes as the last fit had."
                 )
             point[:, :-1] = self.coef_
-            point[:, -1] = self.fit_intercept * self._centred_intercepts()
+            point[:, -1] = self.fit_intercept * (self.intercept_ + self.coef_ @ self.input_centres_)
         return point
 
-    def _keep_point(self, point: HostArray, scales: HostArray) -> None:
-        self.coef_ = point[:, :-1] / scales
-        self.intercept_ = point[:, -1] - self.coef_ @ self.input_centres_
+    def _keep_result(self, result: Result) -> None:
+        self.coef_, self.n_iter_ = result.point[:, :-1].copy(), np.array([result.n_iter], np.int32)
+        self.intercept_ = result.point[:, -1] - self.coef_ @ self.input_centres_
         if self._network().loss == SOFTMAX:  # Adding one number to them all changes nothing.
             self.intercept_ -= self.intercept_.mean()
 
-    def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
-        def answer(backend: Backend, scorer: Scorer, rows: Array) -> Array:
-            found = finish(backend, scorer.scores(rows))
+    def _map_scores(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+        def answer(backend: Backend, rows: Array) -> Array:
+            found = finish(backend, self._predictor(backend).scores(rows))
             if self.input_centres_.itemsize >= found.dtype.itemsize:
                 return found
             with np.errstate(over="ignore"):
                 return found.astype(self.input_centres_.dtype)
 
-        return self._map_scorer(X, answer)
+        return self._map(X, answer)
 
-    def _map_scorer(self, X: Any, answer: Callable[[Backend, Scorer, Array], Array]) -> Array:
-        def ready(backend: Backend) -> Scorer:
-            functions, dtype = (self.coef_, self._centred_intercepts()), self.columns_.dtype
-            return Scorer(backend, self._network(), functions, self.input_centres_, dtype)
-
-        def compute(backend: Backend, rows: Array) -> Array:
-            return answer(backend, self._cached(backend, "ready", lambda: ready(backend)), rows)
-
+    def _map(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         self._require_fitted()
-        row_bytes, _ = self._cached(None, "needs", lambda: needs_of(self._network()))
-        return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
+        return self._map_rows(X, compute, 16 * (sum(self.coef_.shape) + 16), refuses_bad_cells=True)
 
-    def _centred_intercepts(self) -> HostArray:
-        shifts: HostArray = self.intercept_ + self.coef_ @ self.input_centres_
-        return shifts
+    def _predictor(self, backend: Backend) -> LinearPredictor:
+        arrays = self.coef_, self.intercept_, self.input_centres_
+        return self._cached(
+            backend, "predictor", lambda: LinearPredictor(backend, *arrays, self.columns_.dtype)
+        )
 
     def _logarithms(self, backend: Backend, scores: Array) -> Array:
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
-            scores = inputs.log_probabilities(backend, scores, exclusive=False)
-        return inputs.log_probabilities(backend, scores, exclusive=True)
+            scores = forward.log_probabilities(backend, scores, exclusive=False)
+        return forward.log_probabilities(backend, scores, exclusive=True)
 
 
 def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:
     return class_totals(class_codes(backend, chunk, classes), chunk.weights, len(classes))
+
+
+def _farthest(
+    backend: Backend, chunk: Chunk, selection: Selection, column: int, centre: float
+) -> tuple[float, int, float]:
+    """The greatest distance from the centre, with its row and value."""
+    values, distances = chunk.X[:, column].astype(np.float64), backend.xp.zeros(len(chunk))
+    index, _ = selection.indices(backend, chunk)
+    distances[index] = backend.xp.abs(values[index] - centre)
+    row = int(distances.argmax())
+    return float(distances[row]), chunk.start + row, float(values[row])

@@ -1,4 +1,7 @@
-"""The penalised mean loss of a linear classifier, in standardised coordinates."""
+"""The penalised mean loss of a linear classifier, in standardised coordinates.
+
+Its preconditioner is block Jacobi: it leaves out how the outputs interact in the Hessian.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,35 +9,42 @@ from functools import partial
 
 import numpy as np
 
-from gpuml.kernels.dense.lbfgs_step import Assessment, Terms, assess
+from gpuml.kernels.dense.lbfgs_step import Iterate, Penalty, iterate_at
 from gpuml.kernels.dense.mlp import LOGISTIC, Inputs, Learner, forward, placed
-from gpuml.models.linear_model.preconditioners import Inverse, block_inverse, diagonal_inverse
-from gpuml.models.neural_network.examples import Examples
-from gpuml.models.neural_network.inputs import log_probabilities
-from gpuml.models.neural_network.learning import Learning
-from gpuml.runtime.backend import Array
+from gpuml.models._dense.examples import Examples
+from gpuml.models._dense.forward import log_probabilities
+from gpuml.models._dense.loss import TrainingLoss
+from gpuml.runtime.backend import Array, Backend
+from gpuml.runtime.blas import side_by_side
+
+Inverse = Callable[[Array], Array]
+"""Acts on an array of shape (vectors, outputs, columns + 1)."""
+
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
-_LEAST_CLEAR_IN_FLOAT32 = 1e-4  # It rounds the chances near 1 by a thousandth of such a loss.
+_MIN_FLOAT32_LOSS = 1e-4  # Probabilities near 1 are rounded by a thousandth of this.
 _LEAST_CURVATURE, _LEAST_RIDGE = 1e-9, 1e-200
 _MOST_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
+_MIN_ROW_CURVATURE = 0.05  # of the mean: rows below it are left out of a block
+_WORTH_A_THREAD = 2**20  # products
+_DAMPING = 1e-4  # float32 does not resolve smaller eigenvalues
 
 
 class LogisticObjective:
     """A point is the flat (outputs, columns + 1) matrix of weights, with the intercepts last."""
 
     def __init__(
-        self, learning: Learning, strengths: tuple[float, float], fit_intercept: bool
+        self, training_loss: TrainingLoss, strengths: tuple[float, float], fit_intercept: bool
     ) -> None:
         """`strengths` are the L1 and L2 penalties' on weights in the columns' own units."""
-        backend, dtype = learning.backend, learning.examples.rows.dtype
-        network, scales = learning.lesson.network, learning.lesson.scales
-        self._backend, self._network, self.learning = backend, network, learning
-        self.n_rows, self.shape = learning.n_rows, (int(network.sizes[1]), len(scales) + 1)
+        backend, dtype = training_loss.backend, training_loss.examples.rows.dtype
+        network, scales = training_loss.spec.network, training_loss.spec.scales
+        self._backend, self._network, self.training_loss = backend, network, training_loss
+        self.n_rows, self.shape = training_loss.n_rows, (int(network.sizes[1]), len(scales) + 1)
         self.noise = 8 * float(np.finfo(dtype).eps)
         is_coarse = dtype == np.float32 and any(strengths)
-        self.least_clear = _LEAST_CLEAR_IN_FLOAT32 if is_coarse else -np.inf
+        self.min_resolved = _MIN_FLOAT32_LOSS if is_coarse else -np.inf
         self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
         self._samples: dict[int, Examples] = {}
         self._layer, self._stride = network.layers(self._weights)[0].T, int(network.widths[1])
@@ -42,33 +52,35 @@ class LogisticObjective:
         with np.errstate(over="ignore"):
             ridge = np.minimum((np.sqrt(strengths[1]) * per_unit) ** 2, 1e100)
         is_fitted, lasso = np.append(np.ones(len(scales)), fit_intercept), strengths[0] * per_unit
-        self.terms = Terms(*map(backend.asarray, (is_fitted, ridge, lasso)))
+        self.penalty = Penalty(*map(backend.asarray, (is_fitted, ridge, lasso)))
         self.is_penalised = (
             backend.asarray(np.tile(lasso > 0, self.shape[0])) if strengths[0] else None
         )
         self._is_centred = network.loss != LOGISTIC and not strengths[0]
         self._blocks: Inverse | None = None
         self._loss: Array = None
-        kept = learning.examples.kept()  # Rows that stay here are one batch, with nothing to add.
-        self._whole = kept and (learning.lesson.learner(backend, kept), 0, self.n_rows)
+        kept = (
+            training_loss.examples.kept()
+        )  # Rows that stay here are one batch, with nothing to add.
+        self._whole = kept and (training_loss.spec.learner(backend, kept), 0, self.n_rows)
 
     def evaluate(
         self,
         point: Array,
         earlier: Array | None = None,
         minibatch: tuple[Learner, int, int] | None = None,
-    ) -> Assessment:
+    ) -> Iterate:
         """Over all rows, or over a minibatch."""
         self._layer[...] = point.reshape(self.shape)
         minibatch = minibatch or self._whole
         if minibatch is None:
-            (loss, flat), count = self.learning.gradient(self._weights), self.n_rows
+            (loss, flat), count = self.training_loss.gradient(self._weights), self.n_rows
         else:
             learner, start, stop = minibatch
             (loss, flat), count = learner.gradient(self._weights, start, stop), stop - start
         loss, sums = self._backend.asarray(loss), flat.reshape(-1, self._stride)
         self._loss = loss
-        return assess(self._backend, point, loss, sums, count, self.terms, earlier)
+        return iterate_at(self._backend, point, loss, sums, count, self.penalty, earlier)
 
     def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
         """Blocks, if they cost less than that many evaluations and fit in memory."""
@@ -84,15 +96,15 @@ class LogisticObjective:
         if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
             return self._blocks
         if has_blocks:
-            sample, bends = self._curvatures(point, count)
+            sample, curvatures = self._curvatures(point, count)
             rows = xp.full((count, height), self._fit_intercept, sample.rows.dtype)
             rows[:, :-1] = (sample.rows - sample.centres) * sample.factors
             active = None
             if self.is_penalised is not None:
                 active = ((point != 0) | ~self.is_penalised).reshape(self.shape)
-            inverse = block_inverse(backend, rows, bends, self.terms.ridge, active)
+            inverse = _block_inverse(backend, rows, curvatures, self.penalty.ridge, active)
         else:
-            inverse = diagonal_inverse(self._mean_bend(), self.terms.ridge)
+            inverse = partial(xp.multiply, 1 / (self._mean_curvature() + self.penalty.ridge))
         apply: Inverse = partial(_flat_inverse, inverse, self.shape, self._is_centred)
         if len(point) <= _MOST_WEIGHTS_FOR_ONE_MATRIX:
             apply = partial(_times, apply(xp.eye(len(point))))
@@ -103,19 +115,19 @@ class LogisticObjective:
         """A softmax ignores what its outputs share, and an L2 penalty wants none of it."""
         return _centred(matrices) if self._is_centred else matrices
 
-    def slid(self, point: Array) -> Array | None:
+    def shifted(self, point: Array) -> Array | None:
         """A softmax ignores a shift of all a column's weights, so steps that follow its curvature
         creep along that line. With an L1 term, the least penalty on it lies at a median of the
-        weights and of the shifts at which the penalty's smooth pieces are level."""
+        weights and of the shifts at which the penalty's smooth pieces are stationary."""
         if self._network.loss == LOGISTIC or self.is_penalised is None:
             return None
         xp, matrix, count = self._backend.xp, point.reshape(self.shape), self.shape[0]
-        reach = self.terms.lasso / xp.maximum(self.terms.ridge, _LEAST_RIDGE)
+        width = self.penalty.lasso / xp.maximum(self.penalty.ridge, _LEAST_RIDGE)
         shares = self._backend.asarray(np.arange(-count, count + 1, 2)[:, None] / count)
-        level = matrix.mean(axis=0) + shares * reach
-        return (matrix - xp.sort(xp.concatenate([matrix, level]), axis=0)[count]).ravel()
+        stationary = matrix.mean(axis=0) + shares * width
+        return (matrix - xp.sort(xp.concatenate([matrix, stationary]), axis=0)[count]).ravel()
 
-    def _mean_bend(self) -> Array:
+    def _mean_curvature(self) -> Array:
         """Roughly, from the latest loss. It is right at the start, and where classes separate."""
         xp, n_outputs, loss = self._backend.xp, self.shape[0], self._loss / self.n_rows
         if self._network.loss == LOGISTIC:
@@ -124,28 +136,71 @@ class LogisticObjective:
 
     def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
         """A sample of rows, and each one's share of each output's curvature."""
-        backend, lesson = self._backend, self.learning.lesson
+        backend, spec = self._backend, self.training_loss.spec
         rows, _, weights = self._sample(count)
-        sample = lesson.inputs(backend, rows)
+        sample = spec.inputs(backend, rows)
         self._layer[...] = point.reshape(self.shape)
         scores = forward(backend, self._network, self._weights, sample).astype(np.float64)
         is_softmax = self._network.loss != LOGISTIC
-        chances = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
-        bends = (
-            chances
-            * (1 - chances)
-            * (1 if weights is None else weights[:, None] / lesson.mean_weight)
+        probabilities = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
+        curvatures = (
+            probabilities
+            * (1 - probabilities)
+            * (1 if weights is None else weights[:, None] / spec.mean_weight)
         )
-        return sample, (bends + _LEAST_CURVATURE) / count
+        return sample, (curvatures + _LEAST_CURVATURE) / count
 
     def _sample(self, count: int) -> Examples:
-        examples = self.learning.examples
+        examples = self.training_loss.examples
         if count == self.n_rows and (kept := examples.kept()) is not None:
             return kept
         if count not in self._samples:
             chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
             self._samples[count] = examples.take(np.sort(chosen))
         return self._samples[count]
+
+
+def _block_inverse(
+    backend: Backend, rows: Array, curvatures: Array, ridge: Array, active: Array | None
+) -> Inverse:
+    """A full block for each output, among its `active` weights if only some are. The others get
+    their diagonal. `rows` is a sample with a last column for the intercept, and `curvatures` each
+    row's curvature for each output, over the size of the sample."""
+    xp, n_outputs, height = backend.xp, curvatures.shape[1], rows.shape[1]
+    identity, means = xp.eye(height), curvatures.mean(axis=0)
+    roots = xp.sqrt(curvatures * (curvatures > _MIN_ROW_CURVATURE * means)).astype(rows.dtype).T
+    # As if one more row had each column alone, since a sample can miss a rare value.
+    added = means[:, None] + ridge
+
+    def block_of(output: int) -> Array:
+        kept = xp.flatnonzero(roots[output])
+        weighted = rows[kept] * roots[output][kept][:, None]
+        return weighted.T @ weighted
+
+    def invert(part: int) -> tuple[Array, Array]:
+        own = slice(part * step, min((part + 1) * step, n_outputs))
+        if n_outputs * rows.size * height < _WORTH_A_THREAD:
+            weighted = rows * roots[own, :, None]
+            blocks = weighted.transpose(0, 2, 1) @ weighted
+        else:
+            blocks = xp.stack([block_of(output) for output in range(own.start, own.stop)])
+        diagonals = blocks.reshape(len(blocks), -1)[:, :: height + 1]
+        units = (added[own] + diagonals * np.float64(1 + _DAMPING)) ** -0.5
+        coupled = units if active is None else units * active[own]
+        blocks = xp.where(identity > 0, 1.0, blocks * coupled[:, None] * coupled[:, :, None])
+        return xp.linalg.inv(blocks).astype(rows.dtype), units
+
+    step = max(1, 4 * _WORTH_A_THREAD // (rows.size * height))
+    parts = side_by_side(backend, invert, -(-n_outputs // step))
+    inverses, units = parts[0] if len(parts) == 1 else map(xp.concatenate, zip(*parts, strict=True))
+
+    def apply(vectors: Array) -> Array:
+        scaled = xp.ascontiguousarray((vectors * units).transpose(1, 0, 2), inverses.dtype)
+        return xp.multiply(
+            (scaled @ inverses).transpose(1, 0, 2), units, out=xp.empty(vectors.shape)
+        )
+
+    return apply
 
 
 def _centred(matrices: Array) -> Array:

@@ -6,15 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml.data.encoding.labels import decode_labels, encode_labels
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.linalg.moments import column_moments
-from gpuml.kernels.svm.sgd import descend, linear_scores
+from gpuml.kernels.svm.sgd import descend
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.supervised import Classifier
-from gpuml.models.neural_network.inputs import scales_for
+from gpuml.models.linear_model.predictor import LinearPredictor
+from gpuml.models.preprocessing.scaler import Scaler, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _STEPS_PER_ROUND = 4096
@@ -70,16 +71,16 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
             if weights is not None:
                 rows, codes, weights = (array[weights > 0] for array in (rows, codes, weights))
             checks.several_classes(self.classes_[int(codes.min()) : int(codes.max()) + 1])
-            moments = column_moments(backend, rows, weights)
-            centres, variances = moments.mean, moments.variance
-            scale = 1 / float(scales_for(variances.mean(), np.float64))
-            point = self._descend(backend, rows, 2.0 * codes - 1, weights, centres, scale)
+            scaler = Scaler.of(ChunkedRows.of_matrix(backend, rows, weights))
+            rows, signs = scaler.clipped(backend, rows), 2.0 * codes - 1
+            scale = 1 / float(divisors(np.sqrt(np.square(scaler.scales).mean()), np.float64))
+            point = self._descend(backend, rows, signs, weights, scaler.centres, scale)
             self.coef_ = point[None, :-1] * scale
-            self.intercept_ = point[-1] - self.coef_ @ centres
+            self.intercept_ = point[-1] - self.coef_ @ scaler.centres
             if self.margin == "hard":
-                scores = to_host(self._run(rows, self._scores))
-                is_second = to_host(codes) == 1
-                self.intercept_ -= (scores[is_second].min() + scores[~is_second].max()) / 2
+                scores = self._scores(backend, rows)
+                innermost = scores[signs > 0].min() + scores[signs < 0].max()
+                self.intercept_ = self.intercept_ - float(innermost) / 2
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -96,9 +97,9 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.classes_.shape != (2,):
-            raise ValueError("it does not list two classes")
-        checks.finite_array(self.coef_, (1, self.columns_.count), "weights")
-        checks.finite_array(self.intercept_, (1,), "intercepts")
+            raise ValueError("its classes_ does not list two classes")
+        checks.finite_array(self.coef_, (1, self.columns_.count), "weights (coef_)")
+        checks.finite_array(self.intercept_, (1,), "intercepts (intercept_)")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -110,10 +111,11 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         return self._map_rows(X, compute, 8 * self.columns_.count, refuses_bad_cells=True)
 
     def _scores(self, backend: Backend, rows: Array) -> Array:
-        weights = self._cached(backend, "weights", lambda: backend.contiguous(self.coef_[0], float))
-        scores = linear_scores(backend, rows, weights, float(self.intercept_[0]))
-        checks.refuse_overflow(backend, scores[:, None])
-        return scores
+        def ready() -> LinearPredictor:
+            origin = np.zeros(self.columns_.count)
+            return LinearPredictor(backend, self.coef_, self.intercept_, origin, np.float64)
+
+        return self._cached(backend, "predictor", ready).scores(rows)[:, 0]
 
     def _descend(
         self,
@@ -131,17 +133,17 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         max_iter = params.whole_number("max_iter", self.max_iter, 1)
         is_averaged = params.flag("average", self.average)
         random = np.random.default_rng(params.seed(self.random_state))
-        running = None if weights is None else np.cumsum(to_host(weights / weights.max()))
-        state, middles = backend.xp.zeros((2, len(centres) + 1)), backend.contiguous(centres)
+        cumulative = None if weights is None else np.cumsum(to_host(weights / weights.max()))
+        state, origin = backend.xp.zeros((2, len(centres) + 1)), backend.contiguous(centres)
         point = np.zeros(len(centres) + 1)
         for start in range(0, max_iter, _STEPS_PER_ROUND):
             self.n_iter_ = min(start + _STEPS_PER_ROUND, max_iter)
             rates = eta0 * (1 + alpha * eta0 * np.arange(start, self.n_iter_)) ** -power
-            if running is None:
+            if cumulative is None:
                 picks = random.integers(len(rows), size=len(rates))
             else:
-                picks = np.searchsorted(running, random.random(len(rates)) * running[-1])
-            descend(backend, rows, signs, middles, scale, state, picks, rates, alpha)
+                picks = np.searchsorted(cumulative, random.random(len(rates)) * cumulative[-1])
+            descend(backend, rows, signs, origin, scale, state, picks, rates, alpha)
             latest, total = to_host(state)
             before, point = point, total / self.n_iter_ if is_averaged else latest.copy()
             if not np.abs(point).max() < 1e100:

@@ -28,7 +28,7 @@ TARGET_RANGES = {
 """For the bounded activations: where targets go when the output layer is activated too."""
 
 
-def settled(name: Any, alpha: Any, beta: Any) -> tuple[str, float, float]:
+def checked_activation(name: Any, alpha: Any, beta: Any) -> tuple[str, float, float]:
     """An activation's name, alpha and beta, checked and with the defaults filled in."""
     usual_alpha, usual_beta = DEFAULT_ALPHA_AND_BETA[
         params.choice("activation", name, DEFAULT_ALPHA_AND_BETA)
@@ -52,7 +52,7 @@ def activation_of(name: str, alpha: float, beta: float) -> Activation:
     }[name]
 
 
-def first_weights(
+def initial_weights(
     random: np.random.Generator, sizes: list[int], activation: Activation, method: Any
 ) -> list[HostArray]:
     """Each layer's (inputs + 1, outputs) matrix, with the biases last."""

@@ -21,7 +21,7 @@ class Annealing:
         self._last = checks.positive("final_temperature", model.final_temperature, self._first)
         self._ratio = checks.positive("cooling_ratio", model.cooling_ratio, 1 - 1e-12)
         self._n_moves = params.whole_number("moves_per_step", model.moves_per_step, 1)
-        self._walker = training.weights.copy()
+        self._current = training.weights.copy()
         self._energy = self._least_energy = self._measure()
 
     @property
@@ -30,16 +30,16 @@ class Annealing:
 
     def run_epoch(self) -> Array:
         work, temperature = self._training, self._temperature()
-        for place in self._random.choice(work.places, self._n_moves).tolist():
-            before = self._walker[place : place + 1].copy()
-            self._walker[place : place + 1] = self._random.uniform(-1, 1)
+        for place in self._random.choice(work.indices, self._n_moves).tolist():
+            before = self._current[place : place + 1].copy()
+            self._current[place : place + 1] = self._random.uniform(-1, 1)
             energy = self._measure()
             if energy - self._energy <= -temperature * math.log(1 - self._random.random()):
                 self._energy = energy
             else:
-                self._walker[place : place + 1] = before
+                self._current[place : place + 1] = before
             if self._energy < self._least_energy:
-                work.weights[...], self._least_energy = self._walker, self._energy
+                work.weights[...], self._least_energy = self._current, self._energy
         work.n_steps += 1
         return self._least_energy / work.n_rows
 
@@ -50,4 +50,4 @@ class Annealing:
         return max(self._first * self._ratio**self._training.n_steps, self._last)
 
     def _measure(self) -> float:
-        return float(self._training.mean_loss(self._walker)) * self._training.n_rows
+        return float(self._training.mean_loss(self._current)) * self._training.n_rows

@@ -12,9 +12,9 @@ from gpuml.data.streaming.schema import classes_of
 from gpuml.data.validation import as_target_columns
 from gpuml.models._base import params
 from gpuml.models._base.supervised import Classifier
-from gpuml.models.neural_network import inputs
+from gpuml.models._dense import forward
+from gpuml.models._dense.examples import TargetReader, class_targets, target_count
 from gpuml.models.neural_network.activations import TARGET_RANGES
-from gpuml.models.neural_network.examples import Wanted, codes_wanted, target_count
 from gpuml.models.neural_network.perceptron import Perceptron
 from gpuml.runtime.backend import Array, Backend
 
@@ -96,14 +96,16 @@ class MLPClassifier(Classifier, Perceptron):
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.classes_.ndim != 1 or self.n_outputs_ != self._output_count():
-            raise ValueError("its outputs do not fit its classes")
+            raise ValueError("its outputs do not fit its classes_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+    def _learn_targets(
+        self, rows: ChunkedRows, is_new: bool, is_partial: bool, classes: Any
+    ) -> tuple[TargetReader, int]:
         backend, width = rows.backend, target_count(rows)
         is_multilabel = width > 1
         found = np.arange(width) if is_multilabel else classes_of(rows)
@@ -124,11 +126,13 @@ class MLPClassifier(Classifier, Perceptron):
         ):
             raise ValueError("y has another number of columns than the network was fitted on.")
         if is_multilabel:
-            return partial(_label_sets, self._levels()), len(found)
+            return partial(_label_sets, self._target_range()), len(found)
         known = set(self.classes_.tolist())
         if unknown := [label for label in found.tolist() if label not in known]:
             raise ValueError(f"y has labels that are not among the classes: {unknown[:10]}.")
-        return partial(codes_wanted, self.classes_, self._output_count() == 1), self._output_count()
+        return partial(
+            class_targets, self.classes_, self._output_count() == 1
+        ), self._output_count()
 
     def _choose_outputs(self) -> None:
         self.loss_function_ = params.choice("loss", self.loss, ("log_loss", "squared_error"))
@@ -146,16 +150,16 @@ class MLPClassifier(Classifier, Perceptron):
 
     def _codes(self, outputs: Array) -> Array:
         if self.is_multilabel_:
-            middle = sum(self._levels()) / 2 if self.loss_function_ == "squared_error" else 0
+            middle = sum(self._target_range()) / 2 if self.loss_function_ == "squared_error" else 0
             return (outputs > middle).astype(np.int64)
-        return inputs.best_classes(outputs) * (len(self.classes_) > 1)
+        return forward.best_classes(outputs) * (len(self.classes_) > 1)
 
     def _logarithms(self, backend: Backend, outputs: Array) -> Array:
-        xp, (off, on) = backend.xp, self._levels()
+        xp, (off, on) = backend.xp, self._target_range()
         if len(self.classes_) == 1:
             return xp.zeros_like(outputs)
         if self.loss_function_ == "log_loss":
-            return inputs.log_probabilities(backend, outputs, exclusive=not self.is_multilabel_)
+            return forward.log_probabilities(backend, outputs, exclusive=not self.is_multilabel_)
         shares = (outputs - off) / (on - off)
         # An output below its least target still gets a positive share, and keeps its rank.
         tail = _SMALL_SHARE**2 / (_SMALL_SHARE + xp.abs(_SMALL_SHARE - shares))
@@ -164,15 +168,15 @@ class MLPClassifier(Classifier, Perceptron):
         return xp.log(shares / totals)
 
     def _validation_score(
-        self, backend: Backend, outputs: Array, wanted: Array, shares: Array
+        self, backend: Backend, outputs: Array, targets: Array, shares: Array
     ) -> float:
-        truth = wanted if wanted.ndim == 1 else wanted > sum(self._levels()) / 2
+        truth = targets if targets.ndim == 1 else targets > sum(self._target_range()) / 2
         is_right = self._codes(outputs).reshape(len(truth), -1) == truth.reshape(len(truth), -1)
         return float((is_right.all(axis=1) * shares).sum())
 
 
-def _label_sets(levels: tuple[float, float], backend: Backend, chunk: Chunk) -> Array:
-    marks, (off, on) = as_target_columns(backend, chunk.y, len(chunk)), levels
+def _label_sets(target_range: tuple[float, float], backend: Backend, chunk: Chunk) -> Array:
+    marks, (off, on) = as_target_columns(backend, chunk.y, len(chunk)), target_range
     if ((marks != 0) & (marks != 1)).any():
         raise ValueError("A y of several columns must hold only 0 and 1, one column a label.")
     return off + (on - off) * marks

@@ -10,13 +10,13 @@ import numpy as np
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.progress import progress_bar
+from gpuml.models._dense.examples import ExampleSet
 from gpuml.models.neural_network.annealing import Annealing
-from gpuml.models.neural_network.examples import ExampleSet
 from gpuml.models.neural_network.solvers import Minibatches, Rprop, Solver, Training
 from gpuml.runtime.backend import Array
 from gpuml.runtime.blas import serial_blas
 
-_BLOWN_UP = 100  # times the loss that training began with, or times 1 if that is more
+_DIVERGENCE_FACTOR = 100  # times the loss that training began with, or times 1 if that is more
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Run:
     """The last, or those with the best validation score."""
     losses: list[float] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    has_settled: bool = False
+    has_converged: bool = False
 
 
 def run_epochs(
@@ -40,7 +40,7 @@ def run_epochs(
     patience, run = _Patience(model, from_best=bool(validate) or not is_opencvs), Run(work.weights)
     start, bar = work.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        while len(run.losses) < n_epochs and not run.has_settled:
+        while len(run.losses) < n_epochs and not run.has_converged:
             run.losses.append(float(solver.run_epoch()))
             if not math.isfinite(run.losses[-1]):
                 raise _divergence(run)
@@ -49,12 +49,12 @@ def run_epochs(
                 run.scores.append(validate(work.weights))
                 if np.argmax(run.scores) == len(run.scores) - 1:
                     run.weights = work.weights.copy()
-            is_spent = patience.is_spent(-run.scores[-1] if validate else run.losses[-1])
-            run.has_settled = solver.is_finished or (is_spent and not solver.slow_down())
+            is_exhausted = patience.is_exhausted(-run.scores[-1] if validate else run.losses[-1])
+            run.has_converged = solver.is_finished or (is_exhausted and not solver.slow_down())
             advance(1)
-        if run.losses[-1] > _BLOWN_UP:
+        if run.losses[-1] > _DIVERGENCE_FACTOR:
             first, last = (float(work.mean_loss(weights)) for weights in (start, run.weights))
-            if not last <= _BLOWN_UP * max(first, 1):
+            if not last <= _DIVERGENCE_FACTOR * max(first, 1):
                 raise _divergence(run)
     return run
 
@@ -79,17 +79,17 @@ def hold_out(
     """Rows to train on and rows to validate on."""
     share = checks.positive("validation_fraction", fraction, 1)
     order = random.permutation(examples.n_rows)
-    if examples.take(order[:1]).wanted.size == 1:
+    if examples.take(order[:1]).targets.size == 1:
         # Evenly spaced rows then hold each class in proportion.
-        order = order[np.argsort(examples.all_wanted().ravel()[order], kind="stable")]
+        order = order[np.argsort(examples.all_targets().ravel()[order], kind="stable")]
     n_held = math.ceil(share * len(order))
     if not 2 <= n_held < len(order):
         raise ValueError(
             f"validation_fraction={share} of {len(order)} rows must hold out two rows or more "
             "and leave some to train on."
         )
-    held = ((np.arange(n_held) + 0.5) * len(order) / n_held).astype(np.int64)
-    return examples.split(order[held])
+    held_out = ((np.arange(n_held) + 0.5) * len(order) / n_held).astype(np.int64)
+    return examples.split(order[held_out])
 
 
 class _Patience:
@@ -105,10 +105,10 @@ class _Patience:
         starts_at_zero = model.solver == "backprop" and not from_best
         self._reference, self._count = 0.0 if starts_at_zero else np.inf, 0
 
-    def is_spent(self, loss: float) -> bool:
+    def is_exhausted(self, loss: float) -> bool:
         gain = self._reference - loss if self._from_best else abs(self._reference - loss)
         self._reference = min(self._reference, loss) if self._from_best else loss
         self._count = self._count + 1 if gain < self._tol else 0
-        is_spent = bool(self._count > self._allowed)
-        self._count *= not is_spent
-        return is_spent
+        is_exhausted = bool(self._count > self._allowed)
+        self._count *= not is_exhausted
+        return is_exhausted

@@ -13,24 +13,29 @@ from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import source_of
 from gpuml.kernels.dense.mlp import (
     IDENTITY,
+    LEAKY,
     LOGISTIC,
     SOFTMAX,
     SQUARED,
     Network,
+    forward_of,
     placed,
 )
+from gpuml.kernels.linalg.moments import Moments
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
-from gpuml.models.neural_network import activations, inputs
+from gpuml.models._dense import forward
+from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader
+from gpuml.models._dense.loss import Clip, TrainingLoss, training_rows
+from gpuml.models.neural_network import activations
 from gpuml.models.neural_network.epochs import hold_out, run_epochs
-from gpuml.models.neural_network.examples import ExampleSet, Selection, Wanted
-from gpuml.models.neural_network.learning import Learning, rows_to_learn
-from gpuml.models.neural_network.predictor import Predictor, needs_of
 from gpuml.models.neural_network.solvers import Training
+from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
+_SCALING_ROWS = 1000  # `partial_fit` refines the scaling until it has seen this many
 
 
 class Perceptron(NumericEstimator):
@@ -61,6 +66,8 @@ class Perceptron(NumericEstimator):
     loss_function_: str
     input_centres_: HostArray
     input_scales_: HostArray
+    input_bounds_: HostArray | None = None
+    input_moments_: HostArray | None = None
     loss_curve_: list[float]
     validation_scores_: list[float] | None
     n_iter_: int
@@ -94,32 +101,38 @@ class Perceptron(NumericEstimator):
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        activations.settled(*self.activation_)
+        activations.checked_activation(*self.activation_)
         params.choice("its loss", self.loss_function_, ("log_loss", "squared_error"))
         is_squared = self.loss_function_ == "squared_error"
         allowed = ("identity", self.activation_[0]) if is_squared else _CROSS_ENTROPIES
         params.choice("its output activation", self.out_activation_, allowed)
         sizes = self._sizes()
-        if len(sizes) < 2 or min(sizes) < 1:
-            raise ValueError("it has an empty layer")
+        if len(sizes) < 2 or min(sizes) < 1 or len(self.coefs_) != len(self.intercepts_):
+            raise ValueError("its coefs_ and intercepts_ have an empty layer, or lack one")
         for matrix, bias, shape in zip(self.coefs_, self.intercepts_, pairwise(sizes), strict=True):
-            checks.finite_array(matrix, shape, "weights")
-            checks.finite_array(bias, shape[1:], "biases")
-        checks.scaling(self.input_centres_, self.input_scales_, sizes[0])
-        n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
-        checks.finite_array(self.solver_state_[2], (2, n_weights), "solver's numbers")
+            checks.finite_array(matrix, shape, "weights (coefs_)")
+            checks.finite_array(bias, shape[1:], "biases (intercepts_)")
+        check_scaling(
+            "input_", self.input_centres_, self.input_scales_, sizes[0], self.input_bounds_
+        )
+        if self.input_moments_ is not None:
+            checks.finite_array(self.input_moments_, (3, sizes[0]), "input_moments_")
+        n_weights = forward.weight_count(sizes)
+        checks.finite_array(self.solver_state_[2], (2, n_weights), "numbers in solver_state_")
 
-    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+    def _learn_targets(
+        self, rows: ChunkedRows, is_new: bool, is_partial: bool, classes: Any
+    ) -> tuple[TargetReader, int]:
         """What gives a chunk's targets, and the number of outputs. For a new network it also sets
         `loss_function_` and `out_activation_`."""
         raise NotImplementedError
 
     def _validation_score(
-        self, backend: Backend, outputs: Array, wanted: Array, shares: Array
+        self, backend: Backend, outputs: Array, targets: Array, shares: Array
     ) -> float:
         raise NotImplementedError
 
-    def _levels(self) -> tuple[float, float]:
+    def _target_range(self) -> tuple[float, float]:
         """The least and the greatest target of an output."""
         is_squared = self.loss_function_ == "squared_error"
         return activations.TARGET_RANGES.get(self.out_activation_ if is_squared else "", (0.0, 1.0))
@@ -127,108 +140,131 @@ class Perceptron(NumericEstimator):
     def _train(
         self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
     ) -> Self:
-        before = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        with self._fitting(X) as backend:
-            goes_on = params.flag("warm_start", self.warm_start) or is_partial
-            is_new = not (goes_on and "columns_" in before)
+        continues = params.flag("warm_start", self.warm_start) or is_partial
+        is_new = not (continues and self.__sklearn_is_fitted__())
+        with self._fitting_batch(X, append=not is_new) as backend:
             if params.flag("early_stopping", self.early_stopping) and is_partial:
                 raise ValueError("partial_fit does not support early_stopping=True.")
             if is_new:
-                self.activation_ = activations.settled(
+                self.activation_ = activations.checked_activation(
                     self.activation, self.activation_alpha, self.activation_beta
                 )
+                source = self._learn_source(backend, X, y, sample_weight)
             else:
-                self.__dict__.update(before)
-            source = (
-                self._learn_source(backend, X, y, sample_weight)
-                if is_new
-                else source_of(X, y, sample_weight)
-            )
-            rows = rows_to_learn(backend, source, self._encoding())
-            wanted, n_outputs = self._learn_targets(rows, is_new, classes)
-            examples = ExampleSet(rows, Selection("all", wanted))
+                source = source_of(X, y, sample_weight)
+            rows = training_rows(backend, source, self._encoding())
+            targets, n_outputs = self._learn_targets(rows, is_new, is_partial, classes)
             sizes = [rows.n_columns, *self._hidden_sizes(), n_outputs]
             key = [params.seed(self.random_state), 0 if is_new else self.t_]
             random = np.random.default_rng(key)
             if is_new:
-                self._start(examples, sizes, random)
+                self._initialise(sizes, random)
             elif sizes != self._sizes():
                 raise ValueError(f"The fitted network has layers of {self._sizes()}, not {sizes}.")
-            self._optimise(examples, random, is_partial)
+            clip = None
+            if (bounds := self._learn_scaling(rows, is_new, is_partial)) is not None:
+                clip = partial(clipped, bounds=bounds)
+                rows = training_rows(backend, source, self._encoding(), is_clipped=True)
+            self._optimise(ExampleSet(rows, Selection("all", targets)), clip, random, is_partial)
         return self
 
-    def _start(self, examples: ExampleSet, sizes: list[int], random: Any) -> None:
-        inputs.refuse_too_many_weights(sizes)
+    def _initialise(self, sizes: list[int], random: Any) -> None:
+        forward.refuse_too_many_weights(sizes)
         self.input_centres_, self.input_scales_ = np.zeros(sizes[0]), np.ones(sizes[0])
-        if params.flag("scale_inputs", self.scale_inputs):
-            means, variances = examples.moments()
-            self.input_centres_ = means.astype(examples.rows.dtype)
-            self.input_scales_ = inputs.scales_for(variances, examples.rows.dtype)
         activation = activations.activation_of(*self.activation_)
-        self._keep_layers(activations.first_weights(random, sizes, activation, self.init))
-        self.loss_curve_, self.t_, self.solver_state_ = [], 0, ("", 0, np.empty(0))
+        self._keep_layers(activations.initial_weights(random, sizes, activation, self.init))
+        self.solver_state_ = "", 0, np.zeros((2, forward.weight_count(sizes)))
+        self.loss_curve_, self.t_ = [], 0
 
-    def _optimise(self, examples: ExampleSet, random: Any, is_partial: bool) -> None:
+    def _learn_scaling(self, rows: ChunkedRows, is_new: bool, is_partial: bool) -> HostArray | None:
+        """The bounds to clip these rows to. Only a new `fit` keeps its own for later calls, since
+        a small batch can show a gap by chance."""
+        is_open = is_new or (is_partial and self.input_moments_ is not None)
+        if not params.flag("scale_inputs", self.scale_inputs) or not (is_open or len(rows) > 2):
+            return self.input_bounds_
+        scaler = Scaler.of(rows)
+        if is_open:
+            batch = len(rows), scaler.centres, scaler.scales**2
+            means, scales, self.input_moments_ = running_scaling(
+                self.input_moments_, batch, is_partial
+            )
+            self.input_centres_ = means.astype(rows.dtype)
+            self.input_scales_ = divisors(scales, rows.dtype)
+        if is_new and not is_partial:
+            self.input_bounds_ = scaler.bounds
+        return self.input_bounds_ if scaler.bounds is None else scaler.bounds
+
+    def _optimise(
+        self, examples: ExampleSet, clip: Clip | None, random: Any, is_partial: bool
+    ) -> None:
         n_epochs = 1 if is_partial else params.whole_number("max_iter", self.max_iter, 1)
         network, validate = self._network(), None
         if self.early_stopping:
-            examples, held = hold_out(examples, self.validation_fraction, random)
-            validate = partial(self._validate, self._learning(held))
-        places = network.places()
+            examples, held_out = hold_out(examples, self.validation_fraction, random)
+            validate = partial(self._validate, self._training_loss(held_out, clip))
+        indices = network.places()
         state, n_steps = np.zeros((2, network.offsets[-1]), examples.rows.dtype), 0
         if is_partial and self.solver_state_[0] == self.solver:
-            _, n_steps, state[:, places] = self.solver_state_
-        work = self._training(self._learning(examples), state, n_steps)
+            _, n_steps, state[:, indices] = self.solver_state_
+        work = self._training(self._training_loss(examples, clip), state, n_steps)
         run = run_epochs(self, work, random, n_epochs, validate)
         self._keep_layers(network.layers(to_host(run.weights)))
-        self.solver_state_ = self.solver, work.n_steps, to_host(work.state)[:, places]
+        self.solver_state_ = self.solver, work.n_steps, to_host(work.state)[:, indices]
         self.loss_curve_, self.validation_scores_ = (
             self.loss_curve_ + run.losses,
             run.scores or None,
         )
         self.n_iter_, self.t_ = len(run.losses), work.n_rows_seen
-        if not (run.has_settled or is_partial):
-            message = f"Training had not settled after max_iter={n_epochs} epochs."
+        if not (run.has_converged or is_partial):
+            message = f"Training had not converged after max_iter={n_epochs} epochs."
             warn(message, ConvergenceWarning)
 
-    def _learning(self, examples: ExampleSet) -> Learning:
+    def _training_loss(self, examples: ExampleSet, clip: Clip | None) -> TrainingLoss:
         centres, scales = self.input_centres_, self.input_scales_
-        return Learning(examples, self._network(), centres, scales, self._levels())
+        return TrainingLoss(examples, self._network(), centres, scales, self._target_range(), clip)
 
-    def _training(self, learning: Learning, state: HostArray, n_steps: int) -> Training:
-        backend, network, dtype = learning.backend, learning.lesson.network, state.dtype
+    def _training(self, training_loss: TrainingLoss, state: HostArray, n_steps: int) -> Training:
+        backend, network, dtype = training_loss.backend, training_loss.spec.network, state.dtype
         return Training(
             backend,
-            learning,
-            learning.n_rows,
-            inputs.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype),
+            training_loss,
+            training_loss.n_rows,
+            forward.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype),
             placed(backend, state),
             network.places(),
             backend.asarray(network.penalised(dtype)),
-            params.real_number("alpha", self.alpha, 0) / learning.lesson.mean_weight,
+            params.real_number("alpha", self.alpha, 0) / training_loss.spec.mean_weight,
             n_steps,
             self.t_,
         )
 
-    def _validate(self, held: Learning, flat: Array) -> float:
-        return self._validation_score(held.backend, *held.answers(flat))
+    def _validate(self, held_out: TrainingLoss, flat: Array) -> float:
+        return self._validation_score(held_out.backend, *held_out.outputs(flat))
 
     def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
 
-        def ready(backend: Backend) -> Predictor:
-            layers, scaling = (
-                (self.coefs_, self.intercepts_),
-                (self.input_centres_, self.input_scales_),
+        def ready(backend: Backend) -> Callable[[Array], Array]:
+            network, dtype = self._network(), self.columns_.dtype
+            weights = forward.flat_weights(backend, network, self.coefs_, self.intercepts_, dtype)
+            scaling = forward.kernel_scaling(
+                backend, self.input_centres_, self.input_scales_, dtype
             )
-            return Predictor(backend, self._network(), layers, scaling, self.columns_.dtype)
+            return forward_of(backend, network, weights, *scaling)
 
         def compute(backend: Backend, rows: Array) -> Array:
-            return finish(backend, self._cached(backend, "ready", lambda: ready(backend))(rows))
+            rows = backend.contiguous(clipped(backend, rows, self.input_bounds_))
+            outputs = self._cached(backend, "forward", lambda: ready(backend))(rows)
+            checks.refuse_overflow(backend, outputs)
+            return finish(backend, outputs)
 
         self._require_fitted()
-        row_bytes, is_open = self._cached(None, "needs", lambda: needs_of(self._network()))
-        return self._map_rows(X, compute, row_bytes, refuses_bad_cells=is_open)
+        network = self._cached(None, "network", self._network)
+        row_bytes = self._cached(None, "row bytes", lambda: 16 * int(network.widths.sum()))
+        # Only unbounded units pass every NaN and infinity on to the outputs.
+        is_unbounded = network.hidden.kind == network.output.kind == LEAKY
+        shows_bad_cells = is_unbounded and self.input_bounds_ is None
+        return self._map_rows(X, compute, row_bytes, refuses_bad_cells=shows_bad_cells)
 
     def _network(self) -> Network:
         hidden, name = activations.activation_of(*self.activation_), self.out_activation_
@@ -247,3 +283,22 @@ class Perceptron(NumericEstimator):
     def _keep_layers(self, layers: list[HostArray]) -> None:
         self.coefs_ = [layer[:-1].astype(self.columns_.dtype) for layer in layers]
         self.intercepts_ = [layer[-1].astype(self.columns_.dtype) for layer in layers]
+
+
+def running_scaling(
+    earlier: HostArray | None, batch: tuple[int, HostArray, HostArray], is_partial: bool
+) -> tuple[HostArray, HostArray, HostArray | None]:
+    """The means and standard deviations after a batch's (rows, means, variances), and for
+    `partial_fit` the stacked `Moments` to go on from.
+
+    A column stays as it is once enough rows have set it. Those count only from its first change,
+    since until then no weight has learnt from it.
+    """
+    count, means, variances = batch
+    moments = np.stack([np.full(len(means), float(count)), means, variances * count])
+    if earlier is not None:
+        merged = Moments(*earlier).merged(Moments(*moments))
+        moments = np.where(earlier[0] < _SCALING_ROWS, merged, earlier)
+    deviations = np.sqrt(moments[2] / moments[0])
+    moments[0, deviations == 0] = 1
+    return moments[1], deviations, moments if is_partial else None

@@ -11,9 +11,9 @@ from gpuml.data.validation import as_target_columns
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Regressor
-from gpuml.models.neural_network import inputs
-from gpuml.models.neural_network.examples import ExampleSet, Selection, Wanted, target_count
-from gpuml.models.neural_network.perceptron import Perceptron
+from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader, target_count
+from gpuml.models.neural_network.perceptron import Perceptron, running_scaling
+from gpuml.models.preprocessing.scaler import check_scaling, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 
@@ -27,6 +27,7 @@ class MLPRegressor(Regressor, Perceptron):
     target_centres_: HostArray
     target_scales_: HostArray
     """A prediction is the network's output times this, plus the centre."""
+    target_moments_: HostArray | None = None
 
     def __init__(
         self,
@@ -88,51 +89,62 @@ class MLPRegressor(Regressor, Perceptron):
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        checks.scaling(self.target_centres_, self.target_scales_, self.n_outputs_)
+        check_scaling("target_", self.target_centres_, self.target_scales_, self.n_outputs_)
+        if self.target_moments_ is not None:
+            checks.finite_array(self.target_moments_, (3, self.n_outputs_), "target_moments_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _learn_targets(self, rows: ChunkedRows, is_new: bool, classes: Any) -> tuple[Wanted, int]:
+    def _learn_targets(
+        self, rows: ChunkedRows, is_new: bool, is_partial: bool, classes: Any
+    ) -> tuple[TargetReader, int]:
         count = target_count(rows)
         if is_new:
             self.loss_function_ = params.choice("loss", self.loss, ("squared_error",))
             is_activated = params.flag("activate_output", self.activate_output)
             self.out_activation_ = self.activation if is_activated else "identity"
-            self.target_centres_, self.target_scales_ = self._scaling(rows, count)
+            self.target_centres_, self.target_scales_ = np.zeros(count), np.ones(count)
         elif count != self.n_outputs_:
             raise ValueError(
                 f"y has {count} columns, but the network has {self.n_outputs_} outputs."
             )
+        is_open = is_new or (is_partial and self.target_moments_ is not None)
+        if is_open and params.flag("scale_targets", self.scale_targets):
+            self._learn_target_scaling(rows, is_partial)
         return partial(_scaled_targets, self.target_centres_, self.target_scales_), count
 
-    def _scaling(self, rows: ChunkedRows, count: int) -> tuple[HostArray, HostArray]:
-        if not params.flag("scale_targets", self.scale_targets):
-            return np.zeros(count), np.ones(count)
-        examples = ExampleSet(rows, Selection("unscaled", _targets))
+    def _learn_target_scaling(self, rows: ChunkedRows, is_partial: bool) -> None:
+        examples = ExampleSet(rows, Selection("unscaled", _raw_targets))
         if self.out_activation_ == "identity":
-            means, variances = examples.moments(of_wanted=True)
-            return means, inputs.scales_for(variances, np.float64)
-        (least, most), (low, high) = examples.wanted_range(), self._levels()
-        scales = np.where(most > least, (most - least) / (high - low), 1.0)
-        return (least + most - (low + high) * scales) / 2, scales
+            moments = examples.moments(of_targets=True)
+            self.target_centres_, deviations, self.target_moments_ = running_scaling(
+                self.target_moments_, (len(rows), moments.mean, moments.variance), is_partial
+            )
+            self.target_scales_ = divisors(deviations, np.float64)
+            return
+        (least, most), (low, high) = examples.target_range(), self._target_range()
+        self.target_scales_ = np.where(most > least, (most - least) / (high - low), 1.0)
+        self.target_centres_ = (least + most - (low + high) * self.target_scales_) / 2
 
     def _validation_score(
-        self, backend: Backend, outputs: Array, wanted: Array, shares: Array
+        self, backend: Backend, outputs: Array, targets: Array, shares: Array
     ) -> float:
         """R squared, averaged over the outputs."""
         xp = backend.xp
-        spread = shares @ xp.square(wanted - shares @ wanted)
+        variances = shares @ xp.square(targets - shares @ targets)
         return float(
-            (1 - shares @ xp.square(wanted - outputs) / xp.where(spread > 0, spread, 1)).mean()
+            (
+                1 - shares @ xp.square(targets - outputs) / xp.where(variances > 0, variances, 1)
+            ).mean()
         )
 
 
-def _targets(backend: Backend, chunk: Chunk) -> Array:
+def _raw_targets(backend: Backend, chunk: Chunk) -> Array:
     return chunk.kept("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
 
 
 def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:
-    return (_targets(backend, chunk) - backend.asarray(centres)) / backend.asarray(scales)
+    return (_raw_targets(backend, chunk) - backend.asarray(centres)) / backend.asarray(scales)

@@ -8,10 +8,10 @@ import numpy as np
 from gpuml.kernels.dense.mlp import Rule
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
-from gpuml.models.neural_network.learning import Learning
+from gpuml.models._dense.loss import TrainingLoss
 from gpuml.runtime.backend import Array, Backend, HostArray
 
-_USUAL_BATCH = 200
+_DEFAULT_BATCH = 200
 _SMALLEST_RATE, _SLOWDOWN = 1e-6, 5
 
 
@@ -20,11 +20,11 @@ class Training:
     """What a solver works on. `state` has two numbers for each weight, and starts at zero."""
 
     backend: Backend
-    learning: Learning
+    training_loss: TrainingLoss
     n_rows: int
     weights: Array
     state: Array
-    places: HostArray
+    indices: HostArray
     """Where the flat array has weights rather than padding."""
     penalised: Array
     penalty: float
@@ -35,7 +35,7 @@ class Training:
         return self.penalty / 2 * (weights * weights * self.penalised).sum()
 
     def mean_loss(self, weights: Array) -> Array:
-        loss, _ = self.learning.gradient(weights)
+        loss, _ = self.training_loss.gradient(weights)
         return (loss + self.penalty_loss(weights)) / self.n_rows
 
 
@@ -69,7 +69,7 @@ class Rprop:
 
     def run_epoch(self) -> Array:
         work, xp = self._training, self._training.backend.xp
-        loss, gradient = work.learning.gradient(work.weights)
+        loss, gradient = work.training_loss.gradient(work.weights)
         loss = (loss + work.penalty_loss(work.weights)) / work.n_rows
         signs = xp.sign(gradient + work.penalty * work.penalised * work.weights)
         signs, steps = signs.astype(work.weights.dtype), work.state[0]
@@ -94,8 +94,8 @@ class Minibatches:
     def __init__(self, model: Any, training: Training, random: np.random.Generator) -> None:
         self._training, self._random = training, random
         self._shuffles = params.flag("shuffle", model.shuffle)
-        wanted = _USUAL_BATCH if model.batch_size == "auto" else model.batch_size
-        self._batch = min(params.whole_number("batch_size", wanted, 1), training.n_rows)
+        size = _DEFAULT_BATCH if model.batch_size == "auto" else model.batch_size
+        self._batch = min(params.whole_number("batch_size", size, 1), training.n_rows)
         if is_online := model.solver == "backprop":
             self._batch = 1
         self._rate = checks.positive("learning_rate_init", model.learning_rate_init)
@@ -123,7 +123,7 @@ class Minibatches:
         if self._shuffles:
             self._random.shuffle(order)
         rates = self._rates(-(-work.n_rows // self._batch))
-        loss = work.learning.descend(
+        loss = work.training_loss.descend(
             work.weights, work.state, self._rule, self._batch, order, rates
         )
         work.n_steps += len(rates)

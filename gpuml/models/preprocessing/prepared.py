@@ -6,14 +6,17 @@ import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 
+from gpuml._warnings import warn
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_targets
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor
+from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host, use_device
 
-_MOST_INDICATORS = 128  # for one column; its rarer categories count as missing
-_CELLS_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
+_MAX_INDICATORS = 128  # for one column; its rarer categories count as missing
 _LARGEST_SCORE = 1e15  # standard deviations, whose squares float32 can still sum
 
 
@@ -31,6 +34,7 @@ class PreparedModel(Estimator):
     estimator_: Any
     centres_: HostArray
     scales_: HostArray
+    bounds_: HostArray | None = None
     indicated_: dict[int, HostArray]
     """For each categorical column, the codes that have an indicator."""
     target_centre_: float
@@ -47,33 +51,34 @@ class PreparedModel(Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
-            matrix = to_host(self._learn_columns(X))
-            self.centres_, self.scales_ = _moments(matrix)
-            self.indicated_ = {at: _commonest(matrix[:, at]) for at in self.columns_.categories}
+            matrix = self._learn_columns(X)
+            rows = ChunkedRows.of_matrix(backend, matrix, sample_weight, 32 * matrix.shape[1])
+            scaler = Scaler.of(rows)
+            self.centres_, self.scales_ = scaler.centres, scaler.divisors(np.float64)
+            self.bounds_ = scaler.bounds
+            sizes = {column: len(known) for column, known in self.columns_.categories.items()}
+            counts = rows.total(_category_counts, sizes) if sizes else ()
+            self.indicated_ = {
+                column: _commonest(to_host(count)).astype(rows.dtype)
+                for column, count in zip(sizes, counts, strict=True)
+            }
             self.target_centre_, self.target_scale_ = 0.0, 1.0
             if is_regressor(self.estimator):
-                y = as_targets(backend, y, len(matrix))
-                self.target_centre_, self.target_scale_ = np.ravel(
-                    _moments(to_host(y)[:, None])
-                ).tolist()
-                y = (y - self.target_centre_) / self.target_scale_
-            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-            rows = backend.xp.empty((len(matrix), self._width()), np.float32)
+                y = self._scaled_targets(backend, as_targets(backend, y, len(rows)), sample_weight)
+            prepared = backend.xp.empty((len(rows), self._width()), np.float32)
             step = backend.chunk_rows(32 * self._width(), matrix[0].nbytes, matrix)
-            for start in range(0, len(matrix), step):
-                part = slice(start, start + step)
-                rows[part] = self._prepared(backend, backend.asarray(matrix[part]))
+            for start in range(0, len(rows), step):
+                span = slice(start, start + step)
+                prepared[span] = self._prepared(backend, backend.asarray(matrix[span]))
+            del rows  # It may hold a copy of the table on the device.
+            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
             with use_device(backend.name):
-                self.estimator_ = (
-                    clone(self.estimator).set_params(device=None).fit(rows, y, **weights)
-                )
+                estimator = clone(self.estimator).set_params(device=None)
+                self.estimator_ = estimator.fit(prepared, y, **weights)
         return self
 
     def predict(self, X: Any) -> Array:
-        answers = self._ask("predict", X)
-        if is_regressor(self.estimator):
-            return answers.astype(np.float64) * self.target_scale_ + self.target_centre_
-        return answers
+        return self._ask("predict", X)
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -86,14 +91,14 @@ class PreparedModel(Estimator):
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        count = self.columns_.count
-        if not (
-            self.centres_.shape == self.scales_.shape == (count,)
-            and (self.scales_ > 0).all()
-            and self.indicated_.keys() == self.columns_.categories.keys()
-            and self.estimator_.n_features_in_ == self._width()
-        ):
-            raise ValueError("its preparation does not fit its columns")
+        check_scaling("", self.centres_, self.scales_, self.columns_.count, self.bounds_)
+        has_codes = all(codes.ndim == 1 for codes in self.indicated_.values())
+        if not (has_codes and self.indicated_.keys() == self.columns_.categories.keys()):
+            raise ValueError("its indicated_ does not fit its categories")
+        if self.estimator_.n_features_in_ != self._width():
+            raise ValueError("its estimator_ does not fit its columns")
+        if not np.isfinite([self.target_centre_, self.target_scale_]).all():
+            raise ValueError("its target_centre_ or target_scale_ is not finite")
 
     def __sklearn_tags__(self) -> Any:
         tags = self.estimator.__sklearn_tags__()
@@ -103,10 +108,24 @@ class PreparedModel(Estimator):
     def _ask(self, method: str, X: Any) -> Array:
         def answer(backend: Backend, rows: Array) -> Array:
             with use_device(backend.name):
-                return getattr(self.estimator_, method)(self._prepared(backend, rows))
+                answers = getattr(self.estimator_, method)(self._prepared(backend, rows))
+            if is_regressor(self.estimator):
+                return answers.astype(np.float64) * self.target_scale_ + self.target_centre_
+            return answers
 
         self._require_fitted()
         return self._map_rows(X, answer, 32 * self._width())
+
+    def _scaled_targets(self, backend: Backend, y: Array, weights: Any) -> Array:
+        scaler = Scaler.of(ChunkedRows.of_matrix(backend, y[:, None], weights))
+        self.target_centre_ = float(scaler.centres[0])
+        self.target_scale_ = float(scaler.divisors(np.float64)[0])
+        if scaler.has_outliers[0]:
+            warn(
+                "The target has values far from all its others, such as fill values. They were "
+                f"clipped to the range from {scaler.low[0]:.6g} to {scaler.high[0]:.6g}."
+            )
+        return (scaler.clipped(backend, y) - self.target_centre_) / self.target_scale_
 
     def _width(self) -> int:
         return self.columns_.count + sum(len(codes) - 1 for codes in self.indicated_.values())
@@ -115,7 +134,8 @@ class PreparedModel(Estimator):
         xp, count = backend.xp, self.columns_.count
         numeric = np.setdiff1d(np.arange(count), list(self.indicated_))
         centres, scales = xp.asarray(self.centres_[numeric]), xp.asarray(self.scales_[numeric])
-        scores = (rows[:, xp.asarray(numeric)] if self.indicated_ else rows) - centres
+        numbers = clipped(backend, rows, self.bounds_)
+        scores = (numbers[:, xp.asarray(numeric)] if self.indicated_ else numbers) - centres
         scores /= scales
         scores = xp.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE).astype(np.float32)
         parts = [xp.where(xp.isnan(scores), np.float32(0), scores)]
@@ -123,20 +143,14 @@ class PreparedModel(Estimator):
         return xp.concatenate(parts, axis=1) if self.indicated_ else parts[0]
 
 
-def _moments(matrix: HostArray) -> tuple[HostArray, HostArray]:
-    """Each column's mean and standard deviation without NaN. A constant gets a scale of 1."""
-    step = max(_CELLS_AT_ONCE // matrix.shape[1], 1)
-    parts = [matrix[start : start + step] for start in range(0, len(matrix), step)]
-    low, high = (np.nan_to_num(f.reduce(matrix), nan=0).astype(float) for f in (np.fmin, np.fmax))
-    is_constant = low == high
-    unit = np.where(is_constant, 1, np.maximum(-low, high))  # Squares of values might overflow.
-    shift = np.where(is_constant, low, 0)
-    count = np.maximum(len(matrix) - sum(np.isnan(part).sum(axis=0) for part in parts), 1)
-    mean = sum(np.nansum((part - shift) / unit, axis=0) for part in parts) / count
-    squares = sum(np.nansum(((part - shift) / unit - mean) ** 2, axis=0) for part in parts)
-    return shift + mean * unit, np.where(is_constant, 1, np.sqrt(squares / count) * unit)
+def _category_counts(backend: Backend, chunk: Chunk, sizes: dict[int, int]) -> tuple[Array, ...]:
+    def counts(codes: Array, size: int) -> Array:
+        codes = backend.xp.where(backend.xp.isnan(codes), size, codes).astype(np.int64)
+        return backend.xp.bincount(codes, minlength=size + 1)[:size]
+
+    return tuple(counts(chunk.matrix[:, column], size) for column, size in sizes.items())
 
 
-def _commonest(codes: HostArray) -> HostArray:
-    distinct, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
-    return np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]])
+def _commonest(counts: HostArray) -> HostArray:
+    codes = np.argsort(-counts, kind="stable")[:_MAX_INDICATORS]
+    return np.sort(codes[counts[codes] > 0])

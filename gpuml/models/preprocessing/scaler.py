@@ -16,6 +16,7 @@ from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sampling import spread_rows
 from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.models._base.weight_checks import finite_array
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 SAMPLE_ROWS = 63
@@ -43,16 +44,18 @@ class Scaler(NamedTuple):
     ranges: HostArray
     """The distance from the median that holds all but a few of the sampled values. It is zero
     where the sample has at most two distinct values."""
+    mads: HostArray
+    """The median absolute deviation of the other distinct sampled values, or likewise zero."""
     moments: Moments
     """Of the columns as they are, with the largest row weight counted as 1."""
 
     @classmethod
     def of(cls, rows: ChunkedRows, moments: Moments | None = None) -> "Scaler":
         """A caller that has the columns' `moments` already saves a pass."""
-        medians, ranges, n_distinct = _sample_statistics(spread_rows(rows, SAMPLE_ROWS))
+        medians, ranges, mads, n_distinct = _sample_statistics(spread_rows(rows, SAMPLE_ROWS))
         moments = moments or _merged(rows.map(_moments, medians, rows.largest_weight))
         high, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
-        scaler = cls(moments.mean.copy(), deviations, -high, high, medians, ranges, moments)
+        scaler = cls(moments.mean.copy(), deviations, -high, high, medians, ranges, mads, moments)
         widest = np.where(n_distinct < _FEW_VALUES, np.maximum(ranges, _SMALL_DEVIATION), ranges)
         has_underflowed = (deviations == 0) & (n_distinct > 1)
         suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
@@ -73,11 +76,16 @@ class Scaler(NamedTuple):
         has_outliers: HostArray = np.isfinite(self.high)
         return has_outliers
 
+    @property
+    def bounds(self) -> HostArray | None:
+        """`low` and `high` as one array for a model to keep, or None if there are no outliers."""
+        return np.stack([self.low, self.high]) if self.has_outliers.any() else None
+
     def divisors(self, dtype: Any) -> HostArray:
         return divisors(self.scales, dtype)
 
     def clipped(self, backend: Backend, X: Array) -> Array:
-        return clipped(backend, X, self.low, self.high)
+        return clipped(backend, X, self.bounds)
 
     def _winsorise(self, rows: ChunkedRows, columns: HostArray) -> None:
         """Look for a gap in these columns, and measure them again if they need it."""
@@ -103,12 +111,22 @@ def divisors(scales: HostArray, dtype: Any) -> HostArray:
     return np.where(scales > np.finfo(dtype).tiny, scales, 1.0)
 
 
-def clipped(backend: Backend, X: Array, low: HostArray, high: HostArray) -> Array:
+def clipped(backend: Backend, X: Array, bounds: HostArray | None) -> Array:
     """X within these bounds, in its own dtype. It is not copied if there are none."""
-    if not np.isfinite(high).any():
+    if bounds is None:
         return X
     with np.errstate(over="ignore"):
-        return backend.xp.clip(X, *(backend.asarray(end.astype(X.dtype)) for end in (low, high)))
+        return backend.xp.clip(X, *backend.asarray(bounds.astype(X.dtype)))
+
+
+def check_scaling(prefix: str, centres: Any, scales: Any, count: int, bounds: Any = None) -> None:
+    """For `check_loaded`, of attributes whose names begin with `prefix`."""
+    finite_array(centres, (count,), f"centres ({prefix}centres_)")
+    finite_array(scales, (count,), f"scales ({prefix}scales_)")
+    if not (scales > 0).all():
+        raise ValueError(f"its scales ({prefix}scales_) are not all above zero")
+    if bounds is not None and not (bounds.shape == (2, count) and (bounds[0] <= bounds[1]).all()):
+        raise ValueError(f"its {prefix}bounds_ are not a low and a high value for each column")
 
 
 def sample_medians(sample: HostArray) -> HostArray:
@@ -117,9 +135,8 @@ def sample_medians(sample: HostArray) -> HostArray:
     return _sample_statistics(sample)[0].astype(sample.dtype)
 
 
-def _sample_statistics(sample: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-    """Of each column's distinct values: the median, the distance from it that holds all but a few
-    (zero if that would leave none), and their number."""
+def _sample_statistics(sample: HostArray) -> tuple[HostArray, ...]:
+    """Of each column's distinct values: the `Scaler`'s medians, ranges and mads, and the count."""
     values, columns = np.sort(np.array(sample.T, np.float64, order="C")), np.arange(sample.shape[1])
     values[:, 1:][values[:, 1:] == values[:, :-1]] = np.nan
     values.sort()
@@ -128,8 +145,8 @@ def _sample_statistics(sample: HostArray) -> tuple[HostArray, HostArray, HostArr
     medians = np.where(counts > 0, np.where(np.abs(lower) <= np.abs(upper), lower, upper), 0)
     with np.errstate(over="ignore"):
         distances = np.sort(np.abs(values - medians[:, None]))
-    ranks = np.where(counts > 2, np.maximum(counts - 1 - _SAMPLED_OUTLIERS, 1), 0)
-    return medians, np.nan_to_num(distances[columns, ranks]), counts
+    ranks = np.stack([np.maximum(counts - 1 - _SAMPLED_OUTLIERS, 1), counts // 2]) * (counts > 2)
+    return medians, *np.fmax(distances[columns, ranks], 0), counts
 
 
 def _last_inlier_exponents(counts: HostArray, ranges: HostArray) -> tuple[HostArray, HostArray]:

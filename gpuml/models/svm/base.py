@@ -15,7 +15,7 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, Scaler, sample_medians
-from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_model
+from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_weights
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
 from gpuml.models.svm.interior_point import InteriorPointFallback, is_polynomial
 from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
@@ -54,8 +54,8 @@ class SupportVectorMachine(NumericEstimator):
         """One weight vector for each decision function of a linear model."""
         if self.kernel_[0] != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel.")
-        centre, weights, _ = linear_model(self)
-        weights += np.outer(self._coefficient_sums(), centre)
+        weights, _ = linear_weights(self)
+        weights.flags.writeable = False  # An edit could not reach the support vectors.
         return weights
 
     def check_loaded(self) -> None:
@@ -67,9 +67,11 @@ class SupportVectorMachine(NumericEstimator):
         params.real_number("its degree", degree, 0, 2**31 - 1)
         n_groups, n_vectors = len(self.n_support_), len(self.support_)
         shape = (0, 0) if name == "precomputed" else (n_vectors, self.columns_.count)
-        checks.finite_array(self.support_vectors_, shape, "support vectors")
-        checks.finite_array(self.dual_coef_, (max(n_groups - 1, 1), n_vectors), "coefficients")
-        checks.finite_array(self.intercept_, (len(self._pairs()),), "intercepts")
+        checks.finite_array(self.support_vectors_, shape, "support_vectors_")
+        checks.finite_array(
+            self.dual_coef_, (max(n_groups - 1, 1), n_vectors), "coefficients (dual_coef_)"
+        )
+        checks.finite_array(self.intercept_, (len(self._pairs()),), "intercepts (intercept_)")
         counts, most = self.n_support_, self.columns_.count if name == "precomputed" else np.inf
         if not (
             counts.shape == (len(getattr(self, "classes_", [0])),)
@@ -79,7 +81,7 @@ class SupportVectorMachine(NumericEstimator):
             and counts.sum(dtype=np.int64) == n_vectors
             and ((self.support_ >= 0) & (self.support_ < most)).all()
         ):
-            raise ValueError("its support vectors do not fit their counts")
+            raise ValueError("its support vectors do not fit their counts (support_, n_support_)")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -188,7 +190,6 @@ class SupportVectorMachine(NumericEstimator):
         def compute(backend: Backend, rows: Array) -> Array:
             self._refuse_negative(self.kernel_[0], rows)
             decisions = self._cached(backend, "ready", lambda: decisions_of(backend, self))(rows)
-            checks.refuse_overflow(backend, decisions)
             return finish(backend, decisions)
 
         self._require_fitted()

@@ -10,13 +10,19 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels.svm.kernel_matrix import expansion_of, pair_places
+from gpuml.models._base import weight_checks as checks
+from gpuml.models.linear_model.predictor import LinearPredictor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
 
 def decisions_of(backend: Backend, model: Any) -> Callable[[Array], Array]:
-    return _Linear(backend, model) if model.kernel_[0] == "linear" else _Expansion(backend, model)
+    if model.kernel_[0] != "linear":
+        return _Expansion(backend, model)
+    weights, centre = linear_weights(model)
+    predictor = LinearPredictor(backend, weights, model.intercept_, centre, np.float64)
+    return lambda rows: predictor.scores(rows).T
 
 
 def bytes_per_row(model: Any) -> int:
@@ -26,27 +32,13 @@ def bytes_per_row(model: Any) -> int:
     return int(per_pair * len(model.intercept_) + values + per_class + per_column)
 
 
-def linear_model(model: Any) -> tuple[HostArray, HostArray, HostArray]:
-    """The support vectors' mean, and the weights and intercepts about it."""
+def linear_weights(model: Any) -> tuple[HostArray, HostArray]:
+    """Each function's weights, and the support vectors' mean. Sums about it do not cancel."""
     vectors = model.support_vectors_.astype(np.float64)
     centre = vectors.sum(axis=0) / max(len(vectors), 1)
-    vectors -= centre
-    weights = np.zeros((len(model.intercept_), len(centre)))
-    _add_by_pairs(np, weights, model._groups(), model.dual_coef_, vectors)
-    return centre, weights, model.intercept_ + weights @ centre
-
-
-class _Linear:
-    def __init__(self, backend: Backend, model: Any) -> None:
-        centre, weights, offsets = linear_model(model)
-        # Only a one-class model's coefficients do not sum to zero.
-        along = np.outer(model._coefficient_sums(), centre)
-        arrays = centre, weights + along, (offsets + along @ centre)[:, None]
-        self._centre, self._weights, self._offsets = map(backend.asarray, arrays)
-
-    def __call__(self, rows: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self._weights @ (rows - self._centre).T + self._offsets
+    weights = np.outer(model._coefficient_sums(), centre)
+    _add_by_pairs(np, weights, model._groups(), model.dual_coef_, vectors - centre)
+    return weights, centre
 
 
 class _Expansion:
@@ -72,6 +64,7 @@ class _Expansion:
             _add_by_pairs(backend.xp, decisions, groups, self._duals, self._values(rows))
         else:
             self._expansion.add_to(decisions, backend.contiguous(rows, self._vectors.dtype))
+        checks.refuse_overflow(backend, decisions)
         return decisions
 
     def _values(self, rows: Array) -> Array:

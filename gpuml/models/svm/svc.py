@@ -75,7 +75,7 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
 
     def check_loaded(self) -> None:
         if self.classes_.ndim != 1 or len(self.classes_) < 2:
-            raise ValueError("it does not list two or more classes")
+            raise ValueError("its classes_ does not list two or more classes")
         super().check_loaded()
 
     def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:

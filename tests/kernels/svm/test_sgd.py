@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuml.kernels.svm.sgd import descend, linear_scores
+from gpuml.kernels.svm.sgd import descend
 from gpuml.runtime.backend import to_host
 
 
@@ -20,18 +20,3 @@ def test_steps_follow_the_rule(backend, dtype, n_steps, n_columns):
     *given, state = map(backend.contiguous, (rows, signs, centres, start.copy()))
     descend(backend, *given, 0.7, state, picks, rates, 0.2)
     np.testing.assert_allclose(to_host(state), [weights, sums], atol=1e-12)
-
-
-@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "C"), ("f4", "F")])
-@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (33, 31), (31, 33), (2001, 300)])
-def test_scores_are_summed_in_float64_and_show_bad_cells(backend, dtype, order, shape):
-    random = np.random.default_rng(0)
-    rows, weights = (
-        random.normal(1e4, size=shape).astype(dtype, order),
-        random.normal(size=shape[1]),
-    )
-    rows[1:2, 0], rows[2:3, -1], weights[0] = np.nan, np.inf, 0
-    found = linear_scores(backend, backend.asarray(rows), backend.asarray(weights), 0.5)
-    np.testing.assert_allclose(to_host(found), (rows * weights).sum(axis=1) + 0.5, atol=1e-7)
-    with pytest.raises(ValueError, match="weights for"):
-        linear_scores(backend, backend.asarray(rows), backend.xp.zeros(shape[1] + 1), 0.5)

@@ -50,6 +50,13 @@ def test_finds_scikit_learns_optimum(device, n_classes, options):
         np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-3)
 
 
+@pytest.mark.parametrize("solver", ["saga", "sag", "liblinear", "newton-cg", "newton-cholesky"])
+def test_scikit_learns_solver_names_give_the_optimum(solver):
+    settings = {"l1_ratio": 1, "C": 0.2}
+    ours = LogisticRegression(solver=solver, **settings).fit(*table(2))
+    np.testing.assert_allclose(ours.coef_, exact(**settings).fit(*table(2)).coef_, atol=2e-3)
+
+
 def test_one_against_the_rest(device):
     X, y = table()
     ours = LogisticRegression(multi_class="ovr", tol=1e-7).fit(X, y)
@@ -165,8 +172,8 @@ def test_a_weak_penalty_still_gets_its_optimum(kind, C, l1_ratio, dtype):
         logs = log_softmax(X @ weights.T + flat[:4], axis=1)
         errors, ridge = C * (np.exp(logs) - is_own), (1 - l1_ratio) * weights
         value = -C * (logs * is_own).sum() + l1_ratio * flat[4:].sum() + (ridge * weights).sum() / 2
-        slopes = (errors.T @ X + ridge).ravel()
-        return value, np.r_[errors.sum(axis=0), l1_ratio + slopes, l1_ratio - slopes]
+        gradient = (errors.T @ X + ridge).ravel()
+        return value, np.r_[errors.sum(axis=0), l1_ratio + gradient, l1_ratio - gradient]
 
     fitted = LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
     ours = np.r_[fitted.intercept_, np.maximum([fitted.coef_, -fitted.coef_], 0).ravel()]
@@ -196,7 +203,7 @@ def test_labels_follow_the_scores_however_far_a_row_is(device, n_classes):
         ({"C": 0}, "C must be above 0"),
         ({"penalty": "l3"}, "penalty must be one of"),
         ({"l1_ratio": 2}, "l1_ratio must be"),
-        ({"solver": "saga"}, "solver must be one of"),
+        ({"solver": "adam"}, "solver must be one of"),
         ({"solver": "batch", "learning_rate": 1e6}, "diverged"),
     ],
     ids=str,

@@ -6,7 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn import neural_network
-from sklearn.datasets import load_digits, make_classification, make_multilabel_classification
+from sklearn.datasets import (
+    load_digits,
+    load_wine,
+    make_classification,
+    make_multilabel_classification,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -83,9 +88,9 @@ def test_every_activation_learns_unscaled_digits(activation, loss):
     model = MLPClassifier(64, activation, loss=loss, learning_rate_init=0.01, max_iter=40)
     model.set_params(random_state=0).fit(X[::2], names[::2])
     assert model.score(X[1::2], names[1::2]) > 0.8
-    chances = model.predict_proba(X)
-    np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-5)
-    assert (model.classes_[chances.argmax(axis=1)] == model.predict(X)).mean() > 0.999
+    probabilities = model.predict_proba(X)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
+    assert (model.classes_[probabilities.argmax(axis=1)] == model.predict(X)).mean() > 0.999
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -125,7 +130,7 @@ def test_partial_fits_continue_the_solver(device, solver):
     whole, pieces = MLPClassifier(5, max_iter=3, **settings).fit(X, y), MLPClassifier(5, **settings)
     for _ in range(3):
         pieces.partial_fit(X, y, classes=[2, 0, 1])
-    assert (pieces.loss_curve_, pieces.t_) == (whole.loss_curve_, 180)
+    assert (pieces.loss_curve_, pieces.t_) == (pytest.approx(whole.loss_curve_, 1e-12), 180)
     assert pieces.partial_fit(X[y == 2], y[y == 2]).classes_.tolist() == [0, 1, 2]
 
 
@@ -174,6 +179,27 @@ def test_a_refused_fit_keeps_the_model(change, message):
         model.set_params(**change).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), before)
     assert len(model.loss_curve_) == 30
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_a_first_small_batch_does_not_fix_the_scaling(kind):
+    X, y = load_wine(return_X_y=True)
+    y, classes = (y, {"classes": [0, 1, 2]}) if kind is MLPClassifier else (1000 * y, {})
+    model = kind(random_state=0).partial_fit(X[:1], y[:1], **classes)
+    for _ in range(60):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > (0.95 if classes else 0.85)
+    np.testing.assert_allclose(model.input_scales_, X.std(axis=0), rtol=0.01)
+    np.testing.assert_array_equal(
+        model.input_centres_, model.partial_fit(X[:9], y[:9]).input_centres_
+    )
+
+
+def test_a_column_that_varies_only_later_is_scaled_then():
+    X, y = table(1200)
+    model = MLPClassifier(4).partial_fit(X * [0, 1, 1, 1, 1], y, classes=[0, 1, 2])
+    model.partial_fit(X * [1e6, 1, 1, 1, 1], y)
+    assert model.input_scales_[0] == pytest.approx(1e6 * X[:, 0].std(), rel=0.01)
 
 
 def test_partial_fit_refuses_a_new_label():

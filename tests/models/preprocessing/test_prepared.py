@@ -51,6 +51,54 @@ def test_a_regression_target_is_scaled_and_restored_through_a_file(device, tmp_p
     assert model.score(FRAME, y) == pytest.approx(1)
 
 
+FILLED = ["LogisticRegression", "MLPClassifier", "SVC", "SVMSGDClassifier", "KNeighborsClassifier"]
+
+
+def filled_table(fill):
+    random = np.random.default_rng(0)
+    clean = random.normal(size=(1000, 3)).astype(np.float32)
+    X, y = clean.copy(), 3 * clean[:, 0] + random.logistic(size=1000) > 0
+    X[np.argmin(y), 0] = fill  # on the wrong side
+    return X, y, clean
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("fill", [99_999_999, 1e37])
+@pytest.mark.parametrize("name", [*FILLED, "NormalBayesClassifier"])
+def test_one_fill_value_does_not_ruin_the_model(name, fill, tmp_path):
+    X, y, clean = filled_table(fill)
+    model = getattr(gpuml, name)()
+    scales_itself = name in ("MLPClassifier", "SVMSGDClassifier")
+    for fitted in [PreparedModel(model), model][: 1 + scales_itself]:
+        gpuml.save(fitted.fit(X, y), tmp_path / "model")
+        assert fitted.score(clean, y) > 0.8
+        np.testing.assert_array_equal(gpuml.load(tmp_path / "model").predict(X), fitted.predict(X))
+
+
+def test_a_fill_value_in_a_later_batch_does_not_ruin_a_network(device):
+    X, y, clean = filled_table(1e37)
+    model = gpuml.MLPClassifier(8, learning_rate_init=0.05, random_state=0)
+    for rows in (clean, X, X):
+        model.partial_fit(rows, y, classes=[False, True])
+    assert model.score(clean, y) > 0.8
+
+
+def test_a_fill_value_in_the_target_is_clipped_with_a_warning(device):
+    X = np.random.default_rng(0).normal(size=(100, 1))
+    y = np.append(99_999_999, X[1:, 0])
+    with pytest.warns(UserWarning, match="target has values far from all its others"):
+        model = PreparedModel(gpuml.SVR()).fit(X, y)
+    assert model.score(X, X[:, 0]) > 0.9
+
+
+def test_a_table_on_the_device_stays_there(emulated):
+    X = emulated.cupy.asarray(np.random.default_rng(0).normal(size=(4000, 4)))
+    model = PreparedModel(Echo()).fit(X, np.zeros(len(X)))
+    emulated.counters.reset()
+    model.fit(X, np.zeros(len(X)))
+    assert emulated.counters.bytes_to_host < X.nbytes / 20
+
+
 def test_moments_of_many_rows_with_gaps_and_extremes():
     X = np.random.default_rng(0).normal(3, 2, size=(50_000, 5))
     X[::7, 0], X[:, 1], X[:, 2], X[::2, 2] = np.nan, np.nan, -1e300, np.nan

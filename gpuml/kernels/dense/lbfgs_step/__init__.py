@@ -1,20 +1,22 @@
-"""What a solver needs to know of a point, from the sums over a linear model's rows.
+"""The iterate of a solver for a penalised linear model, from the sums over its rows.
 
 Everything is float64 and C-contiguous. The bodies agree within rounding.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.runtime.backend import Array, Backend, to_host
 
-POINT, GRADIENT, STEP, CHANGE, SLOPE = range(5)
-"""The rows of `Assessment.vectors`. The gradient is that of the smooth part. The step and the
-change are those of the point and of the gradient. The slope is the least subgradient."""
+POINT, GRADIENT, STEP, CHANGE, SUBGRADIENT = range(5)
+"""The rows of `Iterate.vectors`. The gradient is that of the smooth part. The step and the
+change are those of the point and of the gradient. The subgradient is that of least norm."""
 
 
-class Terms(NamedTuple):
+class Penalty(NamedTuple):
     """(inputs,) each. A weight w adds `ridge` w^2 / 2 + `lasso` |w| to the objective."""
 
     is_fitted: Array
@@ -23,44 +25,48 @@ class Terms(NamedTuple):
     lasso: Array
 
 
-class Figures(NamedTuple):
+class Statistics(NamedTuple):
     value: float
-    expected: float
-    """The step times the earlier slope."""
-    bend: float
-    """The step times the change."""
-    steepest: float
-    """The largest magnitude of a slope, where NaN counts as infinite."""
+    """The objective."""
+    predicted: float
+    """The step times the earlier subgradient: the change in value, to first order."""
+    curvature: float
+    """The step times the change in gradient."""
+    max_subgradient: float
+    """The largest magnitude in the subgradient, where NaN counts as infinite."""
 
 
-class Assessment(NamedTuple):
+@dataclass
+class Iterate:
     vectors: Array
     """(5, outputs * inputs)"""
-    parts: Array
-    """(parts, 4): shares of the figures."""
+    partials: Array
+    """(blocks, 4): partial results of the statistics."""
 
-    def figures(self) -> Figures:
-        values, expected, bends, steepest = to_host(self.parts).T.tolist()
-        return Figures(sum(values), sum(expected), sum(bends), max(steepest))
+    @cached_property
+    def stats(self) -> Statistics:
+        """They come to the host when first asked for."""
+        values, predicted, curvatures, largest = to_host(self.partials).T.tolist()
+        return Statistics(sum(values), sum(predicted), sum(curvatures), max(largest))
 
 
-def assess(
+def iterate_at(
     backend: Backend,
     point: Array,
     loss: Array,
     sums: Array,
     count: int,
-    terms: Terms,
+    penalty: Penalty,
     earlier: Array | None = None,
-) -> Assessment:
+) -> Iterate:
     """`point` is the flat (outputs, inputs) matrix of weights. `loss` is the sum over `count` rows,
     and `sums` its gradient as (inputs, outputs), perhaps with further rows and columns.
 
     `earlier` holds the vectors of another point. Without it, the step and the change are zero.
     """
-    vectors = backend.xp.empty((SLOPE + 1, len(point)), np.float64)
+    vectors = backend.xp.empty((SUBGRADIENT + 1, len(point)), np.float64)
     earlier = vectors[:0] if earlier is None else earlier
     body = backend.body(__name__)
-    return Assessment(
-        vectors, body.assess(backend, point, loss, sums, count, terms, earlier, vectors)
+    return Iterate(
+        vectors, body.iterate_at(backend, point, loss, sums, count, penalty, earlier, vectors)
     )

@@ -3,29 +3,29 @@ import math
 import numpy as np
 
 from gpuml.kernels._cpu.jit import kernel
-from gpuml.kernels.dense.lbfgs_step import CHANGE, GRADIENT, POINT, SLOPE, STEP, Terms
+from gpuml.kernels.dense.lbfgs_step import CHANGE, GRADIENT, POINT, STEP, SUBGRADIENT, Penalty
 from gpuml.runtime.backend import Backend, HostArray
 
 
-def assess(
+def iterate_at(
     backend: Backend,
     point: HostArray,
     loss: float,
     sums: HostArray,
     count: int,
-    terms: Terms,
+    penalty: Penalty,
     earlier: HostArray,
     vectors: HostArray,
 ) -> HostArray:
-    return np.array([_assess(point, float(loss), sums, 1 / count, *terms, earlier, vectors)])
+    return np.array([_iterate_at(point, float(loss), sums, 1 / count, *penalty, earlier, vectors)])
 
 
 @kernel
-def _assess(
+def _iterate_at(
     point: HostArray,
     loss: float,
     sums: HostArray,
-    share: float,
+    row_share: float,
     is_fitted: HostArray,
     ridge: HostArray,
     lasso: HostArray,
@@ -33,20 +33,26 @@ def _assess(
     vectors: HostArray,
 ) -> tuple[float, float, float, float]:
     """Twin: lbfgs_step.cu."""
-    penalty = expected = bend = steepest = step = change = 0.0
+    penalty_value = predicted = curvature = max_subgradient = step = change = 0.0
     for output in range(len(point) // len(ridge)):
-        for unit in range(len(ridge)):
-            at = output * len(ridge) + unit
-            weight, limit = point[at], lasso[unit]
-            gradient = sums[unit, output] * share * is_fitted[unit] + ridge[unit] * weight
-            pull = math.copysign(limit, weight) if weight else -min(max(gradient, -limit), limit)
-            slope = gradient + pull
+        for column in range(len(ridge)):
+            at = output * len(ridge) + column
+            weight, limit = point[at], lasso[column]
+            gradient = sums[column, output] * row_share * is_fitted[column] + ridge[column] * weight
+            l1_part = math.copysign(limit, weight) if weight else -min(max(gradient, -limit), limit)
+            subgradient = gradient + l1_part
             if len(earlier):
                 step, change = weight - earlier[POINT, at], gradient - earlier[GRADIENT, at]
-                expected += step * earlier[SLOPE, at]
-                bend += step * change
-            penalty += (ridge[unit] * weight / 2 + pull) * weight
-            steepest = math.inf if math.isnan(slope) else max(steepest, abs(slope))
-            vectors[POINT, at], vectors[GRADIENT, at], vectors[SLOPE, at] = weight, gradient, slope
+                predicted += step * earlier[SUBGRADIENT, at]
+                curvature += step * change
+            penalty_value += (ridge[column] * weight / 2 + l1_part) * weight
+            max_subgradient = (
+                math.inf if math.isnan(subgradient) else max(max_subgradient, abs(subgradient))
+            )
+            vectors[POINT, at], vectors[GRADIENT, at], vectors[SUBGRADIENT, at] = (
+                weight,
+                gradient,
+                subgradient,
+            )
             vectors[STEP, at], vectors[CHANGE, at] = step, change
-    return loss * share + penalty, expected, bend, steepest
+    return loss * row_share + penalty_value, predicted, curvature, max_subgradient

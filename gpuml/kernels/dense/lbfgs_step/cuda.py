@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
-from gpuml.kernels.dense.lbfgs_step import Terms
+from gpuml.kernels.dense.lbfgs_step import Penalty
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("lbfgs_step.cu")
@@ -9,32 +9,32 @@ VARIANTS: list[dict[str, int]] = [{}]
 _THREADS, _MOST_BLOCKS = 256, 128
 
 
-def assess(
+def iterate_at(
     backend: Backend,
     point: Array,
     loss: Array,
     sums: Array,
     count: int,
-    terms: Terms,
+    penalty: Penalty,
     earlier: Array,
     vectors: Array,
 ) -> Array:
-    parts = backend.xp.empty((min(blocks_for(len(point), _THREADS), _MOST_BLOCKS), 4))
-    Kernel(SOURCE, "assess_point").launch(
+    partials = backend.xp.empty((min(blocks_for(len(point), _THREADS), _MOST_BLOCKS), 4))
+    Kernel(SOURCE, "iterate_at").launch(
         backend,
-        len(parts),
+        len(partials),
         _THREADS,
         point=point,
         size=len(point),
         loss=loss,
         sums=sums,
         stride=sums.shape[1],
-        share=1 / count,
-        n_inputs=len(terms.ridge),
-        **terms._asdict(),
+        row_share=1 / count,
+        n_inputs=len(penalty.ridge),
+        **penalty._asdict(),
         earlier=earlier,
         has_earlier=int(len(earlier) > 0),
         vectors=vectors,
-        parts=parts,
+        partials=partials,
     )
-    return parts
+    return partials

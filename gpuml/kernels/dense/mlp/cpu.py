@@ -81,7 +81,8 @@ class Forward:
         self._n_outputs = int(network.sizes[-1])
         self._scaling = read_only(centres), read_only(factors)
         # Wide rows go through a few at a time, so that their copies stay in the cache.
-        fewest, width = 3 if is_narrow else STRIP, int(network.widths[0])
+        fewest = 3 if is_narrow else STRIP
+        width = int(network.widths.max() if len(network.sizes) == 2 else network.widths[0])
         self._block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
         self._work_each = len(self._weights) + 8 * width + _WORK_OF_A_ROW
         self._idle_buffers: list[Buffers] = []

@@ -1,8 +1,10 @@
-"""Stochastic descent on the hinge loss, one row at a time, and the scores that it learns."""
+"""Stochastic descent on the hinge loss, one row at a time."""
 
 import numpy as np
 
 from gpuml.runtime.backend import Array, Backend, HostArray
+
+_CELLS_IN_A_CALL = 2**26  # so that Ctrl-C is answered, and no launch runs for long
 
 
 def descend(
@@ -23,13 +25,8 @@ def descend(
     the weights by 1 - rate * alpha, and adds rate * sign * x if sign * weights . x was at most 1.
     `signs` and `centres` are float64. The bodies agree to rounding.
     """
-    steps = backend.contiguous(picks, np.int64), backend.contiguous(rates, np.float64)
-    backend.body(__name__).descend(backend, rows, signs, centres, scale, state, *steps, alpha)
-
-
-def linear_scores(backend: Backend, rows: Array, weights: Array, shift: float) -> Array:
-    """Each row . weights + shift. Both `weights` and the sums are float64, so that an offset in
-    the columns costs no accuracy. A row with NaN or infinity has no finite score."""
-    if weights.shape != rows.shape[1:]:
-        raise ValueError(f"There are {weights.size} weights for {rows.shape[1]} columns.")
-    return backend.body(__name__).linear_scores(backend, rows, weights, shift)
+    body, count = backend.body(__name__), max(1, _CELLS_IN_A_CALL // rows.shape[1])
+    for start in range(0, len(picks), count):
+        span = slice(start, start + count)
+        steps = backend.contiguous(picks[span], np.int64), backend.contiguous(rates[span], float)
+        body.descend(backend, rows, signs, centres, scale, state, *steps, alpha)

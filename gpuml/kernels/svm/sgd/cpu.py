@@ -13,11 +13,8 @@ from gpuml.kernels._cpu.simd import (
     total,
 )
 from gpuml.runtime.backend import Backend, HostArray
-from gpuml.runtime.threads import run_tasks, spans
 
-_STEPS_AHEAD, _CELLS_AHEAD = 4, 1024
-_FEWEST_CELLS, _MOST_CELLS = 2**18, 2**26  # for a thread
-_MOST_COPIED_CELLS = 2**16  # so that the copy stays in the cache
+_STEPS_AHEAD = 4
 
 
 def descend(
@@ -32,10 +29,10 @@ def descend(
     alpha: float,
 ) -> None:
     width = state.shape[1]
-    room = aligned_zeros((3, padded(width, np.float64)), np.float64)
-    room[:2, :width], room[2, width - 1] = state, 1
-    _descend(read_only(rows), signs, centres, scale, room, picks, rates, alpha)
-    state[:] = room[:2, :width]
+    scratch = aligned_zeros((3, padded(width, np.float64)), np.float64)
+    scratch[:2, :width], scratch[2, width - 1] = state, 1
+    _descend(read_only(rows), signs, centres, scale, scratch, picks, rates, alpha)
+    state[:] = scratch[:2, :width]
 
 
 @kernel
@@ -44,12 +41,17 @@ def _descend(
     signs: HostArray,
     centres: HostArray,
     scale: float,
-    room: HostArray,
+    scratch: HostArray,
     picks: HostArray,
     rates: HostArray,
     alpha: float,
 ) -> None:
-    n_columns, width, centre, weights = len(centres), room.shape[1], pointer(centres), pointer(room)
+    n_columns, width, centre, weights = (
+        len(centres),
+        scratch.shape[1],
+        pointer(centres),
+        pointer(scratch),
+    )
     sums, scaled = advance(weights, width), advance(weights, 2 * width)
     for step in range(len(picks)):
         coming = picks[min(step + _STEPS_AHEAD, len(picks) - 1)]
@@ -60,52 +62,9 @@ def _descend(
         products = spread(weights, 0.0)
         for at in range(0, width, lane_count(weights)):
             products = fma(load(weights, at), load(scaled, at), products)
-        sign, kept = signs[picks[step]], 1 - rates[step] * alpha
-        push = choose(sign * total(products) <= 1, rates[step] * sign, 0.0)
+        sign, decay = signs[picks[step]], 1 - rates[step] * alpha
+        gain = choose(sign * total(products) <= 1, rates[step] * sign, 0.0)
         for at in range(0, width, lane_count(weights)):
-            moved = load(weights, at) * kept + load(scaled, at) * push
+            moved = load(weights, at) * decay + load(scaled, at) * gain
             store(weights, at, moved)
             store(sums, at, load(sums, at) + moved)
-
-
-def linear_scores(backend: Backend, rows: HostArray, weights: HostArray, shift: float) -> HostArray:
-    scores = np.empty(len(rows))
-    weights = read_only(np.ascontiguousarray(weights, np.float64))
-
-    def score(span: tuple[int, int]) -> None:
-        own = read_only(np.ascontiguousarray(rows[slice(*span)]))
-        _score(own, weights, shift, np.empty(16), scores[slice(*span)])
-
-    if rows.size < 2 * _FEWEST_CELLS:
-        score((0, len(rows)))
-    else:
-        most = _MOST_CELLS if rows.flags.c_contiguous else _MOST_COPIED_CELLS
-        bounds = (cells // len(weights) for cells in (_FEWEST_CELLS, most))
-        run_tasks(score, spans(len(rows), backend.n_threads, *bounds), backend.n_threads)
-    return scores
-
-
-@kernel
-def _score(
-    rows: HostArray,
-    weights: HostArray,
-    shift: float,
-    room: HostArray,
-    scores: HostArray,
-) -> None:
-    """`room` takes a vector of cells on their way to float64."""
-    factors, wide, width = pointer(weights), pointer(room), len(weights)
-    step, half = lane_count(pointer(rows)), lane_count(factors)
-    whole = width & -step
-    for row in range(len(rows)):
-        cells, first, second = advance(pointer(rows), row * width), spread(wide, 0), spread(wide, 0)
-        for at in range(0, whole, step):
-            prefetch(advance(cells, at + _CELLS_AHEAD))
-            store(wide, 0, load(cells, at))
-            first = fma(load(wide, 0), load(factors, at), first)
-            if step > half:
-                second = fma(load(wide, half), load(factors, at + half), second)
-        score = total(first + second) + shift
-        for at in range(whole, width):
-            score += cells[at] * factors[at]
-        scores[row] = score

@@ -38,8 +38,3 @@ def descend(
         n_steps=len(picks),
         alpha=alpha,
     )
-
-
-def linear_scores(backend: Backend, rows: Array, weights: Array, shift: float) -> Array:
-    with np.errstate(all="ignore"):
-        return (rows.astype(np.float64) @ weights[:, None])[:, 0] + shift

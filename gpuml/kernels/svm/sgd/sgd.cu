@@ -8,15 +8,15 @@ KERNEL descend(const REAL* rows, i32 n_columns, const f64* signs, const f64* cen
     for (i64 step = 0; step < n_steps; ++step) {
         const REAL* row = rows + picks[step] * n_columns;
         const auto scaled = [&](int at) {
-            return at < n_columns ? (row[at] - centres[at]) * scale : 1.0;
+            return at < n_columns ? (widen(row[at]) - centres[at]) * scale : 1.0;
         };
         f64 product = 0;
         for (int at = threadIdx.x; at <= n_columns; at += blockDim.x)
             product = fma(weights[at], scaled(at), product);
-        const f64 sign = signs[picks[step]], kept = 1 - rates[step] * alpha;
-        const f64 push = sign * block_reduce(product, Sum()) <= 1 ? rates[step] * sign : 0.0;
+        const f64 sign = signs[picks[step]], decay = 1 - rates[step] * alpha;
+        const f64 gain = sign * block_reduce(product, Sum()) <= 1 ? rates[step] * sign : 0.0;
         for (int at = threadIdx.x; at <= n_columns; at += blockDim.x) {
-            weights[at] = weights[at] * kept + scaled(at) * push;
+            weights[at] = weights[at] * decay + scaled(at) * gain;
             sums[at] += weights[at];
         }
     }

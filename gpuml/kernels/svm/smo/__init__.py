@@ -6,7 +6,7 @@ hold the sum of each side; a "part" is the variables of one constraint. The resi
 negative gradient. A problem's KKT gap is the most by which the residual of a variable that can rise
 exceeds that of one, in the same part, that can fall.
 
-The bodies break ties differently, so they is_away_from_zero the same optimum by different paths.
+The bodies break ties differently, so they reach the same optimum by different paths.
 """
 
 from typing import NamedTuple

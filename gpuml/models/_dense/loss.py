@@ -1,6 +1,6 @@
-"""A network set against its examples: gradients as sums over chunks, and minibatch steps."""
+"""A network's loss on its examples: gradients as sums over chunks, and minibatch steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,45 +13,59 @@ from gpuml.kernels.dense.mlp import (
     Learner,
     Network,
     Rule,
+    Targets,
     copies_of_rows,
     forward,
     learner_for,
     placed,
 )
-from gpuml.models.neural_network import inputs
-from gpuml.models.neural_network.examples import Examples, ExampleSet, Selection
+from gpuml.models._dense.examples import Examples, ExampleSet, Selection
+from gpuml.models._dense.forward import kernel_scaling
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _BYTES_BESIDE_ROWS = 32  # for each row: its code, target, weight and place in the order
 
+Clip = Callable[[Backend, Array], Array]
+"""Copies rows with their outliers pulled in. It can be pickled."""
 
-def rows_to_learn(backend: Backend, source: RowSource, encoding: Encoding) -> ChunkedRows:
+
+def training_rows(
+    backend: Backend, source: RowSource, encoding: Encoding, is_clipped: bool = False
+) -> ChunkedRows:
     row_bytes = encoding.columns.count * np.dtype(encoding.columns.dtype).itemsize
-    work_bytes = copies_of_rows(backend) * row_bytes + _BYTES_BESIDE_ROWS
+    work_bytes = (copies_of_rows(backend) + is_clipped) * row_bytes + _BYTES_BESIDE_ROWS
     return ChunkedRows(backend, source, encoding, work_bytes)
 
 
-class Lesson(NamedTuple):
-    """What makes a learner of some examples. It is all on the host."""
+class LossSpec(NamedTuple):
+    """What each chunk needs to make its `Learner`. It is all on the host."""
 
     network: Network
     centres: HostArray
     scales: HostArray
-    levels: tuple[float, float]
+    target_range: tuple[float, float]
     """The targets of a wrong class's output and of the right one's."""
     mean_weight: float
+    clip: Clip | None
 
     def inputs(self, backend: Backend, rows: Array) -> Inputs:
-        return inputs.inputs_of(backend, rows, self.centres, self.scales)
+        rows = rows if self.clip is None else self.clip(backend, rows)
+        return Inputs(rows, *kernel_scaling(backend, self.centres, self.scales, rows.dtype))
 
     def learner(self, backend: Backend, examples: Examples) -> Learner:
-        rows, wanted, weights = examples
+        rows, targets, weights = examples
         weights = None if weights is None else weights / self.mean_weight
-        targets = inputs.targets_of(backend, wanted, weights, rows.dtype, self.levels)
-        return learner_for(backend, self.network, self.inputs(backend, rows), targets)
+        xp, dtype, has_codes = backend.xp, rows.dtype, targets.ndim == 1
+        given = Targets(
+            targets if has_codes else xp.empty(0, np.int32),
+            xp.empty((0, 1), dtype) if has_codes else backend.contiguous(targets, dtype),
+            xp.empty(0, dtype) if weights is None else weights.astype(dtype),
+            *self.target_range,
+        )
+        return learner_for(backend, self.network, self.inputs(backend, rows), given)
 
 
-class Learning:
+class TrainingLoss:
     """Losses and gradients are sums over rows whose weights have a mean of 1."""
 
     def __init__(
@@ -60,14 +74,16 @@ class Learning:
         network: Network,
         centres: HostArray,
         scales: HostArray,
-        levels: tuple[float, float] = (0.0, 1.0),
+        target_range: tuple[float, float] = (0.0, 1.0),
+        clip: Clip | None = None,
     ) -> None:
         self.backend, self.examples, self.n_rows = examples.backend, examples, examples.n_rows
-        self.lesson = Lesson(network, centres, scales, levels, examples.total_weight / self.n_rows)
+        mean_weight = examples.total_weight / self.n_rows
+        self.spec = LossSpec(network, centres, scales, target_range, mean_weight, clip)
 
     def gradient(self, weights: Array) -> tuple[Array, Array]:
         """The loss of all the examples, and its gradient."""
-        return self.examples.rows.total(_gradient, self.examples.selection, self.lesson, weights)
+        return self.examples.rows.total(_gradient, self.examples.selection, self.spec, weights)
 
     def descend(
         self,
@@ -81,7 +97,7 @@ class Learning:
         """As `Learner.descend`. Rows that are not kept are fetched some batches at a time."""
         chunk, settings = self.examples.rows.kept_chunk(), (weights, state, rule, batch)
         if chunk is not None:
-            learner = _learner(self.backend, chunk, self.examples.selection, self.lesson)
+            learner = _learner(self.backend, chunk, self.examples.selection, self.spec)
             return learner.descend(*settings, order, rates)
         loss, step = 0.0, self._rows_at_a_time(batch)
         for first in range(0, len(order), step):
@@ -103,45 +119,41 @@ class Learning:
                 for start in range(0, len(own), batch):
                     yield learner, start, min(start + batch, len(own))
 
-    def answers(self, weights: Array) -> tuple[Array, Array, Array]:
-        """Each example's outputs, what was wanted, and its share of the weight."""
-        parts = self.examples.rows.map(_answers, self.examples.selection, self.lesson, weights)
+    def outputs(self, weights: Array) -> tuple[Array, Array, Array]:
+        """Each example's outputs, its targets, and its share of the weight."""
+        parts = self.examples.rows.map(_outputs, self.examples.selection, self.spec, weights)
         found = zip(*(part for part in parts if part is not None), strict=True)
-        outputs, wanted, shares = (self.backend.asarray(joined(own)) for own in found)
-        return outputs, wanted, shares / self.examples.total_weight
+        outputs, targets, shares = (self.backend.asarray(joined(own)) for own in found)
+        return outputs, targets, shares / self.examples.total_weight
 
     def _rows_at_a_time(self, batch: int) -> int:
         return batch * max(self.examples.rows.rows_to_take() // batch, 1)
 
     def _learner_of(self, positions: HostArray) -> Learner:
-        return self.lesson.learner(self.backend, self.examples.take(positions))
+        return self.spec.learner(self.backend, self.examples.take(positions))
 
 
-def _learner(backend: Backend, chunk: Chunk, selection: Selection, lesson: Lesson) -> Learner:
-    return chunk.kept(
-        "learner", lambda: lesson.learner(backend, selection.examples(backend, chunk))
-    )
+def _learner(backend: Backend, chunk: Chunk, selection: Selection, spec: LossSpec) -> Learner:
+    return chunk.kept("learner", lambda: spec.learner(backend, selection.examples(backend, chunk)))
 
 
 def _gradient(
-    backend: Backend, chunk: Chunk, selection: Selection, lesson: Lesson, weights: Array
+    backend: Backend, chunk: Chunk, selection: Selection, spec: LossSpec, weights: Array
 ) -> tuple[Array, Array]:
     count = len(selection.examples(backend, chunk).rows)
     if count == 0:
         return backend.xp.zeros(()), backend.xp.zeros(len(weights))
     with np.errstate(all="ignore"):
-        return _learner(backend, chunk, selection, lesson).gradient(
+        return _learner(backend, chunk, selection, spec).gradient(
             placed(backend, weights), 0, count
         )
 
 
-def _answers(
-    backend: Backend, chunk: Chunk, selection: Selection, lesson: Lesson, weights: Array
+def _outputs(
+    backend: Backend, chunk: Chunk, selection: Selection, spec: LossSpec, weights: Array
 ) -> tuple[Array, Array, Array] | None:
-    rows, wanted, shares = selection.examples(backend, chunk)
+    rows, targets, shares = selection.examples(backend, chunk)
     if len(rows) == 0:
         return None
-    outputs = forward(
-        backend, lesson.network, placed(backend, weights), lesson.inputs(backend, rows)
-    )
-    return outputs, wanted, backend.xp.ones(len(rows)) if shares is None else shares
+    outputs = forward(backend, spec.network, placed(backend, weights), spec.inputs(backend, rows))
+    return outputs, targets, backend.xp.ones(len(rows)) if shares is None else shares

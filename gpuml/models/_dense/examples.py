@@ -1,4 +1,4 @@
-"""The rows that a network learns from, with their targets and weights, in any chunks."""
+"""The rows that a model learns from, with their targets and weights, in any chunks."""
 
 from collections.abc import Callable
 from functools import cached_property, reduce
@@ -14,13 +14,13 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FEW_TARGETS = 32
 
-Wanted = Callable[[Backend, Chunk], Array]
+TargetReader = Callable[[Backend, Chunk], Array]
 """Gives a chunk's class codes, or its matrix of targets. It can be pickled."""
 
 
 class Examples(NamedTuple):
     rows: Array
-    wanted: Array
+    targets: Array
     weights: Array | None
 
 
@@ -30,40 +30,42 @@ class Selection(NamedTuple):
 
     name: str
     """Under which a chunk keeps what it has made of this."""
-    wanted: Wanted
+    targets: TargetReader
     class_factors: tuple[HostArray, HostArray] | None = None
     """The classes, and a factor on the weights of each."""
-    held: HostArray | None = None
+    held_out: HostArray | None = None
     """The sorted indices of the rows that are held out."""
-    takes_held: bool = False
+    takes_held_out: bool = False
 
-    def places(self, backend: Backend, chunk: Chunk) -> tuple[Array | slice, Array | None]:
+    def indices(self, backend: Backend, chunk: Chunk) -> tuple[Array | slice, Array | None]:
         """An index into the chunk, and the weights of the rows that it picks."""
 
-        def places() -> tuple[Array | slice, Array | None]:
+        def indices() -> tuple[Array | slice, Array | None]:
             weights = chunk.weights
             if self.class_factors is not None:
                 classes, factors = self.class_factors
                 own = backend.asarray(factors)[class_codes(backend, chunk, classes)]
                 weights = own if weights is None else own * weights
             counts = None if weights is None or weights.all() else weights > 0
-            if self.held is not None:
-                first, last = np.searchsorted(self.held, [chunk.start, chunk.start + len(chunk)])
-                is_held = np.zeros(len(chunk), bool)
-                is_held[self.held[first:last] - chunk.start] = True
-                is_own = backend.asarray(is_held == self.takes_held)
+            if self.held_out is not None:
+                first, last = np.searchsorted(
+                    self.held_out, [chunk.start, chunk.start + len(chunk)]
+                )
+                is_held_out = np.zeros(len(chunk), bool)
+                is_held_out[self.held_out[first:last] - chunk.start] = True
+                is_own = backend.asarray(is_held_out == self.takes_held_out)
                 counts = is_own if counts is None else is_own & counts
             index = slice(None) if counts is None else backend.xp.flatnonzero(counts)
             return index, None if weights is None else weights[index]
 
-        return chunk.kept(f"{self.name} places", places)
+        return chunk.kept(f"{self.name} indices", indices)
 
     def examples(self, backend: Backend, chunk: Chunk) -> Examples:
         """There may be none."""
 
         def examples() -> Examples:
-            index, weights = self.places(backend, chunk)
-            return Examples(chunk.X[index], self.wanted(backend, chunk)[index], weights)
+            index, weights = self.indices(backend, chunk)
+            return Examples(chunk.X[index], self.targets(backend, chunk)[index], weights)
 
         return chunk.kept(f"{self.name} examples", examples)
 
@@ -74,39 +76,38 @@ class ExampleSet:
     def __init__(self, rows: ChunkedRows, selection: Selection) -> None:
         self.backend, self.rows, self.selection = rows.backend, rows, selection
         self.n_rows, self.total_weight = len(rows), float(len(rows))
-        if rows.has_weights or selection.class_factors or selection.held is not None:
-            counts, totals = zip(*rows.map_responses(_tally, selection), strict=True)
+        if rows.has_weights or selection.class_factors or selection.held_out is not None:
+            counts, totals = zip(*rows.map_responses(_count_and_weight, selection), strict=True)
             self.n_rows, self.total_weight = sum(counts), sum(totals)
 
     def take(self, positions: HostArray) -> Examples:
         chunk = self.rows.take(self._indices_at(positions))
-        return self.selection._replace(held=None).examples(self.backend, chunk)
+        return self.selection._replace(held_out=None).examples(self.backend, chunk)
 
     def kept(self) -> Examples | None:
         """All of them, if they stay on this device."""
         chunk = self.rows.kept_chunk()
         return None if chunk is None else self.selection.examples(self.backend, chunk)
 
-    def moments(self, *, of_wanted: bool = False) -> tuple[HostArray, HostArray]:
-        """The weighted means and variances of the columns, or of the targets."""
-        apply = self.rows.map_responses if of_wanted else self.rows.map
-        parts = (part for part in apply(_moments, self.selection, of_wanted) if part is not None)
-        moments = reduce(Moments.merged, parts)
-        return moments.mean, moments.variance
+    def moments(self, *, of_targets: bool = False) -> Moments:
+        """Of the columns, or of the targets."""
+        apply = self.rows.map_responses if of_targets else self.rows.map
+        parts = (part for part in apply(_moments, self.selection, of_targets) if part is not None)
+        return reduce(Moments.merged, parts)
 
-    def all_wanted(self) -> HostArray:
-        return np.concatenate(list(self.rows.map_responses(_wanted_on_host, self.selection)))
+    def all_targets(self) -> HostArray:
+        return np.concatenate(list(self.rows.map_responses(_targets_on_host, self.selection)))
 
-    def wanted_range(self) -> tuple[HostArray, HostArray]:
+    def target_range(self) -> tuple[HostArray, HostArray]:
         """The least and the greatest of each target."""
-        ends = np.concatenate(list(self.rows.map_responses(_ends, self.selection)))
-        return ends.min(axis=0), ends.max(axis=0)
+        extremes = np.concatenate(list(self.rows.map_responses(_extremes, self.selection)))
+        return extremes.min(axis=0), extremes.max(axis=0)
 
     def split(self, positions: HostArray) -> tuple["ExampleSet", "ExampleSet"]:
         """The others, and those at these positions."""
-        held = np.sort(self._indices_at(positions))
-        rest = self.selection._replace(name="training", held=held)
-        chosen = rest._replace(name="held", takes_held=True)
+        held_out = np.sort(self._indices_at(positions))
+        rest = self.selection._replace(name="training", held_out=held_out)
+        chosen = rest._replace(name="held_out", takes_held_out=True)
         return ExampleSet(self.rows, rest), ExampleSet(self.rows, chosen)
 
     def _indices_at(self, positions: HostArray) -> HostArray:
@@ -117,8 +118,8 @@ class ExampleSet:
         return np.concatenate(list(self.rows.map_responses(_indices, self.selection)))
 
 
-def codes_wanted(classes: HostArray, as_column: bool, backend: Backend, chunk: Chunk) -> Array:
-    """With its first two arguments, a `Wanted`. A lone output takes the code as its target."""
+def class_targets(classes: HostArray, as_column: bool, backend: Backend, chunk: Chunk) -> Array:
+    """With its first two arguments, a `TargetReader`. A lone output has the code as target."""
     codes = class_codes(backend, chunk, classes, bool if as_column else np.int32)
     return codes[:, None] if as_column else codes
 
@@ -135,39 +136,41 @@ def _target_count(backend: Backend, chunk: Chunk) -> int:
     return 1 if chunk.y is None or chunk.y.ndim == 1 else int(chunk.y.shape[1])
 
 
-def _tally(backend: Backend, chunk: Chunk, selection: Selection) -> tuple[int, float]:
-    index, weights = selection.places(backend, chunk)
+def _count_and_weight(backend: Backend, chunk: Chunk, selection: Selection) -> tuple[int, float]:
+    index, weights = selection.indices(backend, chunk)
     count = len(chunk) if isinstance(index, slice) else len(index)
     return count, float(count if weights is None else weights.sum())
 
 
 def _indices(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
-    index, _ = selection.places(backend, chunk)
+    index, _ = selection.indices(backend, chunk)
     return chunk.start + (np.arange(len(chunk)) if isinstance(index, slice) else to_host(index))
 
 
-def _wanted(backend: Backend, chunk: Chunk, selection: Selection) -> Array:
-    return selection.wanted(backend, chunk)[selection.places(backend, chunk)[0]]
+def _targets(backend: Backend, chunk: Chunk, selection: Selection) -> Array:
+    return selection.targets(backend, chunk)[selection.indices(backend, chunk)[0]]
 
 
-def _wanted_on_host(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
-    return to_host(_wanted(backend, chunk, selection))
+def _targets_on_host(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
+    return to_host(_targets(backend, chunk, selection))
 
 
-def _ends(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
-    wanted = _wanted(backend, chunk, selection)
-    if wanted.shape[1] < _FEW_TARGETS:
-        wanted = backend.contiguous(wanted.T).T  # NumPy is slow to reduce across short rows.
-    ends = backend.xp.stack([wanted.min(axis=0), wanted.max(axis=0)]) if len(wanted) else wanted
-    return to_host(ends)
+def _extremes(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray:
+    targets = _targets(backend, chunk, selection)
+    if targets.shape[1] < _FEW_TARGETS:
+        targets = backend.contiguous(targets.T).T  # NumPy is slow to reduce across short rows.
+    extremes = (
+        backend.xp.stack([targets.min(axis=0), targets.max(axis=0)]) if len(targets) else targets
+    )
+    return to_host(extremes)
 
 
 def _moments(
-    backend: Backend, chunk: Chunk, selection: Selection, of_wanted: bool
+    backend: Backend, chunk: Chunk, selection: Selection, of_targets: bool
 ) -> Moments | None:
-    count, _ = _tally(backend, chunk, selection)
+    count, _ = _count_and_weight(backend, chunk, selection)
     if count == 0:
         return None
-    index, weights = selection.places(backend, chunk)
-    values = selection.wanted(backend, chunk) if of_wanted else chunk.X
+    index, weights = selection.indices(backend, chunk)
+    values = selection.targets(backend, chunk) if of_targets else chunk.X
     return column_moments(backend, values[index], weights)
