@@ -5,19 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._warnings import warn
 from gpuml.data.validation import as_array
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, namespace_of
 
 DTYPES = ("uint8", "uint16", "float32", "float64")
+CREATOR = "Written by gpuml"
+"""In the metadata of the image files that we write, so that we know which may be replaced."""
 
 
 def as_image(image: Any) -> Array:
     """An array or a Pillow image as an array of one of DTYPES, where it already lies."""
     if hasattr(image, "getexif"):
-        from gpuml.data.images.files import pixels_of
+        from gpuml.data.images.decoding import decode_picture
 
-        image = pixels_of(image, "The image")
+        image, notes, *_ = decode_picture(image, "The image")
+        for note in notes:
+            warn(note)
     pixels = as_array(image, "image")
     check_layout(pixels.shape, pixels.dtype.name)
     return pixels
