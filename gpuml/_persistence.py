@@ -27,7 +27,7 @@ IN_MODEL_FILES = {
 }
 _IN_PICKLES = {
     **IN_MODEL_FILES,
-    "BatchedData": "gpuml.data.batched",
+    "BatchedData": "gpuml.data.train_data",
     "TrainData": "gpuml.data.train_data",
 }
 _DROP_IN = "gpuml.opencv"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from gpuml._docstrings import documented
 from gpuml.models._base import params
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
@@ -19,17 +20,36 @@ _DROPPED_SHARE = 0.005
 
 
 class DepthFigures(NamedTuple):
+    """Labelled depth images, as `make_depth_figures` returns them.
+
+    Parameters
+    ----------
+    depth : ndarray of uint16, of shape (n_images, height, width)
+        In millimetres, with 0 for no reading.
+    labels : ndarray of uint8, of the same shape
+        0 where there is no reading, and otherwise 1 plus an index into `part_names`.
+    centres : ndarray of shape (n_images, n_parts, 3)
+        Each part's centre in millimetres: x to the right, y down, z forward.
+    intrinsics : tuple of float
+        The pinhole camera's fx, fy, cx and cy, in pixels.
+    part_names : tuple of str
+        The names of the 18 body parts.
+
+    Examples
+    --------
+    >>> from gpuml.datasets import make_depth_figures
+    >>> make_depth_figures(1, height=24, width=32).part_names[:2]
+    ('head', 'neck')
+    """
+
     depth: HostArray
-    """uint16 (images, height, width), in millimetres, with 0 for no reading."""
     labels: HostArray
-    """uint8: 0 where there is no reading, and otherwise 1 plus an index into `part_names`."""
     centres: HostArray
-    """(images, parts, 3) in millimetres: x right, y down, z forward."""
     intrinsics: tuple[float, float, float, float]
-    """fx, fy, cx, cy"""
     part_names: tuple[str, ...]
 
 
+@documented()
 def make_depth_figures(
     n_images: int = 100,
     *,
@@ -41,9 +61,35 @@ def make_depth_figures(
 ) -> DepthFigures:
     """Render a figure of 18 capsules in random poses and builds, as a depth camera would see it.
 
-    `distance` is its range in millimetres. `noise` is the standard deviation of a reading as a
-    share of its depth; unless it is 0, some readings are dropped too. A seed gives the same
-    figures at any distance and size.
+    The images are training data for `gpuml.DepthForest`.
+
+    Parameters
+    ----------
+    n_images : int, default=100
+        The number of images, each of one figure.
+    height : int, default=240
+        In pixels.
+    width : int, default=320
+        In pixels.
+    distance : (float, float), default=(2500.0, 3500.0)
+        The figure's nearest and farthest distance from the camera, in millimetres, from 1,500 to
+        30,000. A seed gives the same figures at any distance and image size.
+    noise : float, default=0.002
+        The standard deviation of a reading as a share of its depth, up to 0.1. Unless it is 0,
+        one reading in 200 is dropped too.
+    $random_state
+
+    Returns
+    -------
+    DepthFigures
+        The images, each pixel's body part, the parts' centres and the camera.
+
+    Examples
+    --------
+    >>> from gpuml.datasets import make_depth_figures
+    >>> figures = make_depth_figures(2, height=60, width=80, random_state=0)
+    >>> figures.depth.shape, figures.centres.shape
+    ((2, 60, 80), (2, 18, 3))
     """
     for name, side in (("height", height), ("width", width)):
         params.whole_number(name, side, 1, limits.MAX_DEPTH_IMAGE_SIDE)
@@ -135,18 +181,18 @@ def _render(
 
 
 def _capsule_depth(rays: HostArray, start: HostArray, end: HostArray, radius: float) -> HostArray:
-    """Where rays with a z of 1 first meet the cylinder or one of its two balls."""
+    """Where rays with a z of 1 first meet the cylinder or one of its two spheres."""
 
-    def first_touch(rays: HostArray, centre: HostArray) -> Any:
+    def first_hit(rays: HostArray, centre: HostArray) -> Any:
         squares, toward = np.square(rays).sum(-1), rays @ centre
         with np.errstate(invalid="ignore", divide="ignore"):
             return (toward - np.sqrt(toward**2 - squares * (centre @ centre - radius**2))) / squares
 
     length = np.linalg.norm(end - start)
     axis = (end - start) / length
-    side = first_touch(rays - (rays @ axis)[..., None] * axis, start - (start @ axis) * axis)
+    side = first_hit(rays - (rays @ axis)[..., None] * axis, start - (start @ axis) * axis)
     along = side * (rays @ axis) - start @ axis
     side[(along < 0) | (along > length)] = np.nan
-    touches = [side, first_touch(rays, start), first_touch(rays, end), np.full(side.shape, np.inf)]
-    depth: HostArray = np.fmin.reduce(touches)
+    hits = [side, first_hit(rays, start), first_hit(rays, end), np.full(side.shape, np.inf)]
+    depth: HostArray = np.fmin.reduce(hits)
     return depth

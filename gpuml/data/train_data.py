@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml._persistence import Persistent
+from gpuml._warnings import warn
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.columns import column_indices, column_names
 from gpuml.data.streaming.chunks import Batch, joined
@@ -30,25 +32,73 @@ if TYPE_CHECKING:
     from gpuml.data.tables.reading import Table
 
 _NULLABLE = {"dtype_backend": "numpy_nullable"}
+_GLOSSARY = {
+    "categorical": """
+        categorical : list of int, str or bool, default=None
+            Variables to treat as categories, by index, by name or as a mask. Text and pandas
+            categories are categorical anyway.""",
+    "missing": """
+        missing : scalar or array-like of bool, default=None
+            A value that stands for a missing one, or a mask shaped like the samples.""",
+    "task": """
+        task : {"classification", "regression"} or None, default=None
+            None takes text for classes and fractions for quantities. Whole numbers are classes
+            if there are at most five different ones, or if they run like codes: filling half
+            their range and, past a dozen, with none of them rare.""",
+}
 
 
 class NoTargets(ValueError):
     """Every response is missing."""
 
 
+@documented(_GLOSSARY)
 class TrainData(Persistent):
-    """A training set that any estimator takes in place of X: `model.fit(data)`.
+    """A training set: samples with their responses, weights and variable types.
 
-    samples : array or DataFrame
-    responses : one per sample, or the name of a DataFrame's column, or None
-        Samples whose response is missing are left out, and counted in `n_unlabelled`.
-    layout : "rows" or "columns"
-        Where each sample lies.
-    weights : one per sample, or None
-    categorical : indices, names or a mask
-        Variables to treat as categories, beside text and pandas categories.
-    missing : a value that stands for a missing one, or a mask shaped like `samples`
-    task : "classification", "regression", or None to judge by the responses
+    Any estimator takes it in place of `X`, as in ``model.fit(data)``. scikit-learn has no such
+    class; this one follows OpenCV's ``TrainData``, and also reads files and streams batches.
+
+    Parameters
+    ----------
+    samples : array-like or DataFrame
+        The table, on the host or on a GPU.
+    responses : array-like of shape (n_samples,) or str, default=None
+        The targets, or the name of the DataFrame's column that holds them. Samples whose response
+        is missing are left out, and counted in `n_unlabelled`.
+    layout : {"rows", "columns"}, default="rows"
+        Whether each sample is a row or a column of `samples`.
+    weights : array-like of shape (n_samples,), default=None
+        A weight of zero or more for each sample.
+    $categorical
+    $missing
+    $task
+
+    Attributes
+    ----------
+    X : array or DataFrame of shape (n_samples, n_features)
+        The samples, one in each row.
+    y : array of shape (n_samples,) or None
+        Their responses.
+    weights : array of shape (n_samples,) or None
+        Their weights.
+    task : {"classification", "regression"} or None
+        What the responses call for. None without responses.
+    n_unlabelled : int
+        The number of samples that were left out for lack of a response.
+    notes : list of str
+        What was left out, or looks wrong.
+    table_layout : TableLayout or None
+        How the file was laid out, if the data was read from one.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> data = gpuml.TrainData([[1, 7], [2, -1], [8, 9]], ["a", "a", "b"], missing=-1)
+    >>> data
+    TrainData(3 samples, 2 variables, task='classification')
+    >>> gpuml.DecisionTreeClassifier().fit(data).score(data)
+    1.0
     """
 
     X: Any
@@ -57,7 +107,6 @@ class TrainData(Persistent):
     task: Task | None
     n_unlabelled: int
     notes: list[str]
-    """What a user should know about how the data was read."""
     table_layout: TableLayout | None
 
     def __init__(
@@ -101,14 +150,61 @@ class TrainData(Persistent):
         task: Task | None = None,
         **options: Any,
     ) -> Self:
-        """Read a CSV or Parquet file. `target` is a column's name or index, or None.
+        """Read a table from delimited text, Parquet, ARFF or LIBSVM.
 
-        The options, which settle an ambiguous file, are `separator`, `header`, `skip_rows`,
-        `decimal`, `date_format`, `encoding`, `missing` and `categorical`.
+        The file's form is worked out from its content. Where that is ambiguous, a ValueError
+        names the option that settles it. Whatever is left out is reported in a warning.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file, perhaps ending in .gz, .bz2, .xz or .zip, or a folder of Parquet parts.
+        target : str, int or None, default=-1
+            The name or index of the responses' column. -1 is the last one, or the label in a
+            LIBSVM file. None reads no responses.
+        $task
+        **options : dict
+            Any of the following.
+
+        Other Parameters
+        ----------------
+        separator : str
+            One character. " " stands for any run of spaces and tabs.
+        header : bool
+            Whether the first row holds names.
+        skip_rows : int
+            The number of lines above the table.
+        decimal : {".", ","}
+            The decimal mark.
+        date_format : str
+            As for `datetime.strptime`.
+        first_year : int
+            Years of two digits fall in the hundred years from this one on.
+        encoding : str
+            The text's encoding, if it is not UTF-8.
+        missing : str, number or list of such
+            Further cells that mean a missing value.
+        categorical : str, int or list of such
+            Columns to read as categories, whatever they hold.
+
+        Returns
+        -------
+        TrainData
+            With a DataFrame as `X`.
+
+        Examples
+        --------
+        >>> import gpuml, pathlib
+        >>> _ = pathlib.Path("shop.csv").write_text("price;town;sold\\n1,5;Oslo;yes\\n2;Bern;no\\n")
+        >>> gpuml.TrainData.from_file("shop.csv").X["price"].tolist()
+        [1.5, 2.0]
         """
         from gpuml.data.tables.reading import read_training_table
 
-        return cls.from_table(read_training_table(path, target, task, ReadOptions(**options)), task)
+        data = cls.from_table(read_training_table(path, target, task, ReadOptions(**options)), task)
+        for note in data.notes:
+            warn(f"{os.fspath(path)}: {note}")
+        return data
 
     @staticmethod
     def from_batches(
@@ -121,9 +217,29 @@ class TrainData(Persistent):
     ) -> "TrainData":
         """Rows that need never be in memory all at once.
 
-        `batches` can be iterated again and again, or is a function that starts a new iteration.
-        Each time it gives the same rows in the same order, as X, (X, y), (X, y, weights) or
-        TrainData. `responses` names the column of DataFrames that holds y.
+        Parameters
+        ----------
+        batches : iterable or callable
+            An object that can be iterated again and again, or a function that starts a new
+            iteration. Each time it gives the same rows in the same order, in batches of the form
+            X, (X, y), (X, y, weights) or TrainData.
+        responses : str, default=None
+            The name of the column that holds y, if the batches are DataFrames.
+        $categorical
+        $missing
+        $task
+
+        Returns
+        -------
+        TrainData
+            It reads the batches again for every pass of a fit. Asking for its `X` or `y` gathers
+            them in memory.
+
+        Examples
+        --------
+        >>> import gpuml
+        >>> len(gpuml.TrainData.from_batches([([[1], [2]], [0, 1]), ([[3]], [1])]))
+        3
         """
 
         options = {"categorical": categorical, "missing": missing}
@@ -131,12 +247,21 @@ class TrainData(Persistent):
 
     @classmethod
     def from_table(cls, table: "Table", task: Task | None) -> Self:
+        """Wrap a table that gpuml's file reader has returned. `from_file` does both.
+
+        Parameters
+        ----------
+        table : Table
+            The samples, target, layout and notes.
+        task : {"classification", "regression"} or None
+            As in `TrainData`.
+        """
         data = cls(table.samples, table.target, task=task)
         data.notes, data.table_layout = table.notes + data.notes, table.layout
         return data
 
     def source(self) -> BatchSource | None:
-        """Where the rows come from, unless they are at hand."""
+        """The source of the batches, or None if the rows are in memory."""
         return None
 
     def __len__(self) -> int:
@@ -147,6 +272,7 @@ class TrainData(Persistent):
 
     @property
     def names(self) -> list[str] | None:
+        """The variables' names, if they all have one."""
         return column_names(self.X)
 
     @property
@@ -160,12 +286,26 @@ class TrainData(Persistent):
 
     @property
     def missing_mask(self) -> HostArray:
+        """True for each missing cell of `X`."""
         import pandas as pd
 
         return np.asarray(pd.isna(self.X if is_frame(self.X) else to_host(self.X)))
 
     def subset(self, rows: Any = None, columns: Any = None) -> Self:
-        """Some samples, by indices, a mask or a slice; and some variables, also by name."""
+        """Select samples and variables.
+
+        Parameters
+        ----------
+        rows : array-like or slice, default=None
+            The samples' indices, or a mask. None keeps all.
+        columns : list of int, str or bool, default=None
+            The variables' indices or names, or a mask. None keeps all.
+
+        Returns
+        -------
+        TrainData
+            The selection, with its responses and weights.
+        """
         part = copy.copy(self)
         if rows is not None:
             part._take_rows(_row_indices(rows, len(self)))
@@ -179,13 +319,29 @@ class TrainData(Persistent):
     def split(
         self, test_fraction: float = 0.2, *, seed: int | None = 0, shuffle: bool = True
     ) -> tuple[Self, Self]:
-        """Training and test samples. Without `shuffle`, the test samples are the last ones."""
+        """Split the samples into a training set and a test set, without stratifying.
+
+        Parameters
+        ----------
+        test_fraction : float, default=0.2
+            The share of the samples that go to the test set.
+        seed : int or None, default=0
+            Seeds the choice. None draws a seed from NumPy's global generator.
+        shuffle : bool, default=True
+            If False, the test samples are the last ones.
+
+        Returns
+        -------
+        train, test : TrainData
+            Each keeps its samples in their original order.
+        """
         n_test = round(test_fraction * len(self)) if 0 < test_fraction < 1 else 0
         if not 0 < n_test < len(self):
             raise ValueError(
                 f"A test fraction of {test_fraction} of {len(self)} rows leaves one side empty. "
                 "It must lie between 0 and 1."
             )
+        seed = np.random.randint(2**31) if seed is None else seed  # noqa: NPY002
         order = np.random.default_rng(seed).permutation(len(self)) if shuffle else range(len(self))
         return self.subset(np.sort(order[:-n_test])), self.subset(np.sort(order[-n_test:]))
 

@@ -101,12 +101,10 @@ def to_pandas(data: Any, **options: Any) -> Any:
     import pyarrow as pa
 
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    nullable[pa.bool_()] = pd.BooleanDtype()
     if not is_frame(converted):
-        if converted.dtype != np.float64:
-            return converted
-        return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [data]).to_pandas(
-            types_mapper=nullable.get
-        )
+        column = pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [data])
+        return column.to_pandas(types_mapper=nullable.get) if column.type in nullable else converted
     table = pa.table(data)
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.null_count and column.type in nullable and name in converted:

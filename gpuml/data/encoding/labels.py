@@ -11,6 +11,8 @@ from gpuml.data.validation import as_vector, common_dtype, refuse_non_finite
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host, where_it_lies
 
+_OVERFLOW = "sample_weight is too large or too uneven for class_weight: scale it down."
+
 
 def encode_labels(backend: Backend, y: Any, n_rows: int) -> tuple[HostArray, Array]:
     """The sorted classes, and each row's index among them as int32 on the device."""
@@ -54,7 +56,8 @@ def weigh_classes(
     totals = partial(class_totals, codes, sample_weight, len(classes))
     weights = backend.asarray(class_factors(class_weight, classes, totals))[codes]
     if sample_weight is not None:
-        weights = weights * sample_weight
+        with np.errstate(over="ignore"):
+            weights = weights * sample_weight
     refuse_weightless(float(weights.max()))
     return weights
 
@@ -81,13 +84,18 @@ def class_totals(codes: Array, weights: Array | None, n_classes: int) -> HostArr
 def refuse_weightless(weight: float) -> None:
     if weight == 0:
         raise ValueError("class_weight leaves every row with a weight of zero.")
+    if weight == np.inf:
+        raise ValueError(_OVERFLOW)
 
 
 def balancing_factors(totals: HostArray) -> HostArray:
     """The factor for each class that gives all classes present the same total weight."""
     present = totals > 0
     factors = np.zeros(len(totals))
-    factors[present] = totals.sum() / (present.sum() * totals[present])
+    with np.errstate(over="ignore", invalid="ignore"):
+        factors[present] = totals.sum() / (present.sum() * totals[present])
+    if not (np.isfinite(factors).all() and factors[present].all()):
+        raise ValueError(_OVERFLOW)
     return factors
 
 

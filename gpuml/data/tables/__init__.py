@@ -1,1 +1,1 @@
-"""Tables from CSV and Parquet files, as people really save them."""
+"""Tables from delimited text, Parquet, ARFF and LIBSVM files, as people really save them."""

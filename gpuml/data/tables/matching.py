@@ -5,30 +5,30 @@ from typing import Any
 
 from gpuml.data.encoding.cells import Kind, parse_scalar
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.tables.column_types import is_missing
+from gpuml.data.tables.delimited.numbers import is_missing
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.tables.sheets import Sheet
+from gpuml.data.tables.table_file import TableFile
 
 _MOST_SHOWN = 8
 
 
 def match_columns(
-    sheet: Sheet, columns: Columns, layout: TableLayout
+    file: TableFile, columns: Columns, layout: TableLayout
 ) -> tuple[dict[int, Kind], int | None]:
     """The kind wanted at each of the file's positions, and the target's position. Columns are
     matched by name, or by position if either side has no names."""
-    if sheet.names and columns.names:
-        positions, target_at = _match_names(sheet, columns.names, layout)
+    if file.names and columns.names:
+        positions, target_at = _match_names(file, columns.names, layout)
     else:
-        positions, target_at = _match_positions(sheet, layout)
+        positions, target_at = _match_positions(file, layout)
     return {at: columns.kind(index) for index, at in enumerate(positions)}, target_at
 
 
-def confirm_target(sheet: Sheet, at: int, classes: Any) -> None:
+def confirm_target(file: TableFile, at: int, classes: Any) -> None:
     """If the extra column were an identifier, every other would be read one place off."""
     if classes is not None:
         known, has_others = set(map(_loose_meaning, classes)), False
-        for batch in sheet.batches({at: "category"}):
+        for batch in file.batches({at: "category"}):
             values = batch[at].dropna().unique()
             found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
             has_others = bool(found or has_others) and not found & known
@@ -36,10 +36,10 @@ def confirm_target(sheet: Sheet, at: int, classes: Any) -> None:
                 break
         if has_others:
             raise ValueError(
-                f"it has one column more than the model takes, and {sheet.place(at)}, where the "
+                f"it has one column more than the model takes, and {file.place(at)}, where the "
                 "target would be, holds none of the classes. Remove the extra column."
             )
-    sheet.notes.append(f"Matched by position, with {sheet.place(at)} taken for the target.")
+    file.notes.append(f"Matched by position, with {file.place(at)} taken for the target.")
 
 
 def listing(values: Any) -> str:
@@ -49,8 +49,8 @@ def listing(values: Any) -> str:
     return ", ".join(map(repr, values[:_MOST_SHOWN])) + more
 
 
-def label_of(sheet: Sheet, position: int) -> str | int:
-    return (sheet.names[position] or f"column {position}") if sheet.names else position
+def label_of(file: TableFile, position: int) -> str | int:
+    return (file.names[position] or f"column {position}") if file.names else position
 
 
 def find_name(names: list[str], name: str) -> int | None:
@@ -61,9 +61,9 @@ def find_name(names: list[str], name: str) -> int | None:
 
 
 def _match_names(
-    sheet: Sheet, names: list[str], layout: TableLayout
+    file: TableFile, names: list[str], layout: TableLayout
 ) -> tuple[list[int], int | None]:
-    labels = [str(label_of(sheet, at)) for at in range(sheet.width)]
+    labels = [str(label_of(file, at)) for at in range(file.width)]
     exact = {label: at for at, label in enumerate(labels)}
     found = {name: exact[name] if name in exact else find_name(labels, name) for name in names}
     claims = Counter(found.values())
@@ -77,18 +77,18 @@ def _match_names(
     return positions, target_at
 
 
-def _match_positions(sheet: Sheet, layout: TableLayout) -> tuple[list[int], int | None]:
-    start = int(bool(sheet.names and not sheet.names[0]))  # an index, as in training
-    places, n_features = range(start, sheet.width), len(layout.feature_positions)
+def _match_positions(file: TableFile, layout: TableLayout) -> tuple[list[int], int | None]:
+    start = int(bool(file.names and not file.names[0]))  # an index, as in training
+    places, n_features = range(start, file.width), len(layout.feature_positions)
     used = sorted(
         at for at in (*layout.feature_positions, layout.target_position) if at is not None
     )
-    while len(places) > len(used) and sheet.is_blank(places[-1]):
+    while len(places) > len(used) and file.is_blank(places[-1]):
         places = places[:-1]
     if len(places) == n_features:
         return list(places), None
     if len(places) == len(used):
-        if layout.target_position != used[-1] and sheet.is_blank(places[-1]):
+        if layout.target_position != used[-1] and file.is_blank(places[-1]):
             raise ValueError(
                 "each line ends in a separator, so it is unclear whether the target is there. "
                 "Remove those separators, or write ? for a missing last value."

@@ -1,12 +1,13 @@
 """What a user can say about a file, and what a model remembers of the one it was trained on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuml._persistence import Persistent
 from gpuml.data.encoding.cells import parse_scalar
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
+_FIRST_YEARS = (None, *range(1700, 2101))
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     missing: tuple[str, ...] = ()
     categorical: tuple[str | int, ...] = ()
+    first_year: int | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -29,6 +31,8 @@ class ReadOptions:
             raise ValueError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise ValueError(f"--skip-rows must not be negative, but it is {self.skip_rows}.")
+        if self.first_year not in _FIRST_YEARS:
+            raise ValueError(f"--first-year must be from 1700 to 2100, not {self.first_year!r}.")
         missing, categorical = (
             (value,) if isinstance(value, str | int | float) else tuple(value)
             for value in (self.missing, self.categorical)
@@ -54,6 +58,11 @@ class TableLayout(Persistent):
     decimal: str | None = None
     date_formats: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    first_year: int | None = None
+    has_fractions: bool = True
+    """Whether the file showed that a point in a plain number is a decimal mark."""
+    units: Sequence[str] = ()
+    """For each feature, the currency or unit that was dropped from its numbers, if any."""
 
     def require_conventions_of(self, trained: "TableLayout | None") -> None:
         """Raise if this file may have been read otherwise than the training file was."""
@@ -61,6 +70,8 @@ class TableLayout(Persistent):
             return
         options = ["decimal=','"] * (trained.decimal == "," and self.decimal is None)
         options += [f"missing={trained.missing}"] * bool(set(trained.missing) - set(self.missing))
+        is_other_century = trained.first_year not in (None, self.first_year)
+        options += [f"first_year={trained.first_year}"] * is_other_century
         if options:
             raise ValueError(
                 f"The training file was read with {' and '.join(options)}, and this one was not. "
@@ -70,10 +81,11 @@ class TableLayout(Persistent):
     def check(self) -> None:
         """Raise if the fields, read from a file, contradict one another."""
         positions = [*self.feature_positions, self.target_position or 0]
-        texts = [*self.date_formats, *self.missing, self.target_name or ""]
+        texts = [*self.date_formats, *self.missing, *self.units, self.target_name or ""]
         if not (
             all(type(position) is int and 0 <= position < self.width for position in positions)
             and all(isinstance(text, str) for text in texts)
             and self.decimal in (None, ".", ",")
+            and self.first_year in _FIRST_YEARS
         ):
             raise ValueError("its description of the training file contradicts itself")

@@ -3,24 +3,24 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import pandas as pd
 import pyarrow as pa
 from pyarrow import fs, parquet, types
 
-from gpuml.data.tables.options import PARQUET_SUFFIXES
+from gpuml.data.validation import to_pandas
 
+SUFFIXES = (".parquet", ".pq")
 _HIDDEN = re.compile(r"\..*|_[^=]*")  # such as Spark's unfinished parts in _temporary
 _KEY, _MISSING_KEY = re.compile(r"([^/=]+)=([^/]*)/"), "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _FEWEST_ROWS = 2048  # Each batch has a cost for each column.
 _BUFFER_BYTES = 2**16
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-_NULLABLE[pa.bool_()] = pd.BooleanDtype()
+_TEXT = pa.dictionary(pa.int32(), pa.large_string())  # Parts must agree on one type.
 
 
 def parquet_frames(path: Path, batch_cells: int | None) -> Generator[Any, None, None]:
@@ -52,7 +52,7 @@ def _parts(folder: Path) -> dict[Path, dict[str, Any]]:
     paths = [
         part
         for part in folder.rglob("*")
-        if part.suffix.lower() in PARQUET_SUFFIXES
+        if part.suffix.lower() in SUFFIXES
         and part.is_file()
         and not any(map(_HIDDEN.fullmatch, part.relative_to(folder).parts))
     ]
@@ -75,17 +75,27 @@ def _key_column(names: list[str]) -> Any:
     column = pa.array(texts, pa.string())
     if all(_NUMBER.fullmatch(text) for text in texts if text is not None):
         return column.cast(pa.float64() if any("." in name for name in names) else pa.int64())
-    return column
+    return column.dictionary_encode()
 
 
 def _opened(path: Path) -> Any:
-    return parquet.ParquetFile(
-        str(path.resolve()),
-        filesystem=fs.LocalFileSystem(),
+    """Text is read as dictionaries: expanded, long categories would take gigabytes."""
+    open_file = partial(parquet.ParquetFile, str(path.resolve()), filesystem=fs.LocalFileSystem())
+    with open_file() as file:
+        metadata = file.metadata
+        texts = [field.name for field in file.schema_arrow if _is_text(field.type)]
+    return open_file(
+        metadata=metadata,
+        read_dictionary=texts,
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would wrap around.
     )
+
+
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _tables(path: Path, keys: dict[str, Any], schema: Any, n_rows: int | None) -> Iterator[Any]:
@@ -95,6 +105,8 @@ def _tables(path: Path, keys: dict[str, Any], schema: Any, n_rows: int | None) -
             raise ValueError(f"its part {path.name} has other columns than the first.")
         for stored in file.iter_batches(n_rows) if n_rows else [file.read()]:
             table = _with_keys(stored, keys)
+            fields = [f.with_type(_TEXT) if _is_text(f.type) else f for f in table.schema]
+            table = table if fields == list(table.schema) else table.cast(pa.schema(fields))
             table = table if own == schema.names else table.select(schema.names)
             yield table.replace_schema_metadata(schema.metadata)
 
@@ -120,16 +132,11 @@ def _as_pandas_showed_them(schema: Any) -> list[int]:
 def _frame(table: Any) -> Any:
     names, kept = table.column_names, _as_pandas_showed_them(table.schema)
     columns = {str(at): _plain(table[at]) for at in kept}
-    frame = pa.table(columns).to_pandas(date_as_object=False)
-    for at, column in enumerate(columns.values()):
-        if column.null_count and column.type in _NULLABLE:  # As floats, labels might be rounded.
-            frame.isetitem(at, column.to_pandas(types_mapper=_NULLABLE.get))
+    frame = to_pandas(pa.table(columns), date_as_object=False)
     return frame.set_axis([names[at] for at in kept], axis=1)
 
 
 def _plain(column: Any) -> Any:
-    if types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
     if types.is_duration(column.type):
         return pa.array(column.to_pandas().dt.total_seconds())
     if types.is_decimal(column.type):

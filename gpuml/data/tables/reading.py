@@ -3,22 +3,32 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
+from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import pandas as pd
+import pyarrow as pa
 
 from gpuml.data.encoding.cells import Kind
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.tables.column_types import is_missing
+from gpuml.data.tables import arff_libsvm, parquet
+from gpuml.data.tables.delimited.column_types import mostly
+from gpuml.data.tables.delimited.file import DelimitedFile, open_delimited
+from gpuml.data.tables.delimited.numbers import CURRENCY, is_missing, looks_like_number, unit_of
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
 from gpuml.data.tables.options import ReadOptions, TableLayout
-from gpuml.data.tables.sheets import Sheet, open_sheet
+from gpuml.data.tables.table_file import FrameFile, TableFile
+from gpuml.data.tables.text import opening_lines, text_blocks
 from gpuml.data.tasks import Task, likely_task
 
+_AMOUNT = re.compile(r"\D{1,4} [-+]?[\d.,' ]*[.,]\d\d|[-+]?[\d.,]*\d \S{1,12}( \S{1,3})?")
 _DIGITS = re.compile(r"-?[0-9]+")
 
 
@@ -29,35 +39,42 @@ class Table(NamedTuple):
     """A Series with missing values where a row has no target, or None."""
     layout: TableLayout
     notes: list[str]
+    inferred: Sequence[Any] = ()
+    """The labels of the columns whose kind the user did not declare."""
 
 
 def read_training_table(
     path: str | os.PathLike[str], target: str | int | None, task: Task | None, options: ReadOptions
 ) -> Table:
-    with open_sheet(path, options) as sheet:
-        width = sheet.width
-        while width > 1 and sheet.is_blank(width - 1):
+    with _open_table(path, options) as file:
+        width = file.width
+        while width > 1 and file.is_blank(width - 1):
             width -= 1
-        target_at = None if target is None else _position(sheet, width, target, "--target")
+        target = file.default_target if target == -1 else target
+        target_at = None if target is None else _position(file, width, target, "--target")
         positions = [at for at in range(width) if at != target_at]
-        if sheet.names and not sheet.names[0] and target_at != 0:
+        declared = {_position(file, width, name, "--categorical") for name in options.categorical}
+        if 0 not in (target_at, *declared) and _starts_with_index(file):
             positions.remove(0)
-            sheet.notes.append("Left out the first column: with no name, it is taken for an index.")
+            file.notes.append("Left out the first column: with no name, it is taken for an index.")
         if not positions:
             raise ValueError("it has one column. If it has more, give --separator.")
-        declared = {_position(sheet, width, name, "--categorical") for name in options.categorical}
         kinds: dict[int, Kind | None] = {
             at: "category" if at in declared else None for at in positions
         }
-        samples = sheet.columns(kinds)
-        samples.columns = [label_of(sheet, at) for at in positions]
+        samples = file.columns(kinds)
+        samples.columns = [label_of(file, at) for at in positions]
         response = None
         if target_at is not None:
             task = "classification" if target_at in declared else task
-            response = _read_target(sheet, target_at, task, options)
-        name = sheet.names[target_at] if sheet.names and target_at is not None else None
-        layout = TableLayout(width, positions, target_at, name, **sheet.conventions())
-        return Table(samples, response, layout, sheet.notes + _near_duplicates(samples))
+            response = _read_target(file, target_at, task, options)
+        name = file.names[target_at] if file.names and target_at is not None else None
+        units = [file.units.get(at, "") for at in positions]
+        layout = TableLayout(width, positions, target_at, name, units=units, **file.conventions())
+        undeclared = [label_of(file, at) for at in positions if at not in declared]
+        return Table(
+            samples, response, layout, file.notes + _doubts(samples, undeclared), undeclared
+        )
 
 
 def read_table_for(
@@ -68,16 +85,17 @@ def read_table_for(
     target_task: Task | None,
 ) -> Table:
     """A file's columns in a model's order and kinds, and its target."""
-    layout = layout or _plain_layout(columns)
-    with open_sheet(path, options, columns, layout) as sheet:
-        kinds, target_at = match_columns(sheet, columns, layout)
-        samples = sheet.columns(kinds)
+    layout = layout or _plain_layout(columns.count)
+    with _open_table(path, options, columns, layout) as file:
+        kinds, target_at = match_columns(file, columns, layout)
+        samples = file.columns(kinds)
+        _refuse_other_units(file, list(kinds), layout)
         samples.columns = columns.names or layout.feature_positions
         if target_at is None:
             raise ValueError(f"it lacks the target column {layout.target_name or ''}".strip() + ".")
-        response = _read_target(sheet, target_at, target_task, options)
+        response = _read_target(file, target_at, target_task, options)
         notes = _unseen_notes(list(samples.columns), columns.unseen_categories(samples))
-        return Table(samples, response, layout, sheet.notes + notes)
+        return Table(samples, response, layout, file.notes + notes)
 
 
 def read_batches_for(
@@ -91,79 +109,146 @@ def read_batches_for(
 ) -> Generator[Any, None, None]:
     """The samples of `read_table_for`, about `batch_cells` at a time. The model's `classes` help
     to tell a target from some other extra column. After the last batch, it adds to `notes`."""
-    layout = layout or _plain_layout(columns)
+    layout = layout or _plain_layout(columns.count)
     labels: list[Any] = columns.names or layout.feature_positions
     unseen: dict[int, set[Any]] = {index: set() for index in columns.categories}
-    with open_sheet(
-        path, options, columns, layout, with_target=False, batch_cells=batch_cells
-    ) as sheet:
-        kinds, target_at = match_columns(sheet, columns, layout)
-        if target_at is not None and not (sheet.names and columns.names):
-            confirm_target(sheet, target_at, classes)
-        for samples in sheet.batches(kinds):
+    with _open_table(path, options, columns, layout, batch_cells) as file:
+        kinds, target_at = match_columns(file, columns, layout)
+        if target_at is not None and not (file.names and columns.names):
+            confirm_target(file, target_at, classes)
+        for samples in file.batches(kinds):
+            _refuse_other_units(file, list(kinds), layout)
             samples.columns = labels
             for index, values in columns.unseen_categories(samples).items():
                 unseen[index].update(values)
             yield samples
         in_order = {index: sorted(values) for index, values in unseen.items() if values}
-        notes += sheet.notes + _unseen_notes(labels, in_order)
+        notes += file.notes + _unseen_notes(labels, in_order)
 
 
-def _position(sheet: Sheet, width: int, column: str | int, option: str) -> int:
-    if isinstance(column, str) and (at := find_name(sheet.names or [], column)) is not None:
+@contextmanager
+def _open_table(
+    path: str | os.PathLike[str],
+    options: ReadOptions,
+    columns: Columns | None = None,
+    layout: TableLayout | None = None,
+    batch_cells: int | None = None,
+) -> Iterator[TableFile]:
+    """Open a table, for training or for a model with `columns`, to be read whole or about
+    `batch_cells` at a time. Errors in the block name it."""
+    source, layout = Path(path), layout or _plain_layout(1)
+    options = replace(options, missing=(*options.missing, *layout.missing))
+    source.stat()
+    try:
+        with ExitStack() as stack:
+            file: TableFile
+            if source.suffix.lower() in parquet.SUFFIXES:
+                frames = partial(parquet.parquet_frames, source, batch_cells)
+                file = FrameFile(frames, options, is_whole=not batch_cells)
+            else:
+                blocks = stack.enter_context(closing(text_blocks(source, options.encoding)))
+                opening, rest = opening_lines(blocks, options.skip_rows or 0)
+                is_unstated = options.separator is None and options.skip_rows is None
+                if is_unstated and (".arff" in source.suffixes or arff_libsvm.is_arff(opening)):
+                    file = arff_libsvm.read_arff("".join([*opening, *rest]), options)
+                elif is_unstated and arff_libsvm.is_libsvm(opening):
+                    file = arff_libsvm.read_libsvm("".join([*opening, *rest]), options, columns)
+                else:
+                    file = stack.enter_context(
+                        open_delimited(opening, rest, options, columns, layout, batch_cells)
+                    )
+            if repeated := [
+                name for name, n in Counter(file.names or ()).items() if name and n > 1
+            ]:
+                raise ValueError(
+                    f"several columns are named {repeated[0]!r}. Rename one or, if the first "
+                    "row is not the header, give --skip-rows or --no-header."
+                )
+            yield file
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    finally:  # Arrow would keep the file's memory for itself, where training cannot use it.
+        pa.default_memory_pool().release_unused()
+
+
+def _starts_with_index(file: TableFile) -> bool:
+    """Whether the first column has no name and holds row labels, as pandas and R write them: no
+    fractions, and values that are all different or that count up, perhaps starting again."""
+    if not (isinstance(file, DelimitedFile) and file.names and not file.names[0]):
+        return False
+    texts = file.texts(0)
+    labels = pd.Series(texts.categories, dtype=str)
+    if labels.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*([eE].*)?").any():
+        return False
+    if len(labels) in (0, len(texts)):
+        return True
+    steps = pd.to_numeric(labels, errors="coerce").take(texts.codes).diff()
+    return bool((steps == 1).mean() > 0.5)
+
+
+def _refuse_other_units(file: TableFile, positions: list[int], layout: TableLayout) -> None:
+    for at, trained in zip(positions, layout.units or repeat(""), strict=False):
+        unit = file.units.get(at)
+        if unit and unit != trained and (trained or not CURRENCY.fullmatch(unit)):
+            raise ValueError(
+                f"{file.place(at)} is in {unit!r}, but in training it was "
+                f"{f'in {trained!r}' if trained else 'bare numbers'}. Convert it."
+            )
+
+
+def _position(file: TableFile, width: int, column: str | int, option: str) -> int:
+    if isinstance(column, str) and (at := find_name(file.names or [], column)) is not None:
         return at
     if str(column).removeprefix("-").isdecimal() and -width <= int(column) < width:
         return int(column) % width
-    named = f", named {listing(sheet.names)}" if sheet.names else " and no header"
+    named = f", named {listing(file.names)}" if file.names else " and no header"
     raise ValueError(
         f"{option} {column!r} is not a column. The file has columns 0 to {width - 1}{named}."
     )
 
 
-def _plain_layout(columns: Columns) -> TableLayout:
-    return TableLayout(columns.count, list(range(columns.count)), None, None)
+def _plain_layout(count: int) -> TableLayout:
+    return TableLayout(count, list(range(count)), None, None, has_fractions=False)
 
 
-def _read_target(sheet: Sheet, at: int, task: Task | None, options: ReadOptions) -> Any:
+def _read_target(file: TableFile, at: int, task: Task | None, options: ReadOptions) -> Any:
     """Numbers for regression. Labels are integers if written as such, and otherwise text."""
-    if not sheet.is_text:
-        values = sheet.columns({at: "number" if task == "regression" else None})[at]
+    if not isinstance(file, DelimitedFile):
+        values = file.columns({at: "number" if task == "regression" else None})[at]
         is_whole = task is None and values.dtype.kind in "iu"
         if is_whole and _are_identifiers(values, lambda: values.dropna().unique().tolist()):
             return values.astype("category")
         return values
-    spelled = cache(lambda: sheet.spelled(at))  # Slow for quantities, which seldom need it.
-    if task is None and "?" in options.missing and any(map(is_missing, spelled().categories)):
+    written = cache(lambda: file.texts(at))  # Slow for quantities, which seldom need it.
+    if task is None and "?" in options.missing and any(map(is_missing, written().categories)):
         task = "classification"
     are_identifiers = False
     if task != "classification":
-        values = sheet.columns({at: "number" if task else None})[at]
+        values = file.columns({at: "number" if task else None})[at]
         if values.dtype.kind == "M":
-            raise ValueError(
-                f"the target, {sheet.place(at)}, holds dates. Give --target or --task."
-            )
+            raise ValueError(f"the target, {file.place(at)}, holds dates. Give --target or --task.")
         if values.dtype.kind == "f":
             are_identifiers = task is None and _are_identifiers(
-                values, lambda: spelled().categories
+                values, lambda: written().categories
             )
             is_truth = values.dropna().isin([0, 1]).all() and all(
-                text.lower() in ("true", "false") for text in spelled().categories
+                text.lower() in ("true", "false") for text in written().categories
             )
             is_quantity = (task or likely_task(values.dropna())) == "regression"
             if is_quantity and not (is_truth or are_identifiers):
                 return values
-    distinct = spelled().categories.tolist()
+    distinct = written().categories.tolist()
     words = [text for text in distinct if is_missing(text) and "?" not in options.missing]
     whole = {text: _whole_number(text) for text in distinct if text not in words}
     if None not in whole.values():
-        labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[spelled().codes])
+        labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[written().codes])
         return labels.astype("category") if are_identifiers else labels
     if unclear := [word for word in words if word.lower() != "none"]:
         raise ValueError(
             f"the target {unclear[0]!r} could be a class or a missing label. Give --missing "
             f"{unclear[0]!r} if it is missing, or --missing '?' if it is a class."
         )
-    return pd.Series(spelled(), dtype=object)
+    return pd.Series(written(), dtype=object)
 
 
 def _are_identifiers(values: Any, distinct: Callable[[], Any]) -> bool:
@@ -182,16 +267,29 @@ def _whole_number(text: str) -> int | None:
     return int(number) if number == int(number) and abs(number) < 2**63 else None
 
 
-def _near_duplicates(samples: Any) -> list[str]:
-    notes = []
-    for label, dtype in samples.dtypes.items():
-        if isinstance(dtype, pd.CategoricalDtype):
-            values = list(map(str, dtype.categories.tolist()))
+def _doubts(samples: Any, labels: list[Any]) -> list[str]:
+    """Notes on the columns among `labels` whose categories may not be meant as such."""
+    notes, dtypes = [], samples.dtypes.to_dict()
+    for label in labels:
+        if isinstance(dtypes[label], pd.CategoricalDtype):
+            values = [
+                value for value in dtypes[label].categories.tolist() if isinstance(value, str)
+            ]
             keys = [normalize("NFKC", value).casefold().rstrip(".") for value in values]
             counts = Counter(keys)
             if alike := [v for v, k in zip(values, keys, strict=True) if counts[k] > 1 < len(k)]:
                 notes.append(f"Column {label!r} has categories that look alike: {listing(alike)}.")
+            if mostly(_has_unit, values):
+                notes.append(
+                    f"Column {label!r} is read as categories, but looks like numbers with units: "
+                    f"{listing(values)}. Convert it to one unit, or give --categorical."
+                )
     return notes
+
+
+def _has_unit(text: str) -> bool:
+    is_amount = looks_like_number(text) and CURRENCY.search(text)
+    return bool(is_amount or unit_of(text) or _AMOUNT.fullmatch(text))
 
 
 def _unseen_notes(labels: list[Any], unseen: dict[int, list[Any]]) -> list[str]:

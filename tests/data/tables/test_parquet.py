@@ -48,6 +48,22 @@ def test_columns_kept_as_folder_names_come_back(tmp_path, keys):
     assert pd.concat(batches).to_dict("list") == cells(data)
 
 
+def test_text_stays_a_dictionary_however_each_part_holds_it(tmp_path):
+    (folder := tmp_path / "t.parquet").mkdir()
+    long = "x" * 10_000
+    parts = [
+        pa.array(["a", None]),
+        pa.DictionaryArray.from_arrays(pa.array([0] * 3000, pa.int8()), [long], ordered=True),
+        pa.array(["b"], pa.large_string()),
+        pa.nulls(1),
+    ]
+    for at, part in enumerate(parts):
+        parquet.write_table(pa.table({"text": part}), folder / f"{at}.parquet")
+    column = TrainData.from_file(folder, None).X["text"]
+    assert column.value_counts().to_dict() == {long: 3000, "a": 1, "b": 1}
+    assert column.memory_usage(deep=True) < 3 * len(long)
+
+
 def test_a_missing_key_and_a_key_that_the_parts_also_hold(tmp_path):
     for year, town in [("1", "u"), ("__HIVE_DEFAULT_PARTITION__", "v")]:
         (part := tmp_path / f"t.pq/year={year}/town={town}").mkdir(parents=True)

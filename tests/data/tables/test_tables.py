@@ -9,16 +9,19 @@ import multiprocessing
 import re
 import sys
 import tracemalloc
+import warnings
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 
 from gpuml import DecisionTreeClassifier, TrainData
 from gpuml.data.tables import text as text_module
-from gpuml.data.tables.dialect import Dialect
-from gpuml.data.tables.splitting import whole_rows
+from gpuml.data.tables.delimited.dialect import Dialect
+from gpuml.data.tables.delimited.tokenizer import whole_rows
 from tests.support.requirements import data_file
 
 CLEAN = """\
@@ -41,7 +44,12 @@ SEMICOLONS = CLEAN.replace(",", ";")
 def read(tmp_path):
     def from_text(text, name="table.csv", **options):
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return TrainData.from_file(tmp_path / name, **options)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            data = TrainData.from_file(tmp_path / name, **options)
+        assert [str(one.message) for one in caught] == [
+            f"{tmp_path / name}: {n}" for n in data.notes
+        ]
+        return data
 
     return from_text
 
@@ -86,6 +94,20 @@ SAME = {
     "thousands commas": SEMICOLONS.replace("1234", "1,234").replace("1500", "1,500"),
     "thousands spaces": CLEAN.replace("1234", "1\u00a0234"),
     "currency": CLEAN.replace("1234.5", "$1234.50").replace("-5.75", "\u2212$5.75"),
+    "currency codes": CLEAN.replace("1234.5", "1\u2019234.50 CHF").replace("-5.75", "CHF -5.75"),
+    "reais": CLEAN.replace("1234.5", "R$ 1234.50").replace("-5.75", "-R$ 5.75"),
+    "units": re.sub(r",(3|14|1500|7),", r",\1 m2,", CLEAN),
+    "negatives in brackets": CLEAN.replace("-5.75", "($5.75)"),
+    "minus last": CLEAN.replace("-5.75", "5.75-"),
+    "only rows end in a separator": CLEAN.replace("\n", ",\n").replace("bought,", "bought"),
+    "R's row names": re.sub(r"(?m)^(?=\d)", lambda row: f'"{row.start()}",', CLEAN),
+    "closing balance": SEMICOLONS + '\n"Old balance";"22,22 EUR";\n',
+    "padded footnote": CLEAN + ",,,,\nSource: our shops,,,,\n",
+    "psql": CLEAN.replace(",", " | ").replace("bought\n", "bought\n-----+---\n") + "(4 rows)\n\n",
+    "sqlcmd": CLEAN.replace("bought\n", "bought\n---,-,-,-,-\n") + "\n(4 rows affected)\n",
+    "MySQL": "+---+\n"
+    + re.sub(r"(?m)^.+$", r"| \g<0> |", CLEAN.replace(",", " | ")).replace("t |\n", "t |\n+---+\n")
+    + "+---+\n4 rows in set (0.01 sec)\n",
     "separate accents": CLEAN.replace("ü", "u\u0308"),
     "day first": with_dates(r"\3/\2/\1"),
     "month first": with_dates(r"\2/\3/\1"),
@@ -108,7 +130,9 @@ def test_compressed_parquet_and_oddly_named_files(read, tmp_path):
     frame = read(CLEAN, "x[1]'*.csv").X.assign(bought=[1, 0, None, 0])
     assert cells(TrainData(frame, "bought").subset([0, 1]))["count"] == [3, 14]
     frame.to_parquet(tmp_path / "t[1].parquet")
-    data = TrainData.from_file(tmp_path / "t[1].parquet")
+    with pytest.warns(UserWarning, match="Left out 1 row") as caught:
+        data = TrainData.from_file(tmp_path / "t[1].parquet")
+    assert caught[0].filename == __file__
     assert cells(data) == {
         name: [values[i] for i in (0, 1, 3)] for name, values in EXPECTED.items()
     }
@@ -125,6 +149,14 @@ def test_compressed_parquet_and_oddly_named_files(read, tmp_path):
             "'01/02/2024'.*--date-format",
             {"date_format": "%m/%d/%Y"},
             pd.to_datetime(["2024-01-02", "2024-03-04"]).tolist(),
+        ),
+        ("n;y\n2.500;a\n1.234;b\n", "'1.234'.*--decimal", {"decimal": ","}, [2500, 1234]),
+        ("n,y\n950,a\n1.200,b\n", "'1.200'.*--decimal", {"decimal": "."}, [950, 1.2]),
+        (
+            "d,y\n15-Mar-50,a\n15-Mar-89,b\n15-Mar-05,b\n",
+            "'15-Mar-50'.*--first-year",
+            {"first_year": 1930},
+            pd.to_datetime(["1950-03-15", "1989-03-15", "2005-03-15"]).tolist(),
         ),
         ("n,y\n1,a\n-,b\n3,a\n", "row 2 has '-'.*--missing", {"missing": "-"}, [1, None, 3]),
         ("n,y\n1,a\nA7,b\n3,a\n", "'A7'.*--categorical", {"categorical": "n"}, ["1", "A7", "3"]),
@@ -165,7 +197,11 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ('a,b\n1,"x\n2,y\n', "line 2 has a quotation mark"),
         ('a,b\n1,"x\n2,"y"\n3,z\n', "line 2 has a quotation mark"),
         ('a,b\n\n1,"x\ny"\n2,z\n3\n4\n' + "5,z\n" * 9, "line 6 does not have the 2 cells"),
-        ('"a","y"\n"1",0.5,0\n"2",0.7,1\n', "line 1 does not have the 3 cells.*row.names"),
+        ("a,y\n0.5,1,u\n0.7,1,v\n", "line 1 does not have the 3 cells"),
+        ("a,b,c\n" + "u,2,3\n" * 20 + "v", "line 22 does not have the 3 cells"),
+        ("@relation r\n@attribute s string\n@data\nu\n", "ARFF that SciPy cannot read"),
+        ("1 2:1 1:1\n", "LIBSVM format"),
+        ("n,y\n900,a\n800,b\n1.2k,a\n", "row 3 has '1.2k'"),
         (("a,b,y\n" + "1,2,1\n2,1,2\n" * 9) * 3, "data row 19 repeats the header"),
         ("a,b\n" + "1,x\n2,y\ninf,y\n" * 5, "data row 3 has 'inf'"),
         ("a,b\n1,x\ninf,y\n", "data row 2 has 'inf'"),
@@ -217,11 +253,88 @@ def test_a_missing_mark_matches_its_number_however_it_is_written(read, tmp_path)
     assert (cells(data), data.y.tolist()) == ({"x": [None, 2.5]}, [0.5, 1.5])
     frame = pd.DataFrame({"x": [-999, 1, 2], "y": ["a", "?", "b"]})
     frame.to_parquet(tmp_path / "t.parquet")
-    data = TrainData.from_file(tmp_path / "t.parquet", missing="-999")
+    data = read((tmp_path / "t.parquet").read_bytes(), "t.parquet", missing="-999")
     assert (cells(data), data.y.tolist()) == ({"x": [None, 2]}, ["a", "b"])
     with pytest.raises(ValueError, match="'NA' could be a class"):
         read("n,y\n1,EU\n2,NA\n", missing=-999)
     assert read("n,y\n1,1\n2,None\n", missing="?").y.tolist() == ["1", "None"]
+
+
+@pytest.mark.parametrize(
+    "text", ["n;y\n950;0.5\n1.200;1\n", "n;y\n950;a\n1.2;b\n", "n,y\n950,a\n1.2,b\n"]
+)
+def test_another_cell_shows_that_points_are_decimal(read, text):
+    assert cells(read(text)) == {"n": [950, 1.2]}
+
+
+@pytest.mark.parametrize(
+    ("first", "is_kept"),
+    [
+        ([0, 1, 2, 0, 1, 2], False),
+        ([9, 2, 40, 7, 3, 11], False),
+        (list("uvwxyz"), False),
+        ([0.5, 1.5, -2.25, 3, 4, 5], True),
+        ([30, 41, 30, 25, 41, 60], True),
+        (list("uvuvuv"), True),
+    ],
+)
+def test_an_unnamed_first_column_is_left_out_only_if_it_labels_rows(read, first, is_kept):
+    data = read(",a,y\n" + "".join(f"{cell},1,{row % 2}\n" for row, cell in enumerate(first)))
+    assert cells(data) == ({"column 0": first} if is_kept else {}) | {"a": [1] * 6}
+    assert bool(data.notes) != is_kept
+
+
+def test_a_last_row_named_total_is_left_out_only_if_it_is_one(read):
+    text = "firm,a,y\nShell,1,2.5\nEni,2,3.5\nBP,4,1.5\n"
+    assert [len(read(f"{text}Total,{last}\n")) for last in ("3,0.5", "7,7.5", ",2.5")] == [4, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "values", [["5 kg", "300 g"], ["1.5k", "2M"], ["12.50 CR", "3.00 DR"], ["RON 1.50", "RON 2.25"]]
+)
+def test_numbers_with_units_are_not_categories_in_silence(read, values):
+    text = "n,y\n" + "".join(f"{value},a\n" for value in values * 9)
+    assert "looks like numbers with units" in read(text, header=True).notes[0]
+    assert read(text, header=True, categorical="n").notes == []
+
+
+def test_a_bank_statement(read):
+    rows = "".join(f'"{day}.03.2025";"{"ab"[day % 2]}";"-{day},25";\n' for day in range(10, 30))
+    data = read(
+        f';\n"Now";"1,11 EUR";\n\n"Day";"Kind";"Sum";\n{rows}\n"Then: 2,22 EUR"\n', skip_rows=3
+    )
+    assert data.y.tolist() == [-day - 0.25 for day in range(10, 30)]
+    assert data.notes == ["Skipped 1 line(s) below the table, from '\"Then: 2,22 EUR\"'."]
+
+
+def test_a_zip_of_one_table(read, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("tables/t.csv", CLEAN)
+        archive.writestr("__MACOSX/._t.csv", "attributes")
+    assert cells(TrainData.from_file(path)) == EXPECTED
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    for content, cause in ((path.read_bytes(), "archive of 2 files"), (CLEAN, "decompressed")):
+        with pytest.raises(ValueError, match=cause):
+            read(content, "t.zip")
+
+
+def test_arff_keeps_its_declared_types(read):
+    data = read(
+        "% Weather\n@RELATION w\n@attribute sky {sun, 'no sun'}\n@attribute heat real\n"
+        "@attribute zone {1, 2}\n@attribute play {0, 1}\n@data\n'no sun',1.5,2,1\n?,?,1,0\n"
+    )
+    assert cells(data) == {"sky": ["no sun", None], "heat": [1.5, None], "zone": [2, 1]}
+    assert (data.variable_types, data.y.tolist()) == (["category", "number", "category"], [1, 0])
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_libsvm_as_scikit_learn_writes_it(read, zero_based):
+    X, y = np.array([[0.5, 0, 2], [0, 0, 0], [0, -1, 0]]), [1, -1, 1]
+    dump_svmlight_file(X, y, content := io.BytesIO(), zero_based=zero_based, comment="A remark")
+    for options in ({}, {"target": 0}):
+        data = read(bz2.compress(content.getvalue()), "t.bz2", **options)
+        assert (data.X.to_numpy().tolist(), data.y.tolist()) == (X.tolist(), y)
 
 
 def test_a_quoted_comma_says_nothing_of_other_columns(read):
@@ -263,6 +376,7 @@ def test_what_was_left_out_or_looks_wrong_is_noted(read):
         ("poletelecomm.data", 48, (5000, 48), 0, 0, "regression"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*(above the table|with no target)")
 def test_public_tables_load_as_they_are(name, target, shape, n_missing, n_categorical, task):
     data = TrainData.from_file(data_file(name), target)
     assert (data.X.shape, np.count_nonzero(data.missing_mask)) == (shape, n_missing)
@@ -282,7 +396,7 @@ def test_a_model_refuses_a_file_read_without_its_conventions(read):
     training = read("price;y\n1,5;low\n-9;low\n1.200;high\n1.500,5;high\n", missing=["-9"])
     model, later = DecisionTreeClassifier().fit(training), "price;y\n1.300;high\n2.100;high\n"
     with pytest.raises(ValueError, match=r"decimal=',' and missing=\['-9'\]"):
-        model.predict(read(later))
+        model.predict(read(later.replace(";", ",")))
     assert model.score(read(later, decimal=",", missing=["-9"])) == 1
 
 

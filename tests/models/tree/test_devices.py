@@ -54,6 +54,7 @@ def test_devices_agree_on_bundled_data(gpu, load):
         ("abalone.data", -1, {"min_samples_leaf": 5}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*with no target")
 def test_devices_agree_on_public_data(gpu, name, target, options):
     assert_devices_agree(gpu, gpuml.TrainData.from_file(data_file(name), target), **options)
 

@@ -112,6 +112,7 @@ def test_more_categories_than_bins_are_still_told_apart():
     assert one_tree().fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*above the table")
 def test_adult_from_raw_files_to_a_reloaded_model(device, tmp_path):
     train, test = (gpuml.TrainData.from_file(data_file(f"adult.{end}")) for end in ("data", "test"))
     model = RandomForestClassifier(20, max_depth=12, random_state=0, device="cpu").fit(train)

@@ -15,7 +15,11 @@ CASES = {
     "price": ("automobile.data", 25),
     "price-numbers": ("automobile.data", 25),
 }
-pytestmark = [pytest.mark.parametrize("case", CASES), pytest.mark.usefixtures("device")]
+pytestmark = [
+    pytest.mark.parametrize("case", CASES),
+    pytest.mark.usefixtures("device"),
+    pytest.mark.filterwarnings("ignore:.*with no target"),
+]
 
 
 def expected(case, part):

@@ -2,7 +2,7 @@
 
 The parser has a cost for each column of each block, and allows no ragged row. So it is given one
 cell to a line, with a line of NUL after each row, and its time does not depend on a table's width.
-Tidy text has neither carriage returns nor NUL, so quoted cells can be put back as they were.
+Normalized text has neither carriage returns nor NUL, so quoted cells can be put back as they were.
 """
 
 import re
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpuml.data.tables.dialect import Dialect
+from gpuml.data.tables.delimited.dialect import Dialect
 from gpuml.runtime import limits
 
 _ROW_END = b"\r\0\r"
@@ -70,18 +70,15 @@ def split(lines: Lines, dialect: Dialect) -> Any:
         if is_ragged.any():
             row = odd[is_ragged.argmax()]
             n_breaks = pc.sum(pc.count_substring(cells[: starts[row]], "\n")).as_py() or 0
-            raise _ragged(lines.first + row + n_breaks, ends[row] - starts[row], dialect)
+            raise _ragged(lines.first + row + n_breaks, dialect)
         starts = np.delete(starts, odd[is_blank])
     return pa.ListArray.from_arrays(starts, cells)
 
 
-def _ragged(line: int, n_cells: int, dialect: Dialect) -> ValueError:
-    advice = "Mend that line, or give --separator or --skip-rows."
-    if line == len(dialect.skipped) + 1 and n_cells == dialect.width - 1:
-        advice += " If R wrote row names below it, save with row.names=FALSE."
+def _ragged(line: int, dialect: Dialect) -> ValueError:
     return ValueError(
         f"line {line} does not have the {dialect.width} cells of the other lines, split at "
-        f"{dialect.separator!r}. {advice}"
+        f"{dialect.separator!r}. Mend that line, or give --separator or --skip-rows."
     )
 
 

@@ -15,19 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuml.data.encoding.cells import parse_scalar
-from gpuml.data.encoding.columns import Columns
-from gpuml.data.tables.dialect import Dialect, find_dialect
-from gpuml.data.tables.numbers import UNIT_SIGNS, read_numbers
+from gpuml.data.tables.delimited.dialect import Dialect
+from gpuml.data.tables.delimited.numbers import affixes, read_numbers
+from gpuml.data.tables.delimited.tokenizer import split, whole_rows
 from gpuml.data.tables.options import ReadOptions
-from gpuml.data.tables.splitting import split, whole_rows
-from gpuml.data.tables.text import opening_lines, single_spaces, text_blocks, without_lines
 from gpuml.runtime.backend import HostArray, resolve
 from gpuml.runtime.threads import run_tasks
 
 Result = TypeVar("Result")
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1000, 100_000
-_KEPT_BYTES_PER_CELL = 64  # of a batch; blocks beyond that much wait on disk
+_KEPT_BYTES_PER_CELL = 64  # of a batch; blocks beyond that much are spilled to disk
 _MOST_BLOCKS_AT_ONCE = 16
 _CELLS_FOR_THREADS = 50_000
 
@@ -51,7 +49,7 @@ class CellStore:
         room = np.inf if batch_cells is None else batch_cells * _KEPT_BYTES_PER_CELL
         for block in filter(len, blocks):
             room -= block.nbytes
-            self._blocks.append(block if room > 0 else _saved(block, folder, len(self._blocks)))
+            self._blocks.append(block if room > 0 else _spilled(block, folder, len(self._blocks)))
             self._firsts.append(self._firsts[-1] + len(block))
         self.start, self.stop = 0, self._firsts[-1]
         if self.stop == 0:
@@ -64,7 +62,7 @@ class CellStore:
         self._blocks.clear()
 
     def batches(self) -> list[range]:
-        """The rows, cut into the stretches that are read at once."""
+        """The rows, cut into the ranges that are read at once."""
         step = self.stop if self._batch_cells is None else max(self._batch_cells // self.width, 1)
         return [range(at, min(at + step, self.stop)) for at in range(self.start, self.stop, step)]
 
@@ -103,15 +101,14 @@ class CellStore:
         codes = np.concatenate([own.take(part.indices.to_numpy()) for part in coded.chunks])
         return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=str), validate=False)
 
-    def texts_in_batches(self, position: int) -> Iterator[Any]:
-        return (self.texts(position, rows) for rows in self.batches())
-
-    def numbers(self, positions: list[int], spelling: str | None, rows: range) -> HostArray:
+    def numbers(
+        self, positions: list[int], notation: str | None, rows: range, unit: str = ""
+    ) -> HostArray:
         """(rows, positions), as `read_numbers` gives them."""
         table = np.empty((len(rows), len(positions)))
 
         def read(cells: Any, own: range) -> None:
-            values = read_numbers(cells, spelling, self._marks)
+            values = read_numbers(cells, notation, self._marks, unit)
             if self._missing_numbers:
                 values = np.where(
                     np.isin(values, np.array(self._missing_numbers, float)), np.nan, values
@@ -121,14 +118,10 @@ class CellStore:
         self._each(read, positions, rows)
         return table
 
-    def unit_signs(self, position: int) -> list[str]:
-        """The signs of currency and per cent that a column has."""
-
-        def find(cells: Any, _: range) -> Any:
-            return pc.extract_regex(cells, f"(?P<sign>[{UNIT_SIGNS}])").flatten()[0].unique()
-
-        parts = self._each(find, [position], range(self.start, self.stop))
-        return sorted({sign for part in parts for sign in part.to_pylist() if sign})
+    def affixes(self, position: int) -> set[str]:
+        """The distinct texts beside a column's numbers, with "" for a bare number."""
+        rows = range(self.start, self.stop)
+        return set().union(*self._each(lambda c, _: affixes(c, self._marks), [position], rows))
 
     def _each(
         self, work: Callable[[Any, range], Result], positions: Any, rows: range
@@ -173,7 +166,7 @@ class CellStore:
         return max(self._each(end, range(self.width), range(self.stop)))
 
 
-def _saved(block: Any, folder: Path, index: int) -> Path:
+def _spilled(block: Any, folder: Path, index: int) -> Path:
     path, batch = folder / f"{index}.arrow", pa.record_batch([block], ["rows"])
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, batch.schema) as stream:
         stream.write(batch)
@@ -181,7 +174,7 @@ def _saved(block: Any, folder: Path, index: int) -> Path:
 
 
 def _opened(block: Any) -> Any:
-    """A saved block is mapped only while it is in use, so that its pages do not gather."""
+    """A spilled block is mapped only while it is in use, so that its pages do not gather."""
     if not isinstance(block, Path):
         return block
     return pa.ipc.open_stream(pa.memory_map(str(block))).read_next_batch()[0]
@@ -189,21 +182,15 @@ def _opened(block: Any) -> Any:
 
 @contextmanager
 def open_cells(
-    path: Path, options: ReadOptions, columns: Columns | None, batch_cells: int | None
+    text: Iterator[str], dialect: Dialect, options: ReadOptions, batch_cells: int | None
 ) -> Iterator[CellStore]:
-    """With `batch_cells`, the cells of a large file wait on disk."""
+    """With `batch_cells`, the cells of a large file are spilled to disk."""
+    blocks = _split_blocks(text, dialect)
     with (
         tempfile.TemporaryDirectory(prefix="gpuml-") as folder,
-        closing(text_blocks(path, options.encoding)) as all_text,
+        closing(CellStore(blocks, Path(folder), dialect, options, batch_cells)) as store,
     ):
-        lines, text = opening_lines(all_text, options.skip_rows or 0)
-        dialect = find_dialect(lines, options, columns)
-        text = without_lines(text, len(dialect.skipped))
-        blocks = _split_blocks(
-            map(single_spaces, text) if dialect.separator == " " else text, dialect
-        )
-        with closing(CellStore(blocks, Path(folder), dialect, options, batch_cells)) as store:
-            yield store
+        yield store
 
 
 def _split_blocks(text: Iterator[str], dialect: Dialect) -> Iterator[Any]:

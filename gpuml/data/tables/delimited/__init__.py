@@ -1,0 +1,1 @@
+"""Delimited text: from lines to cells, and from cells to typed columns."""
