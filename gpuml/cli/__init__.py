@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 import gpuml
 from gpuml.cli import check, compress, decompress, demo, info, inpaint, predict, train
-from gpuml.cli.deferring import defer
 from gpuml.cli.terminal import note, printable
 
 _COMMANDS = (train, predict, compress, decompress, inpaint, info, check, demo)
@@ -49,7 +48,6 @@ def run() -> NoReturn:
     """The whole process. Searching the libraries' many objects for cycles, as they are imported
     and again at the end, would take a quarter of a short run."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    defer("scipy.stats")  # scikit-learn imports it, which would take a third of a short run.
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.cli import options, plots
+from gpuml.cli import options, overwriting, plots
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
@@ -20,25 +20,32 @@ def register(commands: Any) -> None:
     quality.add_argument("--rank", type=int, metavar="M", help="default: what the model finds")
     quality.add_argument("--psnr", type=float, metavar="DB", help="the quality to reach")
     add("--plot", type=Path, metavar="PNG", help="draw the image at several ranks")
+    options.add_force(parser)
     options.add_device(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuml.cli.rank_plot import rank_picture
     from gpuml.data.images.files import read_image
 
-    options.check_output(
-        arguments.output, [arguments.image, arguments.plot], options.MODEL_SIGNATURE
+    overwriting.check_output(
+        arguments.output,
+        [arguments.image, arguments.plot],
+        overwriting.is_own_compressed_image,
+        arguments.force,
     )
-    options.check_output(arguments.plot, [arguments.image], plots.PNG_SIGNATURE)
+    overwriting.check_output(
+        arguments.plot, [arguments.image], overwriting.is_own_image, arguments.force
+    )
     if arguments.plot:
         plots.require_matplotlib()
     with options.chosen_device(arguments), ExitStack() as outputs:
-        image, notes = read_image(arguments.image)
+        image, notes, *_ = read_image(arguments.image)
         result = gpuml.compress_image(image, arguments.rank, psnr=arguments.psnr)
         if arguments.plot:
-            outputs.enter_context(replacing(arguments.plot)).write(rank_picture(image, result))
+            outputs.enter_context(replacing(arguments.plot)).write(
+                plots.rank_picture(image, result)
+            )
         if arguments.output:
             gpuml.save(result, arguments.output)
     for text in notes:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.cli import options
+from gpuml.cli import options, overwriting
 from gpuml.cli.terminal import say
 from gpuml.files.atomic import replacing
 
@@ -14,15 +14,19 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("decompress", help="restore an image that compress saved")
     parser.add_argument("file", type=Path, metavar="FILE")
     parser.add_argument("-o", "--output", type=Path, metavar="IMAGE", required=True)
+    options.add_force(parser)
     options.add_device(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from gpuml.data.images.files import check_format_holds, signature_for, write_image
+    from gpuml.data.images.files import check_format_holds, format_of, write_image
     from gpuml.models.image.compressed_image import CompressedImage
 
-    options.check_output(arguments.output, [arguments.file], signature_for(arguments.output))
+    format_of(arguments.output)
+    overwriting.check_output(
+        arguments.output, [arguments.file], overwriting.is_own_image, arguments.force
+    )
     with options.chosen_device(arguments):
         saved = gpuml.load(arguments.file)
         if not isinstance(saved, CompressedImage):

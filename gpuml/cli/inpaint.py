@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gpuml
-from gpuml.cli import options
+from gpuml.cli import options, overwriting
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
 if TYPE_CHECKING:
+    from gpuml.data.images.decoding import ImageFile
     from gpuml.runtime.backend import HostArray
 
 
@@ -26,6 +27,7 @@ def register(commands: Any) -> None:
     )
     add("-o", "--output", type=Path, metavar="IMAGE", help="default: NAME-inpainted.png")
     add("--rank", type=int, metavar="M", help="the most components to use; default: 256")
+    options.add_force(parser)
     options.add_device(parser)
     parser.set_defaults(run=run)
 
@@ -35,30 +37,30 @@ def run(arguments: argparse.Namespace) -> None:
     from gpuml.data.images import files as image_files
 
     output = arguments.output or _default_output(arguments.image)
+    image_files.format_of(output)
     inputs = [arguments.image, arguments.mask]
-    options.check_output(output, inputs, image_files.signature_for(output))
+    overwriting.check_output(output, inputs, overwriting.is_own_image, arguments.force)
     with options.chosen_device(arguments):
-        pixels, notes = image_files.read_image(arguments.image)
-        image, mask = images.as_image(pixels), image_files.read_mask(arguments.mask)
-        mask = _lined_up(mask, image.shape[:2], arguments, notes)
+        file = image_files.read_image(arguments.image)
+        image = images.as_image(file.pixels)
+        mask = _lined_up(image_files.read_mask(arguments.mask), file, arguments)
         image_files.check_format_holds(output, image.shape, image.dtype.name)
         if not mask.any():
             raise ValueError(f"{arguments.mask} is all black. Paint the missing pixels white.")
         filled = gpuml.inpaint_image(image, mask, arguments.rank, verbose=sys.stderr.isatty())
     with replacing(output) as stream:
         image_files.write_image(filled, output, stream)
-    for text in notes:
+    for text in file.notes:
         note(text)
     say(f"Filled in {mask.sum():,} pixels ({mask.mean():.1%}), and saved the image to {output}")
 
 
-def _lined_up(
-    shown: "HostArray", shape: tuple[int, ...], arguments: argparse.Namespace, notes: list[str]
-) -> "HostArray":
+def _lined_up(mask: "ImageFile", image: "ImageFile", arguments: argparse.Namespace) -> "HostArray":
     """Some programs obey an EXIF tag and some do not, so a mask may be drawn either way."""
-    from gpuml.data.images.files import orientation_of, reoriented
+    from gpuml.data.images.decoding import reoriented
 
-    image_turn, mask_turn = orientation_of(arguments.image), orientation_of(arguments.mask)
+    shown, shape = mask.pixels, image.pixels.shape[:2]
+    image_turn, mask_turn = image.orientation, mask.orientation
     stored = reoriented(shown, mask_turn, image_turn)
     if arguments.mask_fits:
         return stored if arguments.mask_fits == "stored" else shown
@@ -67,7 +69,7 @@ def _lined_up(
     turned, other = (arguments.image, arguments.mask)[:: 1 if mask_turn == 1 else -1]
     cause = f"{turned} is turned by its EXIF tag and {other} is not"
     if shown.shape != shape:
-        notes.append(f"{cause}. They fit only as they are stored, and are lined up that way.")
+        image.notes.append(f"{cause}. They fit only as they are stored, and are lined up that way.")
     elif (shown != stored).any():
         raise ValueError(
             f"{cause}, so the mask is ambiguous. Give --mask-fits shown if they line up as a "
@@ -78,7 +80,4 @@ def _lined_up(
 
 def _default_output(image: Path) -> Path:
     suffix = image.suffix if image.suffix.lower() in (".npy", ".tif", ".tiff") else ".png"
-    output = image.parent / f"{image.stem}-inpainted{suffix}"
-    if output.exists():
-        raise ValueError(f"{output} exists. Name it with -o to replace it.")
-    return output
+    return image.parent / f"{image.stem}-inpainted{suffix}"

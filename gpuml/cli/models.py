@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import re
 from typing import Any
 
 import gpuml
@@ -40,6 +41,14 @@ def build_model(name: str, task: Task, settings: list[str], seed: int) -> Any:
     return (
         model if get_tags(model).input_tags.allow_nan else PreparedModel(model, device=model.device)
     )
+
+
+def drop_row_outputs(model: Any, settings: list[str]) -> None:
+    """Out-of-bag results for each training row would disclose its target to whoever gets the
+    model's file. They stay only if `settings` ask for them."""
+    if not re.search(r"oob_score\s*=\s*true", " ".join(settings), re.IGNORECASE):
+        for name in ("oob_prediction_", "oob_decision_function_", "oob_tree_counts_"):
+            vars(model).pop(name, None)
 
 
 def _parsed(setting: str, known: list[str]) -> tuple[str, Any]:

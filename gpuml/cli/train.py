@@ -1,12 +1,13 @@
 """`gpuml train`"""
 
 import argparse
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuml.cli import options, plots, report, saving
-from gpuml.cli.models import MODELS, build_model
+from gpuml.cli import options, overwriting, plots, report, saving
+from gpuml.cli.models import MODELS, build_model, drop_row_outputs
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
 from gpuml.files import has_opencv_name
@@ -15,9 +16,13 @@ from gpuml.files.atomic import replacing
 if TYPE_CHECKING:
     from gpuml.data.train_data import TrainData
 
+_FEW_ROWS = 40  # In fewer, ordinary categories may occur only once.
+
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("train", help="fit a model to a CSV or Parquet file")
+    parser = commands.add_parser(
+        "train", help="fit a model to a table: CSV, Parquet, ARFF or LIBSVM"
+    )
     add = parser.add_argument
     add("data", type=Path, metavar="DATA")
     add("--target", default=-1, metavar="NAME|INDEX", help="counted from 0; default: the last")
@@ -32,6 +37,7 @@ def register(commands: Any) -> None:
         "--categorical", action="append", default=[], metavar="NAME|INDEX", help="a column of codes"
     )
     add("--label-map", action="append", default=[], metavar="OLD=NEW", help="rename a label")
+    options.add_force(parser)
     options.add_device(parser)
     add("-o", "--output", type=Path, metavar="MODEL", help="where to save the model")
     add("--plot", type=Path, metavar="PNG", help="draw the importances and the errors")
@@ -44,8 +50,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.seed < 0:
         raise ValueError(f"--seed must not be negative, but it is {arguments.seed}.")
     inputs = [arguments.data, arguments.test]
-    options.check_output(arguments.output, [*inputs, arguments.plot], options.MODEL_SIGNATURE)
-    options.check_output(arguments.plot, inputs, plots.PNG_SIGNATURE)
+    overwriting.check_output(
+        arguments.output, [*inputs, arguments.plot], overwriting.is_own_model, arguments.force
+    )
+    overwriting.check_output(arguments.plot, inputs, overwriting.is_own_image, arguments.force)
     if arguments.plot:
         plots.require_matplotlib()
     with options.chosen_device(arguments):
@@ -54,6 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         if has_opencv_name(arguments.output):
             saving.prepare_for_opencv(model, train, arguments.set)
         outcome = report.fit_and_measure(model, train, test)
+        drop_row_outputs(model, arguments.set)
         with ExitStack() as outputs:  # The picture takes its place only once the model is saved.
             if arguments.plot:
                 answers = report.truth_and_prediction(model, test or train)
@@ -73,6 +82,22 @@ def run(arguments: argparse.Namespace) -> None:
         say(f"Saved the model to {arguments.output}")
 
 
+def _mask_identifiers(train: "TrainData", labels: Sequence[Any]) -> list[str]:
+    """A model stores its categories, so names and the like would put every row into its file,
+    though they predict nothing. In a column of such, values that occur once become missing."""
+    notes = []
+    for label, column in train.X.select_dtypes("category").items():
+        counts = column.value_counts(sort=False)
+        unique = counts.index[counts == 1]
+        if 2 * len(unique) > max(counts.sum(), _FEW_ROWS) and label in labels:
+            train.X[label] = column.cat.remove_categories(unique)
+            notes.append(
+                f"Column {label!r} looks like an identifier, so values that occur once count as "
+                "missing and are not saved. Give --categorical to keep them."
+            )
+    return notes
+
+
 def _read_data(arguments: argparse.Namespace) -> tuple["TrainData", "TrainData | None", list[str]]:
     from gpuml.cli.labels import align_test_labels, rename_labels
     from gpuml.data.encoding.columns import Columns
@@ -82,7 +107,7 @@ def _read_data(arguments: argparse.Namespace) -> tuple["TrainData", "TrainData |
     settled = options.read_options(arguments)
     table = read_training_table(arguments.data, arguments.target, arguments.task, settled)
     train, test = TrainData.from_table(table, arguments.task), None
-    notes = list(train.notes)
+    notes = train.notes + _mask_identifiers(train, table.inferred)
     if arguments.test:
         table = read_table_for(
             arguments.test, Columns.of(train.X), table.layout, settled, train.task

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tifffile
 from PIL import Image
 from skimage.data import astronaut
 from skimage.metrics import peak_signal_noise_ratio
@@ -37,7 +36,7 @@ def test_compress_reports_what_decompress_restores(gpuml, option, least):
 
 
 def test_the_plot_has_a_panel_for_each_rank(gpuml):
-    assert gpuml("compress alpha.png --rank 32 --plot ranks.png").code == 0
+    assert [gpuml("compress alpha.png --rank 32 --plot ranks.png").code for _ in "12"] == [0, 0]
     with Image.open("ranks.png") as picture:
         assert picture.width == 4 * 520
 
@@ -45,7 +44,8 @@ def test_the_plot_has_a_panel_for_each_rank(gpuml):
 def test_inpaint(gpuml):
     assert f"{MASK.sum():,} pixels" in gpuml("inpaint holes.png --mask mask.png").out
     assert psnr_of("holes-inpainted.png") > psnr_of("holes.png") + 15
-    assert "exists" in gpuml("inpaint holes.png --mask mask.png").err
+    Image.fromarray(PHOTO).save("holes-inpainted.png")
+    assert "--force" in gpuml("inpaint holes.png --mask mask.png").err
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,10 @@ def test_inpaint(gpuml):
         ("compress absent.png -o x", "No such file"),
         ("compress shop.csv -o x", "not an image"),
         ("compress photo.png -o photo.png", "named twice"),
+        ("compress photo.png -o photo.png --force", "named twice"),
         ("compress photo.png -o mask.png", "something else"),
+        ("compress photo.png --plot mask.png", "something else"),
+        ("train shop.csv -o alpha.gpuml", "something else"),
         ("compress photo.png -o x --rank 500 --plot x.png", "from 1 to 120"),
         ("compress photo.png -o x --rank 5 --psnr 30", "not allowed"),
         ("decompress photo.png -o x.png", "not a gpuml model"),
@@ -81,20 +84,14 @@ def test_the_demo_compresses_a_photograph(gpuml):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "tiff", "jpg", "jpeg", "bmp", "npy"])
-def test_a_file_is_replaced_only_by_one_of_its_own_format(gpuml, suffix):
-    gpuml("compress photo.png --rank 2 -o photo.gpuml")
-    command = f"decompress photo.gpuml -o out.{suffix}"
-    assert [gpuml(command).code for _ in range(2)] == [0, 0]
-    Path(f"out.{suffix}").write_bytes(b"notes *\x00")
-    assert "something else" in gpuml(command).err
-
-
-@pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("is_big", [False, True])
-def test_every_kind_of_tiff_is_replaced(gpuml, order, is_big):
-    gpuml("compress photo.png --rank 2 -o photo.gpuml")
-    tifffile.imwrite("out.tif", PHOTO, byteorder=order, bigtiff=is_big)
-    assert gpuml("decompress photo.gpuml -o out.tif").code == 0
+def test_a_picture_is_replaced_only_if_gpuml_wrote_it(gpuml, suffix):
+    assert [gpuml("compress photo.png --rank 2 -o photo.gpuml").code for _ in "12"] == [0, 0]
+    command, path = f"decompress photo.gpuml -o out.{suffix}", Path(f"out.{suffix}")
+    assert [gpuml(command).code for _ in "12"] == [0, suffix in ("bmp", "npy")]
+    np.save(path, PHOTO) if suffix == "npy" else Image.fromarray(PHOTO).save(path)
+    photograph = path.read_bytes()
+    assert ("--force" in gpuml(command).err, path.read_bytes()) == (True, photograph)
+    assert (gpuml(command, "--force").code, path.read_bytes() != photograph) == (0, True)
 
 
 def save_tagged(pixels, name, orientation):
@@ -111,7 +108,7 @@ def test_a_mask_is_not_lined_up_by_a_guess(gpuml, orientation, tagged, width):
     mask[2, 3:5] = True
     for name, pixels in ((image, np.uint8(90) * ~mask), ("mask.png", mask)):
         save_tagged(pixels, name, orientation if name == tagged else 1)
-    command = f"inpaint {image} --mask mask.png -o out.npy"
+    command = f"inpaint {image} --mask mask.png -o out.npy --force"
     done = gpuml(command)
     if width == 12 or orientation < 5:
         assert done.code != 0

@@ -1,3 +1,4 @@
+import csv
 import io
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuml import RandomForestClassifier, load, save
+from gpuml import MLPRegressor, RandomForestClassifier, load, save
 
 
 def predictions(gpuml, text, *options):
@@ -95,6 +96,68 @@ def test_labels_never_become_formulas(gpuml):
     assert predictions(gpuml, text) == ["'=1+1", "'@x", "-", "-1", "<=50K", "'-a"]
 
 
+@pytest.mark.parametrize("options", [[], ["--proba"]])
+def test_no_separator_makes_a_formula_of_part_of_a_label(gpuml, options):
+    labels = ["a;=1", "b\t@c", 'c;"=1', "d\r=1", "e\n+x", "f,=1", "g; -1+x"]
+    save(RandomForestClassifier(1, bootstrap=False).fit(np.eye(7), labels), "m")
+    np.savetxt("new.csv", np.eye(7), delimiter=",")
+    gpuml("predict m new.csv -o out.csv", *options)
+    for separator in ",;\t":
+        with Path("out.csv").open(newline="") as stream:
+            rows = list(csv.reader(stream, delimiter=separator))
+        assert not [cell for row in rows for cell in row if cell.strip().startswith(tuple("=+-@"))]
+    assert [text.replace("'", "") for text in pd.read_csv("out.csv")["prediction"]] == labels
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_several_targets_get_a_column_each(gpuml):
+    X = np.random.default_rng(0).normal(size=(9, 3))
+    save(model := MLPRegressor(4, max_iter=1).fit(X, X[:, :2]), "m")
+    np.savetxt("new.csv", X, delimiter=",")
+    assert [gpuml("predict m new.csv -o out.csv").code for _ in "12"] == [0, 0]
+    written = pd.read_csv("out.csv")
+    assert written.columns.tolist() == ["prediction_0", "prediction_1"]
+    np.testing.assert_allclose(written, model.predict(X))
+
+
+def test_only_earlier_predictions_are_replaced_without_force(gpuml):
+    gpuml("train shop.csv --set n_estimators=1 -o m")
+    command = "predict m shop.csv -o out.csv"
+    assert [gpuml(command, *more).code for more in (["--proba"], [], [])] == [0, 0, 0]
+    for content in (
+        b"a|b|y\n1|2|x\n",
+        b"names\nAda\n",
+        b"A long title, and more\na,b\n",
+        b"prediction,truth\n1,2\n",
+        b"prediction\nyes\nno,checked\n",
+        b"prediction\r\nyes\r\n",
+        b"\xff\0",
+    ):
+        Path("out.csv").write_bytes(content)
+        assert ("--force" in gpuml(command).err, Path("out.csv").read_bytes()) == (True, content)
+    assert gpuml(command, "--force").code == 0
+    assert len(pd.read_csv("out.csv")) == 300
+
+
+def test_a_later_file_must_have_the_same_units_and_centuries(gpuml):
+    Path("train.csv").write_text("mass,born,y\n" + "5 kg,15-Mar-50,a\n5 kg,15-Mar-80,b\n" * 9)
+    gpuml("train train.csv --model tree --first-year 1930 -o m")
+    assert predictions(gpuml, "mass,born\n5,15-Mar-55\n7,15-Mar-10\n") == ["a", "b"]
+    assert predictions(gpuml, "5kg,15-Mar-55\n") == ["a"]
+    Path("new.csv").write_text("mass,born\n5 lb,15-Mar-55\n")
+    assert "is in 'lb', but in training it was in 'kg'" in gpuml("predict m new.csv").err
+
+
+def test_a_libsvm_file_need_not_have_every_feature(gpuml):
+    Path("train.svm").write_text("+1 1:0.5 2:1\n-1 1:0.5 3:1\n" * 9)
+    gpuml("train train.svm -o m")
+    assert predictions(gpuml, "0 2:1\n") == ["1"]
+    assert predictions(gpuml, "0 3:1 7:2\n") == ["-1"]
+    assert "Left out 1 value" in gpuml("predict m new.csv").err
+    save(RandomForestClassifier(1, bootstrap=False).fit([[0, 0], [0, 1]], [4, 5]), "m")
+    assert predictions(gpuml, "0 2:1\n0 1:1\n") == ["5", "4"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "text", "message"),
     [
@@ -112,7 +175,7 @@ def test_labels_never_become_formulas(gpuml):
 def test_a_mistake_gets_one_line_and_overwrites_nothing(gpuml, arguments, text, message):
     gpuml("train shop.csv --target noise --set n_estimators=1 -o m")
     Path("new.csv").write_text(text)
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text("prediction\nearlier\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     done = gpuml(f"predict -o out.csv {arguments}")
     assert (done.code, done.out, done.err.count("\n")) == (1, "", 1)

@@ -107,9 +107,9 @@ def test_parquet_in_batches(in_batches, last, output):
     assert in_batches("predict m new.parquet").out == "prediction\n" + "5.0\n7.0\n" * 2500
     table.loc[4999, "x"] = last
     table.to_parquet("new.parquet")
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text("prediction\n")
     done = in_batches(f"predict m new.parquet {output}")
-    assert (done.code, done.out, Path("out.csv").read_text()) == (1, "", "earlier")
+    assert (done.code, done.out, Path("out.csv").read_text()) == (1, "", "prediction\n")
     assert "row 4999" in done.err
 
 

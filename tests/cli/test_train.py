@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -43,6 +44,18 @@ def test_a_tree_shows_its_top_and_boosting_works(gpuml):
     report = json.loads(gpuml("train shop.csv --model boost --test-fraction 0.2 --json -o m").out)
     assert (report["model"], report["test_error"]) == ("BoostClassifier", 0)
     assert gpuml("predict m shop.csv --proba").code == 0
+
+
+@pytest.mark.parametrize("target", ["noise", "bought"])
+def test_the_default_model_holds_nothing_for_each_row(gpuml, target):
+    gpuml.table.assign(name=[f"Patient {row}" for row in range(300)]).to_csv("t.csv", index=False)
+    command = f"train t.csv --target {target} --set n_estimators=20 -o m"
+    assert "'name' looks like an identifier" in gpuml(command).err
+    lengths = {len(value) for value in vars(load("m")).values() if isinstance(value, np.ndarray)}
+    assert (300 in lengths, b"Patient" in Path("m").read_bytes()) == (False, False)
+    assert (gpuml("predict m t.csv").err, load("m").oob_error_ >= 0) == ("", True)
+    gpuml(command, "--set", "oob_score=True", "--categorical", "name")
+    assert (len(load("m").oob_tree_counts_), b"Patient" in Path("m").read_bytes()) == (300, True)
 
 
 def test_no_error_is_made_up(gpuml):
