@@ -15,7 +15,7 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 from tests.support.compiler_cache import CACHE
-from tests.support.rig.state import MODELS, card, counters
+from tests.support.rig.state import MODELS, MOST_CARDS, card, counters
 
 SETTINGS_VARIABLE = "GPUML_TEST_RIG"
 _HERE = Path(__file__).parent
@@ -104,6 +104,8 @@ def running(*, emulate=False, detect_races=False, **settings):
 
     with ExitStack() as stack:
         stack.callback(_restore, card.settings())
+        pose(cards=MOST_CARDS)
+        import_module("cupy").get_default_memory_pool().n_free_blocks()  # It counts cards once.
         pose(**settings)
         _forget_cards()
         if emulate:

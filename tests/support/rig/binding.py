@@ -57,14 +57,25 @@ def driver():
     return library
 
 
+def redirect(module, mock_for):
+    """Replace each C function that a Cython module exports, unless its mock is None."""
+    table = import_module(module).__pyx_capi__
+    for name, capsule in table.items():
+        if mock := mock_for(name):
+            signature = _python.PyCapsule_GetName(keep_forever(capsule))
+            table[name] = _python.PyCapsule_New(ctypes.cast(mock, ctypes.c_void_p), signature, None)
+
+
+def _mock_of_cuda(name):
+    if name in _NEED_NO_DRIVER:
+        return None
+    return getattr(driver(), f"mock_{name}", driver().mock_unsupported)
+
+
 @cache
 def bind():
     for module in ("cuda.bindings.cyruntime", "cuda.bindings.cydriver"):
-        table = import_module(module).__pyx_capi__
-        for name in table.keys() - _NEED_NO_DRIVER:
-            mock = getattr(driver(), f"mock_{name}", driver().mock_unsupported)
-            signature = _python.PyCapsule_GetName(keep_forever(table[name]))
-            table[name] = _python.PyCapsule_New(ctypes.cast(mock, ctypes.c_void_p), signature, None)
+        redirect(module, _mock_of_cuda)
     from tests.support.rig import libraries
 
     sys.modules["cupy.cuda.thrust"] = libraries.thrust()

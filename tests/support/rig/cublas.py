@@ -6,8 +6,6 @@ from tests.support.rig import cusolver
 from tests.support.rig.cusolver import DATA_TYPES, addresses
 from tests.support.rig.host_views import array_at, matrix_at
 
-ANSWERS = {"getVersion": 120901, "getPointerMode": 0, "getMathMode": 0}
-
 
 def _operand(address, dtype, is_transposed, n_rows, n_columns, leading):
     if is_transposed:

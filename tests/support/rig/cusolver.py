@@ -8,7 +8,6 @@ from scipy.linalg import get_lapack_funcs
 
 from tests.support.rig.host_views import array_at, matrix_at
 
-ANSWERS = {}
 DATA_TYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64)}
 _UPPER = 1
 

@@ -1,7 +1,7 @@
 """Puts NumPy and LAPACK in the place of CUDA's libraries, which come only as machine code.
 
 The routines in `cublas.py` and `cusolver.py` replace CuPy's thinnest wrappers, so all of its own
-code around them runs. Any other routine raises.
+code around them runs. Any other routine fails.
 """
 
 import re
@@ -11,17 +11,19 @@ from types import ModuleType
 
 import numpy as np
 
-from tests.support.rig.binding import begin_launch
+from tests.support.rig.binding import begin_launch, driver, redirect
 from tests.support.rig.host_views import array_at
 from tests.support.rig.state import card
 
 _SONAMES = {"cublas": "libcublas.so.12", "cusolver": "libcusolver.so.11"}
-_BOOKKEEPING = re.compile(r"create|destroy|set[A-Z]|get[A-Z]|xsyevjSet")
+_BOOKKEEPING = re.compile(r"(Create|Destroy|Set|Get)([A-Z]\w*)?$")
 _PRECISIONS = {"s": np.float32, "d": np.float64}
 
 
 def load_on_demand():
     """CuPy loads a library when it first needs it, which is when a missing one shows."""
+    for module in ("cycublas", "cycusolver", "cycusolverDn"):
+        redirect(f"nvmath.bindings.{module}", _native_mock)
     package = import_module("cupy_backends.cuda.libs")
 
     class Package(ModuleType):
@@ -33,32 +35,30 @@ def load_on_demand():
     package.__class__ = Package
 
 
+def _native_mock(name):
+    if name.endswith("GetProperty"):
+        return driver().mock_library_version
+    is_bookkeeping = _BOOKKEEPING.search(name)
+    return driver().mock_library_success if is_bookkeeping else driver().mock_library_failure
+
+
 @cache
 def _replaced(library):
     wrappers = import_module(f"cupy_backends.cuda.libs.{library}")
     own = import_module(f"tests.support.rig.{library}")
-    for name, item in list(vars(wrappers).items()):
-        if not callable(item) or isinstance(item, type) or name.startswith("_"):
-            continue
+    for name in dir(wrappers):
         if name.endswith("_bufferSize"):
             setattr(wrappers, name, partial(_constant, (8, 8) if name[0] == "x" else 8))
-        elif _BOOKKEEPING.match(name):
-            setattr(wrappers, name, partial(_constant, own.ANSWERS.get(name, 1)))
-        elif hasattr(own, name):
+        elif hasattr(own, name) and not name.startswith("_"):
             setattr(wrappers, name, _as_launch(getattr(own, name)))
         elif name[0] in _PRECISIONS and hasattr(own, name[1:]):
             setattr(wrappers, name, _as_launch(getattr(own, name[1:]), _PRECISIONS[name[0]]))
-        else:
-            setattr(wrappers, name, partial(_absent, f"{library}.{name}"))
+    wrappers.create = partial(_constant, 1)
     return wrappers
 
 
 def _constant(value, *arguments):
     return value
-
-
-def _absent(name, *arguments):
-    raise NotImplementedError(f"the rig has no {name}")
 
 
 def _as_launch(routine, *first_arguments):

@@ -27,6 +27,14 @@ static int check_device(int device) {
 MOCK(unsupported)() { return cudaErrorNotSupported; }
 MOCK(cudaGetLastError)() { return cudaSuccess; }
 
+// For cuBLAS and cuSOLVER, whose computing libraries.py does.
+MOCK(library_success)() { return 0; }
+MOCK(library_failure)() { return 7; }  // cuBLAS's invalid value, and cuSOLVER's internal error
+MOCK(library_version)(int part, int* number) {
+    *number = part == 0 ? CUDA_VERSION / 1000 : CUDA_VERSION % 1000 / 10;
+    return 0;
+}
+
 MOCK(cudaDriverGetVersion)(int* version) {
     *version = card->count ? CUDA_VERSION : 0;
     return cudaSuccess;
