@@ -105,7 +105,7 @@ def running(*, emulate=False, detect_races=False, **settings):
     with ExitStack() as stack:
         stack.callback(_restore, card.settings())
         pose(cards=MOST_CARDS)
-        import_module("cupy").get_default_memory_pool().n_free_blocks()  # It counts cards once.
+        import_module("cupy").empty(1)  # CuPy sizes its tables of pools and streams only once.
         pose(**settings)
         _forget_cards()
         if emulate:
