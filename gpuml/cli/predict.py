@@ -89,13 +89,13 @@ def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[byt
     if arguments.proba and classes is not None:
         n_cells = n_cells * model.columns_.count // (model.columns_.count + len(classes))
     notes: list[str] = []
-    settled, n_rows = options.read_options(arguments), 0
+    read_options, n_rows = options.read_options(arguments), 0
     labels = [] if classes is None or classes.dtype.kind in "biuf" else classes.tolist()
     guarded = {label: _guard(str(label)) for label in labels if _FORMULA_START.search(str(label))}
     # Python's CSV writer does not always quote a lone carriage return.
     quoting = csv.QUOTE_ALL if any("\r" in str(label) for label in labels) else csv.QUOTE_MINIMAL
     batches = read_batches_for(
-        arguments.data, model.columns_, layout, settled, classes, max(n_cells, 1), notes
+        arguments.data, model.columns_, layout, read_options, classes, max(n_cells, 1), notes
     )
     with closing(batches):
         for samples in batches:

@@ -65,9 +65,9 @@ def run(arguments: argparse.Namespace) -> None:
         drop_row_outputs(model, arguments.set)
         with ExitStack() as outputs:  # The picture takes its place only once the model is saved.
             if arguments.plot:
-                answers = report.truth_and_prediction(model, test or train)
+                pairs = report.truth_and_prediction(model, test or train)
                 rows = "test rows" if test else "training rows"
-                picture = plots.training_picture(outcome, *answers, rows)
+                picture = plots.training_picture(outcome, *pairs, rows)
                 outputs.enter_context(replacing(arguments.plot)).write(picture)
             if arguments.output:
                 saving.save_or_keep(model, arguments.output)
@@ -104,13 +104,13 @@ def _read_data(arguments: argparse.Namespace) -> tuple["TrainData", "TrainData |
     from gpuml.data.tables.reading import read_table_for, read_training_table
     from gpuml.data.train_data import TrainData
 
-    settled = options.read_options(arguments)
-    table = read_training_table(arguments.data, arguments.target, arguments.task, settled)
+    read_options = options.read_options(arguments)
+    table = read_training_table(arguments.data, arguments.target, arguments.task, read_options)
     train, test = TrainData.from_table(table, arguments.task), None
     notes = train.notes + _mask_identifiers(train, table.inferred)
     if arguments.test:
         table = read_table_for(
-            arguments.test, Columns.of(train.X), table.layout, settled, train.task
+            arguments.test, Columns.of(train.X), table.layout, read_options, train.task
         )
         test = TrainData.from_table(table, train.task)
         notes += [f"{arguments.test}: {text}" for text in test.notes]

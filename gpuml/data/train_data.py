@@ -389,20 +389,24 @@ def source_of(X: Any, y: Any = None, sample_weight: Any = None) -> RowSource:
     return source
 
 
-def answers_and_responses(
-    answer: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any
+def predictions_and_targets(
+    predict: Callable[[Any], Array], X: Any, y: Any, sample_weight: Any
 ) -> tuple[HostArray, Any, Any]:
-    """`answer(X)`, and the last two of `unpack`. Batches are not gathered. Both passes over them
+    """`predict(X)`, and the last two of `unpack`. Batches are not gathered. Both passes over them
     go through one source, which notices if they change."""
     source = X.source() if isinstance(X, TrainData) else None
     if source is None:
-        return to_host(answer(X)), *unpack(X, y, sample_weight)[1:]
-    answers = to_host(answer(source))
+        return to_host(predict(X)), *unpack(X, y, sample_weight)[1:]
+    predictions = to_host(predict(source))
     own_y, weights = map(joined, zip(*(batch[1:3] for batch in source.batches()), strict=True))
-    return answers, own_y if y is None else y, weights if sample_weight is None else sample_weight
+    return (
+        predictions,
+        own_y if y is None else y,
+        weights if sample_weight is None else sample_weight,
+    )
 
 
-def samples_at_hand(X: Any) -> Any:
+def in_memory_samples(X: Any) -> Any:
     """The table in X, which shows where results belong. None for rows that come in batches."""
     if isinstance(X, np.ndarray):  # The last test below is slow.
         return X

@@ -135,7 +135,7 @@ def as_table(X: Any) -> Any:
 
 
 def as_vector(values: Any, name: str, n_rows: int) -> Array:
-    """One value per row of X, as a one-dimensional array where the values already lie."""
+    """One value per row of X, as a one-dimensional array on the values' own device."""
     if values is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     vector = as_array(values, name)
@@ -244,7 +244,7 @@ def is_surely_below(limit: float, matrix: Array) -> bool:
     return all(float(np.einsum("ij,ij->", chunk, chunk)) < limit * limit for chunk in chunks)
 
 
-def is_large_and_ordinary(matrix: Array, n_threads: Callable[[], int]) -> bool:
+def passes_parallel_scan(matrix: Array, n_threads: Callable[[], int]) -> bool:
     """Whether a host matrix is worth a look on all threads, and passes every check on values.
     Many models take less time than that look."""
     if matrix.size < 2 * _CELLS_FOR_A_THREAD:

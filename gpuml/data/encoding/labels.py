@@ -58,7 +58,7 @@ def weigh_classes(
     if sample_weight is not None:
         with np.errstate(over="ignore"):
             weights = weights * sample_weight
-    refuse_weightless(float(weights.max()))
+    check_largest_weight(float(weights.max()))
     return weights
 
 
@@ -81,7 +81,7 @@ def class_totals(codes: Array, weights: Array | None, n_classes: int) -> HostArr
     return np.bincount(to_host(codes), None if weights is None else to_host(weights), n_classes)
 
 
-def refuse_weightless(weight: float) -> None:
+def check_largest_weight(weight: float) -> None:
     if weight == 0:
         raise ValueError("class_weight leaves every row with a weight of zero.")
     if weight == np.inf:

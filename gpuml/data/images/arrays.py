@@ -16,7 +16,7 @@ CREATOR = "Written by gpuml"
 
 
 def as_image(image: Any) -> Array:
-    """An array or a Pillow image as an array of one of DTYPES, where it already lies."""
+    """An array or a Pillow image as an array of one of DTYPES, on its own device."""
     if hasattr(image, "getexif"):
         from gpuml.data.images.decoding import decode_picture
 

@@ -60,7 +60,7 @@ class DepthFrames:
         return (slice(start, min(start + step, n_images)) for start in range(0, n_images, step))
 
     def usual_depth(self, backend: Backend, images: slice | None = None) -> float:
-        """About the median reading, which a few stray ones do not move; 0 if there is none."""
+        """About the median reading, which outliers do not move; 0 if there is none."""
         if images is None:
             medians = [
                 median for part in self.batches() if (median := self.usual_depth(backend, part))

@@ -1,1 +1,1 @@
-"""Rows in chunks: where they lie, and passes over them."""
+"""Rows in chunks: their sources, and passes over them."""

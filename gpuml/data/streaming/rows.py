@@ -4,7 +4,7 @@ The algorithm runs in one place and holds only the model. For anything that need
 `rows.total(function, *arguments)` or `rows.map(...)`, where
 
 - `function(backend, chunk, *arguments)` stands at the top of a module, so that it can be pickled;
-- the arguments are small, and their arrays lie bare or in tuples, named tuples and lists;
+- the arguments are small, and their arrays are bare or in tuples, named tuples and lists;
 - the function may run on another device than the caller, so it brings arrays to its own with
   `backend.asarray`, and no argument is in a layout that only one device's kernels read;
 - the sum of its results does not depend, but for rounding, on where the chunks are cut.
@@ -31,7 +31,7 @@ _COPIES_IN_A_TAKE = 3  # the parts, their join, and that in order
 class ChunkedRows:
     """Making one is a pass that counts the rows, and checks their values and weights.
 
-    work_bytes : the room that each row takes in temporary arrays and caches
+    work_bytes : the memory that each row takes in temporary arrays and caches
     is_reread : False if keeping the chunks for later passes would save too little
     """
 
@@ -48,12 +48,12 @@ class ChunkedRows:
         self.n_columns, self.dtype = encoding.columns.count, np.dtype(encoding.columns.dtype)
         backend.require_budget(work_bytes + self.n_columns * self.dtype.itemsize, "one row")
         self._reading = Reading(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
-        surveys = list((self.map if encoding.check else self.map_responses)(_survey))
-        if not surveys:
+        summaries = list((self.map if encoding.check else self.map_responses)(_validate))
+        if not summaries:
             raise ValueError(
                 f"X has 0 sample(s) (shape={0, self.n_columns}) while a minimum of 1 is required."
             )
-        counts, largest = zip(*surveys, strict=True)
+        counts, largest = zip(*summaries, strict=True)
         self.n_rows: int = sum(counts)
         self.has_weights: bool = largest[0] is not None
         self.largest_weight: float = max(largest) if self.has_weights else 1.0
@@ -71,7 +71,7 @@ class ChunkedRows:
         return self.n_rows
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
-        """The result for each chunk, in row order. Its arrays may lie on the host."""
+        """The result for each chunk, in row order. Its arrays may be on the host."""
         return self.source.apply(self.backend, Task(function, arguments), self._reading)
 
     def map_responses(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
@@ -93,9 +93,9 @@ class ChunkedRows:
     def rows_to_take(self) -> int:
         """How many rows are best taken at a time: many, if each time costs a pass."""
         backend, is_quick = self.backend, self.source.take(np.arange(1)) is not None
-        room = backend.memory_budget() if is_quick else backend.spare_bytes()
+        budget = backend.memory_budget() if is_quick else backend.spare_bytes()
         row_bytes = _COPIES_IN_A_TAKE * self.n_columns * self.dtype.itemsize
-        return max(1, room // (row_bytes + self._reading.work_bytes))
+        return max(1, budget // (row_bytes + self._reading.work_bytes))
 
     def take(self, indices: HostArray) -> Chunk:
         """The rows at one or more indices, in that order, as a chunk on this device."""
@@ -120,7 +120,7 @@ class ChunkedRows:
 
     def matrix(self, what: str) -> Array:
         """All encoded rows, for work that cannot be cut up. `what` names it in an error.
-        A table that needs no encoding is not copied, and stays where it lies."""
+        A table that needs no encoding is not copied, and stays on its device."""
         whole = self.source.uncopied(self._reading)
         if whole is not None:
             return whole
@@ -137,7 +137,7 @@ def plain_encoding(like: Array) -> Encoding:
     return Encoding(Columns(like.shape[1], None, {}, [], like.dtype.name), "the model", None)
 
 
-def _survey(backend: Backend, chunk: Chunk) -> tuple[int, float | None]:
+def _validate(backend: Backend, chunk: Chunk) -> tuple[int, float | None]:
     if chunk.encoding is not None and chunk.encoding.check is not None:
         chunk.encoding.check(chunk.encoding.columns, chunk.matrix)
     return len(chunk), None if chunk.weights is None else float(chunk.weights.max())

@@ -10,7 +10,7 @@ _FEWEST_WITH_WEIGHT = 1 / 8  # of a sample; with fewer, the rows that have weigh
 
 
 def uniform_draws(backend: Backend, key: int, start: int, count: int) -> Array:
-    """float32 in (0, 1]: the draws from `start` on of the stream that a 32-bit `key` names."""
+    """float32 in (0, 1]: draws from `start` on, of a counter-based generator with a 32-bit key."""
     bits = backend.xp.arange(count, dtype=np.uint32)
     bits += np.uint32(start % 2**32)
     bits *= np.uint32(0x9E3779B1)
@@ -21,7 +21,7 @@ def uniform_draws(backend: Backend, key: int, start: int, count: int) -> Array:
     return (bits.astype(np.float32) + np.float32(1)) * np.float32(2**-32)
 
 
-def spread_rows(rows: ChunkedRows, count: int) -> HostArray:
+def sample_rows(rows: ChunkedRows, count: int) -> HostArray:
     """Up to `count` encoded rows from all over the table, leaving out those without weight."""
     chunk = rows.take(np.arange(0, len(rows), -(-len(rows) // count)))
     if chunk.weights is None:
@@ -39,6 +39,6 @@ def _indices_with_weight(backend: Backend, chunk: Chunk, count: int) -> HostArra
 
 
 def _scattered(indices: HostArray, count: int) -> HostArray:
-    """Multiples of the golden ratio fall evenly, and rank any two indices alike in every chunk."""
+    """Fibonacci hashing spaces them evenly, and ranks any two indices alike in every chunk."""
     ranks = indices.astype(np.uint32) * np.uint32(0x9E3779B1)
     return np.sort(indices[np.argsort(ranks)[:count]])

@@ -1,4 +1,4 @@
-"""Where training rows lie: in arrays, in a run of batches, or on other machines.
+"""Sources of training rows: arrays, a sequence of batches, or other machines.
 
 An algorithm never sees a source. It works through `ChunkedRows`, which asks the source for one
 thing: to apply a function to every chunk and give the results in row order.
@@ -18,8 +18,8 @@ from gpuml.data.validation import as_array, as_table, as_vector, is_frame
 from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, to_host
 from gpuml.runtime.staging import staged
 
-# The rows that passes are compared at: few, in every stretch, and the same however they are cut.
-_LANDMARKS = np.unique((1.25 ** np.arange(100)).astype(np.int64)) - 1
+# The rows that passes are compared at: few, geometrically spaced, and the same however cut.
+_PROBE_ROWS = np.unique((1.25 ** np.arange(100)).astype(np.int64)) - 1
 _MOST_CELLS_COMPARED = 64  # of each
 
 
@@ -42,7 +42,7 @@ class Reading(NamedTuple):
     encoding: Encoding | None = None
     """None for a look at the batches as they are, before their columns are known."""
     work_bytes: int = 0
-    """The room that a row takes beside its encoded self, in temporary arrays and in caches."""
+    """The memory that a row takes beside its encoded values, in temporary arrays and in caches."""
     fit_id: str | None = None
     """A source may keep its chunks, with their caches, for as long as this stays the same.
     None if they are not worth keeping."""
@@ -53,7 +53,7 @@ class Reading(NamedTuple):
 class RowSource(ABC):
     """Training rows with their responses and weights. Estimators that fit by sums take one as X.
 
-    To put rows elsewhere, wrap each part where it lies in an `ArraySource` that knows its `start`,
+    To put rows elsewhere, wrap each part there in an `ArraySource` that knows its `start`,
     and let `apply` send `work` and `reading` to that one's `apply`, with the backend of that
     place. Parts may be empty. `work` may run twice on a part, and a lost part may be rebuilt.
     """
@@ -63,7 +63,7 @@ class RowSource(ABC):
         """`work` of each chunk, in row order.
 
         `work` can be pickled after `work.on_host()`, and its result after
-        `with_arrays(to_host, result)`. Either side takes arrays that lie on the host.
+        `with_arrays(to_host, result)`. Either side takes host arrays.
         """
 
     def take(self, indices: HostArray) -> Batch | None:
@@ -71,7 +71,7 @@ class RowSource(ABC):
         return None
 
     def uncopied(self, reading: Reading) -> Array | None:
-        """The whole table, if it is at hand and is its own encoding."""
+        """The whole table, if it is local and needs no encoding."""
         return None
 
     def kept_chunk(self, reading: Reading) -> Chunk | None:
@@ -83,7 +83,7 @@ class LocalSource(RowSource):
     """Rows that this process reads. They are one chunk that stays on the device if they fit,
     and otherwise stream through it in every pass."""
 
-    is_steady = True
+    is_stable = True
     """Whether values that passed their checks once need none in later passes."""
 
     def __init__(self) -> None:
@@ -136,7 +136,7 @@ class LocalSource(RowSource):
                 held = [Chunk(backend, whole, reading.encoding)] if len(whole.table) else []
                 self._held = fit_id, held
         if held is None:
-            return self.streamed(backend, reading, checked=not self.is_steady)
+            return self.streamed(backend, reading, checked=not self.is_stable)
         return iter(held)
 
 
@@ -184,14 +184,14 @@ def batch_of(X: Any, y: Any, weights: Any, start: int = 0) -> Batch:
 
 
 def is_mapped(table: Any) -> bool:
-    """Whether the values lie in a memory-mapped file."""
+    """Whether the values are in a memory-mapped file."""
     while isinstance(table, np.ndarray):
         table = table.base
     return isinstance(table.obj if isinstance(table, memoryview) else table, mmap.mmap)
 
 
 def _row_bytes(table: Any, reading: Reading) -> tuple[int, int, Array | None]:
-    """Of the work and of an encoded row, and the table if it is its own encoding."""
+    """Of the work and of an encoded row, and the table if it needs no encoding."""
     assert reading.encoding is not None
     columns = reading.encoding.columns
     is_array = type(table) is np.ndarray or gpu_holding(table) is not None
@@ -203,13 +203,13 @@ def _row_bytes(table: Any, reading: Reading) -> tuple[int, int, Array | None]:
 class BatchSource(LocalSource):
     """Batches that come one after another, as (table, y, weights), whenever `read` is called."""
 
-    is_steady = False
+    is_stable = False
 
     def __init__(self, read: Callable[[], Iterator[tuple[Any, Any, Any]]]) -> None:
         super().__init__()
         self._read = read
         self._n_rows: int | None = None
-        self._landmarks: dict[int, str] = {}
+        self._fingerprints: dict[int, str] = {}
 
     def __len__(self) -> int:
         if self._n_rows is None:
@@ -233,8 +233,8 @@ class BatchSource(LocalSource):
                 )
             n_rows += len(batch.table)
             self._refuse_change(self._n_rows is not None and n_rows > self._n_rows)
-            for row, spelled in _landmarks_in(batch).items():
-                self._refuse_change(self._landmarks.setdefault(row, spelled) != spelled)
+            for row, fingerprint in _fingerprints_of(batch).items():
+                self._refuse_change(self._fingerprints.setdefault(row, fingerprint) != fingerprint)
             yield batch
         self._refuse_change(self._n_rows not in (None, n_rows))
         self._n_rows = n_rows
@@ -277,12 +277,12 @@ def _copied(values: Array | None) -> Array | None:
     return None if values is None else values.copy()
 
 
-def _landmarks_in(batch: Batch) -> dict[int, str]:
-    """Their cells and responses, spelled out so that NaN equals itself."""
-    first, last = np.searchsorted(_LANDMARKS, [batch.start, batch.start + len(batch.table)])
+def _fingerprints_of(batch: Batch) -> dict[int, str]:
+    """The cells and responses of the probed rows, as text so that NaN equals itself."""
+    first, last = np.searchsorted(_PROBE_ROWS, [batch.start, batch.start + len(batch.table)])
     if first == last:
         return {}
-    rows = _LANDMARKS[first:last]
+    rows = _PROBE_ROWS[first:last]
     table, y = batch.rows(rows - batch.start)[:2]
     step = -(-table.shape[1] // _MOST_CELLS_COMPARED)
     cells = (table.iloc[:, ::step].to_numpy() if is_frame(table) else table[:, ::step]).tolist()

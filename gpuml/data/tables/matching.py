@@ -27,10 +27,10 @@ def match_columns(
 def confirm_target(file: TableFile, at: int, classes: Any) -> None:
     """If the extra column were an identifier, every other would be read one place off."""
     if classes is not None:
-        known, has_others = set(map(_loose_meaning, classes)), False
+        known, has_others = set(map(_loose_value, classes)), False
         for batch in file.batches({at: "category"}):
             values = batch[at].dropna().unique()
-            found = {_loose_meaning(value) for value in values if not is_missing(str(value))}
+            found = {_loose_value(value) for value in values if not is_missing(str(value))}
             has_others = bool(found or has_others) and not found & known
             if found & known:
                 break
@@ -101,5 +101,5 @@ def _match_positions(file: TableFile, layout: TableLayout) -> tuple[list[int], i
     )
 
 
-def _loose_meaning(label: Any) -> Any:
+def _loose_value(label: Any) -> Any:
     return parse_scalar(str(label).casefold().strip(" ."))

@@ -1,5 +1,6 @@
 """What a user can say about a file, and what a model remembers of the one it was trained on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,10 @@ from typing import Any
 from gpuml._persistence import Persistent
 from gpuml.data.encoding.cells import parse_scalar
 
+CURRENCY = re.compile(  # and per cent: the units that may stand on either side, or on some cells
+    r"[A-Z]{0,3}[$€£¥₹₩₽₺₪₫₴฿₱₦%]|EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF"
+    r"|BRL|MXN|ZAR|SGD|HKD|kr|Fr|Rs|Rp|zł|Kč"
+)
 _FIRST_YEARS = (None, *range(1700, 2101))
 
 
@@ -61,13 +66,15 @@ class TableLayout(Persistent):
     first_year: int | None = None
     has_fractions: bool = True
     """Whether the file showed that a point in a plain number is a decimal mark."""
-    units: Sequence[str] = ()
-    """For each feature, the currency or unit that was dropped from its numbers, if any."""
+    units: Sequence[tuple[str | int, str]] = ()
+    """The label of each column whose numbers had a currency or unit, with that unit."""
 
     def require_conventions_of(self, trained: "TableLayout | None") -> None:
         """Raise if this file may have been read otherwise than the training file was."""
         if trained is None:
             return
+        for label, unit in self.units:
+            trained.require_unit(label, unit)
         options = ["decimal=','"] * (trained.decimal == "," and self.decimal is None)
         options += [f"missing={trained.missing}"] * bool(set(trained.missing) - set(self.missing))
         is_other_century = trained.first_year not in (None, self.first_year)
@@ -78,10 +85,25 @@ class TableLayout(Persistent):
                 "Give the same to from_file, or pass the data's X if it is right as it is."
             )
 
+    def require_unit(self, label: str | int, unit: str) -> None:
+        """Raise if a later file's column has another unit than it had in this one. A currency on
+        numbers that were bare is harmless, but a word may be a factor, as in 5k."""
+        trained = dict(self.units).get(label)
+        if unit != trained and (trained or not CURRENCY.fullmatch(unit)):
+            raise ValueError(
+                f"column {label!r} is in {unit!r}, but in training it was "
+                f"{f'in {trained!r}' if trained else 'bare numbers'}. Convert it."
+            )
+
     def check(self) -> None:
         """Raise if the fields, read from a file, contradict one another."""
         positions = [*self.feature_positions, self.target_position or 0]
-        texts = [*self.date_formats, *self.missing, *self.units, self.target_name or ""]
+        texts = [
+            *self.date_formats,
+            *self.missing,
+            *dict(self.units).values(),
+            self.target_name or "",
+        ]
         if not (
             all(type(position) is int and 0 <= position < self.width for position in positions)
             and all(isinstance(text, str) for text in texts)

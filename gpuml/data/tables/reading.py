@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -21,9 +20,9 @@ from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables import arff_libsvm, parquet
 from gpuml.data.tables.delimited.column_types import mostly
 from gpuml.data.tables.delimited.file import DelimitedFile, open_delimited
-from gpuml.data.tables.delimited.numbers import CURRENCY, is_missing, looks_like_number, unit_of
+from gpuml.data.tables.delimited.numbers import is_missing, looks_like_number, unit_of
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
-from gpuml.data.tables.options import ReadOptions, TableLayout
+from gpuml.data.tables.options import CURRENCY, ReadOptions, TableLayout
 from gpuml.data.tables.table_file import FrameFile, TableFile
 from gpuml.data.tables.text import opening_lines, text_blocks
 from gpuml.data.tasks import Task, likely_task
@@ -69,7 +68,7 @@ def read_training_table(
             task = "classification" if target_at in declared else task
             response = _read_target(file, target_at, task, options)
         name = file.names[target_at] if file.names and target_at is not None else None
-        units = [file.units.get(at, "") for at in positions]
+        units = _units(file, positions, samples.columns.tolist())
         layout = TableLayout(width, positions, target_at, name, units=units, **file.conventions())
         undeclared = [label_of(file, at) for at in positions if at not in declared]
         return Table(
@@ -89,8 +88,9 @@ def read_table_for(
     with _open_table(path, options, columns, layout) as file:
         kinds, target_at = match_columns(file, columns, layout)
         samples = file.columns(kinds)
-        _refuse_other_units(file, list(kinds), layout)
         samples.columns = columns.names or layout.feature_positions
+        for label, unit in _units(file, kinds, samples.columns):
+            layout.require_unit(label, unit)
         if target_at is None:
             raise ValueError(f"it lacks the target column {layout.target_name or ''}".strip() + ".")
         response = _read_target(file, target_at, target_task, options)
@@ -117,7 +117,8 @@ def read_batches_for(
         if target_at is not None and not (file.names and columns.names):
             confirm_target(file, target_at, classes)
         for samples in file.batches(kinds):
-            _refuse_other_units(file, list(kinds), layout)
+            for label, unit in _units(file, kinds, labels):
+                layout.require_unit(label, unit)
             samples.columns = labels
             for index, values in columns.unseen_categories(samples).items():
                 unseen[index].update(values)
@@ -186,14 +187,9 @@ def _starts_with_index(file: TableFile) -> bool:
     return bool((steps == 1).mean() > 0.5)
 
 
-def _refuse_other_units(file: TableFile, positions: list[int], layout: TableLayout) -> None:
-    for at, trained in zip(positions, layout.units or repeat(""), strict=False):
-        unit = file.units.get(at)
-        if unit and unit != trained and (trained or not CURRENCY.fullmatch(unit)):
-            raise ValueError(
-                f"{file.place(at)} is in {unit!r}, but in training it was "
-                f"{f'in {trained!r}' if trained else 'bare numbers'}. Convert it."
-            )
+def _units(file: TableFile, positions: Any, labels: Any) -> list[tuple[str | int, str]]:
+    pairs = zip(positions, labels, strict=True)
+    return [(label, file.units[at]) for at, label in pairs if file.units.get(at)]
 
 
 def _position(file: TableFile, width: int, column: str | int, option: str) -> int:

@@ -80,7 +80,10 @@ def opening_lines(blocks: Iterator[str], n_skipped: int) -> tuple[list[str], Ite
 def _normalized(text: str) -> str:
     """One spelling for accents and spaces, and no spaces at the ends of lines."""
     if "\0" in text:
-        raise UnicodeError
+        raise ValueError(
+            "it holds NUL characters. If it is UTF-16, give --encoding utf-16-le; if they pad its "
+            "cells, remove them."
+        )
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
     text = text.replace("\ufeff", "")  # Files joined end to end keep their byte-order marks.
     if " " in text and (" \n" in text or text.endswith(" ")):

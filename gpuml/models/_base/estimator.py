@@ -14,14 +14,14 @@ from gpuml._persistence import Persistent
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.row_numbers import row_number
 from gpuml.data.streaming.chunks import Batch, Encoding
-from gpuml.data.streaming.inference import answers_for, needs_no_staging
+from gpuml.data.streaming.inference import infer_in_chunks, needs_no_staging
 from gpuml.data.streaming.schema import columns_of
 from gpuml.data.streaming.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.train_data import TrainData, samples_at_hand, source_of
+from gpuml.data.train_data import TrainData, in_memory_samples, source_of
 from gpuml.data.validation import (
     as_table,
-    is_large_and_ordinary,
+    passes_parallel_scan,
     refuse_non_finite,
 )
 from gpuml.models._base import fitted_state
@@ -130,7 +130,7 @@ class Estimator(Persistent, BaseEstimator):
     @contextmanager
     def _fitting(self, X: Any) -> Iterator[Backend]:
         """The backend for a fit, which starts from a clean estimator unless it is a warm start."""
-        backend, state = self._resolve(samples_at_hand(X), strict=True), self.__dict__
+        backend, state = self._resolve(in_memory_samples(X), strict=True), self.__dict__
         if not getattr(self, "warm_start", False):
             self._forget(*(name for name in state if name.endswith("_") and name[0] != "_"))
         state[CACHE] = {}
@@ -179,7 +179,7 @@ class Estimator(Persistent, BaseEstimator):
     def _backend_for(self, X: Any) -> Backend:
         """The backend for a call on the fitted model; use it under `activate()`."""
         self._require_fitted()
-        table = samples_at_hand(X)
+        table = in_memory_samples(X)
         is_lone = type(table) is np.ndarray and table.shape[:1] == (1,)
         is_slight = is_lone and self._cells_read_per_row() <= _SLIGHT_CELLS
         return self._resolve(table, strict=False, is_slight=is_slight)
@@ -200,7 +200,7 @@ class Estimator(Persistent, BaseEstimator):
         encoding = self._encoding()
         if not self.columns_.is_encoded(X):
             return encoding.matrix_of(Batch(_samples(X), start=row_number(0)), checked=True)
-        if encoding.check and not is_large_and_ordinary(X, lambda: self._backend_for(X).n_threads):
+        if encoding.check and not passes_parallel_scan(X, lambda: self._backend_for(X).n_threads):
             encoding.check(self.columns_, X)
         return X
 
@@ -236,10 +236,10 @@ class Estimator(Persistent, BaseEstimator):
     ) -> Any:
         if needs_no_staging(backend, X, work_bytes):
             return compute(backend, encode(X))
-        source, like = _rows_to_answer(X), samples_at_hand(X)
+        source, like = _rows_to_answer(X), in_memory_samples(X)
         row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         with backend.activate():
-            return answers_for(backend, source, encode, compute, work_bytes, row_bytes, like)
+            return infer_in_chunks(backend, source, encode, compute, work_bytes, row_bytes, like)
 
     def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
         """A device copy, or with no backend a fact. It is built on first use, and dropped when a
@@ -252,7 +252,7 @@ class Estimator(Persistent, BaseEstimator):
 
 
 def _rows_to_answer(X: Any) -> LocalSource:
-    table = samples_at_hand(X)
+    table = in_memory_samples(X)
     source = source_of(X) if table is None and X is not None else ArraySource(table)
     if not isinstance(source, LocalSource):
         raise ValueError("The rows lie on other machines. Use gpuml.distributed.predict.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gpuml.data.train_data import answers_and_responses
+from gpuml.data.train_data import predictions_and_targets
 from gpuml.data.validation import as_array, as_vector
 from gpuml.runtime.backend import HostArray, to_host
 
@@ -32,7 +32,7 @@ class Regressor(RegressorMixin):
 
 
 def _score(metric: Callable[..., float], model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    predicted, y, sample_weight = answers_and_responses(model.predict, X, y, sample_weight)
+    predicted, y, sample_weight = predictions_and_targets(model.predict, X, y, sample_weight)
     truth = to_host(as_vector(y, "y", len(predicted)) if predicted.ndim == 1 else as_array(y, "y"))
     if truth.shape != predicted.shape:
         raise ValueError(f"y has the shape {truth.shape}, but the answers have {predicted.shape}.")

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import samples_at_hand, source_of
+from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_centres
 from gpuml.kernels.distance.packing import Frame, Unpacked
 from gpuml.models._base import params
@@ -182,7 +182,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         labels : array of shape (n_samples,)
             `labels_`, on the device of `X`.
         """
-        return deliver(self.fit(X, y, sample_weight).labels_, samples_at_hand(X))
+        return deliver(self.fit(X, y, sample_weight).labels_, in_memory_samples(X))
 
     def predict(self, X: Any) -> Array:
         """Find each row's nearest centre.

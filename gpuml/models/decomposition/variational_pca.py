@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuml._warnings import warn
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
-from gpuml.data.streaming.inference import answers_for
+from gpuml.data.streaming.inference import infer_in_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ArraySource, RowSource
 from gpuml.data.train_data import source_of
@@ -158,7 +158,7 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             columns, space = Columns(count, None, {}, [], self.columns_.dtype), self._space(backend)
             encode = partial(columns.encode, allow_nan=False)
             sizes = self._row_bytes(), count * self.components_.itemsize
-            return answers_for(backend, ArraySource(scores), encode, space.rows, *sizes, X)
+            return infer_in_chunks(backend, ArraySource(scores), encode, space.rows, *sizes, X)
 
     def impute(self, X: Any) -> Array:
         """A copy of X with each NaN replaced by its posterior mean, in the fitted column order."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import samples_at_hand, source_of
+from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.data.validation import as_sample_weight, as_table
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.hashing import FOR_TREE, draws
@@ -183,7 +183,7 @@ class BoostClassifier(Classifier, TreeModel):
         return self._map_rows(X, compute, 48 * self._width)
 
     def _stages(self, X: Any, finish: Any) -> Iterator[Array]:
-        backend, like = self._backend_for(X), samples_at_hand(X)
+        backend, like = self._backend_for(X), in_memory_samples(X)
         with backend.activate():
             if like is not None and len(as_table(like)) == 0:
                 rows = backend.kernel_input(self._encode(like))

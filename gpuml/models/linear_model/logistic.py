@@ -9,7 +9,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
-from gpuml.data.encoding.labels import class_factors, class_totals, decode_labels, refuse_weightless
+from gpuml.data.encoding.labels import (
+    check_largest_weight,
+    class_factors,
+    class_totals,
+    decode_labels,
+)
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes, classes_of
@@ -182,7 +187,7 @@ class LogisticRegression(Classifier, NumericEstimator):
             )
         targets = partial(class_targets, classes, len(classes) == 2)
         examples = ExampleSet(rows, Selection("all", targets, factors))
-        refuse_weightless(examples.total_weight)
+        check_largest_weight(examples.total_weight)
         return examples
 
     def _read_again(

@@ -12,7 +12,7 @@ from gpuml._docstrings import documented
 from gpuml.data.row_numbers import row_number
 from gpuml.data.streaming.chunks import Batch, Chunk, Encoding
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import samples_at_hand, source_of
+from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors, search_bytes
 from gpuml.models._base import params
 from gpuml.models._base.numeric import NumericEstimator, refuse_huge
@@ -168,7 +168,7 @@ class NeighborSearch(NumericEstimator):
         append = append and self.__sklearn_is_fitted__()
         with self._fitting_batch(X, append=append) as backend:
             self._check_params()
-            table, earlier = samples_at_hand(X), self._held("rows_")
+            table, earlier = in_memory_samples(X), self._held("rows_")
             home = _home(backend, earlier, table)
             source = source_of(X, y) if append else self._learn_source(home, X, y, None)
             encoding = self._unrounded(table) if append else self._encoding()
@@ -240,7 +240,7 @@ class NeighborSearch(NumericEstimator):
 
         if self.verbose:
             room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
-            table = samples_at_hand(queries)
+            table = in_memory_samples(queries)
             total = len(table) if hasattr(table, "__len__") else None
             with progress_bar(total, "query", shown=True) as advance:
                 answers = self._map_rows(queries, partial(answer, advance=advance), room)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.streaming.sampling import spread_rows
+from gpuml.data.streaming.sampling import sample_rows
 from gpuml.kernels.linalg.moments import Moments, column_moments
 from gpuml.models._base.weight_checks import finite_array
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -52,7 +52,7 @@ class Scaler(NamedTuple):
     @classmethod
     def of(cls, rows: ChunkedRows, moments: Moments | None = None) -> "Scaler":
         """A caller that has the columns' `moments` already saves a pass."""
-        medians, ranges, mads, n_distinct = _sample_statistics(spread_rows(rows, SAMPLE_ROWS))
+        medians, ranges, mads, n_distinct = _sample_statistics(sample_rows(rows, SAMPLE_ROWS))
         moments = moments or _merged(rows.map(_moments, medians, rows.largest_weight))
         high, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
         scaler = cls(moments.mean.copy(), deviations, -high, high, medians, ranges, mads, moments)

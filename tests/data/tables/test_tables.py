@@ -108,6 +108,7 @@ SAME = {
     "MySQL": "+---+\n"
     + re.sub(r"(?m)^.+$", r"| \g<0> |", CLEAN.replace(",", " | ")).replace("t |\n", "t |\n+---+\n")
     + "+---+\n4 rows in set (0.01 sec)\n",
+    "code fence": f"```csv\n{CLEAN}```\n",
     "separate accents": CLEAN.replace("ü", "u\u0308"),
     "day first": with_dates(r"\3/\2/\1"),
     "month first": with_dates(r"\2/\3/\1"),
@@ -188,6 +189,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
     ("text", "message"),
     [
         ("", "no rows"),
+        ("a,b\n1,x\0\n", "NUL characters"),
         ("a,b\n", "a header but no rows"),
         ("a\n1\n2\n", "one column"),
         ("a,a,b\n1,2,3\n", "several columns are named 'a'"),
@@ -390,6 +392,14 @@ def test_amounts_in_two_currencies_are_not_taken_for_one(tmp_path):
     path.write_text("price,sold\n$5.50,1\n¥700,0\n9,1\n", encoding="utf-8")
     with pytest.raises(ValueError, match=r"'price' mixes amounts in \$ and ¥"):
         TrainData.from_file(path, "sold")
+
+
+def test_a_model_refuses_a_file_in_other_units(read):
+    model = DecisionTreeClassifier().fit(read("n,mass,y\n1,5 kg,a\n1,9 kg,b\n"))
+    assert model.score(read("mass,n,y\n5 kg,$1,a\n9 kg,$1,b\n")) == 1
+    for text in ("mass,n,y\n5 lb,1,a\n9 lb,1,b\n", "mass,n,y\n5,1k,a\n9,2k,b\n"):
+        with pytest.raises(ValueError, match="but in training it was"):
+            model.predict(read(text))
 
 
 def test_a_model_refuses_a_file_read_without_its_conventions(read):

@@ -14,12 +14,11 @@ from gpuml.data.tables.delimited.cell_store import CellStore
 from gpuml.data.tables.delimited.dates import UnreadDate, choose_format, looks_like_date, read_dates
 from gpuml.data.tables.delimited.numbers import (
     BOOLEAN,
-    CURRENCY,
     is_missing,
     looks_like_number,
     unit_of,
 )
-from gpuml.data.tables.options import ReadOptions, TableLayout
+from gpuml.data.tables.options import CURRENCY, ReadOptions, TableLayout
 from gpuml.data.tables.table_file import with_columns
 from gpuml.runtime.backend import HostArray
 from gpuml.runtime.spill import page_out, spool
@@ -287,9 +286,11 @@ class ColumnTyper:
             for rows in store.batches()
             for i in np.flatnonzero(store.texts(at, rows) == cell)
         )
+        row = next(places) + 1
+        mend = "Mend that cell" + " (or remove the row, if it gives units)" * (row == 1)
         return ValueError(
-            f"{self._place(at)} holds {kind}, but data row {next(places) + 1} has {cell!r}. "
-            f"Mend that cell, or give --missing {cell!r}{f', or {option}' * bool(option)}."
+            f"{self._place(at)} holds {kind}, but data row {row} has {cell!r}. "
+            f"{mend}, or give --missing {cell!r}{f', or {option}' * bool(option)}."
         )
 
 

@@ -18,8 +18,8 @@ _ALIGNED = re.compile(r"[-+.\deE\s]*?\d {2,}[-+.]*\d")  # numbers with no tab be
 _NOT_DECIMAL_COMMA = re.compile(r"\D,|,\D")
 _SPACES_BESIDE_QUOTES = re.compile(r'("[^"]*")|^ +| +$|( ) +', re.MULTILINE)
 _NUMBER = re.compile(r"[-+\d.,eE?]+")
-# Database clients and Markdown draw lines around the header, and count the rows below the table.
-_RULE = re.compile(r"(?=.*---)[-+=:|,;\s]*")
+# Database clients and Markdown draw lines around the table, and count the rows below it.
+_RULE = re.compile(r"(?=.*---)[-+=:|,;\s]*|```\w*\s*")
 _ROW_COUNT = re.compile(r"\(?\d+ rows?\b[^,;|\t]*")
 _LINES_WITH_RULES, _MOST_FOOTER_LINES = 5, 12
 

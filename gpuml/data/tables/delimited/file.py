@@ -111,7 +111,7 @@ def open_delimited(
     layout: TableLayout,
     batch_cells: int | None,
 ) -> Iterator[DelimitedFile]:
-    """`batch_cells` is given for prediction, where every row needs an answer."""
+    """`batch_cells` is given for prediction, where every row needs an output."""
     dialect, footer = find_dialect(opening, options, columns), list[str]()
     text = table_text(opening, rest, dialect, footer)
     with open_cells(text, dialect, options, batch_cells) as store:

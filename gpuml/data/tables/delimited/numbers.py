@@ -8,16 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuml.data.tables.delimited.dates import looks_like_date
+from gpuml.data.tables.options import CURRENCY
 from gpuml.runtime.backend import HostArray
 
 MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 """Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""
 
 BOOLEAN = "boolean"
-CURRENCY = re.compile(  # and per cent: the units that may stand on either side, or on some cells
-    r"[A-Z]{0,3}[$€£¥₹₩₽₺₪₫₴฿₱₦%]|EUR|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF"
-    r"|BRL|MXN|ZAR|SGD|HKD|kr|Fr|Rs|Rp|zł|Kč"
-)
 _NUMBERLIKE = re.compile(
     rf"\W*(({CURRENCY.pattern})\W*)?\d[\d.,'\u2019 ]*([eE][-+]?\d+)?\W*({CURRENCY.pattern})?\W*"
 )
