@@ -29,6 +29,7 @@ _IN_PICKLES = {
     **IN_MODEL_FILES,
     "BatchedData": "gpuml.data.train_data",
     "TrainData": "gpuml.data.train_data",
+    "Waiting": "gpuml.opencv.stat_model",
 }
 _DROP_IN = "gpuml.opencv"
 
@@ -51,6 +52,7 @@ _MOVED_MODULES = (
     "models.trees.boost_classifier",
     "models.trees.decision_tree",
     "models.trees.random_forest",
+    "opencv.deferring",
 )
 
 

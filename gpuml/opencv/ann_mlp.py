@@ -1,16 +1,17 @@
 """`ANN_MLP`."""
 
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpuml.files.opencv.networks import network_of
 from gpuml.models._base import params
 from gpuml.models._dense.forward import refuse_too_many_weights
-from gpuml.models.neural_network.activations import TARGET_RANGES
-from gpuml.models.neural_network.regressor import MLPRegressor
+from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA, TARGET_RANGES
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
-from gpuml.opencv.first_weights import first_layers
+from gpuml.opencv.seeds import fixed_draws
 from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, limits_of, one_of, real, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
@@ -18,13 +19,6 @@ from gpuml.runtime.backend import HostArray
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MOST_EPOCHS = 1000
-
-
-class _ScalingOnly(MLPRegressor):
-    """Its `fit` learns the scaling and runs no epoch, so that a warm start can follow."""
-
-    def _optimise(self, *_: Any) -> None:
-        pass
 
 
 class ANN_MLP(StatModel):
@@ -116,32 +110,34 @@ class ANN_MLP(StatModel):
         model, weights, options = self.estimator, data._train_weights(), self._solver(len(rows))
         if model is None or not flags & ml.ANN_MLP_UPDATE_WEIGHTS:
             model = self._untrained(rows, targets, flags)
-        configured(model, **options, alpha=0, random_state=0, warm_start=True)
+        # OpenCV keeps the scaling that it began with, and clips no outliers.
+        resumed = {"warm_start": True, "scale_inputs": False}
+        usual = {name: getattr(model, name) for name in resumed}
+        configured(model, **options, **resumed, alpha=0, random_state=0)
         try:
             fit_within_budget(model, rows, targets, weights)
         finally:
-            model.warm_start = False
+            configured(model, **usual)
         # A loop over single samples would otherwise lengthen it without end.
-        model.loss_curve_ = model.loss_curve_[-model.n_iter_ :]
-        return model
+        return configured(model, loss_curve_=model.loss_curve_[-model.n_iter_ :])
 
     def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
-        """A network with OpenCV's first weights and its scaling, which ignores sample weights."""
-        kind, alpha, beta = self._settings["ActivationFunction"]
-        # OpenCV cannot scale the targets of unbounded units, and rectified outputs tend to die.
-        is_unscaled = bool(flags & ml.ANN_MLP_NO_OUTPUT_SCALE)
-        model = MLPRegressor(
-            tuple(self._sizes()[1:-1]),
-            ACTIVATIONS[kind],
-            activation_alpha=alpha or None,
-            activation_beta=beta or None,
-            activate_output=is_unscaled or ACTIVATIONS[kind] in TARGET_RANGES,
-            scale_inputs=not flags & ml.ANN_MLP_NO_INPUT_SCALE,
-            scale_targets=not is_unscaled,
+        """A network with OpenCV's initial weights and its scaling, which ignores sample weights."""
+        kind, *given = self._settings["ActivationFunction"]
+        name, scales_inputs = ACTIVATIONS[kind], not flags & ml.ANN_MLP_NO_INPUT_SCALE
+        scales_targets = not flags & ml.ANN_MLP_NO_OUTPUT_SCALE
+        usual = DEFAULT_ALPHA_AND_BETA[name]
+        model = network_of(
+            _initial_layers(self._sizes()),
+            (name, given[0] or usual[0], given[1] or usual[1]),
+            _scaling(rows if scales_inputs else np.zeros_like(rows[:1])),
+            _scaling(targets, TARGET_RANGES.get(name))
+            if scales_targets
+            else _scaling(np.zeros_like(targets[:1])),
+            # OpenCV cannot scale the targets of unbounded units, and rectified outputs tend to die.
+            is_linear=scales_targets and name not in TARGET_RANGES,
         )
-        scaled = configured(_ScalingOnly(), **vars(model)).fit(rows, targets)
-        configured(model, **vars(scaled))._keep_layers(first_layers(self._sizes()))
-        return model
+        return configured(model, scale_inputs=scales_inputs, scale_targets=scales_targets)
 
     def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings
@@ -179,3 +175,30 @@ class ANN_MLP(StatModel):
         outputs = self.estimator.predict(rows).astype(rows.dtype)
         results = outputs if outputs.ndim == 2 else outputs[:, None]
         return float(results.argmax()) if len(rows) == 1 else 0.0, results
+
+
+def _scaling(values: HostArray, onto: Any = None) -> tuple[HostArray, HostArray]:
+    """The centres and scales that standardise the columns, or map their ranges `onto` another."""
+    if not np.isfinite(values).all():  # The fit names the place.
+        values = np.zeros_like(values)
+    values = values.astype(np.float64, copy=False)
+    least, most = values.min(axis=0), values.max(axis=0)
+    if onto is None:
+        return values.mean(axis=0), np.where(most > least, values.std(axis=0), 1.0)
+    scales = np.where(most > least, (most - least) / (onto[1] - onto[0]), 1.0)
+    return (least + most - sum(onto) * scales) / 2, scales
+
+
+def _initial_layers(sizes: list[int]) -> list[HostArray]:
+    """OpenCV's Nguyen-Widrow weights: (inputs + 1, outputs) matrices with the biases last."""
+    ends = np.cumsum([2 * (n_in + 1) * n_out for n_in, n_out in pairwise(sizes)])
+    draws, layers = np.split(fixed_draws(int(ends[-1])).astype(float), ends), []
+    for index, (n_in, n_out) in enumerate(pairwise(sizes)):
+        high, low = draws[index].reshape(n_out, -1, 2).T
+        layer = (high * 2**32 + low) * 2.0**-63 - 1
+        if index < len(sizes) - 2:
+            bias_range = 0.7 * n_in ** (1 / (n_out - 1)) if n_out > 2 else 1
+            layer /= np.abs(layer[:-1]).sum(axis=0)
+            layer[-1] *= bias_range * (2 * np.arange(n_out) / n_out - 1)
+        layers.append(layer)
+    return layers

@@ -12,7 +12,6 @@ from gpuml.models.discriminant_analysis import normal_bayes as bayes
 from gpuml.models.mixture.gaussian_mixture import GaussianMixture
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
-from gpuml.opencv.deferring import FEW_BATCHES, Deferring
 from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
@@ -21,13 +20,12 @@ from gpuml.runtime.backend import Array, Backend, HostArray
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
 _KMEANS_STARTS = _KMEANS_STEPS = 10
-_MOST_WAITING_CELLS, _LARGEST_SAFE = 2**12, 1e15
 
 Trained = tuple[bool, Any, Any, Any]
 
 
 class _Gaussians(StatModel):
-    def _joint_logs(self, rows: HostArray) -> HostArray:
+    def _log_joint(self, rows: HostArray) -> HostArray:
         """The logarithm of each Gaussian's density times its weight: (rows, Gaussians)."""
 
         def joint(backend: Backend, found: Any, shift: Any) -> Array:
@@ -36,7 +34,7 @@ class _Gaussians(StatModel):
         return np.asarray(self.estimator._map_posterior(rows, joint))
 
 
-class NormalBayesClassifier(Deferring, _Gaussians):
+class NormalBayesClassifier(_Gaussians):
     _NAME = "nbayes"
 
     def predictProb(
@@ -44,7 +42,7 @@ class NormalBayesClassifier(Deferring, _Gaussians):
     ) -> tuple[float, Any, Any]:
         """As in OpenCV, the "probabilities" are densities without their factor of 2 pi."""
         rows = self._rows(inputs)
-        logs, classes = self._joint_logs(rows), self.estimator.classes_
+        logs, classes = self._log_joint(rows), self.estimator.classes_
         codes = logs.argmax(axis=1)
         logs += math.log(len(classes)) + rows.shape[1] / 2 * math.log(2 * math.pi)
         with np.errstate(over="ignore", under="ignore"):
@@ -54,16 +52,10 @@ class NormalBayesClassifier(Deferring, _Gaussians):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         rows, labels = data._train_rows(), data._train_labels()
-        model, batches = held = self._held
-        if model is None or not flags & ml.STAT_MODEL_UPDATE_MODEL:
-            return self._taken_in(bayes.NormalBayesClassifier(priors="uniform"), rows, labels)
-        if len(batches) < FEW_BATCHES and _can_wait(model, rows, labels):
-            return held.followed_by((rows.copy(), labels.copy()))
-        return self._taken_in(self.estimator, rows, labels)
-
-    def _taken_in(self, model: Any, rows: HostArray, labels: HostArray) -> Any:
-        model, counts = copy.copy(model), Counter(dict(zip(*np.unique_counts(labels), strict=True)))
-        if hasattr(model, "classes_"):
+        model = bayes.NormalBayesClassifier(priors="uniform")
+        counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
+        if self.isTrained() and flags & ml.STAT_MODEL_UPDATE_MODEL:
+            model = copy.copy(self.estimator)
             counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
         # OpenCV has no shrinkage, but without it a class of so few rows has no density.
         is_singular = min(counts.values()) <= rows.shape[1]
@@ -75,16 +67,6 @@ class NormalBayesClassifier(Deferring, _Gaussians):
         if flags & ml.STAT_MODEL_RAW_OUTPUT:
             labels = self.estimator.classes_.searchsorted(labels)
         return 0.0, column(labels, np.int32)
-
-
-def _can_wait(model: Any, rows: HostArray, labels: HostArray) -> bool:
-    """Whether a batch is small and sure to be accepted."""
-    return bool(
-        rows.size <= _MOST_WAITING_CELLS
-        and rows.shape[1] == model.n_features_in_
-        and np.abs(rows).max() < _LARGEST_SAFE
-        and set(labels.tolist()).issubset(model.classes_.tolist())
-    )
 
 
 class EM(_Gaussians):
@@ -148,8 +130,8 @@ class EM(_Gaussians):
     def predict2(self, sample: Any, probs: Any = None) -> tuple[tuple[float, float], Any]:
         """One sample's log-likelihood and cluster, and its posterior probabilities."""
         row = self._rows(as_mat(sample, "sample").reshape(1, -1))
-        total, label, shares = self._posterior_of_one(row)
-        return (total, label), handed_out(shares, probs, sample)
+        total, label, posteriors = self._posterior_of_one(row)
+        return (total, label), handed_out(posteriors, probs, sample)
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         return self._mixture(data._train_rows(), {})
@@ -158,11 +140,11 @@ class EM(_Gaussians):
         is_double = as_mat(samples, "samples").dtype == np.float64
         rows = as_matrix(samples, "samples", np.float64 if is_double else np.float32)
         self.estimator, self._facts = self._mixture(rows, start), {}
-        shares = self.estimator.predict_proba(rows)
-        logs, labels = self.estimator.score_samples(rows), shares.argmax(axis=1)
-        results = column(logs, np.float64), column(labels, np.int32), shares
-        logs, labels, shares = map(handed_out, results, buffers, [samples] * 3)
-        return True, logs, labels, shares
+        posteriors = self.estimator.predict_proba(rows)
+        logs, labels = self.estimator.score_samples(rows), posteriors.argmax(axis=1)
+        results = column(logs, np.float64), column(labels, np.int32), posteriors
+        logs, labels, posteriors = map(handed_out, results, buffers, [samples] * 3)
+        return True, logs, labels, posteriors
 
     def _mixture(self, rows: HostArray, start: dict[str, Any]) -> Any:
         count, seed = self._settings["ClustersNumber"], next_seed()
@@ -197,17 +179,17 @@ class EM(_Gaussians):
         return 1 / (variances if kind == "diag" else variances.mean(axis=1))
 
     def _posterior_of_one(self, row: HostArray) -> tuple[float, float, HostArray]:
-        logs = self._joint_logs(row)
+        logs = self._log_joint(row)
         label = int(logs.argmax())
-        shares = np.exp(logs - logs.item(label))
-        total = np.add.reduce(shares, None)
-        return logs.item(label) + math.log(total), float(label), shares / total
+        posteriors = np.exp(logs - logs.item(label))
+        total = np.add.reduce(posteriors, None)
+        return logs.item(label) + math.log(total), float(label), posteriors / total
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         if len(rows) == 1:
             return self._posterior_of_one(rows)[1:]
-        shares = self.estimator.predict_proba(rows)
-        return float(shares[0].argmax()) if len(rows) else 0.0, shares
+        posteriors = self.estimator.predict_proba(rows)
+        return float(posteriors[0].argmax()) if len(rows) else 0.0, posteriors
 
     def _answers(self, rows: HostArray) -> HostArray:
         return column(self.estimator.predict(rows))

@@ -9,15 +9,14 @@ from gpuml.models._base import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import handed_out
-from gpuml.opencv.deferring import Deferring, Waiting
 from gpuml.opencv.settings import Setting, flag, one_of, whole
-from gpuml.opencv.stat_model import with_first
+from gpuml.opencv.stat_model import StatModel, configured, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
 
-class KNearest(Deferring):
+class KNearest(StatModel):
     _NAME = "knn"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "DefaultK": whole(10, 1),
@@ -55,27 +54,19 @@ class KNearest(Deferring):
         )
 
     def _fit(self, data: TrainData, flags: int) -> Any:
-        rows, targets = data._train_rows().copy(), data._train_targets().copy()
-        if not (np.isfinite(np.vdot(rows, rows)) and np.isfinite(targets).all()):
-            KNeighborsRegressor().fit(rows, targets)  # It names the place, unless a sum overflowed.
-        model, batches = self._held if flags & ml.STAT_MODEL_UPDATE_MODEL else Waiting(None)
-        if model is not None:
-            batches = ((model.rows_, self._responses(slice(None))),)
-        if batches and rows.shape[1] != batches[0][0].shape[1]:
-            raise ValueError(
-                f"UPDATE_MODEL needs {batches[0][0].shape[1]} values for each sample, not "
-                f"{rows.shape[1]}."
-            )
-        return Waiting(None, batches).followed_by((rows, targets))
+        rows, targets, model = data._train_rows(), data._train_targets(), self.estimator
+        if model is None or not flags & ml.STAT_MODEL_UPDATE_MODEL:
+            return self._fitted(rows, targets)
+        if hasattr(model, "classes_") and not _are_classes(targets, model.classes_):
+            targets = np.append(self._responses(slice(None)), targets)
+            return self._fitted(np.concatenate([model.rows_, rows]), targets)
+        model.partial_fit(rows, targets)
+        return configured(model, n_neighbors=min(self._settings["DefaultK"], model.n_samples_fit_))
 
-    def _taken_in(self, model: None, rows: HostArray, targets: HostArray) -> Any:
+    def _fitted(self, rows: HostArray, targets: HostArray) -> Any:
         """A regressor holds labels that are not whole, or too many. They are still voted on."""
-        are_classes = (
-            self.isClassifier()
-            and (targets.dtype.kind != "f" or np.array_equal(targets, np.rint(targets)))
-            and (len(rows) <= limits.MAX_CLASSES or len(np.unique(targets)) <= limits.MAX_CLASSES)
-        )
-        kind = KNeighborsClassifier if are_classes else KNeighborsRegressor
+        is_classifier = self.isClassifier() and _are_classes(targets, targets[:0])
+        kind = KNeighborsClassifier if is_classifier else KNeighborsRegressor
         algorithm = "kd_tree" if self._settings["AlgorithmType"] == ml.KNEAREST_KDTREE else "auto"
         count = min(self._settings["DefaultK"], len(rows))
         return kind(count, algorithm=algorithm).fit(rows, targets)
@@ -84,7 +75,7 @@ class KNearest(Deferring):
         return self._combined(self._neighbors(rows, self._settings["DefaultK"])[1])
 
     def _neighbors(self, rows: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        count = min(k, len(self.estimator.rows_))
+        count = min(k, self.estimator.n_samples_fit_)
         distances, indices = self.estimator.kneighbors(rows, count)
         return distances, self._responses(indices)
 
@@ -113,5 +104,12 @@ class KNearest(Deferring):
         stored.settings["AlgorithmType"] = ml.KNEAREST_BRUTE_FORCE  # cv2 cannot load the other.
         if self.isClassifier() != hasattr(self.estimator, "classes_"):  # set after training
             responses = self._responses(slice(None))
-            stored.estimator = self._taken_in(None, self.estimator.rows_, responses)
+            stored.estimator = self._fitted(self.estimator.rows_, responses)
         return stored
+
+
+def _are_classes(targets: HostArray, known: HostArray) -> bool:
+    if targets.dtype.kind == "f" and not np.array_equal(targets, np.rint(targets)):
+        return False
+    most = limits.MAX_CLASSES
+    return len(targets) + len(known) <= most or len(np.union1d(targets, known)) <= most

@@ -1,7 +1,7 @@
 """What every class of `cv2.ml` shares: settings, training data, errors and files."""
 
 import os
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -11,12 +11,20 @@ from gpuml._warnings import silenced
 from gpuml.files import opencv as files
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
+from gpuml.opencv.constants import ROW_SAMPLE, STAT_MODEL_UPDATE_MODEL
 from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.settings import Setting, accessors
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 Path = str | os.PathLike[str]
+
+
+class Waiting(NamedTuple):
+    """In pickles of format version 1: an estimator or None, and the updates that it lacks."""
+
+    model: Any
+    batches: tuple[tuple[HostArray, HostArray], ...]
 
 
 @raise_as_cv2
@@ -97,18 +105,28 @@ class StatModel(Persistent):
 
     def calcError(self, data: Any, test: bool, resp: Any = None) -> tuple[float, Any]:
         """The weighted percentage of wrong classes, or mean squared error, and the answers."""
-        data = _own(data)
+        data = _as_train_data(data)
         answers = self._answers(self._rows(data._part(data._rows, test)))
         truth = self._comparable(data._part(data._responses, test))
         if truth.shape != answers.shape:
             raise ValueError(
                 f"The model has {answers.shape[1]} outputs, but each sample has {truth.shape[1]}."
             )
-        gaps = answers.astype(np.float64) - truth
-        losses = 100.0 * (gaps != 0) if self.isClassifier() else gaps**2
+        errors = answers.astype(np.float64) - truth
+        losses = 100.0 * (errors != 0) if self.isClassifier() else errors**2
         weights = data._part(data._weight_column()[:, 0], test).astype(np.float64)
         error = np.float32(np.average(losses.mean(axis=1), weights=weights))
         return float(error), handed_out(answers.astype(np.float32), resp)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
+        if "_held" in state:
+            model = cls()
+            model._settings, (model.estimator, batches) = state["_settings"], state.pop("_held")
+            if batches:
+                rows, responses = map(np.concatenate, zip(*batches, strict=True))
+                model.train(TrainData(rows, ROW_SAMPLE, responses), STAT_MODEL_UPDATE_MODEL)
+            state["estimator"] = model.estimator
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         """A fitted estimator. It may add to `_facts`."""
@@ -131,7 +149,7 @@ class StatModel(Persistent):
             raise ValueError(f"{name} must be {error}, not {value!r:.80}.") from None
 
     def _train(self, trainData: Any, flags: int = 0) -> bool:
-        data, earlier = _own(trainData), self._facts
+        data, earlier = _as_train_data(trainData), self._facts
         self._facts = {}
         if data._active is not None:
             self._facts = {"VarIdx": data._active, "NAllVars": data.getNAllVars()}
@@ -206,13 +224,13 @@ def class_weights(weights: Any, labels: HostArray, name: str) -> dict[int, float
     return dict(zip(classes, values, strict=True))
 
 
-def _own(data: Any) -> TrainData:
+def _as_train_data(data: Any) -> TrainData:
     """A cv2.ml.TrainData is read through its getters."""
     if isinstance(data, TrainData):
         return data
     if not hasattr(data, "getNSamples"):
         raise TypeError(f"Expected a TrainData, not {type(data).__name__}.")
-    own = TrainData(
+    ours = TrainData(
         data.getSamples(),
         data.getLayout(),
         data.getResponses(),
@@ -222,5 +240,5 @@ def _own(data: Any) -> TrainData:
         data.getVarType(),
     )
     if data.getNTestSamples():
-        own._split = data.getTrainSampleIdx().ravel(), data.getTestSampleIdx().ravel()
-    return own
+        ours._split = data.getTrainSampleIdx().ravel(), data.getTestSampleIdx().ravel()
+    return ours

@@ -14,8 +14,7 @@ from gpuml.models.svm.svc import SVC, NuSVC
 from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column, handed_out
-from gpuml.opencv.folds import folds_of
-from gpuml.opencv.param_grid import ParamGrid, values_of
+from gpuml.opencv.param_grid import ParamGrid, folds_of, values_of
 from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, class_weights, fit_within_budget
 from gpuml.opencv.train_data import TrainData
@@ -24,7 +23,7 @@ from gpuml.runtime.backend import HostArray
 KERNELS = ("linear", "poly", "rbf", "sigmoid", "chi2", "intersection")
 
 # By type and by kernel: the settings in use, which training keeps. It resets the others.
-_MACHINES: dict[int, tuple[Any, dict[str, str]]] = {
+_TYPES: dict[int, tuple[Any, dict[str, str]]] = {
     ml.SVM_C_SVC: (SVC, {"C": "C"}),
     ml.SVM_NU_SVC: (NuSVC, {"Nu": "nu"}),
     ml.SVM_ONE_CLASS: (OneClassSVM, {"Nu": "nu"}),
@@ -52,7 +51,7 @@ _AMPLE_STEPS = 10_000_000
 class SVM(StatModel):
     _NAME = "svm"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "Type": one_of(ml.SVM_C_SVC, _MACHINES),
+        "Type": one_of(ml.SVM_C_SVC, _TYPES),
         "KernelType": one_of(KERNELS.index("rbf"), range(len(KERNELS))),
         **{name: real(name in ("C", "Gamma")) for name in _GRIDS},
         "ClassWeights": array(),
@@ -145,14 +144,14 @@ class SVM(StatModel):
         self, settings: dict[str, Any], rows: HostArray, targets: HostArray, folds: list[Any]
     ) -> float:
         """Infinite for settings that cannot be fitted. If none can, the last fit says why."""
-        machine, error = _machine(settings, targets, len(rows), _USUAL_TOLERANCE), 0.0
+        model, error = _estimator(settings, targets, len(rows), _USUAL_TOLERANCE), 0.0
         for kept, held in folds:
             try:
-                model = fit_within_budget(machine, rows[kept], targets[kept])
-                gaps = model.predict(rows[held]) - targets[held].astype(np.float64)
+                fit_within_budget(model, rows[kept], targets[kept])
+                errors = model.predict(rows[held]) - targets[held].astype(np.float64)
             except ValueError:
                 return np.inf
-            error += np.count_nonzero(gaps) if self.isClassifier() else gaps @ gaps
+            error += np.count_nonzero(errors) if self.isClassifier() else errors @ errors
         return float(error)
 
     def _targets(self, data: TrainData) -> Any:
@@ -162,7 +161,7 @@ class SVM(StatModel):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         settings, rows, targets = self._settings, data._train_rows(), self._targets(data)
-        model = fit_within_budget(_machine(settings, targets, len(rows), _FINEST), rows, targets)
+        model = fit_within_budget(_estimator(settings, targets, len(rows), _FINEST), rows, targets)
         if model.fit_status_:
             warn(
                 "The SVM did not converge. Scale the samples, lower C or raise the epsilon of "
@@ -201,10 +200,10 @@ class SVM(StatModel):
 def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
     """Each with the estimator's name for it."""
     names = _KERNEL_SETTINGS.get(KERNELS[settings["KernelType"]], ("Gamma",))
-    return _MACHINES[settings["Type"]][1] | {name: name.lower() for name in names}
+    return _TYPES[settings["Type"]][1] | {name: name.lower() for name in names}
 
 
-def _machine(settings: dict[str, Any], targets: Any, n_rows: int, finest: float) -> Any:
+def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, finest: float) -> Any:
     options = {own: settings[name] for name, own in _settings_in_use(settings).items()}
     if "degree" in options:
         if options["degree"] < 1 or options["degree"] % 1:
@@ -219,4 +218,4 @@ def _machine(settings: dict[str, Any], targets: Any, n_rows: int, finest: float)
     options["tol"] = max(epsilon, finest if count >= n_rows else _USUAL_TOLERANCE)
     # SMO that is cut short can be worse than chance, so the count can only raise its limit.
     options["max_iter"] = max(_AMPLE_STEPS, 100 * n_rows, count)
-    return _MACHINES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)
+    return _TYPES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)

@@ -13,12 +13,7 @@ from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import MISSING, handed_out
 from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, array, criteria, flag, limits_of, one_of, real, whole
-from gpuml.opencv.stat_model import (
-    StatModel,
-    class_weights,
-    configured,
-    with_first,
-)
+from gpuml.opencv.stat_model import StatModel, class_weights, configured, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 

@@ -102,7 +102,9 @@ def unscaled(ml, load, kernel):
 
 @pytest.mark.parametrize("kernel", [ml.SVM_LINEAR, ml.SVM_POLY])
 @pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_diabetes])
-def test_an_svm_converges_on_unscaled_samples_and_beats_cv2(both, load, kernel):
+def test_an_svm_on_unscaled_samples_beats_cv2(both, load, kernel):
+    if kernel == ml.SVM_POLY:  # With kernel values of 1e14, float64 cannot resolve the tolerance.
+        warnings.simplefilter("ignore", ConvergenceWarning)
     loss, their_loss = both(unscaled, load, kernel)
     assert loss <= min(their_loss, 4000 if load is load_diabetes else 0.12)
 

@@ -279,26 +279,12 @@ def test_a_network_begun_on_one_sample_can_be_saved_in_either_format(tmp_path):
         assert_alike(np.float32(gpuml.load(path).predict(X)), model.predict(X)[1].ravel())
 
 
-@pytest.mark.parametrize("kind", ["KNearest", "NormalBayesClassifier"])
-def test_an_update_survives_a_prediction_in_another_thread(kind, monkeypatch):
-    (X, y), model = blobs(3, 90), created(ours, kind)
-    parts = [ours.TrainData_create(X[at : at + 30], 0, y[at : at + 30]) for at in (0, 30, 60)]
-    take_in = model._taken_in
-
-    def overtaken(*arguments):
-        monkeypatch.undo()
-        model.train(parts[2], ours.STAT_MODEL_UPDATE_MODEL)
-        return take_in(*arguments)
-
-    model.train(parts[0])
-    model.train(parts[1], ours.STAT_MODEL_UPDATE_MODEL)
-    monkeypatch.setattr(model, "_taken_in", overtaken)
-    assert model.isTrained()
-    assert not model.empty()
-    assert model._taken_in is overtaken, "Asking must not cost a fit."
-    model.predict(X)
-    found = model.estimator
-    assert (len(found.rows_) if kind == "KNearest" else found.class_count_.sum()) == 90
+def test_neighbours_take_updates_with_new_and_fractional_labels():
+    model, row = created(ours, "KNearest", DefaultK=1), np.zeros((1, 1), np.float32)
+    labels = [np.int32(3), np.float32(-2), np.float32(0.5), np.int32(3)]
+    for row[0], label in enumerate(labels):  # Programs reuse their buffers.
+        model.train(ours.TrainData_create(row, 0, label), ours.STAT_MODEL_UPDATE_MODEL)
+    assert model.predict(np.arange(4.0))[1].ravel().tolist() == labels
 
 
 def test_fixed_draws_are_those_of_one_generator():

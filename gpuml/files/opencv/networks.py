@@ -91,24 +91,38 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     settings |= {"LayerSizes": np.array(sizes, np.int32), "ActivationFunction": (index, *given)}
     if _CLASSES_KEY in fields:
         settings["ClassOutputs"] = CLASS_OUTPUTS[fields.word(_CLASSES_KEY, CLASS_OUTPUTS)]
-    model = MLPRegressor(tuple(sizes[1:-1]), name, activation_alpha=alpha, activation_beta=beta)
+    scalings = (-input_shifts / input_gains, 1 / input_gains), (centres, scales)
+    return network_of(layers, (name, alpha, beta), *scalings, is_linear=is_linear), settings
+
+
+def network_of(
+    layers: list[HostArray],
+    activation: Activation,
+    input_scaling: tuple[HostArray, HostArray],
+    target_scaling: tuple[HostArray, HostArray],
+    *,
+    is_linear: bool,
+) -> MLPRegressor:
+    """A fitted network in float64. A scaling is centres and scales."""
+    (name, alpha, beta), hidden = activation, tuple(layer.shape[1] for layer in layers[:-1])
+    options: dict[str, Any] = {"activation_alpha": alpha, "activation_beta": beta}
     return fitted(
-        model.set_params(activate_output=not is_linear, solver="rprop"),
-        sizes[0],
+        MLPRegressor(hidden, name, activate_output=not is_linear, solver="rprop", **options),
+        len(layers[0]) - 1,
         "float64",
         **layer_attributes(layers),
-        activation_=(name, alpha, beta),
+        activation_=activation,
         out_activation_="identity" if is_linear else name,
         loss_function_="squared_error",
-        input_centres_=-input_shifts / input_gains,
-        input_scales_=1 / input_gains,
-        target_centres_=centres,
-        target_scales_=scales,
+        input_centres_=input_scaling[0],
+        input_scales_=input_scaling[1],
+        target_centres_=target_scaling[0],
+        target_scales_=target_scaling[1],
         loss_curve_=[np.inf],
         validation_scores_=None,
         n_iter_=0,
         t_=0,
-    ), settings
+    )
 
 
 def layers_of(model: Any) -> list[HostArray]:
