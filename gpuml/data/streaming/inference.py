@@ -40,11 +40,13 @@ def infer_in_chunks(
     step = backend.chunk_rows(work_bytes + row_bytes, row_bytes, whole)
     at_once = min(backend.memory_budget(), _MOST_AT_ONCE) // (work_bytes + row_bytes)
     if whole is not None and len(whole) <= max(step, at_once):
-        output = compute(backend, backend.kernel_input(encode(whole)))
+        with where_it_lies(whole):
+            matrix = encode(whole)
+        output = compute(backend, backend.kernel_input(matrix))
         return _each(lambda part: deliver(part, like), output)
 
     def encoded(piece: Batch) -> tuple[int, Array]:
-        with counting_rows_from(piece.start):
+        with counting_rows_from(piece.start), where_it_lies(piece.table):
             return piece.start, encode(piece.table)
 
     pieces = (piece for batch in source.batches() for piece in batch.pieces(step))

@@ -15,7 +15,8 @@ from gpuml.runtime import limits
 from gpuml.runtime.memory import require_host_memory
 
 _NUMBER = r"[-+]?[\d.]+([eE][-+]?\d+)?"
-_LIBSVM_ROW = re.compile(rf"\s*{_NUMBER}(\s+(qid|\d+):{_NUMBER})*\s*")
+_LIBSVM_ROW = re.compile(rf"\s*{_NUMBER}(,\d+)*(\s+(qid|\d+):{_NUMBER})*\s*")
+_NO_TIME = re.compile(r":(?![0-5]\d(\s|\Z))")  # a colon other than that of 12:30
 
 
 def is_arff(opening: list[str]) -> bool:
@@ -25,7 +26,7 @@ def is_arff(opening: list[str]) -> bool:
 
 def is_libsvm(opening: list[str]) -> bool:
     rows = [row for line in opening if (row := line.partition("#")[0].strip())]
-    return all(map(_LIBSVM_ROW.fullmatch, rows)) and any(":" in row for row in rows)
+    return all(map(_LIBSVM_ROW.fullmatch, rows)) and any(map(_NO_TIME.search, rows))
 
 
 def read_arff(text: str, options: ReadOptions) -> FrameFile:
@@ -43,7 +44,7 @@ def read_arff(text: str, options: ReadOptions) -> FrameFile:
     ) as error:
         raise ValueError(
             "it is ARFF that SciPy cannot read, which takes no strings, sparse rows or values "
-            f"beyond ASCII ({error}). Save it as CSV."
+            f"beyond ASCII ({str(error) or 'no @data'}). Save it as CSV."
         ) from None
     for name in frame.select_dtypes(object):
         texts = frame[name].str.decode("ascii").replace("?", None).astype("category")

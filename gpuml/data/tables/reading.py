@@ -20,7 +20,7 @@ from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables import arff_libsvm, parquet
 from gpuml.data.tables.delimited.column_types import mostly
 from gpuml.data.tables.delimited.file import DelimitedFile, open_delimited
-from gpuml.data.tables.delimited.numbers import is_missing, looks_like_number, unit_of
+from gpuml.data.tables.delimited.numbers import NULLS, is_missing, looks_like_number, unit_of
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
 from gpuml.data.tables.options import CURRENCY, ReadOptions, TableLayout
 from gpuml.data.tables.table_file import FrameFile, TableFile
@@ -28,6 +28,7 @@ from gpuml.data.tables.text import opening_lines, text_blocks
 from gpuml.data.tasks import Task, likely_task
 
 _AMOUNT = re.compile(r"\D{1,4} [-+]?[\d.,' ]*[.,]\d\d|[-+]?[\d.,]*\d \S{1,12}( \S{1,3})?")
+_FEW_LABELS = 16
 _DIGITS = re.compile(r"-?[0-9]+")
 
 
@@ -231,7 +232,10 @@ def _read_target(file: TableFile, at: int, task: Task | None, options: ReadOptio
                 text.lower() in ("true", "false") for text in written().categories
             )
             is_quantity = (task or likely_task(values.dropna())) == "regression"
-            if is_quantity and not (is_truth or are_identifiers):
+            unit = file.units.get(at)  # A few values such as 720p and 1080p are labels.
+            has_word = task is None and unit and not CURRENCY.fullmatch(unit)
+            are_labels = has_word and values.nunique() <= min(_FEW_LABELS, len(values) // 2)
+            if is_quantity and not (is_truth or are_identifiers or are_labels):
                 return values
     distinct = written().categories.tolist()
     words = [text for text in distinct if is_missing(text) and "?" not in options.missing]
@@ -239,6 +243,12 @@ def _read_target(file: TableFile, at: int, task: Task | None, options: ReadOptio
     if None not in whole.values():
         labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[written().codes])
         return labels.astype("category") if are_identifiers else labels
+    is_varied = len(distinct) > max(_FEW_LABELS, len(written()) // 10)
+    if task is None and is_varied and mostly(_has_unit, distinct):
+        raise ValueError(
+            f"the target, {file.place(at)}, looks like numbers with units: {listing(distinct)}. "
+            "Convert it to one unit, or give --task classification."
+        )
     if unclear := [word for word in words if word.lower() != "none"]:
         raise ValueError(
             f"the target {unclear[0]!r} could be a class or a missing label. Give --missing "
@@ -292,5 +302,6 @@ def _unseen_notes(labels: list[Any], unseen: dict[int, list[Any]]) -> list[str]:
     return [
         f"Column {labels[index]!r} has categories that training never saw, which count "
         f"as missing: {listing(values)}."
-        for index, values in unseen.items()
+        for index, found in unseen.items()
+        if (values := [value for value in found if value not in NULLS])
     ]

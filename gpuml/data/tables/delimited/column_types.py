@@ -14,6 +14,7 @@ from gpuml.data.tables.delimited.cell_store import CellStore
 from gpuml.data.tables.delimited.dates import UnreadDate, choose_format, looks_like_date, read_dates
 from gpuml.data.tables.delimited.numbers import (
     BOOLEAN,
+    NULLS,
     is_missing,
     looks_like_number,
     unit_of,
@@ -83,8 +84,10 @@ class ColumnTyper:
         table, parses = self._try_numbers(numeric)
         readers: dict[int, _Reader] = {}
         for at, kind in found.items():
-            if kind != "number":
-                readers[at] = self._dates(at) if kind == "date" else partial(self._store.texts, at)
+            if kind == "date":
+                readers[at] = self._dates(at)
+            elif kind == "category":
+                readers[at] = partial(self._store.texts if kinds[at] else self._non_null, at)
             elif len(parses[at]) > 1:
                 readers[at] = self._numbers(at, parses[at], is_fixed=kinds[at] is not None)
 
@@ -102,6 +105,10 @@ class ColumnTyper:
             yield rows
             for table in self._spilled:
                 page_out(table)
+
+    def _non_null(self, at: int, rows: range) -> Any:
+        texts = self._store.texts(at, rows)
+        return texts.remove_categories([null for null in NULLS if null in texts.categories])
 
     def _sample(self, at: int) -> list[str]:
         """Some of a column's cells that are not missing."""

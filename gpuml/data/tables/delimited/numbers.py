@@ -13,13 +13,15 @@ from gpuml.runtime.backend import HostArray
 
 MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 """Missing among numbers and dates. Among other text they may be meant: NA is also Namibia."""
+NULLS = ("NULL", "\\N")
+"""As databases write them: missing among text too."""
 
 BOOLEAN = "boolean"
 _NUMBERLIKE = re.compile(
     rf"\W*(({CURRENCY.pattern})\W*)?\d[\d.,'\u2019 ]*([eE][-+]?\d+)?\W*({CURRENCY.pattern})?\W*"
 )
 _WITH_UNIT = re.compile(
-    r"[-+\u2212]?[\d.,' ]*\d ?(?P<unit>(?:[^\W\d]|[°/]){1,12}(?:(?<=m)[23])?)\.?"
+    r"[-+\u2212]?[\d.,' ]*\d ?(?P<unit>(?:sq |fl )?(?:[^\W\d]|[°/]){1,12}(?:(?<=m)[23])?)\.?"
 )
 _TYPOGRAPHY = {"\u2212": "-", "\u2009": " ", "\u2019": "'"}
 _FIRST_FEW = 256
@@ -38,7 +40,8 @@ def looks_like_number(text: str) -> bool:
 
 def unit_of(text: str) -> str | None:
     """The word after a number, as in "5 kg"."""
-    return match["unit"] if (match := _WITH_UNIT.fullmatch(text)) else None
+    match = _WITH_UNIT.fullmatch(text)
+    return match["unit"] if match and match["unit"] not in ("st", "nd", "rd", "th") else None
 
 
 def affixes(cells: Any, marks: list[str]) -> list[str]:
@@ -72,8 +75,9 @@ def _plain_numerals(cells: Any, decimal: str, unit: str) -> Any:
     for character, plain in _TYPOGRAPHY.items():
         cells = _replaced(cells, character, plain)
     if unit:
-        full_stop = r"\.?" * unit[-1].isalpha()
-        cells = pc.replace_substring_regex(cells, rf"(?i) ?\Q{unit}\E{full_stop} ?", "")
+        pattern = rf" *(?i:\Q{unit}\E)" + r"\.?" * unit[-1].isalpha() + " *"
+        cells = pc.replace_substring_regex(cells, rf"\A({pattern}-|-{pattern})\z", "0")  # $ -
+        cells = pc.replace_substring_regex(cells, pattern, "")
     if _may_hold(cells, "(") or pc.any(pc.ends_with(cells, "-")).as_py():
         cells = pc.replace_substring_regex(cells, r"\A(?:\((.+)\)|(.+?) ?-)\z", r"-\1\2")
     # Groups of three digits, or India's lakhs and crores.
