@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.encoding.labels import (
     check_largest_weight,
@@ -41,8 +42,85 @@ _MAX_ITER = 1000
 _LARGEST_ORDINARY = 1e12
 
 
+@documented()
 class LogisticRegression(Classifier, NumericEstimator):
-    """A linear classifier with probabilities. See docs/logistic.md."""
+    """A linear classifier with probabilities.
+
+    It minimises `C` times the weighted sum of the rows' log losses, plus a penalty on the weights.
+    The intercepts have no penalty. The default solver converges on unscaled columns, though the
+    penalty depends on their units.
+
+    Parameters
+    ----------
+    penalty : {"elasticnet", "l1", "l2"} or None, default="elasticnet"
+        The elastic net is ``l1_ratio * sum(|w|) + (1 - l1_ratio) * sum(w**2) / 2``. "l1" and "l2"
+        are its two ends, and None is no penalty.
+    C : float, default=1.0
+        The inverse of the penalty's strength. Infinity means no penalty.
+    l1_ratio : float or None, default=0.0
+        The L1 share of the elastic net, from 0 to 1. So the default penalty is L2.
+    tol : float, default=1e-4
+        The solver stops when no entry of the mean objective's subgradient is larger, and its next
+        step would gain less than about ``tol**2``.
+    fit_intercept : bool, default=True
+        Whether to add a constant to each decision function.
+    class_weight : dict, "balanced" or None, default=None
+        A factor on `sample_weight` for each class. "balanced" gives all classes one total weight.
+    multi_class : {"multinomial", "ovr"}, default="multinomial"
+        A softmax, or each class against the rest. Two classes always get one function.
+    solver : str, default="lbfgs"
+        "lbfgs" is preconditioned L-BFGS. scikit-learn's "liblinear", "newton-cg",
+        "newton-cholesky", "sag" and "saga" are other names for it. "batch" and "minibatch" are
+        plain gradient descent, which needs scaled columns. Each takes every penalty.
+    max_iter : int, default=1000
+        The most iterations, or steps of plain descent. Running out gives a `ConvergenceWarning`.
+    learning_rate : float, default=0.1
+        The step size of "batch" and "minibatch".
+    batch_size : int, default=32
+        The rows in a step of "minibatch".
+    shuffle : bool, default=True
+        Whether "minibatch" shuffles the rows, once, before it starts.
+    $random_state
+    verbose : bool or int, default=0
+        Whether to show a progress bar.
+    warm_start : bool, default=False
+        Whether `fit` starts from the last solution.
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The weights, as float64 in the columns' own units. Two classes have one row.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The constant of each decision function.
+    n_iter_ : ndarray of shape (1,)
+        The iterations that the solver took.
+    multi_class_ : str
+        The `multi_class` that was fitted.
+    input_centres_ : ndarray of shape (n_features,)
+        The origin about which scores are computed, so that an offset costs no accuracy. Scores
+        and probabilities have its dtype, which is that of the fitted table.
+    input_deviations_ : ndarray of shape (n_features,) or None
+        The training columns' standard deviations, if L-BFGS measured them.
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, `max_iter` is 1000, and every solver name leads to one optimum:
+    "liblinear" does not penalise the intercept. There is no `dual` or `intercept_scaling`.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0], [1], [2], [3]], ["no", "no", "yes", "yes"]
+    >>> model = gpuml.LogisticRegression().fit(X, y)
+    >>> model.predict([[0.5], [4]]).tolist()
+    ['no', 'yes']
+    >>> model.predict_proba([[1.5]]).round(2).tolist()
+    [[0.5, 0.5]]
+    """
 
     _edited_in_place = ("coef_", "intercept_")
 
@@ -67,8 +145,6 @@ class LogisticRegression(Classifier, NumericEstimator):
     n_iter_: HostArray
     multi_class_: str
     input_centres_: HostArray
-    """Subtracted before the product, so that an offset costs no accuracy. They have the dtype of
-    the fitted table, as do the answers even where outliers need float64 on the way."""
     input_deviations_: HostArray | None = None
 
     def __init__(
@@ -95,7 +171,18 @@ class LogisticRegression(Classifier, NumericEstimator):
         self._keep_params(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Minimise C times the weighted sum of the rows' losses, plus the penalty."""
+        """Minimise `C` times the weighted sum of the rows' losses, plus the penalty.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         with self._fitting(X) as backend:
             solver = params.choice("solver", self.solver, (*_LBFGS_NAMES, "batch", "minibatch"))
             self.multi_class_ = params.choice("multi_class", self.multi_class, _MULTI_CLASS)
@@ -141,12 +228,34 @@ class LogisticRegression(Classifier, NumericEstimator):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """A score for each class, or for two classes the log-odds of the second."""
+        """The linear scores, before the softmax or sigmoid.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes, the log-odds of the second.
+        """
         return self._map_scores(
             X, lambda _, scores: scores[:, 0] if scores.shape[1] == 1 else scores
         )
 
     def predict(self, X: Any) -> Array:
+        """The most probable class.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
+
         def labels(backend: Backend, rows: Array) -> Array:
             codes = self._predictor(backend).best_classes(rows)
             return decode_labels(backend, self.classes_, codes)
@@ -154,9 +263,31 @@ class LogisticRegression(Classifier, NumericEstimator):
         return self._map(X, labels)
 
     def predict_proba(self, X: Any) -> Array:
+        """Each class's probability.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._map_scores(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
 
     def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`, computed without underflow.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._map_scores(X, self._logarithms)
 
     def check_loaded(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import decode_labels, encode_labels
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import unpack
@@ -21,9 +22,56 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 _STEPS_PER_ROUND = 4096
 
 
+@documented()
 class SVMSGDClassifier(Classifier, NumericEstimator):
-    """Minimises the mean hinge loss plus alpha / 2 times the squared weights, on columns that
-    are centred and share one scale. See docs/opencv.md."""
+    """A linear SVM for two classes, fitted by stochastic gradient descent as OpenCV's SVMSGD is.
+
+    It minimises the mean hinge loss plus ``alpha / 2`` times the squared weights, on columns that
+    are centred and share one scale. Each step draws one row, so the time depends on `max_iter` and
+    hardly on the number of rows.
+
+    Parameters
+    ----------
+    alpha : float, default=1e-5
+        The strength of the L2 penalty.
+    eta0 : float, default=0.05
+        The first learning rate. Step t has ``eta0 / (1 + alpha * eta0 * t) ** power_t``.
+    power_t : float, default=0.75
+        How fast the learning rate falls.
+    average : bool, default=True
+        Whether to keep the mean of the weights over all steps (ASGD), and not the last.
+    margin : {"soft", "hard"}, default="soft"
+        "hard" moves the boundary halfway between the classes' innermost rows.
+    max_iter : int, default=100_000
+        The most steps. Reaching it is the usual end, and gives no warning.
+    tol : float, default=1e-5
+        It stops once 4,096 steps have moved the weights by at most this much for each step.
+    $random_state
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    coef_ : ndarray of shape (1, n_features)
+        The weights, in the columns' own units.
+    intercept_ : ndarray of shape (1,)
+        The constant of the decision function.
+    n_iter_ : int
+        The steps taken.
+    $columns_
+
+    Notes
+    -----
+    scikit-learn's nearest is ``SGDClassifier(loss="hinge")``, which counts `max_iter` in epochs
+    and does not scale. Here fill values such as 99999999 are clipped for training.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> model = gpuml.SVMSGDClassifier(random_state=0).fit([[0], [1], [5], [6]], [0, 0, 1, 1])
+    >>> model.predict([[-1], [7]]).tolist()
+    [0, 1]
+    """
 
     _edited_in_place = ("coef_",)
 
@@ -56,7 +104,18 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         self._keep_params(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Each step draws one row, with a chance in proportion to its weight."""
+        """Descend on rows that are drawn with chances in proportion to their weights.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             params.choice("margin", self.margin, ("soft", "hard"))
@@ -84,10 +143,32 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """Positive for the second class."""
+        """The linear score.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Positive for the second class.
+        """
         return self._run(X, self._scores)
 
     def predict(self, X: Any) -> Array:
+        """The class on each row's side of the boundary.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
+
         def compute(backend: Backend, rows: Array) -> Array:
             codes = (self._scores(backend, rows) > 0).astype(np.int32)
             return decode_labels(backend, self.classes_, codes)
@@ -133,16 +214,21 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         max_iter = params.whole_number("max_iter", self.max_iter, 1)
         is_averaged = params.flag("average", self.average)
         random = np.random.default_rng(params.seed(self.random_state))
-        cumulative = None if weights is None else np.cumsum(to_host(weights / weights.max()))
+        cumulative = None if weights is None else (weights / weights.max()).cumsum()
         state, origin = backend.xp.zeros((2, len(centres) + 1)), backend.contiguous(centres)
         point = np.zeros(len(centres) + 1)
         for start in range(0, max_iter, _STEPS_PER_ROUND):
             self.n_iter_ = min(start + _STEPS_PER_ROUND, max_iter)
-            rates = eta0 * (1 + alpha * eta0 * np.arange(start, self.n_iter_)) ** -power
+            rates = (
+                eta0 * (1 + alpha * eta0 * backend.xp.arange(float(start), self.n_iter_)) ** -power
+            )
             if cumulative is None:
-                picks = random.integers(len(rows), size=len(rates))
+                picks = backend.asarray(
+                    random.integers(len(rows), size=len(rates)).astype(np.int32)
+                )
             else:
-                picks = np.searchsorted(cumulative, random.random(len(rates)) * cumulative[-1])
+                draws = backend.asarray(random.random(len(rates))) * cumulative[-1]
+                picks = backend.xp.searchsorted(cumulative, draws).astype(np.int32)
             descend(backend, rows, signs, origin, scale, state, picks, rates, alpha)
             latest, total = to_host(state)
             before, point = point, total / self.n_iter_ if is_averaged else latest.copy()

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import decode_labels, encode_labels
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
@@ -15,14 +16,49 @@ from gpuml.models._base.supervised import Classifier
 from gpuml.models._dense import forward
 from gpuml.models._dense.examples import TargetReader, class_targets, target_count
 from gpuml.models.neural_network.activations import TARGET_RANGES
+from gpuml.models.neural_network.glossary import GLOSSARY
 from gpuml.models.neural_network.perceptron import Perceptron
 from gpuml.runtime.backend import Array, Backend
 
 _SMALL_SHARE = 1e-3
 
 
+@documented(GLOSSARY)
 class MLPClassifier(Classifier, Perceptron):
-    """A multilayer perceptron that learns classes. See docs/networks.md."""
+    """A multilayer perceptron that learns classes, or sets of labels.
+
+    Parameters
+    ----------
+    $layers
+    loss : {"log_loss", "squared_error"}, default="log_loss"
+        "squared_error" fits one-hot targets as OpenCV does, and sends the outputs through the
+        activation if it is bounded. Its probabilities are normalised outputs, not calibrated.
+    $network
+    $training
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    is_multilabel_ : bool
+        Whether y had a column for each label.
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it scales its inputs itself, and has OpenCV's activations
+    and solvers. There is no "lbfgs" solver, and so no `max_fun`.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["even", "even", "odd", "odd"]
+    >>> model = gpuml.MLPClassifier(16, learning_rate_init=0.05, random_state=0).fit(X, y)
+    >>> model.predict([[1, 0], [1, 1]]).tolist()
+    ['odd', 'even']
+    """
 
     loss: str
 
@@ -75,12 +111,40 @@ class MLPClassifier(Classifier, Perceptron):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, classes: Any = None
     ) -> Self:
-        """One epoch over these rows. The first call must list all `classes`."""
+        """One epoch over these rows, going on from the present weights and solver state.
+
+        The first thousand rows, over any number of calls, set the scaling.
+
+        Parameters
+        ----------
+        $X_fit
+        y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
+            Class labels, or 0 and 1 with a column for each label.
+        $sample_weight
+        classes : array-like of shape (n_classes,), default=None
+            All classes that will ever occur. The first call needs it.
+
+        Returns
+        -------
+        $self
+        """
         if classes is None and not self.__sklearn_is_fitted__():
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._train(X, y, sample_weight, True, classes)
 
     def predict(self, X: Any) -> Array:
+        """The most probable class, or set of labels.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,) or (n_samples, n_labels)
+            One of `classes_` for each row, or 0 and 1 for each label.
+        """
+
         def labels(backend: Backend, outputs: Array) -> Array:
             codes = self._codes(outputs)
             return codes if self.is_multilabel_ else decode_labels(backend, self.classes_, codes)
@@ -88,9 +152,31 @@ class MLPClassifier(Classifier, Perceptron):
         return self._run(X, labels)
 
     def predict_proba(self, X: Any) -> Array:
+        """The probability of each class, or of each label.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._run(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
 
     def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`, computed without underflow.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._run(X, self._logarithms)
 
     def check_loaded(self) -> None:

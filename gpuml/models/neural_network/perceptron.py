@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import source_of
@@ -35,9 +36,10 @@ from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped, di
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
-_SCALING_ROWS = 1000  # `partial_fit` refines the scaling until it has seen this many
+SCALING_ROWS = 1000  # `partial_fit` refines the scaling until it has seen this many
 
 
+@documented()
 class Perceptron(NumericEstimator):
     """`coefs_` and `intercepts_` act on (X - `input_centres_`) / `input_scales_`."""
 
@@ -96,7 +98,22 @@ class Perceptron(NumericEstimator):
         return max(self.validation_scores_) if self.validation_scores_ else None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train for up to `max_iter` epochs, from the present weights if `warm_start`."""
+        """Train for up to `max_iter` epochs, from the present weights if `warm_start`.
+
+        Weights count relative to their mean, and rows of zero weight are left out.
+
+        Parameters
+        ----------
+        $X_fit
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            A regressor's targets. A classifier takes labels, or 0 and 1 with a column for each
+            label. Leave it out with a `TrainData`.
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         return self._train(X, y, sample_weight, is_partial=False)
 
     def check_loaded(self) -> None:
@@ -298,7 +315,7 @@ def running_scaling(
     moments = np.stack([np.full(len(means), float(count)), means, variances * count])
     if earlier is not None:
         merged = Moments(*earlier).merged(Moments(*moments))
-        moments = np.where(earlier[0] < _SCALING_ROWS, merged, earlier)
+        moments = np.where(earlier[0] < SCALING_ROWS, merged, earlier)
     deviations = np.sqrt(moments[2] / moments[0])
     moments[0, deviations == 0] = 1
     return moments[1], deviations, moments if is_partial else None

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_target_columns
@@ -12,13 +13,52 @@ from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Regressor
 from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader, target_count
-from gpuml.models.neural_network.perceptron import Perceptron, running_scaling
+from gpuml.models.neural_network.glossary import GLOSSARY
+from gpuml.models.neural_network.perceptron import SCALING_ROWS, Perceptron, running_scaling
 from gpuml.models.preprocessing.scaler import check_scaling, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 
+@documented(GLOSSARY)
 class MLPRegressor(Regressor, Perceptron):
-    """A multilayer perceptron that learns real values. See docs/networks.md."""
+    """A multilayer perceptron that learns one or several real targets.
+
+    Parameters
+    ----------
+    $layers
+    loss : {"squared_error"}, default="squared_error"
+        Half the squared error is the only loss.
+    $network
+    scale_targets : bool, default=True
+        Whether to standardise the targets, or to map them into an activated output's range.
+    activate_output : bool, default=False
+        Whether the outputs go through `activation` too, as in OpenCV.
+    $training
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    target_centres_, target_scales_ : ndarray of shape (n_outputs,)
+        A prediction is the network's output times the scale, plus the centre.
+    target_moments_ : ndarray of shape (3, n_outputs) or None
+        As `input_moments_`, for the targets.
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike scikit-learn's, it scales its inputs and targets itself, and has OpenCV's activations
+    and solvers. There is no "lbfgs" solver, and so no `max_fun`. Nor is there a Poisson loss.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0], [1], [2], [3]], [0, 100, 400, 900]
+    >>> model = gpuml.MLPRegressor(learning_rate_init=0.01, random_state=0).fit(X, y)
+    >>> model.score(X, y) > 0.99
+    True
+    """
 
     loss: str
     scale_targets: bool
@@ -26,7 +66,6 @@ class MLPRegressor(Regressor, Perceptron):
 
     target_centres_: HostArray
     target_scales_: HostArray
-    """A prediction is the network's output times this, plus the centre."""
     target_moments_: HostArray | None = None
 
     def __init__(
@@ -76,10 +115,36 @@ class MLPRegressor(Regressor, Perceptron):
         self._keep_params(locals())
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch over these rows."""
+        """One epoch over these rows, going on from the present weights and solver state.
+
+        The first thousand rows, over any number of calls, set the scaling.
+
+        Parameters
+        ----------
+        $X_fit
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            The target values.
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         return self._train(X, y, sample_weight, is_partial=True)
 
     def predict(self, X: Any) -> Array:
+        """The network's outputs, in the targets' units.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            As float64.
+        """
+
         def unscaled(backend: Backend, outputs: Array) -> Array:
             values = outputs * backend.asarray(self.target_scales_)
             values += backend.asarray(self.target_centres_)
@@ -118,14 +183,21 @@ class MLPRegressor(Regressor, Perceptron):
 
     def _learn_target_scaling(self, rows: ChunkedRows, is_partial: bool) -> None:
         examples = ExampleSet(rows, Selection("unscaled", _raw_targets))
-        if self.out_activation_ == "identity":
+        is_linear, earlier = self.out_activation_ == "identity", self.target_moments_
+        if is_linear or is_partial:
             moments = examples.moments(of_targets=True)
-            self.target_centres_, deviations, self.target_moments_ = running_scaling(
-                self.target_moments_, (len(rows), moments.mean, moments.variance), is_partial
+            means, deviations, self.target_moments_ = running_scaling(
+                earlier, (len(rows), moments.mean, moments.variance), is_partial
             )
-            self.target_scales_ = divisors(deviations, np.float64)
+        if is_linear:
+            self.target_centres_, self.target_scales_ = means, divisors(deviations, np.float64)
             return
         (least, most), (low, high) = examples.target_range(), self._target_range()
+        if earlier is not None:  # The range grows for as long as the moments do.
+            ends = self.target_centres_ + np.outer([low, high], self.target_scales_)
+            ends = np.where(earlier[2] > 0, ends, earlier[1])
+            wider = np.minimum(least, ends[0]), np.maximum(most, ends[1])
+            least, most = np.where(earlier[0] < SCALING_ROWS, wider, ends)
         self.target_scales_ = np.where(most > least, (most - least) / (high - low), 1.0)
         self.target_centres_ = (least + most - (low + high) * self.target_scales_) / 2
 

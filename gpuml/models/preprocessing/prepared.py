@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
@@ -20,11 +21,51 @@ _MAX_INDICATORS = 128  # for one column; its rarer categories count as missing
 _LARGEST_SCORE = 1e15  # standard deviations, whose squares float32 can still sum
 
 
+@documented()
 class PreparedModel(Estimator):
-    """What `gpuml train` saves for an estimator that needs complete, scaled numbers.
+    """An estimator behind imputing, one-hot coding and scaling, so that it takes a raw table.
 
-    Numbers and dates are standardised, and a missing one takes the mean. A category becomes an
-    indicator column, and a missing or unseen one sets none. A regression target is standardised.
+    `gpuml train` saves one for each model that needs complete, scaled numbers. Numbers and dates
+    are standardised after fill values such as 99999999 are clipped, and a missing one takes the
+    mean. Each of a column's 128 commonest categories becomes an indicator column; a missing, rarer
+    or unseen one sets none. A regression target is standardised too, and clipped with a warning if
+    it has fill values.
+
+    Parameters
+    ----------
+    estimator : estimator
+        An unfitted gpuml classifier or regressor. It is cloned.
+    $device
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The clone, fitted on the prepared float32 columns: first the numbers, then the indicators.
+    classes_ : ndarray of shape (n_classes,)
+        A classifier's labels.
+    centres_, scales_ : ndarray of shape (n_features,)
+        A number becomes ``(x - centre) / scale``.
+    bounds_ : ndarray of shape (2, n_features) or None
+        The low and high values that it is clipped to first, if `fit` met outliers.
+    indicated_ : dict of int to ndarray
+        For each categorical column, the codes that have an indicator.
+    target_centre_, target_scale_ : float
+        A regressor's answer is multiplied by the scale, and the centre is added.
+    $columns_
+
+    Notes
+    -----
+    It stands for a scikit-learn `Pipeline` of `SimpleImputer`, `StandardScaler` and
+    `OneHotEncoder`, but works on the GPU and goes into a model file.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> import pandas as pd
+    >>> from gpuml.models.preprocessing.prepared import PreparedModel
+    >>> X = pd.DataFrame({"size": [1, 2, None, 9], "colour": ["red", "red", "blue", "blue"]})
+    >>> PreparedModel(gpuml.SVC()).fit(X, [0, 0, 1, 1]).predict(X).tolist()
+    [0, 0, 1, 1]
     """
 
     _accepts_nan = True
@@ -36,7 +77,6 @@ class PreparedModel(Estimator):
     scales_: HostArray
     bounds_: HostArray | None = None
     indicated_: dict[int, HostArray]
-    """For each categorical column, the codes that have an indicator."""
     target_centre_: float
     target_scale_: float
 
@@ -49,6 +89,19 @@ class PreparedModel(Estimator):
         return classes
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the preparation, and fit the estimator on the prepared table.
+
+        Parameters
+        ----------
+        $X_fit
+        y : array-like of shape (n_samples,), default=None
+            Labels or target values. Leave it out with a `TrainData`.
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             matrix = self._learn_columns(X)
@@ -78,14 +131,49 @@ class PreparedModel(Estimator):
         return self
 
     def predict(self, X: Any) -> Array:
+        """The estimator's predictions for the prepared rows.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_samples,)
+            Labels, or values in the target's own units.
+        """
         return self._ask("predict", X)
 
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
+        """The estimator's probabilities, if it has any.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._ask("predict_proba", X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy, or R squared."""
+        """Accuracy for a classifier, and R squared for a regressor.
+
+        Parameters
+        ----------
+        $X
+        y : array-like of shape (n_samples,), default=None
+            The true labels or values. Leave it out with a `TrainData`.
+        $sample_weight
+
+        Returns
+        -------
+        score : float
+            Higher is better, and 1 is perfect.
+        """
         mixin: Any = Classifier if is_classifier(self.estimator) else Regressor
         return float(mixin.score(self, X, y, sample_weight))
 

@@ -21,8 +21,8 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 SAMPLE_ROWS = 63
 _SAMPLED_OUTLIERS = 2  # distinct values; one fill value may stand in any number of rows
-_FEW_VALUES = 8  # A sample with fewer distinct ones says little about a column's range.
-_SMALL_DEVIATION = 32  # Fill values are large, so such a column is searched only above this.
+_FEW_VALUES = 8  # With fewer in the sample, a column may be this many times as wide as they show.
+_SMALL_DEVIATION = 64  # Fill values are large, so a column with no range is searched above this.
 _GAP_OCTAVES = 4
 _N_EXPONENTS, _EXPONENT_BIAS, _MANTISSA_BITS = 2048, 1023, 52  # of float64
 _COLUMNS_PER_PASS = 1024
@@ -56,7 +56,8 @@ class Scaler(NamedTuple):
         moments = moments or _merged(rows.map(_moments, medians, rows.largest_weight))
         high, deviations = np.full(rows.n_columns, np.inf), np.sqrt(moments.variance)
         scaler = cls(moments.mean.copy(), deviations, -high, high, medians, ranges, mads, moments)
-        widest = np.where(n_distinct < _FEW_VALUES, np.maximum(ranges, _SMALL_DEVIATION), ranges)
+        widest = np.where(n_distinct < _FEW_VALUES, _FEW_VALUES * ranges, ranges)
+        widest[ranges == 0] = _SMALL_DEVIATION
         has_underflowed = (deviations == 0) & (n_distinct > 1)
         suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
         for start in range(0, len(suspects), _COLUMNS_PER_PASS):

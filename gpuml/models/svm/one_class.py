@@ -5,16 +5,48 @@ from typing import Any
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from gpuml._docstrings import documented
 from gpuml.models._base import weight_checks as checks
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems
+from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.models.svm.single_function import SingleFunction
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 
+@documented(GLOSSARY)
 class OneClassSVM(OutlierMixin, SingleFunction):
-    """A boundary that leaves out at most a share `nu` of the training rows. See docs/svm.md."""
+    """Novelty detection: a boundary that leaves out at most a share `nu` of the training rows.
+
+    Parameters
+    ----------
+    $nu
+    $kernel
+    $solver
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        `score_samples` on the boundary, which is minus `intercept_`.
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
+    kernel cannot be a function: pass its matrix as "precomputed". Where a small `nu` makes the
+    decisions smaller than `tol`, the solver goes on at a finer tolerance.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> model = gpuml.OneClassSVM(nu=0.1, gamma=0.05).fit([[0], [1], [2], [3], [4]])
+    >>> model.predict([[2], [20]]).tolist()
+    [1, -1]
+    """
 
     nu: float
 
@@ -41,15 +73,45 @@ class OneClassSVM(OutlierMixin, SingleFunction):
         return -self.intercept_
 
     def predict(self, X: Any) -> Array:
-        """1 inside the boundary, and -1 outside."""
+        """Whether each row is like the training rows.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            1 inside the boundary, and -1 outside.
+        """
         return self._decide(X, lambda backend, values: backend.xp.where(values[0] > 0, 1, -1))
 
     def decision_function(self, X: Any) -> Array:
-        """Positive inside the boundary."""
+        """`score_samples` minus `offset_`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        decisions : ndarray of shape (n_samples,)
+            Positive inside the boundary.
+        """
         return self._decide(X, lambda _, decisions: decisions[0])
 
     def score_samples(self, X: Any) -> Array:
-        """The decision function before `offset_` is subtracted."""
+        """The weighted sum of each row's kernel values with the support vectors.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Higher for more usual rows.
+        """
         return self._decide(X, lambda _, decisions: decisions[0] + float(self.offset_[0]))
 
     def _problems(

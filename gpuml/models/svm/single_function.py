@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.models.svm.base import SupportVectorMachine
@@ -11,9 +12,22 @@ from gpuml.models.svm.duals import Problems
 from gpuml.runtime.backend import Backend, HostArray, to_host
 
 
+@documented()
 class SingleFunction(SupportVectorMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Solve the dual problem. Rows of zero weight are left out."""
+        """Solve the dual problem. Rows of zero weight are left out.
+
+        Parameters
+        ----------
+        $X_fit
+        y : array-like of shape (n_samples,), default=None
+            The target values. Leave it out with a `TrainData`. `OneClassSVM` ignores it.
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             rows = self._training_rows(backend, X)

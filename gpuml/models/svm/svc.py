@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.train_data import unpack
@@ -16,10 +17,12 @@ from gpuml.models._base.supervised import Classifier
 from gpuml.models.svm.base import SupportVectorMachine, class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems, Solution
+from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
+@documented()
 class _PairwiseClassifier(Classifier, SupportVectorMachine):
     class_weight: Any
     decision_function_shape: str
@@ -28,7 +31,18 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
     class_weight_: HostArray
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Solve every pair of classes. Rows of zero weight are left out."""
+        """Solve every pair of classes. Rows of zero weight are left out.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             self._is_one_against_rest()
@@ -49,7 +63,17 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         return self
 
     def predict(self, X: Any) -> Array:
-        """The class that wins most pairs. A tie goes to the first, unless `break_ties`."""
+        """The class that wins most pairs. A tie goes to the first, unless `break_ties`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
 
         def winners(backend: Backend, decisions: Array) -> Array:
             if len(decisions) == 1:
@@ -62,8 +86,18 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         return self._decide(X, winners)
 
     def decision_function(self, X: Any) -> Array:
-        """For two classes a value that is positive for the second. For more, a column for each
-        class ("ovr"), or for each pair ("ovo") with positive values for its first class."""
+        """The decision values.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        decisions : ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            For two classes, a value that is positive for the second. For more, the votes for each
+            class ("ovr"), or a value for each pair ("ovo") that is positive for its first class.
+        """
 
         def shaped(backend: Backend, decisions: Array) -> Array:
             if len(decisions) == 1:
@@ -118,8 +152,42 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         return votes + margins / (3 * (backend.xp.abs(margins) + 1)) if with_margins else votes
 
 
+@documented(GLOSSARY)
 class SVC(_PairwiseClassifier):
-    """A support vector classifier whose errors cost `C`. See docs/svm.md."""
+    """A support vector classifier whose errors cost `C`.
+
+    Each pair of classes gets a decision function, and they vote. It works best on columns of
+    similar scale. A `C` of infinity gives a hard margin.
+
+    Parameters
+    ----------
+    $C
+    $kernel
+    $solver
+    $classifier
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    $class_weight_
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
+    kernel cannot be a function: pass its matrix as "precomputed". There is no `probability`; use
+    `sklearn.calibration.CalibratedClassifierCV`.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["even", "even", "odd", "odd"]
+    >>> gpuml.SVC(C=10).fit(X, y).predict([[0.9, 0.1], [0.9, 0.9]]).tolist()
+    ['odd', 'even']
+    """
 
     C: float
 
@@ -150,8 +218,42 @@ class SVC(_PairwiseClassifier):
         return Problems(layout, cost * weights, layout.signs)
 
 
+@documented(GLOSSARY)
 class NuSVC(_PairwiseClassifier):
-    """A support vector classifier with at most a share `nu` of margin errors. See docs/svm.md."""
+    """A support vector classifier with at most a share `nu` of margin errors.
+
+    It is `SVC` with another parameter for the softness of the margin. If some pair of classes is
+    too uneven for `nu`, the error gives the largest value that is feasible.
+
+    Parameters
+    ----------
+    $nu
+    $kernel
+    $solver
+    $classifier
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    $class_weight_
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
+    kernel cannot be a function: pass its matrix as "precomputed". There is no `probability`; use
+    `sklearn.calibration.CalibratedClassifierCV`. `class_weight` acts here too.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["even", "even", "odd", "odd"]
+    >>> gpuml.NuSVC().fit(X, y).predict([[0.9, 0.1], [0.9, 0.9]]).tolist()
+    ['odd', 'even']
+    """
 
     nu: float
 

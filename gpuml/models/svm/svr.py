@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.validation import as_targets
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
@@ -11,16 +12,29 @@ from gpuml.models._base.supervised import Regressor
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems
+from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.models.svm.single_function import SingleFunction
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
+@documented()
 class _TubeRegressor(Regressor, SingleFunction):
     """Each row has two variables: one that pulls the function up, and one that pulls it down."""
 
     C: float
 
     def predict(self, X: Any) -> Array:
+        """The fitted function.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,)
+            As float64.
+        """
         return self._decide(X, lambda _, decisions: decisions[0])
 
     def _problems(
@@ -34,8 +48,39 @@ class _TubeRegressor(Regressor, SingleFunction):
         raise NotImplementedError
 
 
+@documented(GLOSSARY)
 class SVR(_TubeRegressor):
-    """Support vector regression that ignores errors up to `epsilon`. See docs/svm.md."""
+    """Support vector regression that ignores errors up to `epsilon`.
+
+    It works best on columns of similar scale. `C` and `epsilon` depend on the units of y.
+
+    Parameters
+    ----------
+    $C
+    epsilon : float, default=0.1
+        The half-width of the tube within which an error costs nothing.
+    $kernel
+    $solver
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
+    kernel cannot be a function: pass its matrix as "precomputed".
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> gpuml.SVR(kernel="linear", C=10, epsilon=0).fit(X, y).predict([[5]]).round(1).tolist()
+    [11.0]
+    """
 
     epsilon: float
 
@@ -63,8 +108,38 @@ class SVR(_TubeRegressor):
         return Problems(layout, costs, targets - epsilon * layout.signs)
 
 
+@documented(GLOSSARY)
 class NuSVR(_TubeRegressor):
-    """Support vector regression with at most a share `nu` outside its tube. See docs/svm.md."""
+    """Support vector regression with at most a share `nu` of the rows outside its tube.
+
+    It is `SVR` with the width of the tube fitted, and not given.
+
+    Parameters
+    ----------
+    $nu
+    $C
+    $kernel
+    $solver
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $fitted
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
+    kernel cannot be a function: pass its matrix as "precomputed".
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> gpuml.NuSVR(kernel="linear", C=10).fit(X, y).predict([[5]]).round(1).tolist()
+    [11.0]
+    """
 
     nu: float
 

@@ -18,5 +18,7 @@ def test_steps_follow_the_rule(backend, dtype, n_steps, n_columns):
         weights = weights * (1 - rate * 0.2) + (weights @ x <= 1) * rate * x
         sums = sums + weights
     *given, state = map(backend.contiguous, (rows, signs, centres, start.copy()))
-    descend(backend, *given, 0.7, state, picks, rates, 0.2)
+    descend(
+        backend, *given, 0.7, state, backend.asarray(picks, np.int32), backend.asarray(rates), 0.2
+    )
     np.testing.assert_allclose(to_host(state), [weights, sums], atol=1e-12)

@@ -195,6 +195,13 @@ def test_a_first_small_batch_does_not_fix_the_scaling(kind):
     )
 
 
+def test_an_activated_outputs_range_grows_with_the_first_batches():
+    model = MLPRegressor(2, "tanh", activate_output=True)
+    for y in ([5], [5], [0, 6], [19]):
+        model.partial_fit(np.c_[y], y)
+    assert (*model.target_centres_, *model.target_scales_) == pytest.approx((9.5, 10))
+
+
 def test_a_column_that_varies_only_later_is_scaled_then():
     X, y = table(1200)
     model = MLPClassifier(4).partial_fit(X * [0, 1, 1, 1, 1], y, classes=[0, 1, 2])

@@ -3,10 +3,10 @@
 #include "../../_cuda/common.cuh"
 
 KERNEL descend(const REAL* rows, i32 n_columns, const f64* signs, const f64* centres, f64 scale,
-               f64* weights, const i64* picks, const f64* rates, i64 n_steps, f64 alpha) {
+               f64* weights, const i32* picks, const f64* rates, i64 n_steps, f64 alpha) {
     f64* sums = weights + n_columns + 1;
     for (i64 step = 0; step < n_steps; ++step) {
-        const REAL* row = rows + picks[step] * n_columns;
+        const REAL* row = rows + (i64)picks[step] * n_columns;
         const auto scaled = [&](int at) {
             return at < n_columns ? (widen(row[at]) - centres[at]) * scale : 1.0;
         };
