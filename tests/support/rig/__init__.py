@@ -105,7 +105,7 @@ def running(*, emulate=False, detect_races=False, **settings):
     with ExitStack() as stack:
         stack.callback(_restore, card.settings())
         pose(cards=MOST_CARDS)
-        import_module("cupy").empty(1)  # CuPy sizes its tables of pools and streams only once.
+        import_module("cupy").arange(1)  # CuPy sizes its tables for each card only once.
         pose(**settings)
         _forget_cards()
         if emulate:
