@@ -29,7 +29,9 @@ class _Gaussians(StatModel):
         """The logarithm of each Gaussian's density times its weight: (rows, Gaussians)."""
 
         def joint(backend: Backend, found: Any, shift: Any) -> Array:
-            return backend.contiguous((found.log_shares + (found.log_densities + shift)).T, float)
+            return backend.contiguous(
+                (found.log_responsibilities + (found.log_densities + shift)).T, float
+            )
 
         return np.asarray(self.estimator._map_posterior(rows, joint))
 

@@ -3,13 +3,14 @@
 BLAS's threads keep spinning after a product, and would take the cores from the next kernel.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpuml.runtime.backend import Backend
+from gpuml.runtime.cores import native_pools
 from gpuml.runtime.threads import run_tasks
 
 Result = TypeVar("Result")
@@ -18,11 +19,14 @@ _lock, _limit = Lock(), ExitStack()
 _n_users = 0
 
 
-@cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
+def _forget_other_threads() -> None:
+    global _lock, _n_users
+    _lock, _n_users = Lock(), 0
+    _limit.close()
 
-    return ThreadpoolController()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 @contextmanager
@@ -31,7 +35,7 @@ def serial_blas() -> Iterator[None]:
     global _n_users
     with _lock:
         if _n_users == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _limit.enter_context(native_pools("blas").limit(limits=1))
         _n_users += 1
     try:
         yield

@@ -1,15 +1,19 @@
 """The thread pool that runs `nogil` CPU kernels.
 
 Numba's own pool is not used: depending on its threading layer, it fails when several threads
-call at once or after a fork.
+call at once or after a fork. Nor is `ThreadPoolExecutor`, which refuses work once the main thread
+has ended.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from queue import SimpleQueue
+from threading import Semaphore, Thread
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,18 +24,52 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.2  # Windows delivers Ctrl-C only between waits.
+_MOST_COST = 2**32  # multiply-adds in a span: half a second on a slow core
 
 
-def _start_pool() -> None:
-    global _pool
-    # Threads start on demand, so the cap only has to be high enough never to queue a caller.
-    _pool = ThreadPoolExecutor(max_workers=4096, thread_name_prefix="gpuml")
+class _Pool:
+    """Daemon threads that start on demand, so that no caller ever waits in a queue."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
+        self._idle, self._unfinished = Semaphore(0), set[Future[None]]()
+
+    def submit(self, job: Callable[[], None]) -> Future[None]:
+        if not self._idle.acquire(blocking=False):
+            Thread(target=self._serve, name="gpuml", daemon=True).start()
+        future: Future[None] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def join(self) -> None:
+        """Wait for jobs that were called off, so that Python does not shut down under a kernel."""
+        wait(self._unfinished.copy())
+
+    def _serve(self) -> None:
+        while True:
+            self._run(*self._jobs.get())  # In a call, so that an idle thread holds no arrays.
+
+    def _run(self, job: Callable[[], None], future: Future[None]) -> None:
+        self._unfinished.add(future)
+        try:
+            try:
+                job()
+            finally:
+                self._idle.release()  # before the caller wakes, and perhaps submits again
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+        self._unfinished.discard(future)
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
+_pool = _Pool()
+atexit.register(_pool.join)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_pool.reset)
 
 
 def new_stop_flag() -> HostArray:
@@ -62,11 +100,13 @@ def run_tasks(
         while not flag[0] and (index := next(tickets)) < len(tasks):
             results[index] = work(tasks[index])
 
-    helpers = [_pool.submit(drain) for _ in range(n_workers - caller_works)]
+    running = set()
     try:
-        if caller_works:
+        with suppress(RuntimeError):  # The system allows no more threads.
+            for _ in range(n_workers - caller_works):
+                running.add(_pool.submit(drain))
+        if caller_works or not running:
             drain()
-        running = set(helpers)
         while running:
             finished, running = wait(running, _POLL_SECONDS, FIRST_EXCEPTION)
             for helper in finished:
@@ -110,3 +150,15 @@ def spans(total: int, n_threads: int, smallest: int, largest: int) -> list[tuple
     n_workers = min(n_threads, max(total // max(smallest, 1), 1))
     n_spans = min(-(-n_spans // n_workers) * n_workers, total)
     return [(total * i // n_spans, total * (i + 1) // n_spans) for i in range(n_spans)]
+
+
+def run_spans(
+    work: Callable[[int, int], Result], total: int, cost: int, n_threads: int, least: int = 2**22
+) -> list[Result]:
+    """`work(start, stop)` over `range(total)`, where an item takes as long as `cost` multiply-adds.
+    A thread is woken for no less than `least` of those, and Ctrl-C is heard between spans."""
+    cost = max(cost, 1)
+    if total * cost < least:
+        return [work(0, total)]
+    tasks = spans(total, n_threads, least // cost, _MOST_COST // cost)
+    return run_tasks(lambda span: work(*span), tasks, n_threads)

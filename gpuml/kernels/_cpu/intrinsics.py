@@ -112,16 +112,29 @@ def flip_top_bit(_: Any, value: Any, like: Any) -> Any:
 
 
 @_intrinsic
-def prefetch(_: Any, base: Any) -> Any:
-    """Start to load a cache line. Any address is allowed."""
+def on_stack(_: Any, like: Any) -> Any:
+    """Space for 256 numbers of a scalar type, or of the type that `like` points to. It starts on a
+    cache line, and lasts as long as the calling function."""
+    dtype = getattr(like, "dtype", None) or like.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        address = builder.bitcast(values[0], _I8.as_pointer())
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+        space = cgutils.alloca_once(builder, ir.ArrayType(context.get_data_type(dtype), 256))
+        space.align = _LINE.count
+        return builder.gep(space, [_I32(0), _I32(0)])
 
-    return types.void(base), emit
+    return types.CPointer(dtype)(like), emit
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, _I8.as_pointer()), _I32(0), _I32(3), _I32(1)])
+
+
+@_intrinsic
+def prefetch(_: Any, base: Any) -> Any:
+    """Start to load a cache line. Any address is allowed."""
+    return types.void(base), lambda _, builder, __, values: emit_prefetch(builder, values[0])
 
 
 @_intrinsic

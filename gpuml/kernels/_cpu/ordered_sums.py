@@ -23,6 +23,10 @@ def summed_in_order(
     shapes: list[tuple[int, ...]],
 ) -> list[HostArray]:
     """float64 arrays of these shapes, to which `add_span` has added each task's share."""
+    if len(tasks) == 1:
+        totals = [np.zeros(shape) for shape in shapes]
+        add_span(tasks[0], totals)
+        return totals
 
     def zeroed() -> list[HostArray]:
         return [aligned(shape, np.float64, np.zeros) for shape in shapes]

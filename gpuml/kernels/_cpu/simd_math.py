@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from gpuml.kernels._cpu.jit import inlined
-from gpuml.kernels._cpu.simd import Lanes, emit_call, emit_pick
+from gpuml.kernels._cpu.simd import Vector, emit_call, emit_select
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 _LN2_HEAD = 0.693359375  # Its product with any exponent is exact.
@@ -19,11 +19,11 @@ _LN2_TAIL = -2.1219444005469058e-4
 class _Format:
     """Constants for vectors of one float type, and of the integers of its width."""
 
-    def __init__(self, lanes: Any) -> None:
-        info = np.finfo(lanes.dtype.name)
+    def __init__(self, vector_type: Any) -> None:
+        info = np.finfo(vector_type.dtype.name)
         self.is_single, self.mantissa_bits, self.bias = info.bits == 32, info.nmant, info.maxexp - 1
-        self.reals = lanes.llvm()
-        self.integers = ir.VectorType(ir.IntType(info.bits), lanes.count)
+        self.reals = vector_type.llvm()
+        self.integers = ir.VectorType(ir.IntType(info.bits), vector_type.count)
 
     def real(self, value: float) -> Any:
         return self.reals([float(value)] * self.reals.count)
@@ -45,7 +45,7 @@ def exp(_: Any, x: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         form = _Format(x)
         least, most, n_terms = (-60, 87, 8) if form.is_single else (-600, 708, 14)
-        value = emit_pick(builder, "<", form.real(most), values[0])
+        value = emit_select(builder, "<", form.real(most), values[0])
         # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
         rounder = form.real(1.5 * 2.0**form.mantissa_bits + form.bias)
         shifted = emit_call(builder, "fmuladd", value, form.real(1 / math.log(2)), rounder)
@@ -84,6 +84,6 @@ def log1p(_: Any, x: Any) -> Any:
 
 
 @inlined
-def tanh(x: Lanes) -> Lanes:
+def tanh(x: Vector) -> Vector:
     """Its error is absolute: one rounding of 1."""
     return 1 - 2 / (exp(x + x) + 1)

@@ -1,4 +1,4 @@
-// The layout that panels/ writes: (panels, columns, PANEL), so that a warp reads a column of a
+// The layout that packing.cu writes: (panels, columns, PANEL), so that a warp reads a column of a
 // panel in one piece, RUN rows to a lane.
 #include "../_cuda/common.cuh"
 

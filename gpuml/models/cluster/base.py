@@ -11,7 +11,7 @@ from gpuml.data.streaming.chunks import Chunk, Encoding
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import RowSource
 from gpuml.data.validation import as_array
-from gpuml.kernels.distance.packing import Frame, scale_for
+from gpuml.kernels.distance.packing import AffineScaler, scale_for
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime import limits
@@ -70,9 +70,9 @@ def relative_weights(chunk: Chunk, weight_unit: float) -> Array | None:
     return None if weights is None else chunk.kept("relative", lambda: weights / weight_unit)
 
 
-def isotropic(centre: HostArray, deviations: HostArray, dtype: Any) -> Frame:
+def isotropic(centre: HostArray, deviations: HostArray, dtype: Any) -> AffineScaler:
     """One scale for all columns, which keeps distances in proportion."""
-    return Frame(centre, np.full(len(centre), scale_for(deviations.max(), dtype)))
+    return AffineScaler(centre, np.full(len(centre), scale_for(deviations.max(), dtype)))
 
 
 def distance_scales(scaler: Scaler) -> HostArray:

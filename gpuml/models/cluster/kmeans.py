@@ -12,7 +12,7 @@ from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_centres
-from gpuml.kernels.distance.packing import Frame, Unpacked
+from gpuml.kernels.distance.packing import AffineScaler, Unpacked
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.cluster.base import (
@@ -200,7 +200,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         def labels(backend: Backend, rows: Array) -> tuple[Array, float]:
             affine, centres, _ = self._cached(backend, "centres", lambda: self._on(backend))
             found = nearest_centres(backend, Unpacked(rows, affine), centres)
-            return found.labels, found.reach
+            return found.labels, found.max_abs
 
         self._require_fitted()
         return self._map_unchecked(X, labels, 0)
@@ -221,7 +221,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         def distances(backend: Backend, rows: Array) -> tuple[Array, float]:
             affine, centres, scale = self._cached(backend, "centres", lambda: self._on(backend))
             found = centre_distances(backend, Unpacked(rows, affine), centres)
-            return backend.contiguous(backend.xp.sqrt(found.distances).T) / scale, found.reach
+            return backend.contiguous(backend.xp.sqrt(found.distances).T) / scale, found.max_abs
 
         self._require_fitted()
         return self._map_unchecked(X, distances, 32 * len(self.cluster_centers_))
@@ -261,7 +261,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _affine(self) -> Frame:
+    def _affine(self) -> AffineScaler:
         return isotropic(self.column_centres_, self.column_deviations_, self.columns_.dtype)
 
     def _start_count(self) -> int:
@@ -290,7 +290,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         else:
             yield backend.asarray(checked_points("init", self.init, shape))
 
-    def _on(self, backend: Backend) -> tuple[Frame, Centres, float]:
+    def _on(self, backend: Backend) -> tuple[AffineScaler, Centres, float]:
         affine, dtype = self._affine(), self.columns_.dtype
         placed = affine.on(backend)
         centres = Centres.of(backend, self.cluster_centers_, placed, dtype)

@@ -9,8 +9,14 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.kmeans import Centres, Follower, Moves, centre_distances, move_centres
-from gpuml.kernels.distance.packing import Frame, Reread, Unpacked
+from gpuml.kernels.distance.kmeans import (
+    Assigner,
+    Centres,
+    CentreUpdate,
+    centre_distances,
+    move_centres,
+)
+from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked
 from gpuml.kernels.linalg.group_sums import GroupSums, sum_groups
 from gpuml.models.cluster.base import distance_scales, relative_weights
 from gpuml.models.preprocessing.scaler import Scaler
@@ -23,10 +29,12 @@ _MOST_INFLATION = 2.0**19  # of a deviation by outliers, for sums that are updat
 class Points:
     """Rows on the device, ready for distances to centres. `affine` is isotropic, on the host."""
 
-    def __init__(self, backend: Backend, X: Array, weights: Array | None, affine: Frame) -> None:
+    def __init__(
+        self, backend: Backend, X: Array, weights: Array | None, affine: AffineScaler
+    ) -> None:
         self.backend, self.X, self.weights = backend, X, weights
         self.affine = affine.on(backend)
-        self.panels = Reread(backend, Unpacked(X, self.affine))
+        self.panels = PanelCache(backend, Unpacked(X, self.affine))
 
     def squared_distances(self, centres: Array) -> Array:
         """(centres, rows), in scaled units."""
@@ -42,7 +50,7 @@ class Points:
 class Scaling(NamedTuple):
     """The units of rows and of weights in one fit."""
 
-    affine: Frame
+    affine: AffineScaler
     weight_unit: float
 
     def points(self, backend: Backend, chunk: Chunk) -> Points:
@@ -84,7 +92,7 @@ def labels_of(backend: Backend, chunk: Chunk, step: Assignment) -> Array:
     if name != step.name:
         points = step.scaling.points(backend, chunk)
         assigner = chunk.kept(
-            "assigner", lambda: Follower(backend, points.panels, len(step.centres))
+            "assigner", lambda: Assigner(backend, points.panels, len(step.centres))
         )
         labels = assigner.nearest(points.packed(step.centres))
         chunk.cache["labels"] = step.name, labels
@@ -122,7 +130,7 @@ def run_lloyd(
         rows.has_weights or scaler.deviations.max() > _MOST_INFLATION * scales.max()
     )
 
-    def update_for(sums: GroupSums) -> Moves:
+    def update_for(sums: GroupSums) -> CentreUpdate:
         return move_centres(backend, step.centres, *sums[:2], anchor, _ROUNDING)
 
     step, n_iter, converged = assignment_to(scaling, centres), 0, False
@@ -133,7 +141,7 @@ def run_lloyd(
         step = assignment_to(scaling, applied.means)
         sums = rows.total(_sums, step, is_incremental)
         pending, n_iter = update_for(sums), n_iter + 1
-        converged = pending.widest <= least_shift or applied.squares <= tol * variance
+        converged = pending.max_shift <= least_shift or applied.squared_shift <= tol * variance
         advance(1)
     return Clustering(step, inertia_of(rows, step), n_iter, converged, pending.n_empty)
 

@@ -11,7 +11,7 @@ import numpy as np
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes
-from gpuml.kernels.distance.packing import Frame, scale_for
+from gpuml.kernels.distance.packing import AffineScaler, scale_for
 from gpuml.kernels.gaussian.em import Rows, given_moments
 from gpuml.kernels.gaussian.parameters import estimate
 from gpuml.kernels.linalg.group_sums import sum_groups
@@ -171,7 +171,7 @@ def _chunk_moments(
     weights = xp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
     anchors = backend.contiguous(shifts * scale, X.dtype)
     sums = given_moments(
-        backend, Rows(X, Frame(origin, scale), weights), codes, anchors, is_full=True
+        backend, Rows(X, AffineScaler(origin, scale), weights), codes, anchors, is_full=True
     )
     scatters = estimate(backend, *sums[:3], anchors).covariances
     scatters *= sums.weights[:, None, None]

@@ -8,7 +8,7 @@ import numpy as np
 from gpuml.kernels.dense.linear import linear_scores
 from gpuml.kernels.dense.mlp import SQUARED, Network, forward_of
 from gpuml.kernels.distance.kmeans import Centres, highest_scores
-from gpuml.kernels.distance.packing import Frame, Unpacked, scale_for
+from gpuml.kernels.distance.packing import AffineScaler, Unpacked, scale_for
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._dense import forward
 from gpuml.runtime.backend import Array, Backend, HostArray
@@ -63,7 +63,7 @@ class LinearPredictor:
         return forward.best_classes(self.scores(rows)) if codes is None else codes
 
     @cached_property
-    def _as_centroids(self) -> tuple[Frame, Centres]:
+    def _as_centroids(self) -> tuple[AffineScaler, Centres]:
         """For k-means' assignment kernel, which finds the best score without storing the others.
         It takes a function for each class, in coordinates where no weight is above 1."""
         backend, weights, intercepts = self._backend, self._weights, self._centred_intercepts
@@ -71,4 +71,4 @@ class LinearPredictor:
             weights, intercepts = np.vstack([0 * weights, weights]), np.append(0, intercepts)
         factors = scale_for(np.abs(weights).max(axis=0), np.float64)
         functions = Centres.of_functions(backend, weights * factors, intercepts, self._dtype)
-        return Frame(self._centres.astype(np.float64), 1 / factors).on(backend), functions
+        return AffineScaler(self._centres.astype(np.float64), 1 / factors).on(backend), functions

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.kernels.distance.packing import Frame, Unpacked, largest_coordinate, scale_for
+from gpuml.kernels.distance.packing import AffineScaler, Unpacked, largest_coordinate, scale_for
 from gpuml.kernels.gaussian.em import Components, Posterior, components_of, posterior
 from gpuml.models.cluster.base import ChunkedEstimator
 from gpuml.models.mixture.covariances import diagonals
@@ -21,13 +21,13 @@ class Gaussians(NamedTuple):
     means: Array
     whiteners: Array
 
-    def into(self, backend: Backend, affine: Frame) -> "Gaussians":
+    def into(self, backend: Backend, affine: AffineScaler) -> "Gaussians":
         """From the units of X on the host to scaled units on the device."""
         weights, means, whiteners = map(backend.asarray, self)
         whiteners = whiteners / self._by_input(affine.scale)
         return Gaussians(weights, (means - affine.centre) * affine.scale, whiteners)
 
-    def out_of(self, affine: Frame) -> "Gaussians":
+    def out_of(self, affine: AffineScaler) -> "Gaussians":
         """The inverse of `into`."""
         whiteners = self.whiteners * self._by_input(affine.scale)
         return Gaussians(
@@ -60,7 +60,7 @@ class Gaussians(NamedTuple):
         return scale[:, None] if self.whiteners.ndim == 3 else scale
 
 
-def log_volume(affine: Frame) -> float:
+def log_volume(affine: AffineScaler) -> float:
     return float(np.log(to_host(affine.scale)).sum())
 
 
@@ -85,7 +85,7 @@ class DensityEstimator(ChunkedEstimator):
         """
 
         def probabilities(backend: Backend, found: Posterior, _: float) -> Array:
-            rough = backend.xp.exp(found.log_shares).astype(np.float64, copy=False)
+            rough = backend.xp.exp(found.log_responsibilities).astype(np.float64, copy=False)
             return backend.contiguous((rough / rough.sum(axis=0)).T)
 
         return self._map_posterior(X, probabilities)
@@ -103,7 +103,8 @@ class DensityEstimator(ChunkedEstimator):
             float64, and accurate also where a probability is rounded to zero.
         """
         return self._map_posterior(
-            X, lambda backend, found, _: backend.contiguous(found.log_shares.T, np.float64)
+            X,
+            lambda backend, found, _: backend.contiguous(found.log_responsibilities.T, np.float64),
         )
 
     def predict_joint_log_proba(self, X: Any) -> Array:
@@ -121,7 +122,7 @@ class DensityEstimator(ChunkedEstimator):
 
         def joint(backend: Backend, found: Posterior, shift: Any) -> Array:
             totals = found.log_densities.astype(np.float64) + shift
-            return backend.contiguous(found.log_shares.T + totals[:, None])
+            return backend.contiguous(found.log_responsibilities.T + totals[:, None])
 
         return self._map_posterior(X, joint)
 
@@ -152,17 +153,19 @@ class DensityEstimator(ChunkedEstimator):
                 columns, centre, whiteners = shared
                 with np.errstate(over="ignore"):
                     shift = shift - (((rows[:, columns] - centre) * whiteners) ** 2).sum(axis=1) / 2
-            return finish(backend, found, shift), found.reach
+            return finish(backend, found, shift), found.max_abs
 
         self._require_fitted()
         return self._map_unchecked(X, answer, (8 if best_only else 40) * len(self.means_))
 
-    def _on(self, backend: Backend) -> tuple[Frame, Components, float, tuple[Array, ...] | None]:
+    def _on(
+        self, backend: Backend
+    ) -> tuple[AffineScaler, Components, float, tuple[Array, ...] | None]:
         gaussians, dtype = self._gaussians(), self.columns_.dtype
         centre, whiteners = gaussians.means[gaussians.weights.argmax()], gaussians.whiteners
         widths = 1 / diagonals(whiteners)
         extents = np.maximum(widths.max(axis=0), np.abs(gaussians.means - centre).max(axis=0))
-        affine = Frame(centre.copy(), scale_for(extents, dtype))
+        affine = AffineScaler(centre.copy(), scale_for(extents, dtype))
         components = gaussians.into(backend, affine.on(backend)).components(backend, dtype)
         shift, (columns, roots) = log_volume(affine), gaussians.shared_columns()
         # Their term is the same for every Gaussian, and could round the differences away.

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.packing import Frame, Reread, Unpacked, scale_for
+from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked, scale_for
 from gpuml.kernels.gaussian.em import Moments, Rows, expected_moments
 from gpuml.kernels.gaussian.parameters import Estimates, estimate
 from gpuml.models.cluster.base import distance_scales, relative_weights
@@ -42,7 +42,7 @@ class MStep:
     ) -> None:
         self.backend, self.covariance_type, self.dtype = rows.backend, covariance_type, rows.dtype
         backend, scale = rows.backend, scale_for(scaler.deviations, rows.dtype)
-        affine = Frame(scaler.medians, scale)
+        affine = AffineScaler(scaler.medians, scale)
         self.affine, self.log_volume = affine.on(backend), log_volume(affine)
         widths = _mode_widths(rows) if reg_covar is None else np.inf
         units = np.minimum(scaler.scales, widths)
@@ -53,7 +53,7 @@ class MStep:
         self._regulariser = Regulariser(added, variances, rows.dtype)
 
     def update(self, found: Estimates) -> Mixture:
-        return self.mixture(found.shares, found.means, found.covariances, is_estimate=True)
+        return self.mixture(found.weights, found.means, found.covariances, is_estimate=True)
 
     def mixture(
         self, weights: Array, means: Array, covariances: Array, *, is_estimate: bool
@@ -100,7 +100,7 @@ def run_em(
         moments = rows.total(_moments_under, m_step.affine, rows.largest_weight, gaussians)
         found = estimate(backend, *moments[:3], gaussians.anchors(backend, m_step.dtype))
         mixture = m_step.update(found)
-        history.append((moments.log_likelihood / found.mass).item() + m_step.log_volume)
+        history.append((moments.log_likelihood / found.total_weight).item() + m_step.log_volume)
         advance(1)
         if abs(history[-1] - earlier) < tol:
             return Run(mixture, history, converged=True)
@@ -108,7 +108,7 @@ def run_em(
     return Run(mixture, history, converged=False)
 
 
-def weighted_rows(backend: Backend, chunk: Chunk, affine: Frame, weight_unit: float) -> Rows:
+def weighted_rows(backend: Backend, chunk: Chunk, affine: AffineScaler, weight_unit: float) -> Rows:
     def rows() -> Rows:
         X, weights = chunk.X, relative_weights(chunk, weight_unit)
         weights = backend.xp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
@@ -133,9 +133,9 @@ def _mode_widths(rows: ChunkedRows) -> HostArray:
 
 
 def _moments_under(
-    backend: Backend, chunk: Chunk, affine: Frame, weight_unit: float, gaussians: Gaussians
+    backend: Backend, chunk: Chunk, affine: AffineScaler, weight_unit: float, gaussians: Gaussians
 ) -> Moments:
     rows = weighted_rows(backend, chunk, affine, weight_unit)
-    panels = chunk.kept("panels", lambda: Reread(backend, Unpacked(*rows[:2]))).read()
+    panels = chunk.kept("panels", lambda: PanelCache(backend, Unpacked(*rows[:2]))).read()
     components = gaussians.components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

@@ -11,7 +11,7 @@ from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import source_of
-from gpuml.kernels.distance.packing import Frame
+from gpuml.kernels.distance.packing import AffineScaler
 from gpuml.models._base import params
 from gpuml.models._base.likelihood import mean_and_count
 from gpuml.models._base.progress import progress_bar
@@ -414,7 +414,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         covariances = cov.widened(covariances, old_type, self.covariance_type, count)
         return Initial(self.weights_, self.means_, covariances)
 
-    def _keep(self, run: Run, affine: Frame) -> None:
+    def _keep(self, run: Run, affine: AffineScaler) -> None:
         kind, (gaussians, covariances) = self.covariance_type, run.mixture
         self.covariance_type_ = kind
         self.weights_, self.means_, whiteners = gaussians.out_of(affine)

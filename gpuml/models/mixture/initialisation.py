@@ -10,7 +10,7 @@ from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sampling import uniform_draws
 from gpuml.data.validation import as_array, refuse_non_finite
-from gpuml.kernels.distance.packing import Frame
+from gpuml.kernels.distance.packing import AffineScaler
 from gpuml.kernels.gaussian.em import Moments, given_moments
 from gpuml.models.cluster import lloyd, seeding
 from gpuml.models.cluster.base import isotropic
@@ -117,7 +117,7 @@ class Initialiser:
 def _given_moments(
     backend: Backend,
     chunk: Chunk,
-    affine: Frame,
+    affine: AffineScaler,
     weight_unit: float,
     membership: lloyd.Assignment | int | Array,
     anchors: Array,

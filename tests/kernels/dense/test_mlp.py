@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from gpuml.kernels.dense import mlp as kernels
 from gpuml.kernels.dense.mlp import GAUSSIAN, LEAKY, LOGISTIC, SOFTMAX, SQUARED, TANH, Activation
 from gpuml.kernels.dense.mlp import cuda as cuda_body
-from gpuml.kernels.dense.mlp.cuda_passes import TrainingPasses
+from gpuml.kernels.dense.mlp.cuda import TrainingPasses
 from gpuml.runtime.backend import resolve, to_host
 
 ACTIVATIONS = {

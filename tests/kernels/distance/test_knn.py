@@ -34,7 +34,9 @@ def check(backend, rows, queries, k, metric):
         np.testing.assert_array_equal(to_host(found[0]), expected[0])
         if tree is False:  # The CPU has two scans, and takes one by the size of the work.
             for slight in (0, 2**62):
-                with mock.patch("gpuml.kernels.distance.knn.cpu_scan._SLIGHT_CELLS", slight):
+                with mock.patch(
+                    "gpuml.kernels.distance.knn.cpu_scan._FEWEST_CELLS_FOR_TILES", slight
+                ):
                     found = find_neighbors(backend, index, backend.contiguous(queries, float), k)
                 np.testing.assert_array_equal(found, expected)
 

@@ -5,14 +5,14 @@ import pytest
 from scipy.special import logsumexp
 
 from gpuml.kernels.distance.kmeans import (
+    Assigner,
     Centres,
-    Follower,
     centre_distances,
     highest_scores,
     move_centres,
     nearest_centres,
 )
-from gpuml.kernels.distance.packing import Frame, Reread, Size, Unpacked, pack_rows
+from gpuml.kernels.distance.packing import AffineScaler, Norm, PanelCache, Unpacked, pack_rows
 from gpuml.kernels.gaussian import em as mixture
 from gpuml.kernels.gaussian.cholesky import eigen_pairs, inverse_factors
 from gpuml.kernels.gaussian.parameters import estimate
@@ -30,51 +30,53 @@ def assert_close(actual, expected, dtype):
     np.testing.assert_allclose(to_host(actual), expected, rtol=0, atol=size, equal_nan=False)
 
 
-def framed_rows(backend, n_rows, n_columns, dtype):
+def scaled_rows(backend, n_rows, n_columns, dtype):
     """Rows as the kernels take them, and their coordinates in float64."""
     random = np.random.default_rng(0)
-    frame = Frame(
+    scaler = AffineScaler(
         random.integers(90, 110, n_columns) * 1.0, 2.0 ** random.integers(-2, 3, n_columns)
     )
-    X = (random.normal(size=(n_rows, n_columns)) / frame.scale + frame.centre).astype(dtype)
+    X = (random.normal(size=(n_rows, n_columns)) / scaler.scale + scaler.centre).astype(dtype)
     weights = (random.random(n_rows) * (np.arange(n_rows) % 7 != 3)).astype(dtype)
-    rows = mixture.Rows(backend.contiguous(X), frame.on(backend), backend.contiguous(weights))
-    return rows, (X - frame.centre) * frame.scale
+    rows = mixture.Rows(backend.contiguous(X), scaler.on(backend), backend.contiguous(weights))
+    return rows, (X - scaler.centre) * scaler.scale
 
 
 def moments_of(Z, weights, anchors, is_full):
-    gaps = Z - anchors[:, None]
-    products = np.einsum("kn,kni,knj->kij" if is_full else "kn,kni,kni->ki", weights, gaps, gaps)
-    return weights.sum(axis=1), np.einsum("kn,kni->ki", weights, gaps), products
+    differences = Z - anchors[:, None]
+    products = np.einsum(
+        "kn,kni,knj->kij" if is_full else "kn,kni,kni->ki", weights, differences, differences
+    )
+    return weights.sum(axis=1), np.einsum("kn,kni->ki", weights, differences), products
 
 
 @DTYPES
 @SHAPES
 def test_panels(backend, dtype, n_rows, n_columns, k):
-    rows, Z = framed_rows(backend, n_rows, n_columns, dtype)
-    for size, power in ((Size.SQUARES, 2), (Size.MAGNITUDES, 1)):
-        panels = pack_rows(backend, rows.X, rows.frame, size=size)
+    rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
+    for norm, power in ((Norm.SQUARED_L2, 2), (Norm.L1, 1)):
+        panels = pack_rows(backend, rows.X, rows.scaler, norm=norm)
         unpacked = to_host(panels.values).transpose(0, 2, 1).reshape(-1, n_columns)
         places = np.minimum(np.arange(len(unpacked)), n_rows - 1)
         np.testing.assert_array_equal(unpacked, Z.astype(dtype)[places])
-        assert_close(panels.sizes[:n_rows], (np.abs(Z) ** power).sum(axis=1), dtype)
+        assert_close(panels.norms[:n_rows], (np.abs(Z) ** power).sum(axis=1), dtype)
 
 
 @DTYPES
 @SHAPES
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_group_sums(backend, dtype, n_rows, n_columns, k, is_weighted):
-    rows, _ = framed_rows(backend, n_rows, n_columns, dtype)
+    rows, _ = scaled_rows(backend, n_rows, n_columns, dtype)
     groups = np.random.default_rng(1).integers(0, k, n_rows, np.int32)
     weights = rows.weights.astype(float) if is_weighted else None
-    sums = sum_groups(backend, rows.X, backend.asarray(groups), k, weights, rows.frame.centre)
+    sums = sum_groups(backend, rows.X, backend.asarray(groups), k, weights, rows.scaler.centre)
     member = (groups == np.arange(k)[:, None]) * (to_host(weights) if is_weighted else 1.0)
-    gaps = to_host(rows.X) - to_host(rows.frame.centre)
-    expected = member.sum(axis=1), member @ gaps, (member @ gaps**2).sum(axis=0)
+    differences = to_host(rows.X) - to_host(rows.scaler.centre)
+    expected = member.sum(axis=1), member @ differences, (member @ differences**2).sum(axis=0)
     for actual, wanted in zip(sums, expected, strict=True):
         assert_close(actual, wanted, np.float64)
     earlier = backend.asarray(groups // 2)
-    arguments = k, weights, rows.frame.centre
+    arguments = k, weights, rows.scaler.centre
     before = sum_groups(backend, rows.X, earlier, *arguments)
     change = sum_groups(backend, rows.X, backend.asarray(groups), *arguments, earlier)
     for old, difference, wanted in zip(before, change, expected, strict=True):
@@ -89,14 +91,14 @@ def test_gpu_warps_share_out_the_groups_when_their_sums_are_large(gpu, monkeypat
 @DTYPES
 @SHAPES
 def test_centres(backend, dtype, n_rows, n_columns, k):
-    rows, Z = framed_rows(backend, n_rows, n_columns, dtype)
-    panels = pack_rows(backend, rows.X, rows.frame)
+    rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
+    panels = pack_rows(backend, rows.X, rows.scaler)
     centres = np.random.default_rng(1).normal(size=(k, n_columns))
     centres[-1] = centres[0]  # a tie
     expected = ((Z - centres[:, None]) ** 2).sum(axis=2)
-    origin, scale = map(to_host, rows.frame)
-    placed = Centres.of(backend, centres / scale + origin, rows.frame, dtype)
-    for given in (panels, Unpacked(rows.X, rows.frame)):
+    origin, scale = map(to_host, rows.scaler)
+    placed = Centres.of(backend, centres / scale + origin, rows.scaler, dtype)
+    for given in (panels, Unpacked(rows.X, rows.scaler)):
         labels, distances, _ = nearest_centres(backend, given, placed)
         np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
         assert_close(distances, expected.min(axis=0), dtype)
@@ -106,38 +108,41 @@ def test_centres(backend, dtype, n_rows, n_columns, k):
 @DTYPES
 @SHAPES
 def test_highest_scores(backend, dtype, n_rows, n_columns, k):
-    rows, Z = framed_rows(backend, n_rows, n_columns, dtype)
+    rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
     random = np.random.default_rng(1)
     weights, shifts = random.uniform(-1, 1, (k, n_columns)), random.normal(size=k)
     weights[-1], shifts[-1] = weights[0], shifts[0]  # a tie
     functions = Centres.of_functions(backend, weights, shifts, dtype)
-    found = highest_scores(backend, Unpacked(rows.X, rows.frame), functions)
+    found = highest_scores(backend, Unpacked(rows.X, rows.scaler), functions)
     np.testing.assert_array_equal(to_host(found), (Z @ weights.T + shifts).argmax(axis=1))
     for bad in (np.nan, np.inf, -np.finfo(dtype).max / 8) if n_rows else ():
         rows.X[n_rows // 2, -1] = bad
-        assert highest_scores(backend, Unpacked(rows.X, rows.frame), functions) is None
+        assert highest_scores(backend, Unpacked(rows.X, rows.scaler), functions) is None
 
 
 @pytest.mark.parametrize(("k", "n_columns"), [(1, 1), (31, 33), (33, 31), (7, 5000)])
 def test_moves_of_centres(backend, k, n_columns):
     random = np.random.default_rng(0)
-    (centres, gaps), anchor = random.normal(size=(2, k, n_columns)), random.normal(size=n_columns)
+    (centres, differences), anchor = (
+        random.normal(size=(2, k, n_columns)),
+        random.normal(size=n_columns),
+    )
     weights = random.uniform(1, 2, k) * (np.arange(k) % 4 != 1)
     means, held = centres.copy(), weights > 0
-    means[held] = anchor + gaps[held] / weights[held, None]
-    moves = move_centres(backend, centres, weights, gaps, anchor, 0.01)
+    means[held] = anchor + differences[held] / weights[held, None]
+    moves = move_centres(backend, centres, weights, differences, anchor, 0.01)
     assert_close(moves.means, means, np.float64)
-    widest = (np.abs(means - centres) - 0.01 * np.abs(centres - anchor)).max()
-    assert moves[1:] == pytest.approx((widest, ((means - centres) ** 2).sum(), (~held).sum()))
+    max_shift = (np.abs(means - centres) - 0.01 * np.abs(centres - anchor)).max()
+    assert moves[1:] == pytest.approx((max_shift, ((means - centres) ** 2).sum(), (~held).sum()))
 
 
 @DTYPES
 def test_near_centres_are_told_apart_far_from_the_origin(backend, dtype):
     random, far = np.random.default_rng(0), 0.01 / np.finfo(dtype).eps
     X = (random.normal(size=(70, 3)) + far).astype(dtype)
-    frame = Frame(np.zeros(3), np.ones(3)).on(backend)
-    panels = pack_rows(backend, backend.asarray(X), frame)
-    centres = Centres.of(backend, X[:7], frame, dtype)
+    scaler = AffineScaler(np.zeros(3), np.ones(3)).on(backend)
+    panels = pack_rows(backend, backend.asarray(X), scaler)
+    centres = Centres.of(backend, X[:7], scaler, dtype)
     labels, distances, _ = nearest_centres(backend, panels, centres)
     expected = ((X.astype(float) - X[:7, None]) ** 2).sum(axis=2)
     np.testing.assert_array_equal(to_host(labels), expected.argmin(axis=0))
@@ -161,7 +166,7 @@ def test_factors(backend, n):
 @SHAPES
 @pytest.mark.parametrize("is_full", [False, True])
 def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
-    rows, Z = framed_rows(backend, n_rows, n_columns, dtype)
+    rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
     random = np.random.default_rng(1)
     means = random.normal(size=(k, n_columns)).astype(dtype)
     matrices = np.triu(random.normal(size=(k, n_columns, n_columns))) / np.sqrt(n_columns) / 2
@@ -173,12 +178,12 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
         offsets = np.log(priors * np.linalg.det(matrices / np.sqrt(2 * np.pi)))
     joints = offsets[:, None] - (((Z - means[:, None]) @ matrices) ** 2).sum(axis=2) / 2
     log_densities = logsumexp(joints, axis=0)
-    shares, weights = np.exp(joints - log_densities), to_host(rows.weights).astype(float)
+    responsibilities, weights = np.exp(joints - log_densities), to_host(rows.weights).astype(float)
 
     components = mixture.components_of(backend, priors, means, whiteners, dtype)
-    panels = pack_rows(backend, rows.X, rows.frame)
-    found = mixture.posterior(backend, Unpacked(rows.X, rows.frame), components)
-    assert_close(np.exp(to_host(found.log_shares)), shares, dtype)
+    panels = pack_rows(backend, rows.X, rows.scaler)
+    found = mixture.posterior(backend, Unpacked(rows.X, rows.scaler), components)
+    assert_close(np.exp(to_host(found.log_responsibilities)), responsibilities, dtype)
     assert_close(found.log_densities, log_densities, dtype)
     np.testing.assert_array_equal(to_host(found.best), joints.argmax(axis=0))
 
@@ -188,11 +193,15 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     is_best = joints.argmax(axis=0) == np.arange(k)[:, None]
     fused = mixture.expected_moments(backend, rows, panels, components)
     assert_close(fused.log_likelihood, weights @ log_densities, dtype)
-    soft = given(backend.contiguous(shares, dtype))
-    fresh = mixture.expected_moments(backend, rows, Unpacked(rows.X, rows.frame), components)
+    soft = given(backend.contiguous(responsibilities, dtype))
+    fresh = mixture.expected_moments(backend, rows, Unpacked(rows.X, rows.scaler), components)
     for own, theirs in zip(fresh, fused, strict=True):
         np.testing.assert_array_equal(to_host(own), to_host(theirs))
-    for moments, member in ((fused, shares), (soft, shares), (given(found.best), is_best)):
+    for moments, member in (
+        (fused, responsibilities),
+        (soft, responsibilities),
+        (given(found.best), is_best),
+    ):
         expected = moments_of(Z, member * weights, means, is_full)
         for actual, wanted in zip(moments[:3], expected, strict=True):
             keep = np.tril if wanted.ndim == 3 else np.asarray
@@ -206,8 +215,10 @@ def test_estimates(backend, dtype, k, n_columns, is_full):
     random = np.random.default_rng(0)
     Z, anchors = random.normal(size=(20, n_columns)), random.normal(size=(k, n_columns))
     weights, anchors = random.random((k, 20)) * (np.arange(k) != 2)[:, None], anchors.astype(dtype)
-    masses, gaps, products = moments_of(Z, weights, anchors, is_full)
-    found = estimate(backend, masses, gaps, np.tril(products) if is_full else products, anchors)
+    masses, differences, products = moments_of(Z, weights, anchors, is_full)
+    found = estimate(
+        backend, masses, differences, np.tril(products) if is_full else products, anchors
+    )
     means, covariances = anchors.astype(float), np.zeros(products.shape)
     for at in np.flatnonzero(masses):
         full = np.atleast_2d(np.cov(Z.T, aweights=weights[at], ddof=0))
@@ -216,7 +227,7 @@ def test_estimates(backend, dtype, k, n_columns, is_full):
     expected = masses / masses.sum(), means, covariances, [masses.sum()]
     for actual, wanted in zip(found, expected, strict=True):
         assert_close(actual, wanted, np.float64)
-    assert to_host(found.shares).min() > 0
+    assert to_host(found.weights).min() > 0
 
 
 @pytest.mark.parametrize(("setting", "value"), [("_BLOCKS_WANTED", 1), ("_MOST_CELLS", 1024)])
@@ -233,17 +244,17 @@ def test_cpu_tasks_add_up(is_full):
 
 @DTYPES
 @pytest.mark.parametrize("n_columns", [20, 139])
-def test_a_follower_finds_what_a_fresh_search_does(backend, dtype, n_columns):
+def test_elkan_bounds_find_what_a_fresh_search_does(backend, dtype, n_columns):
     random = np.random.default_rng(0)
     X = random.integers(0, 6, (330, 4)) @ random.integers(-2, 3, (4, n_columns))  # with ties
-    frame = Frame(np.full(n_columns, 2.0), np.full(n_columns, 0.25)).on(backend)
-    rows, Z = Unpacked(backend.asarray(X, dtype), frame), (X - 2) / 4
-    follower, centres = Follower(backend, Reread(backend, rows), 35), Z[:35]
+    scaler = AffineScaler(np.full(n_columns, 2.0), np.full(n_columns, 0.25)).on(backend)
+    rows, Z = Unpacked(backend.asarray(X, dtype), scaler), (X - 2) / 4
+    assigner, centres = Assigner(backend, PanelCache(backend, rows), 35), Z[:35]
     for size in (0, 0.5, 0.1, 0.02, 0.02, 0, 0.1):
         centres = centres + size * random.normal(size=(35, 35)) @ (Z[:35] - Z.mean(axis=0)) / 6
         centres[7] = centres[3] if size == 0 else centres[7]
-        placed = Centres.of(backend, 4 * centres + 2, frame, dtype)
+        placed = Centres.of(backend, 4 * centres + 2, scaler, dtype)
         fresh = nearest_centres(backend, rows, placed)
-        np.testing.assert_array_equal(to_host(follower.nearest(placed)), to_host(fresh.labels))
+        np.testing.assert_array_equal(to_host(assigner.nearest(placed)), to_host(fresh.labels))
         expected = ((Z - centres[:, None]) ** 2).sum(axis=2).min(axis=0)
-        assert_close(follower.distances(), expected, dtype)
+        assert_close(assigner.distances(), expected, dtype)

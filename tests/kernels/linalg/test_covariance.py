@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuml.kernels._cpu.outer_products import HAS_FAST_PAIRS
+from gpuml.kernels._cpu.simd import HAS_AVX2
 from gpuml.kernels.linalg.covariance import scatter
 from gpuml.runtime.backend import resolve, to_host
 
@@ -39,11 +39,11 @@ def test_threads_and_strides_change_nothing():
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("last", [2047, 40_000, 0.5, np.nan])
-def test_whole_numbers_and_one_that_is_not(dtype, last):
+def test_integers_and_one_that_is_not(dtype, last):
     rows = np.random.default_rng(0).integers(-2047, 2048, (2001, 101)).astype(dtype)
     rows[:, 0], rows[-1, -1] = -2047, last
     products, sums = run(resolve("cpu"), rows + 9, np.full(101, 9, dtype))
     expected = rows.T.astype(float) @ rows
-    is_exact = last == 2047 and HAS_FAST_PAIRS
+    is_exact = last == 2047 and HAS_AVX2
     np.testing.assert_allclose(products, expected, rtol=0, atol=0 if is_exact else 3e4)
     np.testing.assert_array_equal(sums, rows.sum(axis=0, dtype=float))

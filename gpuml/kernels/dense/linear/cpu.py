@@ -3,12 +3,12 @@ import numpy as np
 from gpuml.kernels._cpu.intrinsics import advance, pointer, prefetch
 from gpuml.kernels._cpu.jit import kernel, read_only
 from gpuml.kernels._cpu.simd import (
+    broadcast,
     fma,
     lane_count,
     load,
-    spread,
+    reduce_sum,
     store,
-    total,
 )
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
@@ -50,14 +50,18 @@ def _score(
     step, half = lane_count(pointer(rows)), lane_count(factors)
     whole = width & -step
     for row in range(len(rows)):
-        cells, first, second = advance(pointer(rows), row * width), spread(wide, 0), spread(wide, 0)
+        cells, first, second = (
+            advance(pointer(rows), row * width),
+            broadcast(wide, 0),
+            broadcast(wide, 0),
+        )
         for at in range(0, whole, step):
             prefetch(advance(cells, at + _CELLS_AHEAD))
             store(wide, 0, load(cells, at))
             first = fma(load(wide, 0), load(factors, at), first)
             if step > half:
                 second = fma(load(wide, half), load(factors, at + half), second)
-        score = total(first + second) + intercept
+        score = reduce_sum(first + second) + intercept
         for at in range(whole, width):
             score += cells[at] * factors[at]
         scores[row] = score

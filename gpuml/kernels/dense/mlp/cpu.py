@@ -6,19 +6,18 @@ import numpy as np
 
 from gpuml.kernels._cpu.jit import read_only
 from gpuml.kernels._cpu.simd import aligned_zeros, padded
+from gpuml.kernels._cpu.spin_barrier import run_phases
 from gpuml.kernels.dense.mlp import GAUSSIAN, Inputs, Network, Rule, Targets
 from gpuml.kernels.dense.mlp import cpu_kernels as compiled
-from gpuml.kernels.dense.mlp.cpu_barrier import new_board
-from gpuml.kernels.dense.mlp.cpu_kernels import BLOCK, STRIP
-from gpuml.kernels.dense.mlp.cpu_layers import Buffers
+from gpuml.kernels.dense.mlp.cpu_kernels import BLOCK, STRIP, Buffers
 from gpuml.runtime.backend import Backend, HostArray
-from gpuml.runtime.threads import run_tasks, spans
+from gpuml.runtime.threads import run_spans
 
 COPIES_OF_ROWS = 0
 # Work is counted in rows times weights.
-_SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_SHARE_OF_A_STEP = 2**21, 2**31, 2**18
+_SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_PART_OF_A_STEP = 2**21, 2**31, 2**18
 _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
-_FEWEST_ROWS_TO_FLIP, _LARGEST_BATCH = 8, 2048
+_FEWEST_ROWS_TO_TRANSPOSE, _LARGEST_BATCH = 8, 2048
 _SHARED_COUNT = 2**20
 _CELLS_IN_A_BLOCK = 2**15
 _WORK_OF_A_ROW = 512  # beside that of its columns
@@ -49,20 +48,14 @@ def _by_output(network: Network, flat: HostArray) -> HostArray:
     return matrix[:, : network.sizes[1]].T
 
 
-def _counting(count: int) -> HostArray:
+def _arange(count: int) -> HostArray:
     """0, 1, 2 and so on. Streamed chunks, which each get a new learner, share one array."""
-    return (
-        _shared_counting()[:count] if count <= _SHARED_COUNT else np.arange(count, dtype=np.int32)
-    )
+    return _shared_arange()[:count] if count <= _SHARED_COUNT else np.arange(count, dtype=np.int32)
 
 
 @cache
-def _shared_counting() -> HostArray:
+def _shared_arange() -> HostArray:
     return np.arange(_SHARED_COUNT, dtype=np.int32)
-
-
-def _shares(backend: Backend, count: int, work_each: int) -> list[tuple[int, int]]:
-    return spans(count, backend.n_threads, _SMALLEST_TASK // work_each, _LARGEST_TASK // work_each)
 
 
 class Forward:
@@ -89,20 +82,17 @@ class Forward:
 
     def __call__(self, rows: HostArray) -> HostArray:
         out = np.empty((len(rows), self._n_outputs), rows.dtype)
-        if len(rows) * self._work_each < 2 * _SMALLEST_TASK:
-            self._run(rows, out)
-        else:
-            shares = (slice(*span) for span in _shares(self._backend, len(rows), self._work_each))
-            run_tasks(lambda at: self._run(rows[at], out[at]), [*shares], self._backend.n_threads)
+        work = partial(self._run, read_only(rows), out)
+        run_spans(work, len(rows), self._work_each, self._backend.n_threads, _SMALLEST_TASK)
         return out
 
-    def _run(self, rows: HostArray, out: HostArray) -> None:
+    def _run(self, rows: HostArray, out: HostArray, start: int, stop: int) -> None:
         try:
             buffers = self._idle_buffers.pop()
         except IndexError:
             buffers = _buffers(self._network, self._block, rows.dtype)
-        inputs, order = Inputs(read_only(rows), *self._scaling), _counting(self._block)
-        compiled.predict(self._network, self._weights, inputs, order, buffers, out)
+        inputs, order = Inputs(rows[start:stop], *self._scaling), _arange(self._block)
+        compiled.predict(self._network, self._weights, inputs, order, buffers, out[start:stop])
         self._idle_buffers.append(buffers)
 
 
@@ -113,8 +103,8 @@ class Learner:
         self._backend, self._network, self._dtype = backend, network, inputs.rows.dtype
         arrays = (read_only(array) for array in targets[:3])
         self._examples = Inputs(*map(read_only, inputs)), Targets._make((*arrays, *targets[3:]))
-        self._every_row = _counting(len(inputs.rows))
-        self._flipped = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
+        self._every_row = _arange(len(inputs.rows))
+        self._transposes = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
         self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
         self._is_narrow = _is_narrow(network)
         self._idle_buffers: list[tuple[Buffers, HostArray]] = []
@@ -134,19 +124,20 @@ class Learner:
         network = self._network
         if batch > _LARGEST_BATCH:
             return self._descend_by_chunks(weights, state, rule, batch, order, rates)
-        flipped = self._flipped if batch >= _FEWEST_ROWS_TO_FLIP else self._flipped[:0]
-        compiled.flip(network, weights, self._flipped)
-        worth = batch * len(weights) // _SMALLEST_SHARE_OF_A_STEP
+        transposes = (
+            self._transposes if batch >= _FEWEST_ROWS_TO_TRANSPOSE else self._transposes[:0]
+        )
+        compiled.transpose_weights(network, weights, self._transposes)
+        worth = batch * len(weights) // _SMALLEST_PART_OF_A_STEP
         n_tasks = 1 if rule.updates_first else max(1, min(self._backend.n_threads, worth))
         scratches = aligned_zeros((n_tasks, self._scratch_size), self._dtype)
         buffers, losses = _buffers(network, batch, self._dtype), np.zeros(batch)
-        fixed = network, weights, flipped, *self._examples, state, rule
+        fixed = network, weights, transposes, self._examples, state, rule
         n_steps = max(1, _LARGEST_TASK // (max(batch, 32) * len(weights)))
         for first in range(0, len(rates), n_steps):
             own = order[first * batch : (first + n_steps) * batch], rates[first : first + n_steps]
-            shared = buffers, losses, new_board(n_tasks), scratches
-            arguments: tuple[Any, ...] = (*fixed, *own, *shared)
-            run_tasks(partial(compiled.take_steps, *arguments), range(n_tasks), n_tasks)
+            arguments: tuple[Any, ...] = (*fixed, *own, buffers, losses, scratches)
+            run_phases(partial(compiled.take_steps, *arguments), n_tasks)
         return losses.sum()
 
     def _descend_by_chunks(
@@ -168,7 +159,7 @@ class Learner:
 
     def _gradient(self, weights: HostArray, order: HostArray) -> tuple[Any, HostArray]:
         """Chunks depend on the number of rows alone, and their sums are added in order."""
-        compiled.flip(self._network, weights, self._flipped)
+        compiled.transpose_weights(self._network, weights, self._transposes)
         chunk = BLOCK * min(-(-len(order) // (_CHUNKS * BLOCK)), _MOST_BLOCKS_IN_A_CHUNK)
         wave = chunk * max(4, _BYTES_OF_PARTIALS // weights.nbytes)
         loss, gradient = np.float64(0), np.zeros(len(weights))
@@ -189,21 +180,21 @@ class Learner:
         losses = np.zeros((n_chunks, BLOCK))
         partials = aligned_zeros((n_chunks, len(weights)), self._dtype)
         add: Callable[..., None] = partial(
-            compiled.sum_chunks, self._network, weights, self._flipped
+            compiled.sum_chunks, self._network, weights, self._transposes
         )
         if self._is_narrow:
             add = partial(compiled.sum_linear_chunks, self._network, weights)
 
-        def work(span: tuple[int, int]) -> None:
+        def work(start: int, stop: int) -> None:
             try:
-                room = self._idle_buffers.pop()
+                workspace = self._idle_buffers.pop()
             except IndexError:
                 scratch = aligned_zeros((self._scratch_size,), self._dtype)
-                room = _buffers(self._network, BLOCK, self._dtype), scratch
-            own, rows = slice(*span), order[span[0] * chunk : span[1] * chunk]
-            add(*self._examples, rows, chunk, *room, losses[own], partials[own])
-            self._idle_buffers.append(room)
+                workspace = _buffers(self._network, BLOCK, self._dtype), scratch
+            own, rows = slice(start, stop), order[start * chunk : stop * chunk]
+            add(self._examples, rows, chunk, workspace, losses[own], partials[own])
+            self._idle_buffers.append(workspace)
 
-        tasks = _shares(self._backend, n_chunks, chunk * int(self._network.offsets[-1]))
-        run_tasks(work, tasks, self._backend.n_threads)
+        cost = 3 * chunk * int(self._network.offsets[-1])
+        run_spans(work, n_chunks, cost, self._backend.n_threads, 3 * _SMALLEST_TASK)
         return losses, partials

@@ -1,11 +1,11 @@
-// Activations and losses. Twin: cpu_units.py.
+// Activations and losses. Twin: cpu_kernels.py.
 #include "../../_cuda/common.cuh"
 
 enum ActivationKind { LEAKY, TANH, GAUSSIAN };
-enum Loss { SOFTMAX, LOGISTIC, SQUARED };
+enum LossKind { SOFTMAX, LOGISTIC, SQUARED };
 
 struct Activation {
-    int kind;
+    i32 kind;
     REAL rate, height, shift;
 
     DEVICE REAL value(REAL z) const {
@@ -14,7 +14,7 @@ struct Activation {
         return fma(height, tanh(rate * z), shift);
     }
     // Only a Gaussian reads z.
-    DEVICE REAL slope(REAL z, REAL value) const {
+    DEVICE REAL derivative(REAL z, REAL value) const {
         if (kind == LEAKY) return value > 0 ? 1 : rate;
         if (kind == GAUSSIAN) return -2 * rate * z * value;
         const REAL unit = (value - shift) / height;
@@ -22,29 +22,24 @@ struct Activation {
     }
 };
 
-// `settings` lists the hidden activation, the output's, the loss, and the targets off and on.
-DEVICE Activation hidden_activation(const REAL* settings) {
-    return {int(settings[0]), settings[1], settings[2], settings[3]};
-}
-DEVICE Activation output_activation(const REAL* settings) {
-    return hidden_activation(settings + 4);
-}
-
-struct Targets {
+// The loss function and the training rows' targets.
+struct Loss {
+    i32 kind;
+    Activation output;
     const i32* codes;
     const REAL *values, *weights;
+    REAL off, on;
     bool has_codes, has_weights;
 };
 
 // Replaces a row's sums, which are `stride` apart, by their errors. The row has one thread or a
 // whole warp, and its loss is the sum of what they return.
 template <int LANES>
-DEVICE REAL loss_and_errors(const REAL* settings, const Targets& targets, i64 row, REAL* z,
-                            int n_out, int stride) {
-    const int first = LANES == 1 ? 0 : lane_id(), kind = int(settings[8]);
+DEVICE REAL loss_and_errors(const Loss& targets, i64 row, REAL* z, int n_out, int stride) {
+    const int first = LANES == 1 ? 0 : lane_id(), kind = targets.kind;
     const int code = targets.has_codes ? targets.codes[row] : -1;
     const REAL weight = targets.has_weights ? targets.weights[row] : 1;
-    const Activation output = output_activation(settings);
+    const Activation output = targets.output;
     REAL highest = 0, mass = 0, loss = 0;
     if (kind == SOFTMAX) {
         highest = z[0];
@@ -58,7 +53,7 @@ DEVICE REAL loss_and_errors(const REAL* settings, const Targets& targets, i64 ro
     for (int unit = first; unit < n_out; unit += LANES) {
         const REAL score = z[unit * stride];
         const REAL target =
-            code < 0 ? targets.values[row * n_out + unit] : settings[9 + (unit == code)];
+            code < 0 ? targets.values[row * n_out + unit] : unit == code ? targets.on : targets.off;
         REAL error;
         if (kind == SOFTMAX) {
             loss -= target * (score - highest);
@@ -70,7 +65,7 @@ DEVICE REAL loss_and_errors(const REAL* settings, const Targets& targets, i64 ro
         } else {
             const REAL value = output.value(score);
             loss += (value - target) * (value - target) / 2;
-            error = (value - target) * output.slope(score, value);
+            error = (value - target) * output.derivative(score, value);
         }
         z[unit * stride] = error * weight;
     }

@@ -32,5 +32,5 @@ def find_neighbors(backend: Backend, index: Any, queries: Array, k: int) -> tupl
 
 
 def search_bytes(n_columns: int, k: int) -> int:
-    """The most room that `find_neighbors` takes for each query, its result included."""
+    """The most memory that `find_neighbors` takes for each query, its result included."""
     return 16 * n_columns + 80 * k + 1100

@@ -1,24 +1,30 @@
-"""Proven bounds on a distance, from a sum in float32.
+"""Error bounds on a distance, from a sum in float32.
 
-For a query q and a row x in the frame, the kernels sum in float32
+For a scaled query q and a scaled row x, the kernels sum in float32
 
-    F = floor(x) - 2 q.x     or, for Manhattan,     F = floor(x) + sum |q - x|.
+    F = offset(x) - 2 q.x     or, for Manhattan,     F = offset(x) + sum |q - x|.
 
-The direct distance times `stretch` then lies between F + floor(q) and that plus the margins of
-both. With u = 2^-24, D columns and s the sum of the two sizes, rounding the coordinates costs at
-most 4us, summing the sizes Dus, and summing F 2(D + 2)us. The allowance of 4(D + 4)us, compounded,
-covers these, the rounding of the floors and that of the direct sum. It is made up row by row, so
-an outlier widens no margin but its own. Cutting a huge coordinate can only shorten a distance:
+The direct distance times `distance_scale` then lies between F + offset(q) and that plus the margins
+of both. With u = 2^-24, D columns and s the sum of the two norms, rounding the coordinates costs at
+most 4us, summing the norms Dus, and summing F 2(D + 2)us. The bound of 4(D + 4)us, compounded,
+covers these, the rounding of the offsets and that of the direct sum. It is made up row by row, so
+an outlier widens no margin but its own. Clipping a huge coordinate can only shorten a distance:
 that keeps the lower bound, and the margin becomes infinite.
 """
 
 import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels.distance.packing import Frame, Size, largest_coordinate, pack_rows, scale_for
+from gpuml.kernels.distance.packing import (
+    AffineScaler,
+    Norm,
+    largest_coordinate,
+    pack_rows,
+    scale_for,
+)
 from gpuml.runtime.backend import Array, Backend, to_host
 
 _SAMPLE_ROWS = 255
@@ -28,75 +34,73 @@ _LARGEST_COSINE_SCALE = 2.0**20
 
 
 class Metric(IntEnum):
-    """Each has the number of the `Size` that its bounds need."""
+    """Each has the number of the `Norm` that its bounds need."""
 
-    EUCLIDEAN = Size.SQUARES
-    MANHATTAN = Size.MAGNITUDES
-    COSINE = Size.SQUARES_OF_DIRECTION
+    EUCLIDEAN = Norm.SQUARED_L2
+    MANHATTAN = Norm.L1
+    COSINE = Norm.NORMALISED
 
 
-class Bounded(NamedTuple):
-    """float32 panels, with a floor and a margin for each of their places."""
+class BoundedPanels(NamedTuple):
+    """float32 panels, with an offset and a margin for each of their places."""
 
     values: Array
-    floors: Array
+    offsets: Array
     margins: Array
 
 
-class Gauge(NamedTuple):
-    """What the rows and the queries of one index are measured by."""
+class ErrorBound(NamedTuple):
+    """The scaling that the rows and the queries of one index share, and its rounding error."""
 
     metric: Metric
-    frame: Frame
+    scaler: AffineScaler
     scale: float
 
     @classmethod
-    def of(cls, backend: Backend, rows: Array, metric: Metric) -> "Gauge":
-        """Any frame gives the right answer. Medians give tight bounds in spite of outliers."""
+    def of(cls, backend: Backend, rows: Array, metric: Metric) -> "ErrorBound":
+        """Any scaler gives the right answer. Medians give tight bounds in spite of outliers."""
         sample = to_host(rows[:: -(-len(rows) // _SAMPLE_ROWS)]).astype(np.float64)
         if metric == Metric.COSINE:
             lengths = np.linalg.norm(sample, axis=1, keepdims=True)
             sample /= np.where(lengths > 0, lengths, 1)
         centre = np.median(sample, axis=0)
-        reaches = np.abs(sample - centre).max(axis=1)
-        scale = float(scale_for(np.median(reaches[reaches > 0]) if reaches.any() else 1, "f8"))
+        radii = np.abs(sample - centre).max(axis=1)
+        scale = float(scale_for(np.median(radii[radii > 0]) if radii.any() else 1, "f8"))
         if metric == Metric.COSINE:
             scale = min(scale, _LARGEST_COSINE_SCALE)
-        return cls(metric, Frame(centre, np.full(len(centre), scale)).on(backend), scale)
+        return cls(metric, AffineScaler(centre, np.full(len(centre), scale)).on(backend), scale)
 
     @property
-    def stretch(self) -> float:
+    def distance_scale(self) -> float:
         # Between unit vectors, the squared distance is twice the cosine distance.
         return (self.scale**2, self.scale, 2 * self.scale**2)[self.metric]
 
-    def allowance(self) -> tuple[float, float]:
-        """For each row: a share of its size, and a fixed amount."""
-        roundings = 4 * (len(self.frame.centre) + 4)
-        share, slack = math.expm1(roundings * 2.0**-24), _UNDERFLOW
+    def errors(self) -> tuple[float, float]:
+        """For each row: the error relative to its norm, and the absolute error."""
+        roundings = 4 * (len(self.scaler.centre) + 4)
+        relative, absolute = math.expm1(roundings * 2.0**-24), _UNDERFLOW
         if self.metric == Metric.COSINE:  # Its direct formula cancels, and errs by a fixed amount.
-            slack += roundings * 2.0**-53 * self.stretch
-        if share > 0.25:  # With a million columns, float32 proves nothing.
+            absolute += roundings * 2.0**-53 * self.distance_scale
+        if relative > 0.25:  # With a million columns, float32 proves nothing.
             return 0.0, _BEYOND_ANY_SUM
-        return share, slack
+        return relative, absolute
 
-    def bound(self, backend: Backend, rows: Array, order: Array | None = None) -> Bounded:
-        values, sizes, _ = pack_rows(
-            backend, rows, self.frame, np.float32, Size(self.metric), order
-        )
-        share, slack = self.allowance()
-        allowance, largest = sizes * share + slack, largest_coordinate(np.float32)
+    def pack(self, backend: Backend, rows: Array, order: Array | None = None) -> BoundedPanels:
+        values, norms, _ = pack_rows(backend, rows, self.scaler, "f4", Norm(self.metric), order)
+        relative, absolute = self.errors()
+        errors, largest = norms * relative + absolute, largest_coordinate(np.float32)
         if self.metric == Metric.MANHATTAN:
-            floors, was_cut = -allowance, sizes >= largest
+            offsets, was_clipped = -errors, norms >= largest
         else:
-            floors, was_cut = sizes - allowance, sizes >= largest**2
-        margins = backend.xp.where(was_cut, np.float32(np.inf), 2 * allowance)
-        return Bounded(values, floors, margins)
+            offsets, was_clipped = norms - errors, norms >= largest**2
+        margins = backend.xp.where(was_clipped, np.float32(np.inf), 2 * errors)
+        return BoundedPanels(values, offsets, margins)
 
 
-def scattering_step(count: int) -> int:
-    """A step that visits all of `range(count)`, modulo `count`, in an evenly scattered order.
-    Sorted rows would otherwise come ever nearer to a query, and none could be discarded."""
+def scattered_order(xp: Any, count: int) -> Array:
+    """`range(count)` in steps of the golden ratio, as int64. Sorted rows would otherwise come ever
+    nearer to a query, and none could be discarded."""
     step = max(1, round(count * (math.sqrt(5) - 1) / 2))
     while math.gcd(step, count) != 1:
         step += 1
-    return step
+    return xp.arange(count, dtype=np.int64) * step % count

@@ -6,7 +6,7 @@ from gpuml.kernels.distance.knn.cpu_tree import LEAF_ROWS, Tree
 from gpuml.runtime.backend import Backend, HostArray
 
 _FEW_COLUMNS = 4  # Up to here a tree always wins.
-_SOME_COLUMNS = 40  # Up to here it may, if the rows lie near a surface or in clumps.
+_SOME_COLUMNS = 40  # Up to here it may, if the rows lie near a surface or in clusters.
 _TRIAL_ROWS = 2048
 _LEAF_COST = 5  # of a tree's leaf, over that of as many rows in a scan
 
@@ -27,7 +27,8 @@ def _tree_wins(backend: Backend, rows: HostArray, metric: Metric) -> bool:
         return False
     sample = rows[np.linspace(0, n_rows - 1, _TRIAL_ROWS, dtype=np.int64)]
     n_leaves = n_rows / LEAF_ROWS
-    return bool(_LEAF_COST * n_leaves ** Tree(backend, sample, metric).growth(sample) < n_leaves)
+    exponent = Tree(backend, sample, metric).visit_exponent(sample)
+    return bool(_LEAF_COST * n_leaves**exponent < n_leaves)
 
 
 def find_neighbors(

@@ -1,147 +1,215 @@
-"""A scan of all rows, with the filter fused into the product.
+"""Brute-force search, with the filter fused into the product.
+
+Each query keeps a list of candidates. Now and then the k-th least upper bound in the list becomes
+its threshold, and the rows whose lower bounds are past that are pruned. So few rows beyond k are
+ever measured directly.
 
 Where the rows have sketches, similar rows share a panel and similar queries a tile. Most pairs of
 those are then passed over after a product of the sketches alone.
 """
 
+import math
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cpu import packs, simd
-from gpuml.kernels._cpu.intrinsics import advance, pointer, pointers, trailing_zeros
-from gpuml.kernels._cpu.jit import inlined, kernel, read_only
-from gpuml.kernels._cpu.pack_tiles import TILE, sum_gaps, sum_products
-from gpuml.kernels.distance.knn.bounds import Bounded, Gauge, Metric, scattering_step
-from gpuml.kernels.distance.knn.cpu_shortlist import Problem, Shortlists, finish, list_rows
-from gpuml.kernels.distance.knn.cpu_single import SingleScan
+from gpuml.kernels._cpu import simd
+from gpuml.kernels._cpu.gemm import BLOCK_ROWS as TILE
+from gpuml.kernels._cpu.gemm import block_absolute_differences, block_products
+from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers, trailing_zeros, wide
+from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
+from gpuml.kernels.distance.knn.bounds import BoundedPanels, ErrorBound, Metric, scattered_order
+from gpuml.kernels.distance.knn.cpu_selection import (
+    STACK_SIZE,
+    clear_heap,
+    precedes,
+    push,
+    select_pairs,
+    sort_pairs,
+)
 from gpuml.kernels.distance.knn.cpu_sketch import LEADING, Sketcher
+from gpuml.kernels.distance.packing import ZERO_LENGTH_SQUARED, largest_coordinate
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import new_stop_flag, run_tasks, spans
 
 _QUERY_CACHE_BYTES = 2**20  # The queries of a task share each panel while it is in the cache.
 _CELLS_FOR_A_THREAD = 2**20
-_SLIGHT_CELLS = 2**20  # Up to here, preparing tiles takes longer than they save.
-_BRIEF_CELLS = 2**32  # A task up to this size needs no flag to call it off.
+_FEWEST_CELLS_FOR_TILES = 2**20  # Up to here, preparing tiles takes longer than they save.
+_SHORT_TASK_CELLS = 2**32  # A task up to this size needs no flag to call it off.
+_SEQUENTIAL_BYTES = 2**17  # Memory is fastest in order, but sorted rows must not come in order.
+_MOST_TIES = 64  # rows beyond 2k that may stay listed unmeasured
+_SPARE = 8  # rows beyond k between two prunings, so that a small k is not pruned all the time
+_LARGEST = largest_coordinate(np.float32)
 
 
-class _Coarse(NamedTuple):
-    """One task's sketches; of no columns where there are none."""
+class _Index(NamedTuple):
+    n_rows: int
+    n_columns: int
+    metric: int
+    rows: Any
+    order: Any
+    """The row at each place of the panels."""
+    values: Any
+    offsets: Any
+    margins: Any
+
+
+class _Candidates(NamedTuple):
+    """The lists of one task's queries."""
+
+    k: int
+    capacity: int
+    queries: Any
+    query_margins: Any
+    thresholds: Any
+    """For each query, the largest F that a neighbour can have."""
+    counts: Any
+    prune_at: Any
+    sums: Any
+    places: Any
+    measured: Any
+    """This and the rest are scratch to order one list."""
+    keys: Any
+    key_rows: Any
+    stack: Any
+
+    @classmethod
+    def of(cls, queries: HostArray, margins: HostArray, k: int) -> "_Candidates":
+        """The last tile is filled up with thresholds that no row meets."""
+        count, capacity = len(queries), 3 * k + _MOST_TIES + _SPARE
+        thresholds = np.full(count + -count % TILE, -np.inf, np.float32)
+        thresholds[:count] = np.inf
+        return cls(
+            *(k, capacity, read_only(queries), margins, thresholds),
+            *(np.zeros(count, np.int64), np.full(count, 2 * k + _SPARE)),
+            *(np.empty((count, capacity), dtype) for dtype in (np.float32, np.int32)),
+            *(np.empty(capacity, dtype) for dtype in (np.float64, np.float64, np.int32)),
+            np.empty(STACK_SIZE, np.int64),
+        )
+
+
+class _Sketches(NamedTuple):
+    """One task's; of no columns where there are none."""
 
     n_columns: int
     values: Any
-    floors: Any
-    tiles: Any
     offsets: Any
-    """For each query, what turns its limit into that for the sketches."""
+    tiles: Any
+    shifts: Any
+    """For each query, what turns its threshold into that for the sketches."""
 
 
 _NO_PANELS = np.empty((0, 0, 0), np.float32)
-_NO_SKETCHES = _Coarse(0, _NO_PANELS, np.empty(0, np.float32), _NO_PANELS, np.empty(0))
+_NO_SKETCHES = _Sketches(0, _NO_PANELS, np.empty(0, np.float32), _NO_PANELS, np.empty(0))
 
 
 class Scan:
     def __init__(self, backend: Backend, rows: HostArray, metric: Metric) -> None:
-        self._rows, self._gauge = read_only(rows), Gauge.of(backend, rows, metric)
-        self._sketcher = Sketcher.of(backend, rows, self._gauge)
-        self._order: HostArray = np.arange(len(rows), dtype=np.int32)
+        bound = self._bound = ErrorBound.of(backend, rows, metric)
+        self._sketcher = Sketcher.of(backend, rows, bound)
+        order: HostArray = np.arange(len(rows), dtype=np.int32)
         if self._sketcher:
-            sketches, self._order = self._sketcher.sketch(backend, rows)
-            self._coarse = self._sketcher.gauge.bound(backend, sketches, self._order)
-            self._panel_centres = self._coarse.values[:, :LEADING].mean(axis=2)
-        self._bounded = self._gauge.bound(backend, rows, self._order)
-        is_plain = self._sketcher is None and metric != Metric.COSINE
-        self._single = SingleScan(self._rows, self._gauge, self._bounded) if is_plain else None
+            sketches, order = self._sketcher.sketch(backend, rows)
+            self._sketches = self._sketcher.bound.pack(backend, sketches, order)
+            self._panel_centres = self._sketches.values[:, :LEADING].mean(axis=2)
+        panels = bound.pack(backend, rows, order)
+        self._index = _Index(*rows.shape, int(metric), read_only(rows), order, *panels)
+        self._constants = bound.scale, bound.distance_scale, *bound.errors()
+        length = max(_SEQUENTIAL_BYTES // panels.values[0].nbytes, 1)
+        starts = length * scattered_order(np, -(-len(panels.values) // length))
+        visits = (starts[:, None] + np.arange(length)).ravel()
+        self._visits = visits[visits < len(panels.values)]
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        single = self._single
-        if single and len(queries) * (self._rows.size + 2**10 * k) <= _SLIGHT_CELLS:
-            return single.find(queries, k, single.panels)
-        if single and len(queries) == 1:
-            n_parts = self._part_count(backend.n_threads, k)
-            # The caller gets through about this much before another thread has woken.
-            head = len(single.panels) * _CELLS_FOR_A_THREAD // self._rows.size
-            cuts = [head + (len(single.panels) - head) * at // n_parts for at in range(n_parts)]
-            shares = [single.panels[slice(*own)] for own in pairwise([0, *cuts[1:], None])]
-            parts = run_tasks(partial(single.find, queries, k), shares, n_parts)
-            return _merged(*zip(*parts, strict=True))
-        return self._find_by_tiles(backend, queries, k)
+        visits, n_cells = self._visits, self._index.rows.size
+        if self._sketcher or self._bound.metric == Metric.COSINE:
+            return self._find_by_tiles(backend, queries, k)
+        if len(queries) * (n_cells + 2**10 * k) <= _FEWEST_CELLS_FOR_TILES:
+            return self._find_singly(queries, k, visits)
+        if len(queries) != 1:
+            return self._find_by_tiles(backend, queries, k)
+        n_parts = self._part_count(backend.n_threads, k)
+        # The caller gets through about this much before another thread has woken.
+        head = len(visits) * _CELLS_FOR_A_THREAD // n_cells
+        cuts = [head + (len(visits) - head) * at // n_parts for at in range(1, n_parts)]
+        parts = [visits[slice(*own)] for own in pairwise([0, *cuts, None])]
+        found = run_tasks(partial(self._find_singly, queries, k), parts, n_parts)
+        return _merged(*zip(*found, strict=True))
 
     def _part_count(self, n_threads: int, k: int) -> int:
         """Among how many threads the rows are worth sharing out."""
-        n_panels, _, width = self._bounded.values.shape
-        worthwhile = min(self._rows.size // _CELLS_FOR_A_THREAD, n_panels // (8 * k // width + 2))
+        (n_panels, _, width), n_cells = self._index.values.shape, self._index.rows.size
+        worthwhile = min(n_cells // _CELLS_FOR_A_THREAD, n_panels // (8 * k // width + 2))
         return int(max(min(n_threads, worthwhile), 1))
+
+    def _find_singly(
+        self, queries: HostArray, k: int, visits: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
+        scratch = np.empty(queries.shape[1], np.float32), np.empty(STACK_SIZE, np.int64)
+        scaling = self._bound.scaler.centre, self._constants
+        _scan_singly(self._index, *scaling, read_only(queries), visits, scratch, found)
+        return found
 
     def _find_by_tiles(
         self, backend: Backend, queries: HostArray, k: int
     ) -> tuple[HostArray, HostArray]:
-        (n_queries, n_columns), n_threads = queries.shape, backend.n_threads
-        n_tiles, width = -(-n_queries // TILE), self._bounded.values.shape[2]
+        (n_queries, n_columns), n_threads, index = queries.shape, backend.n_threads, self._index
+        n_tiles, width = -(-n_queries // TILE), index.values.shape[2]
         n_parts = self._part_count(n_threads, k) if n_tiles < 4 * n_threads else 1
         most_tiles = max(_QUERY_CACHE_BYTES // (TILE * (4 * n_columns + 24 * k + 256)), 4)
-        fewest_tiles = _CELLS_FOR_A_THREAD // self._rows.size
+        fewest_tiles = _CELLS_FOR_A_THREAD // index.rows.size
         tile_spans = spans(n_tiles, n_threads // n_parts, fewest_tiles, most_tiles)
         shape, stop = (n_parts, n_queries, k), new_stop_flag()
         distances, neighbors = np.empty(shape), np.empty(shape, np.int32)
-        sizes = len(self._rows), n_columns, k, int(self._gauge.metric)
         order = coarse = None
         if self._sketcher:
             sketches, order = self._sketcher.sketch(backend, queries)
-            queries, coarse = queries[order], self._sketcher.gauge.bound(backend, sketches, order)
-        bounded = self._gauge.bound(backend, queries)
+            queries, coarse = queries[order], self._sketcher.bound.pack(backend, sketches, order)
+        fine = self._bound.pack(backend, queries)
 
         def work(task: tuple[int, int, int]) -> None:
             part, first_tile, last_tile = task
             own = slice(first_tile * TILE, min(last_tile * TILE, n_queries))
-            tiles, asked = (
-                self._tiles(bounded, own),
-                (read_only(queries[own]), bounded.margins[own]),
+            tiles, lists = (
+                self._tiles(fine, own),
+                _Candidates.of(queries[own], fine.margins[own], k),
             )
-            problem = Problem(*sizes, self._rows, self._order, *self._bounded, *asked)
-            lists = Shortlists.of(own.stop - own.start, len(tiles) * TILE, k)
             if coarse is None:
-                sketched, panels = _NO_SKETCHES, self._scattered(part, n_parts, len(tiles))
+                first, last = (len(index.values) * at // n_parts for at in (part, part + 1))
+                sketched, visits = _NO_SKETCHES, np.arange(first, last)
+                if len(tiles) > 1:  # One tile waits for memory, which is fastest in order.
+                    visits = first + scattered_order(np, last - first)
             else:
-                sketched, panels = self._nearest_first(bounded, coarse, own)
-                panels = panels[part::n_parts].copy()
-            spilled = np.empty(TILE * width, np.float32)
+                sketched, visits = self._nearest_first(fine, coarse, own)
+                visits = visits[part::n_parts].copy()
             found = distances[part, own], neighbors[part, own]
-            _scan(problem, lists, sketched, tiles, panels, spilled, *found, stop)
+            _scan(index, lists, sketched, tiles, visits, np.empty(TILE * width, "f4"), found, stop)
 
         tasks = [(part, *span) for part in range(n_parts) for span in tile_spans]
-        is_brief = TILE * most_tiles * (self._rows.size + 2**10 * k) < _BRIEF_CELLS
-        run_tasks(work, tasks, n_threads, None if is_brief or n_tiles == 1 else stop)
+        is_short = TILE * most_tiles * (index.rows.size + 2**10 * k) < _SHORT_TASK_CELLS
+        run_tasks(work, tasks, n_threads, None if is_short or n_tiles == 1 else stop)
         nearest = _merged(distances, neighbors) if n_parts > 1 else (distances[0], neighbors[0])
         as_asked = slice(None) if order is None else np.argsort(order)
         return nearest[0][as_asked], nearest[1][as_asked]
 
-    def _tiles(self, bounded: Bounded, own: slice) -> HostArray:
-        shape = -((own.start - own.stop) // TILE), bounded.values.shape[1], TILE
-        tiles, factor = (
-            np.empty(shape, np.float32),
-            1 if self._gauge.metric == Metric.MANHATTAN else -2,
-        )
-        _tile_queries(bounded.values, own.start, own.stop, factor, tiles)
+    def _tiles(self, queries: BoundedPanels, own: slice) -> HostArray:
+        tiles = np.empty((-((own.start - own.stop) // TILE), queries.values.shape[1], TILE), "f4")
+        factor = 1 if self._bound.metric == Metric.MANHATTAN else -2
+        _tile_queries(queries.values, own.start, own.stop, factor, tiles)
         return tiles
 
-    def _scattered(self, part: int, n_parts: int, n_tiles: int) -> HostArray:
-        first, last = (len(self._bounded.values) * at // n_parts for at in (part, part + 1))
-        if n_tiles == 1:  # One tile waits for memory, which is fastest in order.
-            return np.arange(first, last)
-        return first + np.arange(last - first) * scattering_step(last - first) % (last - first)
-
     def _nearest_first(
-        self, fine: Bounded, coarse: Bounded, own: slice
-    ) -> tuple[_Coarse, HostArray]:
-        """Some queries' sketches, and the panels in the order that narrows their limits soonest."""
-        tiles = self._tiles(coarse, own)
-        offsets = packs.padded(fine.floors[own].astype(np.float64) - coarse.floors[own], TILE)
-        gaps = self._panel_centres - tiles[:, :LEADING].mean(axis=(0, 2)) / -2
-        sketched = _Coarse(tiles.shape[1], self._coarse.values, self._coarse.floors, tiles, offsets)
-        return sketched, np.argsort((gaps**2).sum(axis=1))
+        self, fine: BoundedPanels, coarse: BoundedPanels, own: slice
+    ) -> tuple[_Sketches, HostArray]:
+        """Some queries' sketches, and the panels in the order that lowers thresholds soonest."""
+        tiles, (values, offsets, _) = self._tiles(coarse, own), self._sketches
+        shifts = simd.zero_padded(fine.offsets[own].astype(np.float64) - coarse.offsets[own], TILE)
+        differences = self._panel_centres - tiles[:, :LEADING].mean(axis=(0, 2)) / -2
+        visits = np.argsort((differences**2).sum(axis=1))
+        return _Sketches(tiles.shape[1], values, offsets, tiles, shifts), visits
 
 
 def _merged(distances: Any, neighbors: Any) -> tuple[HostArray, HostArray]:
@@ -153,70 +221,185 @@ def _merged(distances: Any, neighbors: Any) -> tuple[HostArray, HostArray]:
 
 
 @kernel
-def _tile_queries(
-    values: HostArray, first: int, n_queries: int, factor: int, tiles: HostArray
-) -> None:
+def _tile_queries(values: HostArray, first: int, stop: int, factor: int, tiles: HostArray) -> None:
     for place in range(len(tiles) * TILE):
-        panel, lane = divmod(min(first + place, n_queries - 1), values.shape[2])
+        panel, lane = divmod(min(first + place, stop - 1), values.shape[2])
         for column in range(values.shape[1]):
             tiles[place // TILE, column, place % TILE] = factor * values[panel, column, lane]
 
 
-@inlined
-def _may_be_near(coarse: _Coarse, lists: Shortlists, query: int, first_place: int) -> bool:
-    floors, depth = (
-        packs.load(coarse.floors, first_place, packs.zeros(coarse.floors)),
-        coarse.n_columns,
-    )
-    tile, panel = advance(coarse.tiles, query * depth), advance(coarse.values, first_place * depth)
-    sums, hits = sum_products(floors, tile, TILE, panel, simd.lane_count(floors), depth), 0
-    for at in range(TILE):
-        hits |= packs.at_most(sums[at], lists.limits[query + at] + coarse.offsets[query + at])
-    return hits != 0
-
-
 @kernel
 def _scan(
-    problem_arrays: Problem,
-    list_arrays: Shortlists,
-    coarse: _Coarse,
+    index_arrays: _Index,
+    list_arrays: _Candidates,
+    sketches: _Sketches,
     tiles: HostArray,
-    panels: HostArray,
+    visits: HostArray,
     spilled: HostArray,
-    distances: HostArray,
-    neighbors: HostArray,
+    found: tuple[HostArray, HostArray],
     stop: HostArray,
 ) -> None:
-    problem, lists, zero = pointers(problem_arrays), pointers(list_arrays), packs.zeros(tiles)
-    width, n_columns, k = simd.lane_count(zero), problem.n_columns, problem.k
-    for index in panels:
+    index, lists, zero = pointers(index_arrays), pointers(list_arrays), simd.wide_zeros(tiles)
+    width, n_columns, (distances, neighbors) = simd.lane_count(zero), index.n_columns, found
+    for visit in visits:
         if stop[0]:
             return
-        first_place = index * width
-        panel = advance(problem.values, first_place * n_columns)
+        first = visit * width
+        panel = advance(index.values, first * n_columns)
         for query in range(0, len(distances), TILE):
-            if coarse.n_columns and not _may_be_near(pointers(coarse), lists, query, first_place):
+            if sketches.n_columns and not _may_be_near(pointers(sketches), lists, query, first):
                 continue
-            floors = packs.load(problem.floors, first_place, zero)
+            offsets = simd.load(index.offsets, first, zero)
             tile = advance(pointer(tiles), query * n_columns)
-            if problem.metric == Metric.MANHATTAN.value:
-                sums = sum_gaps(floors, tile, TILE, panel, width, n_columns)
+            if index.metric == Metric.MANHATTAN.value:
+                sums = block_absolute_differences(offsets, n_columns, tile, panel)
             else:
-                sums = sum_products(floors, tile, TILE, panel, width, n_columns)
+                sums = block_products(offsets, n_columns, tile, panel)
             near = 0
             for at in range(TILE):
-                near |= (packs.at_most(sums[at], lists.limits[query + at]) != 0) << at
+                near |= (simd.at_most(sums[at], lists.thresholds[query + at]) != 0) << at
             if not near:
                 continue
             for at in range(TILE):
                 simd.store(pointer(spilled), at * width, sums[at])
             while near:
-                at = trailing_zeros(near)
-                near &= near - 1
-                own = advance(pointer(spilled), at * width)
-                list_rows(problem, lists, query + at, first_place, own)
+                at, near = trailing_zeros(near), near & (near - 1)
+                _list_rows(index, lists, query + at, first, advance(pointer(spilled), at * width))
     for query in range(len(distances)):
         if stop[0]:
             return
-        found = advance(pointer(distances), query * k), advance(pointer(neighbors), query * k)
-        finish(problem, lists, query, found[0], found[1])
+        if lists.counts[query] > lists.k:
+            _prune(index, lists, query)
+        _measure(index, lists, query)
+        sort_pairs(lists.keys, lists.key_rows, lists.k, lists.stack)
+        for at in range(lists.k):
+            distances[query, at], neighbors[query, at] = lists.keys[at], lists.key_rows[at]
+
+
+@inlined
+def _may_be_near(sketches: _Sketches, lists: _Candidates, query: int, first: int) -> bool:
+    offsets = simd.load(sketches.offsets, first, simd.wide_zeros(sketches.offsets))
+    depth, hits = sketches.n_columns, 0
+    tile, panel = advance(sketches.tiles, query * depth), advance(sketches.values, first * depth)
+    sums = block_products(offsets, depth, tile, panel)
+    for at in range(TILE):
+        hits |= simd.at_most(sums[at], lists.thresholds[query + at] + sketches.shifts[query + at])
+    return hits != 0
+
+
+@inlined
+def _list_rows(index: _Index, lists: _Candidates, query: int, first: int, sums: Pointer) -> None:
+    """List the rows of a panel whose `sums` are within the query's threshold."""
+    zero = simd.wide_zeros(sums)
+    hits = simd.at_most(simd.load(sums, 0, zero), lists.thresholds[query])
+    while hits:
+        lane, slot = trailing_zeros(hits), query * lists.capacity + lists.counts[query]
+        hits &= hits - 1
+        lists.sums[slot], lists.places[slot] = sums[lane], first + lane
+        lists.counts[query] += first + lane < index.n_rows
+        if lists.counts[query] == lists.prune_at[query]:
+            _prune(index, lists, query)
+            hits &= simd.at_most(simd.load(sums, 0, zero), lists.thresholds[query])
+
+
+@helper
+def _prune(index: _Index, lists: _Candidates, query: int) -> None:
+    start, k, thresholds = query * lists.capacity, lists.k, lists.thresholds
+    sums, places = advance(lists.sums, start), advance(lists.places, start)
+    for at in range(lists.counts[query]):
+        lists.keys[at] = np.float64(sums[at]) + index.margins[places[at]]
+        lists.key_rows[at] = places[at]
+    select_pairs(lists.keys, lists.key_rows, lists.counts[query], k - 1)
+    # F is a float32 itself, so rounding the threshold cannot put it on the wrong side.
+    thresholds[query] = min(lists.keys[k - 1] + lists.query_margins[query], thresholds[query])
+    count = 0
+    for at in range(lists.counts[query]):
+        is_kept = sums[at] <= thresholds[query]
+        sums[count], places[count] = sums[at], places[at]
+        count += is_kept
+    lists.counts[query] = count
+    if count > 2 * k + _MOST_TIES:  # The bounds cannot tell these rows apart.
+        _measure(index, lists, query)
+        farthest, last_row, kept = lists.keys[k - 1], lists.key_rows[k - 1], 0
+        for at in range(count):
+            sums[kept], places[kept] = sums[at], places[at]
+            kept += not precedes(farthest, last_row, lists.measured[at], index.order[places[at]])
+        lists.counts[query] = count = kept
+    lists.prune_at[query] = count + k + _SPARE
+
+
+@helper
+def _measure(index: _Index, lists: _Candidates, query: int) -> None:
+    """Leave the k nearest of the listed rows, and their distances, at the start of the keys."""
+    count, point = lists.counts[query], advance(lists.queries, query * index.n_columns)
+    for at in range(count):
+        row = wide(index.order[lists.places[query * lists.capacity + at]])
+        lists.keys[at] = lists.measured[at] = _direct_distance(index, point, row)
+        lists.key_rows[at] = row
+    if count > lists.k:
+        select_pairs(lists.keys, lists.key_rows, count, lists.k - 1)
+
+
+@inlined
+def _direct_distance(index: _Index, query: Pointer, row: int) -> float:
+    total, values = 0.0, advance(index.rows, row * index.n_columns)
+    if index.metric != Metric.COSINE.value:
+        for column in range(index.n_columns):
+            difference = query[column] - values[column]
+            total += abs(difference) if index.metric == Metric.MANHATTAN.value else difference**2
+        return total
+    query_squares = row_squares = 0.0
+    for column in range(index.n_columns):
+        total += query[column] * values[column]
+        query_squares += query[column] * query[column]
+        row_squares += np.float64(values[column]) * values[column]
+    if min(query_squares, row_squares) < ZERO_LENGTH_SQUARED:
+        return 1.0
+    return min(max(1 - total / (math.sqrt(query_squares) * math.sqrt(row_squares)), 0.0), 2.0)
+
+
+@kernel
+def _scan_singly(
+    index_arrays: _Index,
+    centre: HostArray,
+    constants: tuple[float, float, float, float],
+    queries: HostArray,
+    visits: HostArray,
+    scratch: tuple[HostArray, HostArray],
+    found: tuple[HostArray, HostArray],
+) -> None:
+    """For so few queries that a tile would be mostly empty, and rows in their own order. It at once
+    measures each row whose lower bound is within the k-th distance so far, and needs no lists."""
+    index, scaled, k = pointers(index_arrays), pointer(scratch[0]), found[0].shape[1]
+    scale, distance_scale, relative_error, absolute_error = constants
+    zero, is_manhattan = simd.wide_zeros(scaled), index.metric == Metric.MANHATTAN.value
+    width, n_columns = simd.lane_count(zero), index.n_columns
+    for query in range(len(queries)):
+        point, norm = pointer(queries[query]), 0.0
+        distances, neighbors = pointer(found[0][query]), pointer(found[1][query])
+        for column in range(n_columns):
+            exact = min(max((point[column] - pointer(centre)[column]) * scale, -_LARGEST), _LARGEST)
+            norm += abs(exact) if is_manhattan else exact * exact
+            scaled[column] = exact if is_manhattan else -2 * exact
+        offset = (0 if is_manhattan else norm) - (norm * relative_error + absolute_error)
+        threshold = np.inf
+        clear_heap(distances, neighbors, k)
+        for visit in visits:
+            first = visit * width
+            panel, sums = (
+                advance(index.values, first * n_columns),
+                simd.load(index.offsets, first, zero),
+            )
+            if is_manhattan:
+                for column in range(n_columns):
+                    sums += simd.absolute(simd.load(panel, column * width, zero) - scaled[column])
+            else:
+                for column in range(n_columns):
+                    sums = simd.fma(simd.load(panel, column * width, zero), scaled[column], sums)
+            hits = simd.at_most(sums, threshold)
+            while hits and first + trailing_zeros(hits) < index.n_rows:
+                row = first + trailing_zeros(hits)
+                push(distances, neighbors, k, _direct_distance(index, point, row), row)
+                threshold = distances[0] * distance_scale - offset
+                hits &= (hits - 1) & simd.at_most(sums, threshold)
+        sort_pairs(distances, neighbors, k, pointer(scratch[1]))

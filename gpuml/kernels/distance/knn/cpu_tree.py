@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cpu import packs, simd
+from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.intrinsics import (
     Pointer,
     advance,
+    on_stack,
     pointer,
     pointers,
     prefetch,
@@ -22,7 +23,7 @@ from gpuml.kernels._cpu.intrinsics import (
 )
 from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
 from gpuml.kernels.distance.knn.bounds import Metric
-from gpuml.kernels.distance.knn.cpu_pairs import NO_ROW, PENDING_RANGES, offer, precedes, sort_pairs
+from gpuml.kernels.distance.knn.cpu_selection import NO_ROW, clear_heap, precedes, push, sort_pairs
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
 
@@ -39,7 +40,7 @@ class _Nodes(NamedTuple):
     is_manhattan: bool
     stride: int
     columns: Any
-    """(columns, stride): the rows in the order of the leaves, and room to read past."""
+    """(columns, stride): the rows in the order of the leaves, and space to read past."""
     order: Any
     boxes: Any
     """(nodes, columns, 2): the least and the greatest value."""
@@ -73,7 +74,7 @@ class Tree:
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
         distances, neighbors = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
-        if len(queries) == 1:
+        if len(queries) == 1:  # Even cutting up the work would take as long as the search.
             self._search(queries, distances, neighbors)
             return distances, neighbors
 
@@ -85,7 +86,7 @@ class Tree:
         run_tasks(work, spans(len(queries), backend.n_threads, 128, longest), backend.n_threads)
         return distances, neighbors
 
-    def growth(self, rows: HostArray) -> float:
+    def visit_exponent(self, rows: HostArray) -> float:
         """The power of the number of leaves that a query like these rows opens."""
         queries = np.array(rows[:: -(-len(rows) // _TRIAL_QUERIES)], np.float64)
         shape = len(queries), _TRIAL_NEIGHBORS
@@ -93,9 +94,7 @@ class Tree:
         return math.log(n_visits / len(queries), self._nodes.n_leaves)
 
     def _search(self, queries: HostArray, distances: HostArray, neighbors: HostArray) -> int:
-        stack = np.empty(PENDING_RANGES, np.int64), np.empty(PENDING_RANGES)
-        spilled = np.empty(LEAF_ROWS)
-        return _search(self._nodes, read_only(queries), distances, neighbors, *stack, spilled)
+        return _search(self._nodes, read_only(queries), distances, neighbors)
 
 
 @kernel
@@ -130,7 +129,7 @@ def _range_of(values: Pointer, start: int, stop: int) -> tuple[float, float]:
 
 @helper
 def _select(t: _Nodes, by: int, first: int, last: int, middle: int) -> None:
-    """Reorder the rows from first to last, so that none before `middle` exceeds one after."""
+    """Quickselect on the rows from first to last: none before `middle` exceeds one after."""
     keys, draw = advance(t.columns, by * t.stride), middle
     while first < last:
         draw = (draw * 1103515245 + 12345) & (2**31 - 1)
@@ -152,75 +151,66 @@ def _select(t: _Nodes, by: int, first: int, last: int, middle: int) -> None:
 
 @kernel
 def _search(
-    arrays: _Nodes,
-    queries: HostArray,
-    all_distances: HostArray,
-    all_neighbors: HostArray,
-    waiting: HostArray,
-    waiting_gaps: HostArray,
-    spilled: HostArray,
+    arrays: _Nodes, queries: HostArray, all_distances: HostArray, all_neighbors: HostArray
 ) -> int:
+    """Returns the number of leaves that it opened."""
+    stack, bounds = on_stack(np.int64), on_stack(np.float64)
     t, k, n_visits = pointers(arrays), all_distances.shape[1], 0
     for query in range(len(queries)):
         point = advance(pointer(queries), query * t.n_columns)
         distances = advance(pointer(all_distances), query * k)
         neighbors = advance(pointer(all_neighbors), query * k)
-        for at in range(k):
-            distances[at], neighbors[at] = np.inf, NO_ROW - at
-        waiting[0], waiting_gaps[0], n_waiting = 1, 0.0, 1
-        while n_waiting:
-            n_waiting -= 1
-            node, gap = waiting[n_waiting], waiting_gaps[n_waiting]
-            while gap < distances[0] or (gap == distances[0] and t.first_rows[node] < neighbors[0]):
+        clear_heap(distances, neighbors, k)
+        stack[0], bounds[0], height = 1, 0.0, 1
+        while height:
+            height -= 1
+            node, bound = stack[height], bounds[height]
+            while bound < distances[0] or (
+                bound == distances[0] and t.first_rows[node] < neighbors[0]
+            ):
                 if node >= t.n_leaves:
-                    _scan_leaf(
-                        t, node - t.n_leaves, point, distances, neighbors, k, pointer(spilled)
-                    )
+                    _scan_leaf(t, node - t.n_leaves, point, distances, neighbors, k)
                     n_visits += 1
                     break
-                left, right = _gap_to(t, 2 * node, point), _gap_to(t, 2 * node + 1, point)
+                left, right = (
+                    _box_distance(t, 2 * node, point),
+                    _box_distance(t, 2 * node + 1, point),
+                )
                 node = 2 * node + precedes(right, 1, left, 0)
-                waiting[n_waiting], waiting_gaps[n_waiting] = node ^ 1, max(left, right)
-                gap, n_waiting = min(left, right), n_waiting + 1
-        sort_pairs(distances, neighbors, k, pointer(waiting))
+                stack[height], bounds[height] = node ^ 1, max(left, right)
+                bound, height = min(left, right), height + 1
+        sort_pairs(distances, neighbors, k, stack)
     return n_visits
 
 
 @inlined
-def _gap_to(t: _Nodes, node: int, point: Pointer) -> float:
+def _box_distance(t: _Nodes, node: int, point: Pointer) -> float:
     box, total = advance(t.boxes, 2 * node * t.n_columns), 0.0
     for column in range(t.n_columns):
-        gap = point[column] - min(max(point[column], box[2 * column]), box[2 * column + 1])
-        total += abs(gap) if t.is_manhattan else gap * gap
+        outside = point[column] - min(max(point[column], box[2 * column]), box[2 * column + 1])
+        total += abs(outside) if t.is_manhattan else outside * outside
     return total
 
 
 @inlined
 def _scan_leaf(
-    t: _Nodes,
-    leaf: int,
-    point: Pointer,
-    distances: Pointer,
-    neighbors: Pointer,
-    k: int,
-    spilled: Pointer,
+    t: _Nodes, leaf: int, point: Pointer, distances: Pointer, neighbors: Pointer, k: int
 ) -> None:
-    zero, depth = packs.narrow_zeros(distances), trailing_zeros(t.n_leaves)
+    zero, depth = simd.row_zeros(distances), trailing_zeros(t.n_leaves)
     width, stop = simd.lane_count(zero), (leaf + 1) * t.n_rows >> depth
-    first = leaf * t.n_rows >> depth
+    first, spilled = leaf * t.n_rows >> depth, on_stack(distances)
     for column in range(t.n_columns if t.n_rows * t.n_columns > _CACHED_CELLS else 0):
         for start in range(first + width, stop + width - 1, width):
             prefetch(advance(t.columns, column * t.stride + start))
     for start in range(first, stop, width):
         sums = zero
         for column in range(t.n_columns):
-            values = packs.load(t.columns, column * t.stride + start, zero)
-            gaps = (zero + point[column]) - values
-            terms = simd.magnitude(gaps) if t.is_manhattan else gaps * gaps
-            sums = sums + terms
-        hits = packs.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)
+            values = simd.load(t.columns, column * t.stride + start, zero)
+            differences = (zero + point[column]) - values
+            sums += simd.absolute(differences) if t.is_manhattan else differences * differences
+        hits = simd.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)
         simd.store(spilled, 0, sums)
         while hits:
             lane = trailing_zeros(hits)
             hits &= hits - 1
-            offer(distances, neighbors, k, spilled[lane], wide(t.order[start + lane]))
+            push(distances, neighbors, k, spilled[lane], wide(t.order[start + lane]))

@@ -1,6 +1,6 @@
-"""The rows are taken in slabs, each several times the size of all before it. A query's k-th
-distance so far lets only a few times k rows of the next slab through the filter, and those are
-measured directly and merged in. Nothing is read back."""
+"""The rows are taken in stages, each several times the size of all before it. A query's k-th
+distance so far lets only a few times k rows of the next stage through the filter, and those are
+measured directly and merged in. Where ties overflow a query's list, it measures the whole stage."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
-from gpuml.kernels.distance.knn.bounds import Bounded, Gauge, Metric, scattering_step
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
+from gpuml.kernels.distance.knn.bounds import BoundedPanels, ErrorBound, Metric, scattered_order
 from gpuml.kernels.distance.packing import ZERO_LENGTH_SQUARED
 from gpuml.kernels.distance.packing.cuda import PANEL
 from gpuml.runtime.backend import Array, Backend
@@ -24,55 +25,70 @@ _GROWTH = 8
 _FILTER_THREADS = 256
 _MERGE_THREADS = 64
 _QUERY_THREADS = 16  # of a filtering block, along the queries
-_CELLS_IN_A_BATCH = 2**42  # query x row x column: a fraction of a second, so that Ctrl-C is heard
+_FULL_GRID = 64  # merging blocks that keep a small card's float64 units busy
 
 
 class Index(NamedTuple):
     rows: Array
-    gauge: Gauge
+    bound: ErrorBound
     order: Array
-    """int32: the row at each place of the panels. Each slab is then a fair sample."""
-    bounded: Bounded
+    """int32: the row at each place of the panels. Each stage is then a fair sample."""
+    panels: BoundedPanels
 
 
 def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None) -> Index:
-    gauge = Gauge.of(backend, rows, metric)
-    places = backend.xp.arange(len(rows), dtype=np.int64)
-    order = (places * scattering_step(len(rows)) % len(rows)).astype(np.int32)
-    return Index(rows, gauge, order, gauge.bound(backend, rows, order))
+    bound = ErrorBound.of(backend, rows, metric)
+    order = scattered_order(backend.xp, len(rows)).astype(np.int32)
+    return Index(rows, bound, order, bound.pack(backend, rows, order))
 
 
 def find_neighbors(backend: Backend, index: Index, queries: Array, k: int) -> tuple[Array, Array]:
     distances = backend.xp.empty((len(queries), k), np.float64)
     neighbors = backend.xp.empty((len(queries), k), np.int32)
-    step = PANEL * max(
-        _CELLS_IN_A_BATCH // (PANEL * len(index.rows) * max(queries.shape[1], 32)), 1
+    (n_rows, n_columns), capacity = index.rows.shape, min(2 * _GROWTH * k + 256, len(index.rows))
+    step = PANEL * min(
+        items_per_launch(PANEL * n_rows * max(n_columns, 32), np.float32),
+        items_per_launch(PANEL * capacity * _merge_cost(n_columns, k), np.float64),
     )
-    for start in range(0, len(queries), step):
-        if start:
-            backend.xp.cuda.Device().synchronize()
-        batch = slice(start, start + step)
-        _search(backend, index, queries[batch], distances[batch], neighbors[batch])
+    for own in paced(backend, len(queries), step):
+        _search(backend, index, queries[own], capacity, distances[own], neighbors[own])
     return distances, neighbors
 
 
+def _merge_cost(n_columns: int, k: int) -> int:
+    """Of measuring a candidate and merging it in, in float64 multiply-adds."""
+    return 4 * max(n_columns, 32) + k // 8
+
+
 def _search(
-    backend: Backend, index: Index, queries: Array, distances: Array, neighbors: Array
+    backend: Backend,
+    index: Index,
+    queries: Array,
+    capacity: int,
+    distances: Array,
+    neighbors: Array,
 ) -> None:
-    xp, gauge = backend.xp, index.gauge
+    xp, bound = backend.xp, index.bound
     (n_queries, k), (n_rows, n_columns) = distances.shape, index.rows.shape
     run = 1 if n_queries <= 2 * _QUERY_THREADS else 8
-    is_manhattan = gauge.metric == Metric.MANHATTAN
+    is_manhattan = bound.metric == Metric.MANHATTAN
     defines = {"REAL": index.rows.dtype, "IS_MANHATTAN": is_manhattan, "QUERY_RUN": run}
-    bounded, capacity = gauge.bound(backend, queries), min(2 * _GROWTH * k + 256, n_rows)
-    query_values = bounded.values if is_manhattan else bounded.values * -2
+    values, offsets, _ = bound.pack(backend, queries)
+    values = values if is_manhattan else values * -2
+    counts = xp.empty(n_queries, np.int32)
     lists = {
-        "n_columns": n_columns,
-        "limits": xp.full(len(bounded.floors), -np.inf, np.float32),
+        "thresholds": xp.full(len(offsets), -np.inf, np.float32),
+        "counts": counts,
+        "places": xp.empty((n_queries, capacity), np.int32),
         "capacity": capacity,
-        "n_listed": xp.empty(n_queries, np.int32),
-        "listed": xp.empty((n_queries, capacity), np.int32),
     }
+    metric = {
+        "n_columns": n_columns,
+        "is_cosine": bound.metric == Metric.COSINE,
+        "zero_length_squared": ZERO_LENGTH_SQUARED,
+        "distance_scale": bound.distance_scale,
+    }
+    most_rows = items_per_launch(max(n_queries, _FULL_GRID) * _merge_cost(n_columns, k), np.float64)
     start, stop = 0, min(PANEL * blocks_for(k, PANEL), n_rows)
     while start < n_rows:
         if start:
@@ -81,30 +97,36 @@ def _search(
                 backend,
                 n_tiles * blocks_for(stop - start, PANEL),
                 _FILTER_THREADS,
-                values=index.bounded.values,
-                floors=index.bounded.floors,
-                query_values=query_values,
+                values=index.panels.values,
+                offsets=index.panels.offsets,
+                query_values=values,
+                n_columns=n_columns,
                 n_tiles=n_tiles,
                 start=start,
                 stop=stop,
-                **lists,
+                lists=lists,
             )
-        Kernel(SOURCE, "merge_nearest", **defines).launch(
-            backend,
-            n_queries,
-            _MERGE_THREADS,
-            rows=index.rows,
-            order=index.order,
-            queries=queries,
-            query_floors=bounded.floors,
-            is_cosine=int(gauge.metric == Metric.COSINE),
-            zero_length_squared=ZERO_LENGTH_SQUARED,
-            stretch=gauge.stretch,
-            start=start,
-            stop=stop,
-            k=k,
-            all_distances=distances,
-            all_neighbors=neighbors,
-            **lists,
-        )
+        # Only a stage that would be too long to measure whole is worth waiting for its counts.
+        is_cut = stop - start > most_rows and (start == 0 or int(counts.max()) > capacity)
+        for piece in paced(backend, stop - start, most_rows if is_cut else stop - start):
+            Kernel(SOURCE, "merge_nearest", **defines).launch(
+                backend,
+                n_queries,
+                _MERGE_THREADS,
+                rows=index.rows,
+                order=index.order,
+                queries=queries,
+                query_offsets=offsets,
+                metric=metric,
+                piece={
+                    "start": start + piece.start,
+                    "stop": start + piece.stop,
+                    "is_filtered": start > 0,
+                    "is_last": start + piece.stop == stop,
+                },
+                lists=lists,
+                k=k,
+                all_distances=distances,
+                all_neighbors=neighbors,
+            )
         start, stop = stop, min(stop * _GROWTH, n_rows)

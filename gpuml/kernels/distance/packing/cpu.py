@@ -1,64 +1,139 @@
-from collections.abc import Callable
+"""Other primitives call `pack_panel` on each panel just before they read it, so that a table that
+is read once is never copied."""
+
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuml.kernels._cpu import packs, simd
-from gpuml.kernels._cpu.intrinsics import advance, pointer
-from gpuml.kernels._cpu.jit import kernel, read_only
-from gpuml.kernels.distance.packing import Frame, Size
-from gpuml.kernels.distance.packing.cpu_transpose import pack_panel
+from gpuml.kernels._cpu import simd
+from gpuml.kernels._cpu.intrinsics import (
+    Pointer,
+    advance,
+    on_stack,
+    pointer,
+    pointers,
+    prefetch,
+    wide,
+)
+from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
+from gpuml.kernels.distance.packing import (
+    ZERO_LENGTH_SQUARED,
+    AffineScaler,
+    Norm,
+    Unpacked,
+    largest_coordinate,
+)
 from gpuml.runtime.backend import Backend, HostArray
-from gpuml.runtime.threads import run_tasks, spans
+from gpuml.runtime.threads import run_spans
 
-PACKS_IN_PASSING = True
-PACKING_TERMS = 24
+PACKS_ON_THE_FLY = True
+PACKING_COST = 24
 """Packing a cell takes about as long as this many multiply-adds."""
-_FEWEST_TERMS = 2**22  # that are worth a thread
-_MOST_TERMS = 2**34  # in one task, so that Ctrl-C is heard
+_IN_ORDER = np.empty(0, np.int32)
+_LARGEST = largest_coordinate(np.float32), largest_coordinate(np.float64)
+_LINES_AHEAD = 4
 
 
 def pack_rows(
-    backend: Backend, X: HostArray, order: HostArray, frame: Frame, dtype: np.dtype[Any], size: Size
+    backend: Backend, rows: Unpacked, order: HostArray, dtype: np.dtype[Any], norm: Norm
 ) -> tuple[HostArray, HostArray]:
-    width, n_columns = packs.PACK_BYTES // dtype.itemsize, X.shape[1]
-    n_panels = -(-len(X) // width)
+    width, n_columns = simd.WIDE_BYTES // dtype.itemsize, rows.X.shape[1]
+    n_panels = -(-rows.n_rows // width)
     values = simd.aligned((n_panels, n_columns, width), dtype)
-    sizes = np.empty(n_panels * width, dtype)
-    centre, scale = map(read_only, frame)
-    inputs = read_only(X), order, centre, scale, int(size)
-
-    def work(span: tuple[int, int]) -> float:
-        return _pack_rows(*inputs, *span, values, sizes)
-
-    over_panels(backend, work, n_panels, width * n_columns * PACKING_TERMS)
-    return values, sizes
+    norms = np.empty(n_panels * width, dtype)
+    work = partial(_pack_rows, as_input(rows), order, int(norm), values, norms)
+    run_spans(work, n_panels, width * n_columns * PACKING_COST, backend.n_threads)
+    return values, norms
 
 
-def over_panels(
-    backend: Backend, work: Callable[[tuple[int, int]], float], n_panels: int, terms: int
-) -> float:
-    """The sum of `work` over spans of panels, each of which takes `terms` multiply-adds."""
-    if n_panels * terms < _FEWEST_TERMS:
-        return work((0, n_panels))
-    tasks = spans(n_panels, backend.n_threads, _FEWEST_TERMS // terms, _MOST_TERMS // terms)
-    return sum(run_tasks(work, tasks, backend.n_threads))
+def as_input(rows: Unpacked) -> Unpacked:
+    """In the one form that kernels are compiled for."""
+    X, (centre, scale) = rows
+    return Unpacked(read_only(X), AffineScaler(read_only(centre), read_only(scale)))
+
+
+def panel_scratch(X: HostArray, n_panels: int) -> HostArray:
+    """Space for this many panels from `aligned_start` on."""
+    return np.empty((n_panels * X.shape[1] + 1) * simd.WIDE_BYTES // X.itemsize, X.dtype)
 
 
 @kernel
 def _pack_rows(
-    X: HostArray,
+    rows: Unpacked,
     order: HostArray,
-    centre: HostArray,
-    scale: HostArray,
-    size: int,
+    norm: int,
+    values: HostArray,
+    norms: HostArray,
     start: int,
     stop: int,
-    values: HostArray,
-    sizes: HostArray,
-) -> float:
-    width, magnitudes = values.shape[2], 0.0
+) -> None:
+    _, n_columns, width = values.shape
     for first in range(start * width, stop * width, width):
-        panel, own = advance(pointer(values), first * X.shape[1]), advance(pointer(sizes), first)
-        magnitudes += pack_panel(X, order, first, pointer(centre), pointer(scale), size, panel, own)
-    return magnitudes
+        panel = advance(pointer(values), first * n_columns)
+        _pack_panel(rows, order, first, norm, panel, advance(pointer(norms), first))
+
+
+@inlined
+def pack_panel(rows: Unpacked, first: int, panel: Pointer, squared_norms: Pointer) -> float:
+    """As `pack_rows`, for one panel from row `first` on. It takes values that are not finite too,
+    and returns the sum of all absolute values."""
+    return _pack_panel(rows, _IN_ORDER, first, wide(Norm.SQUARED_L2.value), panel, squared_norms)
+
+
+@helper
+def _pack_panel(
+    rows: Unpacked, order: HostArray, first: int, norm: int, panel: Pointer, norms: Pointer
+) -> float:
+    """Squares of the table are transposed in registers."""
+    X, (centre, scale), n_columns = pointer(rows.X), pointers(rows.scaler), rows.X.shape[1]
+    n_places = len(order) if len(order) else len(rows.X)
+    width, side = simd.lane_count(simd.wide_zeros(panel)), simd.lane_count(X)
+    square, starts, factors = on_stack(X), on_stack(np.int64), on_stack(np.float64)
+    zero, normalises = simd.broadcast(X, 0), norm == Norm.NORMALISED.value
+    largest = _LARGEST[0] if simd.lane_count(panel) * 4 == simd.VECTOR_BYTES else _LARGEST[1]
+    ahead = _LINES_AHEAD * side if n_columns > 2 * _LINES_AHEAD * side else width * n_columns
+    absolute_sums = zero
+    for top in range(0, width, side):
+        for lane in range(side):
+            place = min(first + top + lane, n_places - 1)
+            starts[lane] = (wide(pointer(order)[place]) if len(order) else place) * n_columns
+            factors[lane] = (
+                _inverse_length(advance(X, starts[lane]), n_columns) if normalises else 1
+            )
+        sums, row_factors = simd.load_masked(norms, 0, 0, zero), simd.load(factors, 0, zero)
+        for left in range(0, n_columns, side):
+            square_sums = zero
+            for lane in range(side):
+                prefetch(advance(X, starts[lane] + left + ahead))
+                cells = simd.load_masked(X, starts[lane] + left, n_columns - left, zero)
+                square_sums += simd.absolute(cells)
+                simd.store(square, lane * side, cells)
+            absolute_sums += square_sums
+            simd.transpose(square)
+            for column in range(left, min(left + side, n_columns)):
+                at, exact = (
+                    column * width + top,
+                    row_factors * simd.load(square, (column - left) * side),
+                )
+                simd.store(panel, at, (exact - centre[column]) * scale[column])
+                values = simd.minimum(simd.maximum(simd.load(panel, at, zero), -largest), largest)
+                simd.store(panel, at, values)
+                if norm == Norm.L1.value:
+                    sums += simd.absolute(values)
+                else:
+                    sums = simd.fma(values, values, sums)
+        simd.store(norms, top, sums)
+        for lane in range(side if normalises else 0):
+            if factors[lane] == 0:
+                norms[top + lane] += scale[0] * scale[0]
+    return np.float64(simd.reduce_sum(absolute_sums))
+
+
+@inlined
+def _inverse_length(row: Pointer, n_columns: int) -> float:
+    squares = 0.0
+    for column in range(n_columns):
+        squares += np.float64(row[column]) ** 2
+    return 0 if squares < ZERO_LENGTH_SQUARED else 1 / math.sqrt(squares)

@@ -1,4 +1,4 @@
-"""Factors of many symmetric matrices."""
+"""Cholesky factors and eigenpairs of many symmetric matrices."""
 
 from gpuml.runtime.backend import Array, Backend
 

@@ -1,8 +1,8 @@
 #include "../../_cuda/common.cuh"
 
-// A block takes a matrix and a thread a column, so that a warp reads along rows. The upper root R,
-// with R^T R = A, is made from the top row down, and its inverse from the bottom up.
-KERNEL __launch_bounds__(512) inverse_factors(const f64* __restrict__ matrices, i64 n, f64* roots,
+// A block takes a matrix and a thread a column, so that a warp reads along rows. The Cholesky factor R,
+// with R^T R = A, is made from the top row down, and its inverse by back substitution.
+KERNEL __launch_bounds__(256) inverse_factors(const f64* __restrict__ matrices, i64 n, f64* roots,
                                               f64* factors, i32* is_definite) {
     __shared__ f64 pivot_squared;
     const f64* matrix = matrices + blockIdx.x * n * n;

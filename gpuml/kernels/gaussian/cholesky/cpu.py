@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer
+from gpuml.kernels._cpu.intrinsics import Pointer, pointer
 from gpuml.kernels._cpu.jit import helper, kernel, read_only
 from gpuml.runtime.backend import Backend, HostArray
 
@@ -21,10 +21,8 @@ def inverse_factors(backend: Backend, matrices: HostArray) -> tuple[HostArray, H
     for at, matrix in enumerate(matrices):
         lower, failure = lapack.dpotrf(matrix.T, lower=True)
         if not failure and np.isfinite(lower.diagonal()).all():
-            factors[at], is_definite[at] = (
-                lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T,
-                1,
-            )
+            factors[at] = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+            is_definite[at] = 1
     return factors, is_definite
 
 
@@ -44,11 +42,7 @@ def _inverse_factors(
 ) -> None:
     n = len(root)
     for at in range(len(matrices)):
-        matrix, factor = (
-            advance(pointer(matrices), at * n * n),
-            advance(pointer(factors), at * n * n),
-        )
-        is_definite[at] = _invert(matrix, n, pointer(root), factor)
+        is_definite[at] = _invert(pointer(matrices[at]), n, pointer(root), pointer(factors[at]))
 
 
 @helper

@@ -1,23 +1,23 @@
 """Gaussian densities, and the sums from which Gaussians are estimated.
 
-Everything is in the coordinates of one `Frame`. Rows are computed in their own dtype, and sums
-pass into float64 after about a thousand terms at most, in a fixed order. The bodies agree within
-rounding.
+Everything is in the coordinates of one `AffineScaler`. Rows are computed in their own dtype, and
+sums pass into float64 after about a thousand terms at most, in a fixed order. The bodies agree
+within rounding.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels.distance.packing import Frame, Panels, Unpacked
-from gpuml.kernels.gaussian.parameters import lay_out
+from gpuml.kernels.distance.packing import AffineScaler, Panels, Unpacked
+from gpuml.kernels.gaussian.parameters import pack_gaussians
 from gpuml.runtime.backend import Array, Backend
 
 
 class Rows(NamedTuple):
     X: Array
     """Finite and C-contiguous, float32 or float64."""
-    frame: Frame
+    scaler: AffineScaler
     """Its centre is exact in the dtype of X."""
     weights: Array
     """(rows,) in the dtype of X, from 0 to 1."""
@@ -37,26 +37,26 @@ class Components(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    log_shares: Array
-    """(components, rows): the logarithms of the responsibilities."""
+    log_responsibilities: Array
+    """(components, rows)"""
     log_densities: Array
     """(rows,): finite, however far the row."""
     best: Array
     """int32 (rows,): the likeliest component, the first of equals."""
-    reach: float
+    max_abs: float
     """As `Unpacked` describes it."""
 
 
 class Moments(NamedTuple):
-    """float64 sums of each row's weight w in each component, and of its gap g from that
-    component's anchor. An anchor near the mean leaves nothing to cancel."""
+    """float64 sums of each row's weight w in each component, and of its difference d from
+    that component's anchor. An anchor near the mean leaves nothing to cancel."""
 
     weights: Array
     """(components,): the sum of w."""
-    gaps: Array
-    """(components, columns): the sum of w g."""
+    differences: Array
+    """(components, columns): the sum of w d."""
     products: Array
-    """The sum of w g g^T, (components, columns, columns), or its diagonals. Of matrices, only the
+    """The sum of w d d^T, (components, columns, columns), or its diagonals. Of matrices, only the
     lower triangles mean anything."""
     log_likelihood: Array
     """(): the weighted sum of the log densities, or zero where none were computed."""
@@ -66,12 +66,12 @@ class Moments(NamedTuple):
         return Moments(*(own + theirs for own, theirs in zip(self, other, strict=True)))
 
 
-def negligible_share(dtype: Any) -> float:
+def negligible_responsibility(dtype: Any) -> float:
     """Smaller responsibilities are left out of the moments, which spares most of the work."""
     return 1e-9 if np.dtype(dtype) == np.float32 else 1e-25
 
 
-def farthest(dtype: np.dtype[Any]) -> float:
+def largest_distance(dtype: np.dtype[Any]) -> float:
     """Squared distances stop here, so that no density is zero."""
     return 1e30 if dtype.itemsize == 4 else 1e280
 
@@ -81,8 +81,8 @@ def components_of(
 ) -> Components:
     """`whiteners` is (components or 1, columns, columns) and upper triangular, or holds diagonals
     as (components, columns). Some weights may be zero, but not all."""
-    set_size = backend.body(__name__).SET
-    return Components(*lay_out(backend, weights, means, whiteners, set_size, dtype))
+    block_rows = backend.body(__name__).BLOCK_ROWS
+    return Components(*pack_gaussians(backend, weights, means, whiteners, block_rows, dtype))
 
 
 def posterior(
@@ -108,6 +108,6 @@ def given_moments(
     """The M-step's sums for int32 labels (rows,) or for responsibilities (components, rows).
     Those and the anchors, (components, columns), are C-contiguous and in the dtype of X."""
     body = backend.body(__name__)
-    add_up = body.labelled_moments if membership.ndim == 1 else body.shared_moments
+    add_up = body.labelled_moments if membership.ndim == 1 else body.weighted_moments
     moments: Moments = add_up(backend, rows, membership, anchors, is_full)
     return moments

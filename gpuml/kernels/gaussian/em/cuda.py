@@ -1,6 +1,7 @@
 """Each block adds to sums of its own, which are then added in order. Where those are too large
 for enough blocks, a chunk's responsibilities are stored, and the blocks share out the sums."""
 
+from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.distance.packing import Panels, Unpacked, packed
 from gpuml.kernels.distance.packing.cuda import PANEL
 from gpuml.kernels.gaussian.em import (
@@ -15,8 +17,8 @@ from gpuml.kernels.gaussian.em import (
     Moments,
     Posterior,
     Rows,
-    farthest,
-    negligible_share,
+    largest_distance,
+    negligible_responsibility,
 )
 from gpuml.runtime.backend import Array, Backend
 
@@ -26,7 +28,7 @@ VARIANTS = [
     for real in (np.float32, np.float64)
     for is_full in (False, True)
 ]
-SET = 8
+BLOCK_ROWS = 8
 _WARP = 32
 _MOST_SLAB_PANELS = 8
 # Constants, not the card's own figures, so that every card adds in the same order.
@@ -37,49 +39,56 @@ _MOST_CELLS = 2**25  # in all blocks' sums, and in stored responsibilities
 def posterior(
     backend: Backend, rows: Panels | Unpacked, components: Components, best_only: bool
 ) -> Posterior:
-    xp, panels = backend.xp, packed(backend, rows)
-    n_places, dtype = len(panels.sizes), panels.values.dtype
-    out = {
-        "log_shares": xp.empty((len(components.means), n_places), dtype),
-        "log_densities": xp.empty(n_places, dtype),
-        "best": xp.empty(n_places, np.int32),
-    }
-    Kernel(SOURCE, "weigh_rows", REAL=dtype, IS_FULL=components.is_full).launch(
-        backend, len(panels.values), PANEL, **_density_arguments(panels, components), **out
-    )
-    log_shares, log_densities, best = (part[..., : rows.n_rows] for part in out.values())
-    return Posterior(log_shares, log_densities, best, np.inf)
+    xp, (values, norms, n_rows) = backend.xp, packed(backend, rows)
+    logs = xp.empty((len(components.means), len(norms)), norms.dtype)
+    densities, best = xp.empty_like(norms), xp.empty(len(norms), np.int32)
+    step = items_per_launch(PANEL * components.whiteners.size, norms.dtype)
+    for own in paced(backend, len(values), step):
+        Kernel(SOURCE, "posterior", REAL=norms.dtype, IS_FULL=components.is_full).launch(
+            backend,
+            own.stop - own.start,
+            PANEL,
+            values=values,
+            start=own.start * PANEL,
+            components=_struct_of(components),
+            log_responsibilities=logs,
+            stride=len(norms),
+            log_densities=densities,
+            best=best,
+        )
+    return Posterior(logs[:, :n_rows], densities[:n_rows], best[:n_rows], np.inf)
 
 
 def expected_moments(
     backend: Backend, rows: Rows, given: Panels | Unpacked, components: Components
 ) -> Moments:
-    xp, dtype, is_full = backend.xp, rows.X.dtype, components.is_full
-    panels = packed(backend, given)
-    n_cells = _cell_count(components.means, is_full)
+    xp, dtype, means, is_full = backend.xp, rows.X.dtype, components.means, components.is_full
+    panels, n_cells = packed(backend, given), _cell_count(means, is_full)
     slab_rows, n_blocks = _slabs(len(rows.X))
-    if n_blocks * max(n_cells, len(components.means) * slab_rows) > _MOST_CELLS:
-        step = max(_MOST_CELLS // (len(components.means) * PANEL), 1)
-        chunks = (slice(at, at + step) for at in range(0, max(len(panels.values), 1), step))
+    if n_blocks * max(n_cells, len(means) * slab_rows) > _MOST_CELLS:
+        step = max(_MOST_CELLS // (len(means) * PANEL), 1)
+        chunks = paced(backend, max(len(panels.values), 1), step)
         return reduce(
             Moments.plus, (_in_two_steps(backend, rows, panels, components, c) for c in chunks)
         )
     partials = xp.zeros((n_blocks, n_cells))
-    Kernel(SOURCE, "add_expected_moments", REAL=dtype, IS_FULL=is_full).launch(
-        backend,
-        n_blocks,
-        PANEL,
-        **_density_arguments(panels, components),
-        **_row_arguments(rows),
-        negligible=negligible_share(dtype),
-        slab_rows=slab_rows,
-        scratch=xp.empty((n_blocks, len(components.means), slab_rows), dtype),
-        partials=partials,
-    )
-    return _totals(partials, components.means, is_full)
+    scratch = xp.empty((n_blocks, len(means), slab_rows), dtype)
+    for source in _sources(backend, rows, means, slab_rows, partials):
+        Kernel(SOURCE, "add_expected_moments", REAL=dtype, IS_FULL=is_full).launch(
+            backend,
+            n_blocks,
+            PANEL,
+            source=source,
+            values=panels.values,
+            components=_struct_of(components),
+            negligible=negligible_responsibility(dtype),
+            scratch=scratch,
+            partials=partials,
+        )
+    return _totals(partials, means, is_full)
 
 
-def shared_moments(
+def weighted_moments(
     backend: Backend, rows: Rows, membership: Array, anchors: Array, is_full: bool
 ) -> Moments:
     xp, has_labels, n_cells = backend.xp, membership.ndim == 1, _cell_count(anchors, is_full)
@@ -88,48 +97,51 @@ def shared_moments(
     n_strips = blocks_for(anchors.shape[1], _WARP)
     n_items = len(anchors) * (n_strips * (n_strips + 1) // 2 if is_full else n_strips)
     partials = xp.zeros((n_blocks, n_cells))
-    Kernel(SOURCE, "add_given_moments", REAL=rows.X.dtype, IS_FULL=is_full).launch(
-        backend,
-        (n_blocks, min(blocks_for(n_items, PANEL // _WARP), 2 * _BLOCKS_WANTED // n_blocks)),
-        PANEL,
-        **_row_arguments(rows),
-        n_columns=anchors.shape[1],
-        anchors=anchors,
-        n_components=len(anchors),
-        has_labels=int(has_labels),
-        labels=membership if has_labels else xp.empty(0, np.int32),
-        shares=anchors if has_labels else membership,
-        slab_rows=slab_rows,
-        partials=partials,
-    )
+    for source in _sources(backend, rows, anchors, slab_rows, partials):
+        Kernel(SOURCE, "add_given_moments", REAL=rows.X.dtype, IS_FULL=is_full).launch(
+            backend,
+            (n_blocks, min(blocks_for(n_items, PANEL // _WARP), 2 * _BLOCKS_WANTED // n_blocks)),
+            PANEL,
+            source=source,
+            has_labels=has_labels,
+            labels=membership if has_labels else xp.empty(0, np.int32),
+            responsibilities=anchors if has_labels else membership,
+            stride=len(rows.X),
+            partials=partials,
+        )
     return _totals(partials, anchors, is_full)
 
 
-labelled_moments = shared_moments
+labelled_moments = weighted_moments
 
 
 def _in_two_steps(
     backend: Backend, rows: Rows, panels: Panels, components: Components, chunk: slice
 ) -> Moments:
-    xp, own = backend.xp, slice(chunk.start * PANEL, chunk.stop * PANEL)
-    rows = Rows(rows.X[own], rows.frame, rows.weights[own])
-    panels = Panels(panels.values[chunk], panels.sizes[own], len(rows.X))
-    log_shares, log_densities, *_ = posterior(backend, panels, components, False)
-    shares = xp.exp(log_shares)
-    shares = backend.contiguous(shares * (shares >= negligible_share(shares.dtype)))
-    moments = shared_moments(backend, rows, shares, components.means, components.is_full)
+    own = slice(chunk.start * PANEL, chunk.stop * PANEL)
+    rows = Rows(rows.X[own], rows.scaler, rows.weights[own])
+    panels = Panels(panels.values[chunk], panels.norms[own], len(rows.X))
+    logs, log_densities, *_ = posterior(backend, panels, components, False)
+    weights = backend.xp.exp(logs)
+    weights = backend.contiguous(weights * (weights >= negligible_responsibility(weights.dtype)))
+    moments = weighted_moments(backend, rows, weights, components.means, components.is_full)
     return moments._replace(log_likelihood=(log_densities.astype(np.float64) * rows.weights).sum())
 
 
-def _density_arguments(panels: Panels, components: Components) -> dict[str, Any]:
-    n_components, n_columns = components.means.shape
-    sizes = {"n_components": n_components, "n_columns": n_columns}
-    limit = farthest(panels.values.dtype)
-    return {"values": panels.values, "farthest": limit, **sizes, **components._asdict()}
+def _struct_of(components: Components) -> dict[str, Any]:
+    (count, n_columns), largest = components.means.shape, largest_distance(components.means.dtype)
+    return {**components._asdict(), "count": count, "n_columns": n_columns, "largest": largest}
 
 
-def _row_arguments(rows: Rows) -> dict[str, Any]:
-    return {"rows": rows.X, "n_rows": len(rows.X), "weights": rows.weights, **rows.frame._asdict()}
+def _sources(
+    backend: Backend, rows: Rows, anchors: Array, slab_rows: int, partials: Array
+) -> Iterator[dict[str, Any]]:
+    """One for each launch. Every block takes the same slabs however the rows are cut."""
+    n_rounds = items_per_launch(2 * slab_rows * partials.size, rows.X.dtype)
+    source = {"rows": rows.X, "weights": rows.weights, "anchors": anchors, **rows.scaler._asdict()}
+    source |= {"n_components": len(anchors), "n_columns": anchors.shape[1], "slab_rows": slab_rows}
+    for own in paced(backend, len(rows.X), n_rounds * slab_rows * len(partials)):
+        yield source | {"start": own.start, "stop": own.stop}
 
 
 def _slabs(n_rows: int) -> tuple[int, int]:
@@ -145,7 +157,8 @@ def _cell_count(anchors: Array, is_full: bool) -> int:
 
 def _totals(partials: Array, anchors: Array, is_full: bool) -> Moments:
     totals, (n_components, n_columns) = partials.sum(axis=0), anchors.shape
-    gaps_at, products_at = 1 + n_components, 1 + n_components * (1 + n_columns)
-    products = totals[products_at:].reshape(n_components, *[n_columns] * (1 + is_full))
-    gaps = totals[gaps_at:products_at].reshape(anchors.shape)
-    return Moments(totals[1:gaps_at], gaps, products, totals[0])
+    first, second = 1 + n_components, 1 + n_components * (1 + n_columns)
+    products = totals[second:].reshape(n_components, *[n_columns] * (1 + is_full))
+    return Moments(
+        totals[1:first], totals[first:second].reshape(anchors.shape), products, totals[0]
+    )

@@ -2,12 +2,12 @@
 #include "../../distance/panels.cuh"
 
 constexpr int WARPS = PANEL / WARP;
-constexpr int SET = 8;  // whitened coordinates that a lane sums at a time
+constexpr int BLOCK_ROWS = 8;  // whitened coordinates that a lane sums at a time
 
 struct Components {
     const REAL *means, *whiteners, *offsets;
-    int count, n_columns;
-    REAL farthest;
+    i32 count, n_columns;
+    REAL largest;  // squared distance
 };
 
 // |(x - mean) whitener|^2 for a lane's rows, whose first column is at `rows`.
@@ -17,29 +17,29 @@ DEVICE Run<REAL, RUN> squared_distances(const REAL* __restrict__ rows, const Com
     const REAL* __restrict__ mean = components.means + component * n_columns;
     Run<REAL, RUN> squares = {};
 #if IS_FULL
-    const int n_outputs = (n_columns + SET - 1) / SET * SET;
-    for (int first = 0; first < n_columns; first += SET) {
+    const int n_outputs = (n_columns + BLOCK_ROWS - 1) / BLOCK_ROWS * BLOCK_ROWS;
+    for (int first = 0; first < n_columns; first += BLOCK_ROWS) {
         const REAL* __restrict__ whitener =
             components.whiteners + (component * n_outputs + first) * n_columns;
-        const int depth = min(first + SET, n_columns);  // The rest of the triangle is zero.
-        REAL whitened[RUN][SET] = {};
+        const int depth = min(first + BLOCK_ROWS, n_columns);  // The rest of the triangle is zero.
+        REAL whitened[RUN][BLOCK_ROWS] = {};
 #pragma unroll 4
         for (int column = 0; column < depth; ++column) {
             const auto row = load_run<RUN>(rows + column * PANEL);
-            const auto factor = load_run<SET>(whitener + column * SET);
+            const auto factor = load_run<BLOCK_ROWS>(whitener + column * BLOCK_ROWS);
             const REAL centre = mean[column];
 #pragma unroll
             for (int i = 0; i < RUN; ++i) {
-                const REAL gap = row.at[i] - centre;
+                const REAL difference = row.at[i] - centre;
 #pragma unroll
-                for (int j = 0; j < SET; ++j)
-                    whitened[i][j] = fma(gap, factor.at[j], whitened[i][j]);
+                for (int j = 0; j < BLOCK_ROWS; ++j)
+                    whitened[i][j] = fma(difference, factor.at[j], whitened[i][j]);
             }
         }
 #pragma unroll
-        for (int i = 0; i < RUN * SET; ++i) {
-            const REAL value = whitened[i / SET][i % SET];
-            squares.at[i / SET] = fma(value, value, squares.at[i / SET]);
+        for (int i = 0; i < RUN * BLOCK_ROWS; ++i) {
+            const REAL value = whitened[i / BLOCK_ROWS][i % BLOCK_ROWS];
+            squares.at[i / BLOCK_ROWS] = fma(value, value, squares.at[i / BLOCK_ROWS]);
         }
     }
 #else
@@ -70,7 +70,7 @@ DEVICE void log_joints(const REAL* __restrict__ panels, int n_panels, const Comp
 #pragma unroll
         for (int i = 0; i < RUN; ++i)
             joints.at[i] =
-                components.offsets[component] - fmin(joints.at[i], components.farthest) / 2;
+                components.offsets[component] - fmin(joints.at[i], components.largest) / 2;
         store_run(out + component * stride + first + own, joints);
     }
     __syncthreads();

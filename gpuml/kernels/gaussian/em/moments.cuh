@@ -1,25 +1,28 @@
 // The M-step's sums over a slab of rows, for a block of PANEL threads.
+#include "../../_cuda/subnormal.cuh"
 #include "density.cuh"
 
 constexpr int MOST_ROWS = 8 * PANEL;
 constexpr int STAGED = 128 / sizeof(REAL);  // rows in shared memory at a time
-constexpr int PATCH_HEIGHT = 8, PATCH_WIDTH = 4;  // a lane's part of WARP x WARP products
+constexpr int HEIGHT = 8, WIDTH = 4;  // a lane's register block
 
 struct Source {
-    const REAL *rows, *anchors;
+    const REAL *rows, *weights, *anchors;
     const f64 *centre, *scale;
-    int n_components, n_columns;
+    i64 start, stop;  // the rows of this launch
+    i32 n_components, n_columns, slab_rows;
 };
 
 // One block's sums, laid out as cuda.py reads them.
 struct Sums {
-    f64 *log_likelihood, *weights, *gaps, *products;
+    f64 *log_likelihood, *weights, *differences, *products;
 
-    DEVICE Sums(f64* partials, i64 n_components, i64 n_columns) {
+    DEVICE Sums(f64* partials, const Source& source) {
+        const i64 n_components = source.n_components, n_columns = source.n_columns;
         const i64 per_component = 1 + n_columns + (IS_FULL ? n_columns * n_columns : n_columns);
         log_likelihood = partials + blockIdx.x * (1 + n_components * per_component);
-        weights = log_likelihood + 1, gaps = weights + n_components;
-        products = gaps + n_components * n_columns;
+        weights = log_likelihood + 1, differences = weights + n_components;
+        products = differences + n_components * n_columns;
     }
 };
 
@@ -30,13 +33,13 @@ struct Column {
 
     DEVICE Column(const Source& source, i64 component, int index) {
         const int safe = min(index, source.n_columns - 1);
-        values = source.rows + safe, centre = source.centre[safe];
+        values = source.rows + safe, centre = narrow<REAL>(source.centre[safe]);
         scale = index == safe ? source.scale[safe] : 0;
         anchor = index == safe ? source.anchors[component * source.n_columns + safe] : 0;
     }
 
-    DEVICE REAL gap(i64 row_offset) const {
-        return fma(__ldg(values + row_offset) - centre, scale, -anchor);
+    DEVICE REAL difference(i64 row_offset) const {
+        return scaled_difference(__ldg(values + row_offset), centre, scale, -anchor);
     }
 };
 
@@ -77,9 +80,9 @@ DEVICE void add_slab(const Source& source, i64 first_row, int n_rows,
         const Column down(source, component, own_column),
             across(source, component, left * WARP + lane);
         REAL *down_stage = stages[warp_id()][0], *across_stage = stages[warp_id()][left != top];
-        const int patch_top = lane / (WARP / PATCH_WIDTH) * PATCH_HEIGHT;
-        const int patch_left = lane % (WARP / PATCH_WIDTH) * PATCH_WIDTH;
-        REAL gaps = 0, squares = 0, patch[PATCH_HEIGHT][PATCH_WIDTH] = {};
+        const int block_top = lane / (WARP / WIDTH) * HEIGHT;
+        const int block_left = lane % (WARP / WIDTH) * WIDTH;
+        REAL differences = 0, squares = 0, block[HEIGHT][WIDTH] = {};
         __syncwarp();
         for (int first = 0; first < count; first += STAGED) {
             const int n_here = min(STAGED, count - first);
@@ -88,38 +91,38 @@ DEVICE void add_slab(const Source& source, i64 first_row, int n_rows,
 #pragma unroll 8
             for (int i = 0; i < n_here; ++i) {
                 const i64 offset = (first_row + list[first + i]) * n_columns;
-                const REAL root = roots[i], gap = root * down.gap(offset);
-                gaps = fma(root, gap, gaps);
-                if (!IS_FULL) squares = fma(gap, gap, squares);
-                if (IS_FULL) down_stage[i * WARP + lane] = gap;
+                const REAL root = roots[i], value = root * down.difference(offset);
+                differences = fma(root, value, differences);
+                if (!IS_FULL) squares = fma(value, value, squares);
+                if (IS_FULL) down_stage[i * WARP + lane] = value;
                 if (IS_FULL && left != top)
-                    across_stage[i * WARP + lane] = root * across.gap(offset);
+                    across_stage[i * WARP + lane] = root * across.difference(offset);
             }
             __syncwarp();
 #pragma unroll 2
             for (int i = 0; IS_FULL && i < n_here; ++i) {
-                const auto a = load_run<PATCH_HEIGHT>(down_stage + i * WARP + patch_top);
-                const auto b = load_run<PATCH_WIDTH>(across_stage + i * WARP + patch_left);
+                const auto a = load_run<HEIGHT>(down_stage + i * WARP + block_top);
+                const auto b = load_run<WIDTH>(across_stage + i * WARP + block_left);
 #pragma unroll
-                for (int j = 0; j < PATCH_HEIGHT * PATCH_WIDTH; ++j) {
-                    REAL& sum = patch[j / PATCH_WIDTH][j % PATCH_WIDTH];
-                    sum = fma(a.at[j / PATCH_WIDTH], b.at[j % PATCH_WIDTH], sum);
+                for (int j = 0; j < HEIGHT * WIDTH; ++j) {
+                    REAL& sum = block[j / WIDTH][j % WIDTH];
+                    sum = fma(a.at[j / WIDTH], b.at[j % WIDTH], sum);
                 }
             }
             __syncwarp();
         }
 
         if (left == top && own_column < n_columns) {
-            sums.gaps[component * n_columns + own_column] += gaps;
+            sums.differences[component * n_columns + own_column] += differences;
             if (!IS_FULL) sums.products[component * n_columns + own_column] += squares;
         }
 #pragma unroll
-        for (int j = 0; IS_FULL && j < PATCH_HEIGHT * PATCH_WIDTH; ++j) {
-            const int y = top * WARP + patch_top + j / PATCH_WIDTH;
-            const int x = left * WARP + patch_left + j % PATCH_WIDTH;
+        for (int j = 0; IS_FULL && j < HEIGHT * WIDTH; ++j) {
+            const int y = top * WARP + block_top + j / WIDTH;
+            const int x = left * WARP + block_left + j % WIDTH;
             if (x <= y && y < n_columns)
                 sums.products[(component * n_columns + y) * n_columns + x] +=
-                    patch[j / PATCH_WIDTH][j % PATCH_WIDTH];
+                    block[j / WIDTH][j % WIDTH];
         }
     }
 }

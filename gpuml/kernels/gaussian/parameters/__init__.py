@@ -1,5 +1,5 @@
 """The parameters of Gaussians between two passes over the rows: from sums, and into the layout that
-`mixture` reads. Arithmetic is float64, and the bodies agree within rounding."""
+`em` reads. Arithmetic is float64, and the bodies agree within rounding."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,35 +13,35 @@ _LEAST_WEIGHT = 10 * float(np.finfo(float).eps)  # so that an empty component ha
 
 
 class Estimates(NamedTuple):
-    shares: Array
+    weights: Array
     """(components,): above zero, with a sum of 1."""
     means: Array
     """An empty component stays at its anchor."""
     covariances: Array
-    mass: Array
-    """(1,): the sum of the weights."""
+    total_weight: Array
+    """(1,): that of all rows."""
 
 
 def estimate(
-    backend: Backend, weights: Array, gaps: Array, products: Array, anchors: Array
+    backend: Backend, weights: Array, differences: Array, products: Array, anchors: Array
 ) -> Estimates:
     """By maximum likelihood, from sums as in `Moments`. Only lower triangles are read."""
-    found = Estimates(*map(backend.xp.empty, (weights.shape, gaps.shape, products.shape, 1)))
-    sums = (backend.contiguous(part) for part in (weights, gaps, products, anchors))
+    found = Estimates(*map(backend.xp.empty, (weights.shape, differences.shape, products.shape, 1)))
+    sums = (backend.contiguous(part) for part in (weights, differences, products, anchors))
     backend.body(__name__).estimate(backend, *sums, _LEAST_WEIGHT, found)
     return found
 
 
-def lay_out(
-    backend: Backend, weights: Array, means: Array, whiteners: Array, set_size: int, dtype: Any
+def pack_gaussians(
+    backend: Backend, weights: Array, means: Array, whiteners: Array, block_rows: int, dtype: Any
 ) -> tuple[Array, Array, Array]:
-    """In `dtype`: the means, cut to `largest_coordinate`; the whiteners; and the logarithm of each
-    weight times the density at its mean. Full whiteners, of which all may share one, come as
-    `interleave` gives their columns."""
+    """In `dtype`: the means, clipped to `largest_coordinate`; the whiteners; and the logarithm of
+    each weight times the density at its mean. Full whiteners, of which all may share one, come as
+    `interleave` gives their columns, `block_rows` to a group."""
     (count, n), empty = means.shape, backend.xp.empty
-    shape = (count, -(-n // set_size), n, set_size) if whiteners.ndim == 3 else (count, n)
-    laid = empty((count, n), dtype), empty(shape, dtype), empty(count, dtype)
+    shape = (count, -(-n // block_rows), n, block_rows) if whiteners.ndim == 3 else (count, n)
+    out = empty((count, n), dtype), empty(shape, dtype), empty(count, dtype)
     given = (backend.contiguous(part, np.float64) for part in (weights, means, whiteners))
     limits = largest_coordinate(dtype), -n / 2 * math.log(2 * math.pi)
-    backend.body(__name__).lay_out(backend, *given, *limits, laid)
-    return laid
+    backend.body(__name__).pack_gaussians(backend, *given, *limits, out)
+    return out

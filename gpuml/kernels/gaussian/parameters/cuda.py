@@ -14,7 +14,7 @@ _THREADS, _CELLS_IN_A_BLOCK, _MOST_BLOCKS = 128, 2048, 1024
 def estimate(
     backend: Backend,
     weights: Array,
-    gaps: Array,
+    differences: Array,
     products: Array,
     anchors: Array,
     least: float,
@@ -24,31 +24,31 @@ def estimate(
         backend,
         _grid(products),
         _THREADS,
-        weights=weights,
-        gaps=gaps,
+        row_weights=weights,
+        differences=differences,
         products=products,
         anchors=anchors,
-        n=gaps.shape[1],
-        height=products.size // gaps.size,
+        n=differences.shape[1],
+        height=products.size // differences.size,
         least=least,
         tiny=float(np.finfo(float).tiny),
         **found._asdict(),
     )
 
 
-def lay_out(
+def pack_gaussians(
     backend: Backend,
     weights: Array,
     means: Array,
     whiteners: Array,
     largest: float,
     log_factor: float,
-    laid: tuple[Array, Array, Array],
+    out: tuple[Array, Array, Array],
 ) -> None:
-    (anchors, sets, offsets), n = laid, means.shape[1]
-    Kernel(SOURCE, "lay_out_gaussians", REAL=sets.dtype).launch(
+    (anchors, packed, offsets), n = out, means.shape[1]
+    Kernel(SOURCE, "pack_gaussians", REAL=packed.dtype).launch(
         backend,
-        _grid(sets),
+        _grid(packed),
         _THREADS,
         weights=weights,
         means=means,
@@ -56,11 +56,11 @@ def lay_out(
         n_whiteners=len(whiteners),
         n=n,
         height=n if whiteners.ndim == 3 else 1,
-        size=sets.shape[-1],
+        size=packed.shape[-1],
         largest=largest,
         log_factor=log_factor,
         anchors=anchors,
-        sets=sets,
+        packed=packed,
         offsets=offsets,
     )
 

@@ -10,7 +10,7 @@ def scatter(backend: Backend, rows: Array, origin: Array) -> tuple[Array, Array]
     (columns,) is of the same type or a wider one, in which the products are taken. Partial sums
     are added in float64 in a fixed order. NaN or infinity in a column reaches that column's sum.
     The bodies agree to the rounding of the origin's type. The CPU's is fastest, and exact, where
-    rows and origin are whole numbers near one another.
+    rows and origin are integers near one another.
     """
     products, sums = backend.body(__name__).scatter(backend, rows, origin)
     return products, sums

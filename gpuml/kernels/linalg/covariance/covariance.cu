@@ -1,4 +1,4 @@
-#include "../../_cuda/common.cuh"
+#include "../../_cuda/subnormal.cuh"
 
 // A block takes WARP columns of one band of rows. Its warps share out the rows.
 KERNEL centre_rows(const CELL* __restrict__ rows, const REAL* __restrict__ origin, i64 n_rows,
@@ -13,9 +13,11 @@ KERNEL centre_rows(const CELL* __restrict__ rows, const REAL* __restrict__ origi
         const i64 stop = min((band + 1) * band_rows, n_rows);
 #pragma unroll 8
         for (i64 row = band * band_rows + warp_id(); row < stop; row += warp_count()) {
-            const REAL value = rows[row * n_columns + column] - centre;
+            const CELL cell = rows[row * n_columns + column];
+            const REAL exact = sizeof(CELL) < sizeof(REAL) ? (REAL)widen(cell) : (REAL)cell;
+            const REAL value = scaled_difference<REAL>(exact, centre, 1, 0);
             centred[row * n_columns + column] = value;
-            sum += value;
+            sum += widen(value);
         }
     }
     warp_sums[warp_id()][lane_id()] = sum;

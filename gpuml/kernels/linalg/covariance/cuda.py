@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("covariance.cu")
@@ -34,7 +35,8 @@ def scatter(backend: Backend, rows: Array, origin: Array) -> tuple[Array, Array]
         band_sums=band_sums,
     )
     products = xp.zeros((n_columns, n_columns), np.float64)
-    for start in range(0, n_rows, _PRODUCT_ROWS):
-        part = centred[start : start + _PRODUCT_ROWS]
-        products += part.T @ part
+    for own in paced(backend, n_rows, items_per_launch(n_columns**2, origin.dtype)):
+        for start in range(own.start, own.stop, _PRODUCT_ROWS):
+            part = centred[start : min(start + _PRODUCT_ROWS, own.stop)]
+            products += part.T @ part
     return products, band_sums.sum(axis=0)

@@ -1,16 +1,13 @@
 from contextlib import nullcontext
-from functools import cache
-from threading import Lock
-from typing import Any
 
 import numpy as np
 
 from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.blas import serial_blas
 
 _LEAST_SIZE = 256
 _FEW = 8  # For more than one in this many, finding them all is as fast.
 _THREADED_SIZE = 1200
-_limiting = Lock()
 
 
 def rising_eigenpairs(
@@ -22,20 +19,7 @@ def rising_eigenpairs(
     from scipy.linalg import eigh
 
     # SciPy has a BLAS of its own, whose threads would go on spinning in the way of NumPy's.
-    # The limit is the process's, so only one caller at a time may set and restore it.
-    is_limited = size < _THREADED_SIZE and _limiting.acquire(blocking=False)
-    try:
-        with _pools().limit(limits=1, user_api="blas") if is_limited else nullcontext():
-            values, vectors = eigh(matrix.T, subset_by_index=(size - count, size - 1))
-    finally:
-        if is_limited:
-            _limiting.release()
+    with serial_blas() if size < _THREADED_SIZE else nullcontext():
+        values, vectors = eigh(matrix.T, subset_by_index=(size - count, size - 1))
     # LAPACK may return too few when equal eigenvalues straddle the cut.
     return (values, vectors) if len(values) == count else np.linalg.eigh(matrix)
-
-
-@cache
-def _pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

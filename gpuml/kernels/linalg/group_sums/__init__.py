@@ -6,14 +6,14 @@ from gpuml.runtime.backend import Array, Backend
 
 
 class GroupSums(NamedTuple):
-    """Of the weights w and of the gaps g = x - anchor. Those of several chunks add up."""
+    """Of the weights w and of the differences d = x - anchor. Those of several chunks add up."""
 
     weights: Array
     """(groups,): the sum of w."""
-    gaps: Array
-    """(groups, columns): the sum of w g."""
+    differences: Array
+    """(groups, columns): the sum of w d."""
     squares: Array
-    """(columns,): the sum of w g^2 over all groups."""
+    """(columns,): the sum of w d^2 over all groups."""
 
 
 def sum_groups(

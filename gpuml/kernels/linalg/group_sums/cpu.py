@@ -1,9 +1,10 @@
 import numpy as np
 
-from gpuml.kernels._cpu import packs, simd
+from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.intrinsics import (
     advance,
     pointer,
+    pointers,
     prefetch,
     take_flags,
     trailing_zeros,
@@ -11,7 +12,6 @@ from gpuml.kernels._cpu.intrinsics import (
 )
 from gpuml.kernels._cpu.jit import kernel, read_only
 from gpuml.kernels._cpu.ordered_sums import fixed_spans, summed_in_order
-from gpuml.kernels._cpu.pack_tiles import add_to
 from gpuml.kernels.linalg.group_sums import GroupSums
 from gpuml.runtime.backend import Backend, HostArray
 
@@ -30,23 +30,20 @@ def sum_groups(
     anchor: HostArray,
     earlier: HostArray,
 ) -> GroupSums:
-    n_columns, anchor = X.shape[1], packs.padded(anchor, packs.NARROW_BYTES // 8)
+    n_columns, anchor = X.shape[1], simd.zero_padded(anchor, simd.ROW_BYTES // 8)
     moved = _differing(groups, earlier) if len(earlier) else _NO_ROWS
-    inputs = read_only(X), groups, earlier, moved, read_only(weights), anchor
+    inputs = read_only(X), read_only(groups), earlier, moved, read_only(weights), anchor
 
     def add_span(span: tuple[int, int], sums: list[HostArray]) -> None:
-        _add_rows(*inputs, *span, *sums)
+        _add_rows(inputs, span, GroupSums(*sums))
 
     n_rows, fewest = len(moved if len(earlier) else X), max(2**17 // len(anchor), 8 * n_groups)
     shapes = [(n_groups,), (n_groups, len(anchor)), anchor.shape]
-    if n_rows < max(fewest, _CELLS_WORTH_THREADS // len(anchor)):
-        sums = [np.zeros(shape) for shape in shapes]
-        add_span((0, n_rows), sums)
-    else:
-        tasks = fixed_spans(
-            n_rows, max(fewest // 2, min(n_rows // 4, 8 * fewest)), 2**28 // n_columns
-        )
-        sums = summed_in_order(backend, add_span, tasks, shapes)
+    tasks = [(0, n_rows)]
+    if n_rows >= max(fewest, _CELLS_WORTH_THREADS // len(anchor)):
+        fewest = max(fewest // 2, min(n_rows // 4, 8 * fewest))
+        tasks = fixed_spans(n_rows, fewest, 2**28 // n_columns)
+    sums = summed_in_order(backend, add_span, tasks, shapes)
     return GroupSums(sums[0], sums[1][:, :n_columns], sums[2][:n_columns])
 
 
@@ -72,38 +69,28 @@ def _list_flags(flags: HostArray, rows: HostArray) -> None:
 
 
 @kernel
-def _add_rows(
-    X: HostArray,
-    groups: HostArray,
-    earlier: HostArray,
-    moved: HostArray,
-    weights: HostArray,
-    anchor: HostArray,
-    start: int,
-    stop: int,
-    totals: HostArray,
-    gaps: HostArray,
-    squares: HostArray,
-) -> None:
-    n_columns, zero, has_earlier = X.shape[1], packs.narrow_zeros(anchor), len(earlier) > 0
+def _add_rows(inputs: tuple[HostArray, ...], span: tuple[int, int], sums: GroupSums) -> None:
+    X, groups, earlier, moved, weights, anchor = inputs
+    (start, stop), (totals, differences, squares) = span, pointers(sums)
+    n_columns, zero, has_earlier = X.shape[1], simd.row_zeros(anchor), len(earlier) > 0
     for place in range(start, stop):
         row, upcoming = place, min(place + _ROWS_AHEAD, stop - 1)
         if has_earlier:
             row, upcoming = pointer(moved)[row], pointer(moved)[upcoming]
         weight = pointer(weights)[row] if len(weights) else 1.0
-        joined = wide(pointer(groups)[row])
-        quitted = wide(pointer(earlier)[row]) if has_earlier else joined
-        pointer(totals)[joined] += weight
+        new = wide(pointer(groups)[row])
+        old = wide(pointer(earlier)[row]) if has_earlier else new
+        totals[new] += weight
         if has_earlier:
-            pointer(totals)[quitted] -= weight
+            totals[old] -= weight
         prefetch(advance(pointer(X), (upcoming + 1) * n_columns - 1))
         for left in range(0, n_columns, simd.lane_count(zero)):
             prefetch(advance(pointer(X), upcoming * n_columns + left))
-            values = packs.load_first(pointer(X), row * n_columns + left, n_columns - left, zero)
-            gap = (zero + values) - packs.load(pointer(anchor), left, zero)
-            weighted = gap * weight
-            add_to(pointer(gaps), joined * len(anchor) + left, weighted)
+            values = simd.load_masked(pointer(X), row * n_columns + left, n_columns - left, zero)
+            difference = (zero + values) - simd.load(pointer(anchor), left, zero)
+            weighted = difference * weight
+            simd.accumulate(differences, new * len(anchor) + left, weighted)
             if has_earlier:
-                add_to(pointer(gaps), quitted * len(anchor) + left, zero - weighted)
+                simd.accumulate(differences, old * len(anchor) + left, zero - weighted)
             else:
-                add_to(pointer(squares), left, weighted * gap)
+                simd.accumulate(squares, left, weighted * difference)

@@ -28,12 +28,12 @@ def sum_groups(
     n_strips = blocks_for(n_columns, _WARP)
     warps_per_strip = min(blocks_for(_WARPS_WANTED, n_strips), blocks_for(n_rows, _FEWEST_ROWS))
     n_slabs = max(min(warps_per_strip, _PARTIAL_CELLS // (n_groups * n_columns)), 1)
-    n_shares = max(min(warps_per_strip // n_slabs, n_groups), 1)
-    gaps_end = n_groups * (1 + n_columns)
-    partials = xp.zeros((n_slabs, gaps_end + n_shares * n_columns))
+    n_residues = max(min(warps_per_strip // n_slabs, n_groups), 1)
+    sums_end = n_groups * (1 + n_columns)
+    partials = xp.zeros((n_slabs, sums_end + n_residues * n_columns))
     Kernel(SOURCE, "sum_groups", REAL=X.dtype).launch(
         backend,
-        (n_strips, n_slabs, n_shares),
+        (n_strips, n_slabs, n_residues),
         _WARP,
         rows=X,
         n_rows=n_rows,
@@ -41,13 +41,13 @@ def sum_groups(
         groups=groups,
         n_groups=n_groups,
         earlier=earlier,
-        has_earlier=int(len(earlier) > 0),
+        has_earlier=len(earlier) > 0,
         weights=weights,
-        has_weights=int(len(weights) > 0),
+        has_weights=len(weights) > 0,
         anchor=anchor,
         partials=partials,
     )
     totals = partials.sum(axis=0) if n_slabs > 1 else partials[0]
-    squares = totals[gaps_end:].reshape(n_shares, n_columns)
-    gaps = totals[n_groups:gaps_end].reshape(n_groups, n_columns)
-    return GroupSums(totals[:n_groups], gaps, squares.sum(axis=0) if n_shares > 1 else squares[0])
+    squares = totals[sums_end:].reshape(n_residues, n_columns)
+    sums = totals[n_groups:sums_end].reshape(n_groups, n_columns)
+    return GroupSums(totals[:n_groups], sums, squares.sum(axis=0) if n_residues > 1 else squares[0])

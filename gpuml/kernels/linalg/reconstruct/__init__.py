@@ -17,7 +17,8 @@ def reconstruct(
     `left` (rank, rows), `right` (rank, columns) and `offsets` are C-contiguous, and all float32
     or all float64. The result (rows, columns) is of their type, or is uint8 or uint16: then values
     are rounded, halves to even, and clamped, and NaN gives 0. Terms are added in rising order and
-    the offset last. The bodies agree exactly on any CPU that has fused multiply-add.
+    the offset last. The bodies agree exactly, but for subnormal numbers, on any CPU that has fused
+    multiply-add.
     """
     shape, dtype = (left.shape[1], right.shape[1]), np.dtype(dtype)
     if len(left) != len(right) or offsets.shape != (shape[axis],):

@@ -1,14 +1,16 @@
+from typing import Any
+
 import numpy as np
 
+from gpuml.kernels._cpu import simd
+from gpuml.kernels._cpu.gemm import STRIP_BYTES, STRIP_ROWS, multiply
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer
 from gpuml.kernels._cpu.jit import inlined, kernel, read_only
-from gpuml.kernels._cpu.outer_products import TILE_BYTES, TILE_ROWS, store_tile
 from gpuml.runtime.backend import Backend, HostArray
-from gpuml.runtime.threads import run_tasks, spans
+from gpuml.runtime.threads import run_spans
 
 _BLOCK_BYTES = 2**18  # of `right`: it stays in the second-level cache while rows go by
 _MOST_PANELS = 16
-_LEAST_WORK, _MOST_WORK = 2**24, 2**31  # multiply-adds in a task
 _WRITE_COST = 16  # A value takes about as long to write as this many multiply-adds.
 
 
@@ -20,74 +22,56 @@ def reconstruct(
     axis: int,
     out: HostArray,
 ) -> None:
-    rank, (n_rows, n_columns) = len(left), out.shape
-    real, width = left.dtype.type, TILE_BYTES // left.itemsize
-    n_panels = min(max(_BLOCK_BYTES // (TILE_BYTES * max(rank, 1)), 1), _MOST_PANELS)
+    rank, real, width = len(left), left.dtype.type, STRIP_BYTES // left.itemsize
+    n_panels = min(max(_BLOCK_BYTES // (STRIP_BYTES * max(rank, 1)), 1), _MOST_PANELS)
     top = real(0 if out.dtype.kind == "f" else np.iinfo(out.dtype).max)
-    left, right, offsets = (read_only(np.ascontiguousarray(a)) for a in (left, right, offsets))
+    terms = tuple(read_only(np.ascontiguousarray(array)) for array in (left, right, offsets))
+    shapes = (n_panels, rank, width), (rank, STRIP_ROWS), (STRIP_ROWS, n_panels * width)
 
-    def fill(span: tuple[int, int]) -> None:
-        panels = np.zeros((n_panels, rank, width), real)
-        factors = np.zeros((rank, TILE_ROWS), real)
-        strip = np.empty((TILE_ROWS, n_panels * width), real)
-        _fill_rows(left, right, offsets, axis, top, *span, panels, factors, strip, out)
+    def fill(start: int, stop: int) -> None:
+        scratch = tuple(simd.aligned_zeros(shape, real) for shape in shapes)
+        _fill_rows(terms, axis, top, start, stop, scratch, out)
 
-    row_work = n_columns * (rank + _WRITE_COST)
-    tasks = spans(n_rows, backend.n_threads, _LEAST_WORK // row_work, _MOST_WORK // row_work)
-    run_tasks(fill, tasks, backend.n_threads)
+    run_spans(fill, len(out), out.shape[1] * (rank + _WRITE_COST), backend.n_threads, 2**24)
 
 
 @kernel
 def _fill_rows(
-    left: HostArray,
-    right: HostArray,
-    offsets: HostArray,
-    axis: int,
-    top: float,
-    start: int,
-    stop: int,
-    panels: HostArray,
-    factors: HostArray,
-    strip: HostArray,
-    out: HostArray,
+    terms: Any, axis: int, top: float, start: int, stop: int, scratch: Any, out: HostArray
 ) -> None:
-    _, rank, width = panels.shape
-    n_rows, n_columns = out.shape
-    block = strip.shape[1]
+    (left, right, offsets), (panels, packed, strip) = terms, scratch
+    (_, rank, width), n_columns, block = panels.shape, out.shape[1], strip.shape[1]
     for first in range(0, n_columns, block):
         n_here = min(block, n_columns - first)
         for k in range(rank):
             for j in range(0, n_here, width):
-                source = advance(pointer(right), k * n_columns + first + j)
+                source = advance(pointer(right[k]), first + j)
                 target = advance(pointer(panels), j * rank + k * width)
-                _copy(source, target, min(width, n_here - j))
-        for row in range(start, stop, TILE_ROWS):
-            height = min(TILE_ROWS, stop - row)
+                for i in range(min(width, n_here - j)):
+                    target[i] = source[i]
+        for row in range(start, stop, STRIP_ROWS):
+            height = min(STRIP_ROWS, stop - row)
             for k in range(rank):
-                source = advance(pointer(left), k * n_rows + row)
-                target = advance(pointer(factors), k * TILE_ROWS)
-                for i in range(TILE_ROWS):
+                source, target = advance(pointer(left[k]), row), pointer(packed[k])
+                for i in range(STRIP_ROWS):
                     target[i] = source[min(i, height - 1)]
             for j in range(0, n_here, width):
-                panel, tile = advance(pointer(panels), j * rank), advance(pointer(strip), j)
-                store_tile(pointer(factors), TILE_ROWS, panel, rank, tile, block)
+                a, b, c = (
+                    pointer(packed),
+                    advance(pointer(panels), j * rank),
+                    advance(pointer(strip), j),
+                )
+                multiply(height, width, rank, a, 1, STRIP_ROWS, b, width, c, block, False)
             for i in range(height):
-                sums = advance(pointer(strip), i * block)
-                target_row = advance(pointer(out), (row + i) * n_columns + first)
+                sums, cells = pointer(strip[i]), advance(pointer(out[row + i]), first)
                 if axis == 0:
                     offset = offsets[row + i]
                     for j in range(n_here):
-                        _put(target_row, j, sums[j] + offset, top)
+                        _put(cells, j, sums[j] + offset, top)
                 else:
                     own_offsets = advance(pointer(offsets), first)
                     for j in range(n_here):
-                        _put(target_row, j, sums[j] + own_offsets[j], top)
-
-
-@inlined
-def _copy(source: Pointer, target: Pointer, count: int) -> None:
-    for i in range(count):
-        target[i] = source[i]
+                        _put(cells, j, sums[j] + own_offsets[j], top)
 
 
 @inlined

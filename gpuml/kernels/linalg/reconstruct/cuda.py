@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.linalg.reconstruct import LEVEL_DTYPES
 from gpuml.runtime.backend import Array, Backend
 
@@ -20,16 +21,19 @@ def reconstruct(
 ) -> None:
     n_rows, n_columns = out.shape
     column_tiles = blocks_for(n_columns, _TILE)
-    Kernel(SOURCE, "reconstruct", REAL=left.dtype, OUT=out.dtype, AXIS=axis).launch(
-        backend,
-        blocks_for(n_rows, _TILE) * column_tiles,
-        256,
-        left=left,
-        right=right,
-        offsets=offsets,
-        rank=len(left),
-        n_rows=n_rows,
-        n_columns=n_columns,
-        column_tiles=column_tiles,
-        out=out,
-    )
+    n_tiles = blocks_for(n_rows, _TILE) * column_tiles
+    for own in paced(backend, n_tiles, items_per_launch(_TILE**2 * len(left), left.dtype)):
+        Kernel(SOURCE, "reconstruct", REAL=left.dtype, OUT=out.dtype, AXIS=axis).launch(
+            backend,
+            own.stop - own.start,
+            256,
+            left=left,
+            right=right,
+            offsets=offsets,
+            rank=len(left),
+            n_rows=n_rows,
+            n_columns=n_columns,
+            column_tiles=column_tiles,
+            first_tile=own.start,
+            out=out,
+        )

@@ -1,8 +1,8 @@
 #include "../../_cuda/common.cuh"
 
-// A block makes a tile of TILE x TILE values, and each thread a patch of PATCH x PATCH in registers.
-constexpr int TILE = 128, PATCH = 8, THREADS = 256;
-constexpr int SLAB = 128 / sizeof(REAL);  // ranks held in shared memory at once
+// A block makes a tile of TILE x TILE values, and each thread a register block of SIDE x SIDE.
+constexpr int TILE = 128, SIDE = 8, THREADS = 256;
+constexpr int DEPTH = 128 / sizeof(REAL);  // ranks held in shared memory at once
 constexpr int BLOCKS = sizeof(REAL) == 4 ? 2 : 1;
 constexpr int GROUP = 4;
 
@@ -11,12 +11,12 @@ struct __align__(16) Group {
 };
 
 // A thread's columns come in runs, each of which it writes with one store of 8 or 16 bytes.
-constexpr int RUN = sizeof(OUT) <= 2 ? PATCH : GROUP;
+constexpr int RUN = sizeof(OUT) <= 2 ? SIDE : GROUP;
 
 // Where a column lies in shared memory, so that neighbouring threads read neighbouring groups.
 DEVICE int slot_of(int column) {
     if (RUN == GROUP) return column;
-    return column / GROUP % 2 * (TILE / 2) + column / PATCH * GROUP + column % GROUP;
+    return column / GROUP % 2 * (TILE / 2) + column / SIDE * GROUP + column % GROUP;
 }
 
 // The nearest level is in the low bits. Adding 2^23 rounds at four times a conversion's rate.
@@ -57,21 +57,22 @@ DEVICE void store(REAL* target, const REAL* values, int count, bool whole) {
 KERNEL __launch_bounds__(THREADS, BLOCKS)
 reconstruct(const REAL* __restrict__ left, const REAL* __restrict__ right,
             const REAL* __restrict__ offsets, i32 rank, i64 n_rows, i64 n_columns, u32 column_tiles,
-            OUT* __restrict__ out) {
-    __shared__ __align__(16) REAL lefts[SLAB][TILE];
-    __shared__ __align__(16) REAL rights[SLAB][TILE];
-    const i64 first_row = (i64)(blockIdx.x / column_tiles) * TILE;
-    const i64 first_column = (i64)(blockIdx.x % column_tiles) * TILE;
-    const int across = threadIdx.x % (TILE / PATCH), down = threadIdx.x / (TILE / PATCH);
+            u32 first_tile, OUT* __restrict__ out) {
+    __shared__ __align__(16) REAL lefts[DEPTH][TILE];
+    __shared__ __align__(16) REAL rights[DEPTH][TILE];
+    const u32 tile = first_tile + blockIdx.x;
+    const i64 first_row = (i64)(tile / column_tiles) * TILE;
+    const i64 first_column = (i64)(tile % column_tiles) * TILE;
+    const int across = threadIdx.x % (TILE / SIDE), down = threadIdx.x / (TILE / SIDE);
 
     // Past an edge the last row or column is read again, and its sums are never stored.
     const int loaded = threadIdx.x % TILE, first_k = threadIdx.x / TILE;
     const REAL* own_left = left + min(first_row + loaded, n_rows - 1);
     const REAL* own_right = right + min(first_column + loaded, n_columns - 1);
 
-    REAL sums[PATCH][PATCH] = {};
-    for (int done = 0; done < rank; done += SLAB) {
-        const int depth = min(SLAB, rank - done);
+    REAL sums[SIDE][SIDE] = {};
+    for (int done = 0; done < rank; done += DEPTH) {
+        const int depth = min(DEPTH, rank - done);
         if (done) __syncthreads();
 #pragma unroll 8
         for (int k = first_k; k < depth; k += THREADS / TILE) {
@@ -84,13 +85,13 @@ reconstruct(const REAL* __restrict__ left, const REAL* __restrict__ right,
             Group a[2], b[2];
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
-                a[half] = *(const Group*)&lefts[k][down * PATCH + half * GROUP];
+                a[half] = *(const Group*)&lefts[k][down * SIDE + half * GROUP];
                 b[half] = *(const Group*)&rights[k][half * (TILE / 2) + across * GROUP];
             }
 #pragma unroll
-            for (int i = 0; i < PATCH; ++i)
+            for (int i = 0; i < SIDE; ++i)
 #pragma unroll
-                for (int j = 0; j < PATCH; ++j)
+                for (int j = 0; j < SIDE; ++j)
                     sums[i][j] = fma(a[i / GROUP].values[i % GROUP], b[j / GROUP].values[j % GROUP],
                                      sums[i][j]);
         }
@@ -98,13 +99,13 @@ reconstruct(const REAL* __restrict__ left, const REAL* __restrict__ right,
 
     const bool whole = n_columns % RUN == 0;  // Otherwise rows are not aligned for wide stores.
 #pragma unroll
-    for (int run = 0; run < PATCH / RUN; ++run) {
+    for (int run = 0; run < SIDE / RUN; ++run) {
         const i64 column = first_column + run * (TILE / 2) + across * RUN;
         if (column >= n_columns) break;
         const int count = min((i64)RUN, n_columns - column);
 #pragma unroll
-        for (int i = 0; i < PATCH; ++i) {
-            const i64 row = first_row + down * PATCH + i;
+        for (int i = 0; i < SIDE; ++i) {
+            const i64 row = first_row + down * SIDE + i;
             if (row >= n_rows) break;
             REAL values[RUN];
 #pragma unroll

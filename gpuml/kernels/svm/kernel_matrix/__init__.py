@@ -55,15 +55,15 @@ def pair_places(n_groups: int) -> HostArray:
 
 class Expansion(Protocol):
     def add_to(self, out: Array, queries: Array) -> None:
-        """`out` is float64 (pairs, queries). For each vector and each line of coefficients, add
+        """`out` is float64 (pairs, queries). For each vector and each row of coefficients, add
         the coefficient times the kernel of vector and query, at the `pair_places` of its group.
         Any thread may call it."""
 
 
 def expansion_of(
-    backend: Backend, function: KernelFunction, vectors: Array, groups: HostArray, lines: Array
+    backend: Backend, function: KernelFunction, vectors: Array, groups: HostArray, weights: Array
 ) -> Expansion:
-    """Vectors, their `lines` of coefficients and queries have one dtype."""
+    """Vectors, their coefficients (`weights`) and queries have one dtype."""
     body = backend.body(__name__)
-    expansion: Expansion = body.Expansion(backend, function, vectors, groups, lines)
+    expansion: Expansion = body.Expansion(backend, function, vectors, groups, weights)
     return expansion

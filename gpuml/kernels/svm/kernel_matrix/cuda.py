@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -5,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.svm.kernel_matrix import KINDS, KernelFunction, pair_places
 from gpuml.runtime.backend import Array, Backend, HostArray
 
@@ -36,9 +38,7 @@ def _launch(
         _THREADS,
         matrix=matrix,
         depth=matrix.shape[1],
-        gamma=function.gamma,
-        coef0=function.coef0,
-        degree=function.degree,
+        function={"gamma": function.gamma, "coef0": function.coef0, "degree": function.degree},
         **rest,
     )
 
@@ -52,8 +52,10 @@ class Gram:
     def blocks(self, members: Array, sizes: Array) -> Array:
         n_sets, size = members.shape
         out = self._backend.xp.empty((n_sets, size, size), self._rows.dtype)
-        grid = n_sets, _tiles(out, size), _tiles(out, size)
-        self._launch("kernel_blocks", grid, members=members, sizes=sizes, size=size, out=out)
+        for own in self._paced(n_sets, size**2):
+            grid = own.stop - own.start, _tiles(out, size), _tiles(out, size)
+            sets = {"members": members[own], "sizes": sizes[own], "size": size}
+            self._launch("kernel_blocks", grid, **sets, out=out[own])
         return out
 
     def fill(self, pool: Array, rows: Array, slots: Array, bounds: HostArray) -> None:
@@ -62,16 +64,25 @@ class Gram:
             for group, (first, stop) in enumerate(pairwise(bounds))
             for top in range(first, stop, _tile_size(pool))
         ]
-        self._launch(
-            "kernel_segments",
-            len(strips) * _tiles(pool, int(np.diff(self._groups).max())),
-            strips=self._backend.contiguous(np.array(strips, np.int64)),
-            n_strips=len(strips),
-            rows=rows,
-            slots=slots,
-            n_rows=pool.shape[1],
-            pool=pool,
+        table, width = (
+            self._backend.contiguous(np.array(strips, np.int64)),
+            int(np.diff(self._groups).max()),
         )
+        for own in self._paced(len(strips), _tile_size(pool) * width):
+            self._launch(
+                "kernel_segments",
+                (own.stop - own.start) * _tiles(pool, width),
+                strips=table[own],
+                n_strips=own.stop - own.start,
+                rows=rows,
+                slots=slots,
+                n_rows=pool.shape[1],
+                pool=pool,
+            )
+
+    def _paced(self, count: int, n_values: int) -> Iterator[slice]:
+        step = items_per_launch(2 * n_values * self._rows.shape[1], self._rows.dtype)
+        return paced(self._backend, count, step)
 
     def _launch(self, name: str, grid: Any, **arguments: Any) -> None:
         _launch(self._backend, name, self._function, self._rows, grid, **arguments)
@@ -87,8 +98,9 @@ class Expansion(NamedTuple):
     def add_to(self, out: Array, queries: Array) -> None:
         backend, function, vectors, groups, coefficients = self
         xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
-        room = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
-        step = max(1, min(_VECTORS_PER_SUM, room // max(len(queries), 1)))
+        n_values = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
+        longest = max(items_per_launch(2 * queries.size, vectors.dtype), _tile_size(vectors))
+        step = max(1, min(_VECTORS_PER_SUM, n_values // max(len(queries), 1), longest))
         for group, (first, stop) in enumerate(pairwise(groups.tolist())):
             for top in range(first, stop, step):
                 own = slice(top, min(top + step, stop))

@@ -9,7 +9,7 @@ constexpr int THREADS = 256, RUN = 4, RUNS = sizeof(REAL) == 4 ? 2 : 1;
 constexpr int OWN = RUN * RUNS, TILE = 16 * OWN, DEPTH = 8, LOADS = TILE * DEPTH / THREADS;
 
 struct __align__(16) Run { REAL at[RUN]; };
-struct Function { REAL gamma, coef0; int degree; };
+struct Function { REAL gamma, coef0; i32 degree; };
 
 // sum + x^2 / y. In float32 a reciprocal root is one instruction, where a division is a call.
 DEVICE f64 add_quotient(f64 sum, f64 x, f64 y) { return fma(x, x / y, sum); }
@@ -35,10 +35,10 @@ DEVICE REAL finish(Function function, REAL sum) {
     return power;
 }
 
-// `left(i)` and `right(j)` point to rows, and `home(i)` to where row i of the tile goes.
-template <typename Left, typename Right, typename Home>
+// `left(i)` and `right(j)` point to rows, and `target(i)` to where row i of the tile goes.
+template <typename Left, typename Right, typename Target>
 DEVICE void compute_tile(Function function, int depth, i64 height, i64 width, Left left,
-                         Right right, Home home) {
+                         Right right, Target target) {
     __shared__ Run lefts[DEPTH][TILE / RUN + 1];
     __shared__ Run rights[DEPTH][TILE / RUN + 1];
     const int x = threadIdx.x % 16, y = threadIdx.x / 16;
@@ -81,7 +81,7 @@ DEVICE void compute_tile(Function function, int depth, i64 height, i64 width, Le
     for (int i = 0; i < OWN; ++i) {
         const int row = (y + i / RUN * 16) * RUN + i % RUN;
         if (row >= height) continue;
-        REAL* out = home(row);
+        REAL* out = target(row);
 #pragma unroll
         for (int j = 0; j < OWN; ++j) {
             const int column = (x + j / RUN * 16) * RUN + j % RUN;
@@ -91,14 +91,14 @@ DEVICE void compute_tile(Function function, int depth, i64 height, i64 width, Le
 }
 
 KERNEL __launch_bounds__(THREADS, 1) kernel_blocks(
-    const REAL* matrix, i64 depth, REAL gamma, REAL coef0, i32 degree, const i32* members,
+    const REAL* matrix, i64 depth, const Function function, const i32* members,
     const i32* sizes, i64 size, REAL* out) {
     const i64 set = blockIdx.x, top = blockIdx.y * TILE, start = blockIdx.z * TILE;
     const i64 count = sizes[set];
     if (top >= count || start >= count) return;
     const i32* rows = members + set * size;
     compute_tile(
-        {gamma, coef0, degree}, depth, count - top, count - start,
+        function, depth, count - top, count - start,
         [&](i64 i) { return matrix + rows[top + i] * depth; },
         [&](i64 j) { return matrix + rows[start + j] * depth; },
         [&](i64 i) { return out + (set * size + top + i) * size + start; });
@@ -106,25 +106,25 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_blocks(
 
 // A strip is (first request, stop, first column, stop), and has a row of blocks in the grid.
 KERNEL __launch_bounds__(THREADS, 1) kernel_segments(
-    const REAL* matrix, i64 depth, REAL gamma, REAL coef0, i32 degree, const i64* strips,
+    const REAL* matrix, i64 depth, const Function function, const i64* strips,
     i64 n_strips, const i64* rows, const i64* slots, i64 n_rows, REAL* pool) {
     const i64* strip = strips + 4 * (blockIdx.x % n_strips);
     const i64 top = strip[0], start = strip[2] + blockIdx.x / n_strips * TILE;
     if (start >= strip[3]) return;
     compute_tile(
-        {gamma, coef0, degree}, depth, strip[1] - top, strip[3] - start,
+        function, depth, strip[1] - top, strip[3] - start,
         [&](i64 i) { return matrix + rows[top + i] * depth; },
         [&](i64 j) { return matrix + (start + j) * depth; },
         [&](i64 i) { return pool + slots[top + i] * n_rows + start; });
 }
 
 KERNEL __launch_bounds__(THREADS, 1) kernel_matrix(
-    const REAL* matrix, i64 depth, REAL gamma, REAL coef0, i32 degree, i64 n_rows,
+    const REAL* matrix, i64 depth, const Function function, i64 n_rows,
     const REAL* queries, i64 n_queries, REAL* out) {
     const i64 n_strips = (n_rows + TILE - 1) / TILE;
     const i64 top = blockIdx.x % n_strips * TILE, start = blockIdx.x / n_strips * TILE;
     compute_tile(
-        {gamma, coef0, degree}, depth, n_rows - top, n_queries - start,
+        function, depth, n_rows - top, n_queries - start,
         [&](i64 i) { return matrix + (top + i) * depth; },
         [&](i64 j) { return queries + (start + j) * depth; },
         [&](i64 i) { return out + (top + i) * n_queries + start; });

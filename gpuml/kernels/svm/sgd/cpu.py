@@ -4,13 +4,13 @@ from gpuml.kernels._cpu.intrinsics import advance, choose, pointer, prefetch
 from gpuml.kernels._cpu.jit import kernel, read_only
 from gpuml.kernels._cpu.simd import (
     aligned_zeros,
+    broadcast,
     fma,
     lane_count,
     load,
     padded,
-    spread,
+    reduce_sum,
     store,
-    total,
 )
 from gpuml.runtime.backend import Backend, HostArray
 
@@ -59,11 +59,11 @@ def _descend(
         row = advance(pointer(rows), picks[step] * n_columns)
         for column in range(n_columns):
             scaled[column] = (row[column] - centre[column]) * scale
-        products = spread(weights, 0.0)
+        products = broadcast(weights, 0.0)
         for at in range(0, width, lane_count(weights)):
             products = fma(load(weights, at), load(scaled, at), products)
         sign, decay = signs[picks[step]], 1 - rates[step] * alpha
-        gain = choose(sign * total(products) <= 1, rates[step] * sign, 0.0)
+        gain = choose(sign * reduce_sum(products) <= 1, rates[step] * sign, 0.0)
         for at in range(0, width, lane_count(weights)):
             moved = load(weights, at) * decay + load(scaled, at) * gain
             store(weights, at, moved)

@@ -4,7 +4,15 @@ import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers
 from gpuml.kernels._cpu.jit import helper, kernel
-from gpuml.kernels._cpu.simd import lane_count, larger, largest, load, spread, total, where
+from gpuml.kernels._cpu.simd import (
+    broadcast,
+    lane_count,
+    load,
+    maximum,
+    reduce_max,
+    reduce_sum,
+    where,
+)
 from gpuml.kernels.svm.smo import N_BINS, Duals, Settings, WorkingSets
 from gpuml.runtime.backend import HostArray
 
@@ -14,18 +22,18 @@ def _extremes(duals: Duals, side: int) -> tuple[float, float]:
     """A side's highest residual that can rise and lowest that can fall. NaN if any overflowed."""
     start, stop, is_second = duals.offsets[side], duals.offsets[side + 1], side % 2
     whole = stop - (stop - start) % lane_count(duals.residuals)
-    highs = lows = spread(duals.residuals, -np.inf)
-    nan_probe = spread(duals.residuals, 0.0)
+    highs = lows = broadcast(duals.residuals, -np.inf)
+    nan_probe = broadcast(duals.residuals, 0.0)
     for at in range(start, whole, lane_count(duals.residuals)):
         residual, value, cost = (
             load(duals.residuals, at),
             load(duals.values, at),
             load(duals.costs, at),
         )
-        highs = larger(highs, where(value < cost * (1 - is_second), residual, -np.inf))
-        lows = larger(lows, where(value > cost * -is_second, 0 - residual, -np.inf))
+        highs = maximum(highs, where(value < cost * (1 - is_second), residual, -np.inf))
+        lows = maximum(lows, where(value > cost * -is_second, 0 - residual, -np.inf))
         nan_probe += residual * 0
-    high, low, nan_sum = largest(highs), -largest(lows), total(nan_probe)
+    high, low, nan_sum = reduce_max(highs), -reduce_max(lows), reduce_sum(nan_probe)
     for at in range(whole, stop):
         if duals.values[at] < duals.costs[at] * (1 - is_second):
             high = max(high, duals.residuals[at])

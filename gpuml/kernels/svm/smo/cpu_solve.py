@@ -5,14 +5,14 @@ import numpy as np
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers
 from gpuml.kernels._cpu.jit import helper, inlined, kernel
 from gpuml.kernels._cpu.simd import (
-    Lanes,
+    Vector,
+    broadcast,
     fma,
     lane_count,
     lane_numbers,
-    larger,
-    largest,
     load,
-    spread,
+    maximum,
+    reduce_max,
     store,
     where,
     whole_vectors,
@@ -25,20 +25,20 @@ N_SCRATCH_ROWS = 6
 
 
 @inlined
-def _argmax(values: Lanes, indices: Lanes) -> int:
-    return int(largest(where(values == largest(values), indices, 0)))
+def _argmax(values: Vector, indices: Vector) -> int:
+    return int(reduce_max(where(values == reduce_max(values), indices, 0)))
 
 
 @helper
 def _first_index(residuals: Pointer, masks: Pointer, width: int) -> int:
     best, indices, here = (
-        spread(residuals, -np.inf),
+        broadcast(residuals, -np.inf),
         lane_numbers(residuals),
         lane_numbers(residuals),
     )
     for at in range(0, width, lane_count(residuals)):
         residual = load(residuals, at) + load(masks, at)
-        best, indices = larger(residual, best), where(residual > best, here, indices)
+        best, indices = maximum(residual, best), where(residual > best, here, indices)
         here += lane_count(residuals)
     return _argmax(best, indices)
 
@@ -48,16 +48,20 @@ def _second_index(
     residuals: Pointer, masks: Pointer, width: int, diagonal: Pointer, row: Pointer, i: int
 ) -> tuple[int, float]:
     """The variable whose pair with `i` gains most, and the gap."""
-    best, indices, here = spread(residuals, -1.0), lane_numbers(residuals), lane_numbers(residuals)
-    gaps = spread(residuals, 0.0)
+    best, indices, here = (
+        broadcast(residuals, -1.0),
+        lane_numbers(residuals),
+        lane_numbers(residuals),
+    )
+    gaps = broadcast(residuals, 0.0)
     for at in range(0, width, lane_count(residuals)):
         violation = residuals[i] - load(residuals, at) + load(masks, at)
-        curvature = larger(fma(load(row, at), -2, load(diagonal, at) + diagonal[i]), TAU)
+        curvature = maximum(fma(load(row, at), -2, load(diagonal, at) + diagonal[i]), TAU)
         gain = where(violation > 0, violation * violation / curvature, -1)
-        best, indices = larger(gain, best), where(gain > best, here, indices)
-        gaps = larger(violation, gaps)
+        best, indices = maximum(gain, best), where(gain > best, here, indices)
+        gaps = maximum(violation, gaps)
         here += lane_count(residuals)
-    return _argmax(best, indices), largest(gaps)
+    return _argmax(best, indices), reduce_max(gaps)
 
 
 @inlined

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from gpuml.kernels._cpu.intrinsics import advance, choose, pointer, pointers, wide
 from gpuml.kernels._cpu.jit import kernel
-from gpuml.kernels._cpu.simd import emit_spread
+from gpuml.kernels._cpu.simd import emit_broadcast
 from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS, NO_EDGE, Codes
 from gpuml.kernels.trees.float_keys import infinite_rank, rank_at, rank_of
 from gpuml.runtime.backend import Backend, HostArray
@@ -87,7 +87,7 @@ def _count_below(_: Any, ranks: Any, rank: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         group = ir.VectorType(ir.IntType(64), _GROUP)
         loaded = builder.load(builder.bitcast(values[0], group.as_pointer()), align=8)
-        flags = builder.icmp_signed("<", loaded, emit_spread(builder, group, values[1]))
+        flags = builder.icmp_signed("<", loaded, emit_broadcast(builder, group, values[1]))
         bits = builder.bitcast(flags, ir.IntType(_GROUP))
         return builder.ctpop(builder.zext(bits, group.element))
 

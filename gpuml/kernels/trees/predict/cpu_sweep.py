@@ -11,10 +11,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from gpuml.kernels._cpu import packs, simd
+from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.intrinsics import advance, flip_top_bit, pointer, pointers, wide
 from gpuml.kernels._cpu.jit import kernel
-from gpuml.kernels._cpu.simd import emit_spread
+from gpuml.kernels._cpu.simd import emit_broadcast
 from gpuml.kernels.trees.float_keys import rank_of
 from gpuml.kernels.trees.predict import NodeTable, Votes
 from gpuml.kernels.trees.predict.cpu_step import add_vote, distance, feature_of, is_leaf
@@ -29,14 +29,14 @@ _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 def sweep_pays(table: NodeTable, X: HostArray) -> bool:
     if len(X) < _FEWEST_ROWS:
         return False
-    n_lanes = packs.PACK_BYTES // table.nodes.itemsize
+    n_lanes = simd.WIDE_BYTES // table.nodes.itemsize
     saved = table.mean_depth + 1 - table.most_nodes * _NODE_STEPS / n_lanes
     return bool(len(table.roots) * saved > X.shape[1] * _CELL_STEPS)
 
 
 def sweep_votes(table: NodeTable, votes: Votes, X: HostArray, sums: HostArray) -> bool:
     """As `add_votes`, for trees without subsets. If X holds NaN, it only returns False."""
-    word, n_lanes = table.nodes.dtype, packs.PACK_BYTES // table.nodes.itemsize
+    word, n_lanes = table.nodes.dtype, simd.WIDE_BYTES // table.nodes.itemsize
     ranks = simd.aligned((-(-len(X) // n_lanes) + 1, X.shape[1], n_lanes), word)
     return _sweep(table, votes, X, sums, ranks, np.empty((table.most_nodes, 4), word))
 
@@ -48,7 +48,7 @@ def _pass_on(_: Any, places: Any, ranks: Any, split: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = values[0].type
         fields = (builder.gep(values[2], [context.get_constant(types.intp, at)]) for at in range(3))
-        node, threshold, left = (emit_spread(builder, kind, builder.load(at)) for at in fields)
+        node, threshold, left = (emit_broadcast(builder, kind, builder.load(at)) for at in fields)
         right = builder.add(left, kind([1] * kind.count))
         onward = builder.select(builder.icmp_unsigned(">", values[1], threshold), right, left)
         return builder.select(builder.icmp_unsigned("==", values[0], node), onward, values[0])
@@ -65,7 +65,7 @@ def _sweep(
     panels: HostArray,
     split_array: HostArray,
 ) -> bool:
-    table, votes, zero = pointers(table_arrays), pointers(vote_arrays), packs.zeros(panels)
+    table, votes, zero = pointers(table_arrays), pointers(vote_arrays), simd.wide_zeros(panels)
     (n_rows, n_columns), width, n_lanes = X.shape, sums.shape[1], simd.lane_count(zero)
     splits, ranks, any_missing = pointer(split_array), pointer(panels), False
     is_dense = vote_arrays.starts.size == 0
@@ -90,7 +90,7 @@ def _sweep(
             panel, places = advance(ranks, first * n_columns), zero
             for number in range(count):
                 split = advance(splits, 4 * number)
-                places = _pass_on(places, packs.load(panel, wide(split[3]), zero), split)
+                places = _pass_on(places, simd.load(panel, wide(split[3]), zero), split)
             simd.store(leaves, 0, places)
             own_sums, n_here = advance(pointer(sums), first * width), min(n_lanes, n_rows - first)
             if width == 1 and is_dense:

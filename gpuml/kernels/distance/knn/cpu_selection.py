@@ -1,11 +1,13 @@
-"""Ordering (distance, row) pairs, which lie in two arrays. No two pairs are equal."""
+"""A heap, quickselect and quicksort for (distance, row) pairs in two arrays. No two are equal."""
+
+import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, wide
 from gpuml.kernels._cpu.jit import helper, inlined
 
 NO_ROW = 2**31 - 1
-PENDING_RANGES = 64
-"""The room that `sort_pairs` needs."""
+STACK_SIZE = 64
+"""The stack that `sort_pairs` needs."""
 _SHORT = 8
 
 
@@ -15,7 +17,13 @@ def precedes(distance: float, row: int, other_distance: float, other_row: int) -
 
 
 @inlined
-def offer(distances: Pointer, rows: Pointer, k: int, distance: float, row: int) -> None:
+def clear_heap(distances: Pointer, rows: Pointer, k: int) -> None:
+    for at in range(k):
+        distances[at], rows[at] = np.inf, NO_ROW - at
+
+
+@inlined
+def push(distances: Pointer, rows: Pointer, k: int, distance: float, row: int) -> None:
     """Keep the k first pairs, as a heap with the last of them at its root."""
     if not precedes(distance, row, distances[0], rows[0]):
         return
@@ -40,20 +48,20 @@ def select_pairs(distances: Pointer, rows: Pointer, count: int, place: int) -> N
 
 
 @helper
-def sort_pairs(distances: Pointer, rows: Pointer, count: int, pending: Pointer) -> None:
-    start, stop, n_pending = 0, count, 0
-    while stop - start > _SHORT or n_pending:
+def sort_pairs(distances: Pointer, rows: Pointer, count: int, stack: Pointer) -> None:
+    start, stop, height = 0, count, 0
+    while stop - start > _SHORT or height:
         if stop - start <= _SHORT:
-            n_pending -= 2
-            start, stop = pending[n_pending], pending[n_pending + 1]
+            height -= 2
+            start, stop = stack[height], stack[height + 1]
             continue
         split = start + _partition(advance(distances, start), advance(rows, start), stop - start)
         # The longer side waits, so at most one range for each halving does.
         if split - start < stop - split:
-            pending[n_pending], pending[n_pending + 1], stop = split + 1, stop, split
+            stack[height], stack[height + 1], stop = split + 1, stop, split
         else:
-            pending[n_pending], pending[n_pending + 1], start = start, split, split + 1
-        n_pending += 2
+            stack[height], stack[height + 1], start = start, split, split + 1
+        height += 2
     for last in range(1, count):
         distance, row, at = distances[last], rows[last], last
         while at > 0 and precedes(distance, row, distances[at - 1], rows[at - 1]):

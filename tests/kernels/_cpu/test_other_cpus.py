@@ -12,7 +12,7 @@ from gpuml.kernels._cpu import packs
 from tests.kernels.gaussian import test_gaussian_kernels as gaussian
 from tests.kernels.distance import test_knn as neighbors
 
-assert packs.PACK_BYTES == 64
+assert simd.WIDE_BYTES == 64
 backend = resolve("cpu")
 neighbors.test_sizes(backend, neighbors.Metric.EUCLIDEAN, 1300, 7, 17, 10)
 gaussian.test_centres(backend, np.float32, 300, 5, 13)
