@@ -1,4 +1,4 @@
-"""Fitting, predicting and searching on a Dask cluster. docs/distributed.md describes them."""
+"""Fitting, predicting and searching on a Dask cluster."""
 
 try:
     import distributed as _  # noqa: F401
@@ -10,6 +10,6 @@ except ImportError as error:
 from gpuml.distributed.fitting import fit
 from gpuml.distributed.neighbors import kneighbors
 from gpuml.distributed.predicting import predict
-from gpuml.distributed.shares import ShardWarning
+from gpuml.distributed.shards import ShardWarning
 
 __all__ = ["ShardWarning", "fit", "kneighbors", "predict"]

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
+from distributed import futures_of
 
 # The tasks that reorder a frame's rows. Those of arrays are named otherwise, and keep an order.
 _REORDERING = re.compile(r"(p2p|task|disk|simple)shuffle|(hash|broadcast)join")
@@ -60,6 +61,15 @@ def blocks_in_step(collections: dict[str, Any]) -> dict[str, list[Any]]:
     }
 
 
+def require_fixed_order(data: Any, name: str, matched_with: str) -> None:
+    """Raise if the rows may come in another order each time that they are computed."""
+    if is_dask(data) and _reordering_tasks(data):
+        raise ValueError(
+            f"{name} comes from a merge, sort or shuffle, which may order its rows differently in "
+            f"each run, so they cannot be matched with {matched_with}. Persist the frame first."
+        )
+
+
 def lazy_rows(blocks: list[Any], counts: list[float], like: Any) -> Any:
     """Delayed blocks as one array, with rows like those of `like`. NaN is an unknown count."""
     name, rest = f"gpuml-{uuid.uuid4().hex}", like.shape[1:]
@@ -83,4 +93,6 @@ def empty_like(data: Any) -> Any:
 
 
 def _reordering_tasks(data: Any) -> set[Any]:
-    return {key for key in data.__dask_graph__() if _REORDERING.search(key_split(key))}
+    graph = dict(data.__dask_graph__())
+    persisted = {future.key for future in futures_of(graph)}
+    return {key for key in graph.keys() - persisted if _REORDERING.search(key_split(key))}

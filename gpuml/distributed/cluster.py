@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +14,8 @@ from distributed.protocol.pickle import dumps
 
 from gpuml.runtime.backend import Backend, requested_device, resolve, use_device
 from gpuml.runtime.memory import requested_budget, use_memory_budget
+
+_whole_worker = threading.Lock()
 
 
 class Placement(NamedTuple):
@@ -31,15 +35,23 @@ class Placement(NamedTuple):
     @contextmanager
     def on_worker(self, *, is_alone: bool = False, strict: bool = True) -> Iterator[Backend]:
         """The backend for a task. It gets one thread, as Dask runs several side by side, unless
-        it `is_alone` on its worker."""
+        it `is_alone` on its worker: it then waits for any other such task, as of a second fit."""
         n_jobs = self.n_jobs or (distributed.get_worker().state.nthreads if is_alone else 1)
         with ExitStack() as stack:
+            if is_alone:
+                stack.enter_context(_whole_worker)
             if self.budget is not None:
                 stack.enter_context(use_memory_budget(self.budget))
-            backend = resolve(self.device, n_jobs, strict=strict)
+            backend = resolve(self._own_device(), n_jobs, strict=strict)
             stack.enter_context(use_device(backend.name))
             stack.enter_context(backend.activate())
             yield backend
+
+    def _own_device(self) -> str | None:
+        """dask-cuda shows each worker all the cards, its own first. The others belong to other
+        workers, whose memory pools may fill them."""
+        is_assigned = "dask_cuda" in sys.modules and (self.device or "").startswith("cuda:")
+        return "cuda:0" if is_assigned else self.device
 
 
 def current_client() -> Any:

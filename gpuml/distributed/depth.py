@@ -8,10 +8,11 @@ import numpy as np
 
 from gpuml.data.images.depth_frames import DepthFrames
 from gpuml.data.streaming.chunks import joined
-from gpuml.distributed import shares
 from gpuml.distributed.blocks import empty_like
 from gpuml.distributed.cluster import Placement, result_of, shipped
 from gpuml.distributed.parts import cut_into_parts
+from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
+from gpuml.distributed.shares import grow_in_shares
 from gpuml.models.depth.growing import DepthPlan, DepthShare
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.runtime import limits
@@ -43,7 +44,7 @@ def fit_depth_forest(
         given = result_of(client.submit(_image_bytes, parts.futures[0], pure=False))
         growing = 2 * n_pixels + min(plan.per_image, n_pixels) * _BYTES_PER_SAMPLED_PIXEL
         n_trees, key = len(plan.keys), int(plan.keys[0])
-        n_shards = shares.count_shards(
+        n_shards = count_shards(
             client, placement, n_trees, parts.bounds[-1], lambda _: (2 * given, growing)
         )
         shards = [parts.futures]
@@ -54,15 +55,15 @@ def fit_depth_forest(
             ]
             # The first shard sets the units and the thresholds, and each may add parts.
             job = shipped(client, _Job(model, plan, placement))
-            looks = shares.grow_in_shares(client, _look, job, range(n_shards), shards, verbose=0)
+            looks = grow_in_shares(client, _look, job, range(n_shards), shards, verbose=0)
             classes = reduce(np.union1d, (look.calibration.classes_ for look in looks))
             limits.refuse_above(limits.MAX_BODY_PARTS, len(classes) - 1, "parts in labels")
             plan = plan._replace(calibration=looks[0].calibration._replace(classes_=classes))
         job, numbers = shipped(client, _Job(model, plan, placement)), range(n_trees)
-        grown = shares.grow_in_shares(client, _grow, job, numbers, shards, verbose=model.verbose)
+        grown = grow_in_shares(client, _grow, job, numbers, shards, verbose=model.verbose)
         model._merge_shares(backend, plan, grown)
         vars(model)["n_shards_"] = n_shards
-        shares.warn_of_shards(n_shards)
+        warn_of_shards(n_shards)
 
 
 def _images(start: int, depth: Any, labels: Any, mask: Any) -> list[Any]:
@@ -77,13 +78,13 @@ def _image_bytes(part: list[Any]) -> int:
 
 def _shard_of(part: list[Any], start: int, deal: tuple[int, int, int]) -> list[Any]:
     key, shard, n_shards = deal
-    chosen = shares.rows_of_shard(key, start, len(part[0]), shard, n_shards)
+    chosen = rows_of_shard(key, start, len(part[0]), shard, n_shards)
     return [None if array is None else array[chosen] for array in part]
 
 
 def _grow(job: _Job, numbers: range, parts: list[Any]) -> DepthShare:
-    arrays = [*map(joined, zip(*parts, strict=True))]
     with job.placement.on_worker(is_alone=True) as backend:
+        arrays = [*map(joined, zip(*parts, strict=True))]
         return job.model._grow_share(backend, job.plan, numbers, arrays)
 
 

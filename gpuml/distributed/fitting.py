@@ -1,6 +1,5 @@
 """`gpuml.distributed.fit`"""
 
-import copy
 from typing import Any, TypeVar
 
 from gpuml.distributed.blocks import require_dask
@@ -8,6 +7,7 @@ from gpuml.distributed.cluster import Placement, current_client
 from gpuml.distributed.depth import fit_depth_forest
 from gpuml.distributed.forests import fit_forest
 from gpuml.distributed.source import DaskSource
+from gpuml.models._base import fitted_state
 from gpuml.models._base.estimator import Estimator
 
 Model = TypeVar("Model", bound=Estimator)
@@ -32,11 +32,42 @@ _BY_TREES = ("DepthForest", "RandomForestClassifier", "RandomForestRegressor")
 def fit(
     estimator: Model, X: Any, y: Any = None, *, sample_weight: Any = None, mask: Any = None
 ) -> Model:
-    """Fit the estimator on a Dask array or DataFrame, with the current client, and return it.
+    """Fit an estimator on a Dask array or DataFrame, with the current client.
 
-    `y` and `sample_weight` go with X by position. They may be chunked in any way or lie in this
-    process, and `y` may name a column of X. For a DepthForest, X is the depth images, `y` their
-    labels, and `mask` their foreground. If the fit fails, the earlier model stays.
+    The model is that of one machine: node for node for forests, unless no worker can hold the
+    rows (see `ShardWarning`), and within rounding for the others. If the fit fails, the earlier
+    model stays.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A random forest, `DepthForest`, `GaussianMixture`, `KMeans`, `NormalBayesClassifier`,
+        `VariationalPCA`, `LogisticRegression` with a full-batch solver, or a perceptron with
+        ``solver="rprop"``.
+    X : Dask array or DataFrame of shape (n_samples, n_features)
+        The training rows, or a `DepthForest`'s images.
+    y : array-like, Dask collection or str, default=None
+        The responses, matched with `X` by position and chunked in any way, or the name of a
+        column of `X`. For a `DepthForest`, the label images.
+    sample_weight : array-like or Dask collection of shape (n_samples,), default=None
+        A weight for each row.
+    mask : array-like or Dask array of the images' shape, default=None
+        The foreground, for a `DepthForest`.
+
+    Returns
+    -------
+    estimator : estimator
+        The one that was given, fitted.
+
+    Examples
+    --------
+    >>> import dask.array as da, gpuml
+    >>> from dask.distributed import Client
+    >>> X = da.arange(100.0, chunks=25)[:, None]
+    >>> with Client(processes=False, dashboard_address=None):
+    ...     model = gpuml.distributed.fit(gpuml.NormalBayesClassifier(), X, X[:, 0] >= 50)
+    >>> model.means_.ravel()
+    array([24.5, 74.5])
     """
     kind = _kind_of(estimator)
     require_dask(X, "X")
@@ -44,17 +75,15 @@ def fit(
         refused = "sample_weight" if kind == "DepthForest" else "mask"
         raise ValueError(f"{type(estimator).__name__} takes no {refused}.")
     client, placement = current_client(), Placement.of(estimator)
-    model: Any = copy.copy(estimator)
-    model.device = "cpu"  # This process sees only the model, and may have no GPU.
-    if kind == "DepthForest":
-        fit_depth_forest(model, client, placement, X, y, mask)
-    elif kind in _BY_TREES:
-        fit_forest(model, DaskSource(client, placement, X, y, sample_weight, spread=False))
-    else:
-        model.fit(DaskSource(client, placement, X, y, sample_weight))
-    fitted = vars(model) | {name: vars(estimator)[name] for name in estimator.get_params(False)}
-    estimator.__dict__.clear()
-    estimator.__dict__.update(fitted)
+    with fitted_state.Draft(estimator) as model:
+        device, model.device = model.device, "cpu"  # This process may have no GPU.
+        if kind == "DepthForest":
+            fit_depth_forest(model, client, placement, X, y, mask)
+        elif kind in _BY_TREES:
+            fit_forest(model, DaskSource(client, placement, X, y, sample_weight, spread=False))
+        else:
+            model.fit(DaskSource(client, placement, X, y, sample_weight))
+        model.device = device
     return estimator
 
 

@@ -14,8 +14,9 @@ from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import classes_of
 from gpuml.data.streaming.sources import Reading, Task
 from gpuml.data.validation import as_targets
-from gpuml.distributed import shares
 from gpuml.distributed.cluster import Placement, result_of, shipped, threads_by_worker
+from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
+from gpuml.distributed.shares import grow_in_shares
 from gpuml.distributed.source import DaskSource
 from gpuml.models.ensemble.bagging import ForestPlan, ForestShare
 from gpuml.models.tree.binning import binned_bytes
@@ -49,7 +50,7 @@ def fit_forest(model: RandomForest, source: DaskSource) -> None:
             return value_bytes + 16, value_bytes + growing
 
         n_new, n_rows = len(trees) or len(plan.keys), source.parts.bounds[-1]
-        n_shards = shares.count_shards(client, placement, n_new, n_rows, needs)
+        n_shards = count_shards(client, placement, n_new, n_rows, needs)
         if n_shards > 1 and plan.needs_out_of_bag:
             raise ValueError(
                 "oob_score, oob_importance and oob_tol need workers that can hold all the rows, "
@@ -67,12 +68,12 @@ def fit_forest(model: RandomForest, source: DaskSource) -> None:
         else:
             vars(job.model).pop("forest_", None)  # Growing needs none of a warm start's trees.
             sent = shipped(client, job)
-            grown = shares.grow_in_shares(client, _grow, sent, trees, shards, verbose=model.verbose)
+            grown = grow_in_shares(client, _grow, sent, trees, shards, verbose=model.verbose)
             if n_shards > 1:  # No later fit can draw these bags again.
                 grown = [replace(share, checksum=0) for share in grown]
             model._merge_shares(backend, plan, grown)
         vars(model)["n_shards_"] = max(n_shards, vars(model).get("n_shards_", 1))
-        shares.warn_of_shards(n_shards)
+        warn_of_shards(n_shards)
 
 
 def _fit_out_of_bag(
@@ -85,7 +86,7 @@ def _fit_out_of_bag(
     sent: list[Any] = []
     while True:
         batch, trees, step = trees[:step], trees[step:], 2 * step
-        grown = shares.grow_in_shares(client, _grow, job, batch, shards, verbose=model.verbose)
+        grown = grow_in_shares(client, _grow, job, batch, shards, verbose=model.verbose)
         sent += [shipped(client, share) for share in grown]
         merging = client.submit(_merge, job, sent, shards[0], pure=False)
         merged, is_enough, caught = result_of(merging)
@@ -109,7 +110,7 @@ def _shard_of(
     assert chunk.encoding is not None
     matrix = apply_places(chunk.encoding.matrix_of(chunk.batch, checked=True), places)
     batch = chunk.batch._replace(table=matrix, y=y, weights=chunk.weights)
-    return batch.rows(shares.rows_of_shard(key, chunk.start, len(chunk), shard, n_shards))[:3]
+    return batch.rows(rows_of_shard(key, chunk.start, len(chunk), shard, n_shards))[:3]
 
 
 def _arrays(parts: list[list[Any]]) -> list[Any]:

@@ -14,6 +14,7 @@ from gpuml.distributed.blocks import (
     is_dask,
     lazy_rows,
     require_dask,
+    require_fixed_order,
     row_blocks,
     row_counts,
 )
@@ -54,15 +55,44 @@ def kneighbors(
     n_neighbors: int | None = None,
     return_distance: bool = True,
 ) -> Any:
-    """What `estimator.fit(X).kneighbors(queries)` gives, bit for bit, as lazy Dask arrays.
+    """Find nearest neighbours in an index that is sharded over the workers, lazily.
 
-    X is a Dask array or DataFrame, and each of its chunks is a shard of the index. The estimator
-    gives only its parameters. The queries may also lie in this process; without them, the rows of
-    X are the queries, and none is its own neighbour.
+    The result is that of ``estimator.fit(X).kneighbors(queries)``, bit for bit.
+
+    Parameters
+    ----------
+    estimator : NearestNeighbors, KNeighborsClassifier or KNeighborsRegressor
+        It gives only its parameters, and is not changed.
+    X : Dask array or DataFrame of shape (n_samples, n_features)
+        The rows to search. Each chunk is a shard of the index.
+    queries : array-like or Dask collection of shape (n_queries, n_features), default=None
+        None takes the rows of `X`, none of which is then its own neighbour.
+    n_neighbors : int, default=None
+        How many to find for each query. None takes the estimator's.
+    return_distance : bool, default=True
+        Whether to return the distances too.
+
+    Returns
+    -------
+    distances : Dask array of shape (n_queries, n_neighbors)
+        Nearest first. Present only with `return_distance`.
+    indices : Dask array of shape (n_queries, n_neighbors)
+        The neighbours' positions in `X`.
+
+    Examples
+    --------
+    >>> import dask.array as da, gpuml
+    >>> from dask.distributed import Client
+    >>> X, search = da.arange(10.0, chunks=5)[:, None], gpuml.NearestNeighbors(2)
+    >>> with Client(processes=False, dashboard_address=None):
+    ...     gpuml.distributed.kneighbors(search, X, [[4.4]], return_distance=False).compute()
+    array([[4, 5]])
     """
     if not isinstance(estimator, NeighborSearch):
         raise ValueError(f"{type(estimator).__name__} does not search for neighbours.")
     require_dask(X, "X")
+    require_fixed_order(X, "X", "the neighbours' indices")
+    require_fixed_order(queries, "queries", "their neighbours")
     client, placement, host = current_client(), Placement.of(estimator), resolve("cpu")
     model, is_own = for_workers(clone(estimator)), queries is None
     model._check_params()

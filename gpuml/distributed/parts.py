@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import joined
 from gpuml.data.validation import as_array, is_frame
-from gpuml.distributed.blocks import blocks_in_step, is_dask, row_counts
+from gpuml.distributed.blocks import blocks_in_step, is_dask, require_fixed_order, row_counts
 from gpuml.distributed.cluster import (
     large_graphs_allowed,
     preferring,
@@ -73,6 +73,9 @@ def cut_into_parts(
     may be chunked in any way, lie in this process, or be None. With `spread`, the workers get
     even shares of the parts."""
     given = {name: data for name, data in {"X": X, **others}.items() if data is not None}
+    for name, data in given.items():
+        if not is_dask(data) and np.ndim(data):
+            require_fixed_order(X, "X", f"a local {name}")
     blocks = blocks_in_step({name: data for name, data in given.items() if is_dask(data)})
     # In one call, so that what their graphs share is computed once.
     computed = iter(client.compute([block for own in blocks.values() for block in own]))

@@ -14,6 +14,7 @@ from gpuml.distributed.blocks import (
     empty_like,
     lazy_rows,
     require_dask,
+    require_fixed_order,
     row_blocks,
     row_counts,
 )
@@ -41,10 +42,34 @@ class _Job:
 
 
 def predict(estimator: Estimator, X: Any, *, method: str = "predict", mask: Any = None) -> Any:
-    """A lazy Dask array of a fitted estimator's answers, with a chunk for each of X's.
+    """Apply a fitted estimator to each chunk of a Dask collection, lazily.
 
-    `method` may also be another that answers row by row, such as "predict_proba" or "transform".
-    `mask` is a DepthForest's. Later changes to the estimator do not reach the result.
+    Parameters
+    ----------
+    estimator : estimator
+        Any of gpuml's, fitted. Later changes to it do not reach the result.
+    X : Dask array or DataFrame of shape (n_samples, n_features)
+        The rows, or a `DepthForest`'s images. Persist a frame that comes from a merge, sort or
+        shuffle first, so that its rows have a fixed order.
+    method : str, default="predict"
+        The method to call: "predict", "predict_proba", "predict_log_proba", "decision_function",
+        "score_samples", "transform" or "apply".
+    mask : array or Dask array of the images' shape, default=None
+        The foreground, for a `DepthForest`.
+
+    Returns
+    -------
+    answers : Dask array
+        With a NumPy chunk for each of `X`'s.
+
+    Examples
+    --------
+    >>> import dask.array as da, gpuml
+    >>> from dask.distributed import Client
+    >>> tree = gpuml.DecisionTreeClassifier().fit([[0], [3]], ["low", "high"])
+    >>> with Client(processes=False, dashboard_address=None):
+    ...     gpuml.distributed.predict(tree, da.arange(4, chunks=2)[:, None]).compute().tolist()
+    ['low', 'low', 'high', 'high']
     """
     name = type(estimator).__name__
     if not isinstance(estimator, Estimator):
@@ -53,6 +78,7 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict", mask: Any 
     if not hasattr(estimator, params.choice("method", method, _METHODS)):
         raise ValueError(f"{name} has no {method}.")
     require_dask(X, "X")
+    require_fixed_order(X, "X", "the answers")
     takes_images = hasattr(estimator, "locate_parts")
     if takes_images and X.ndim != 3:
         raise ValueError(f"{name} needs depth in the shape (images, height, width).")

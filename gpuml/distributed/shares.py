@@ -1,76 +1,36 @@
-"""Sharing out trees among the workers, and rows among shards if no worker can hold them all."""
+"""Handing out trees to the workers: self-scheduling, with shares that grow as trees prove quick.
+
+A worker has room for one share at a time, so the client assigns them itself. Dask would move a
+dead worker's share to one that is still busy with its own.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-import distributed
-import numpy as np
-from distributed.system import MEMORY_LIMIT
-
-from gpuml._warnings import warn
-from gpuml.distributed.cluster import (
-    Placement,
-    on_each_worker,
-    preferring,
-    result_of,
-    threads_by_worker,
-)
-from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
+from gpuml.distributed.cluster import result_of, threads_by_worker
 from gpuml.models._base.progress import progress_bar
-from gpuml.runtime.backend import HostArray
-from gpuml.runtime.memory import MemoryBudgetError
 
-_USABLE_SHARE = 0.6  # of a worker's memory; Dask starts to spill there
-_PROCESS_BYTES = 300 * 10**6  # Python, the libraries and the compiled kernels
-
-
-class ShardWarning(UserWarning):
-    """Each tree saw only some of the rows, so the forest is not that of one machine."""
-
-
-def count_shards(
-    client: Any, placement: Placement, n_trees: int, n_rows: int, needs: Callable[[int], Any]
-) -> int:
-    """The fewest that fit every worker. `needs(n_threads)` gives the bytes for a row on the host
-    and on the device. It rests on the workers' sizes, not on what they hold at the moment."""
-    count, worst = 1, (0, 0)
-    for host, card, n_threads in on_each_worker(client, _capacity, placement):
-        on_host, on_device = needs(1 if card else n_threads)
-        places = [(on_host, host), (on_device, card)] if card else [(on_host + on_device, host)]
-        for row_bytes, size in places:
-            # Dask ends a worker at 95%, which a small one would reach with the process itself.
-            room = int(min(_USABLE_SHARE * size, max(0.9 * size - _PROCESS_BYTES, 0.1 * size)))
-            own = math.ceil(n_rows / (room // row_bytes)) if room >= row_bytes else n_rows + 1
-            if own > count:
-                count, worst = own, (n_rows * row_bytes, room)
-    if count > min(n_trees, n_rows):
-        raise MemoryBudgetError(
-            f"Not enough memory for the trees: {worst[0]:,} bytes are needed, and {worst[1]:,} are "
-            f"available on a worker. That makes {count} shards, and each needs a tree and a row."
-        )
-    return count
+# Each share bins its rows anew, which is worth doing seldom. But trees that have been handed out
+# cannot go to a worker that joins later.
+_SHARE_SECONDS = 15
+_LEAST_GROWTH = 4
+_POLL_SECONDS = 0.2
+_MOST_LOSSES = 3
+_MOST_FETCHERS = 1024
+_MOST_PLACEHOLDERS = 256
 
 
-def warn_of_shards(count: int) -> None:
-    if count > 1:
-        warn(
-            f"The data does not fit one worker, so each tree was grown on one of {count} shuffled "
-            "shards. The forest differs from that of one machine.",
-            ShardWarning,
-        )
-
-
-def rows_of_shard(key: int, start: int, count: int, shard: int, n_shards: int) -> Any:
-    """Those among `count` rows from `start`. Each run of `n_shards` rows is dealt out from a
-    random shard on, so shards are equal samples of a table in any order, however it is chunked."""
-    if n_shards == 1:
-        return slice(0, count)
-    first, stop = start // n_shards, -(-(start + count) // n_shards)
-    turns: HostArray = (draws(key, FOR_SHUFFLE, first, stop) % np.uint64(n_shards)).astype(np.int64)
-    rows = np.arange(first, stop) * n_shards + (turns + shard) % n_shards - start
-    return rows[(rows >= 0) & (rows < count)]
+class _Share(NamedTuple):
+    numbers: range
+    shard: int
+    worker: str = ""
+    started: float = 0.0
 
 
 def grow_in_shares(
@@ -84,42 +44,91 @@ def grow_in_shares(
 ) -> list[Any]:
     """`grow(job, numbers, parts of a shard)` for stretches of the trees, in their order.
 
-    Which shard a tree gets does not depend on the workers. A worker gets its next share only when
-    it has finished the last, since it has room for one; Dask moves those of a worker that dies.
+    Which shard a tree gets does not depend on the workers, which may come and go.
     """
-    idle = list(threads_by_worker(client))
-    per_shard = math.ceil(len(idle) / len(shards))
-    shares = [
-        (numbers, shard)
-        for own, shard in zip(_cut(trees, len(shards)), shards, strict=True)
-        for numbers in _cut(own, per_shard)
-        if numbers
-    ]
-    waiting, results = list(enumerate(shares))[::-1], [None] * len(shares)
-    running: dict[Any, tuple[int, str]] = {}
-    with progress_bar(len(trees), "tree", shown=bool(verbose)) as advance:
-        while waiting or running:
-            while waiting and idle:
-                at, (numbers, shard) = waiting.pop()
-                worker = idle.pop()
-                future = client.submit(grow, job, numbers, shard, pure=False, **preferring(worker))
-                running[future] = at, worker
-            for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
-                at, worker = running.pop(future)
-                results[at] = result_of(future)
-                idle.append(worker)
-                advance(len(shares[at][0]))
-    return results
+    schedule, results = _Schedule(trees, len(shards)), {}
+    running: dict[Future[Any], tuple[_Share, Any]] = {}
+    placeholders: list[Any] = []
+    # Threads fetch the results, since a fetch from a worker that has just died would never end.
+    fetchers = ThreadPoolExecutor(_MOST_FETCHERS)
+    try:
+        with progress_bar(len(trees), "tree", shown=bool(verbose)) as advance:
+            while schedule.waiting or running:
+                threads = threads_by_worker(client)
+                for fetch, (share, task) in list(running.items()):
+                    if share.worker not in threads and not fetch.done():
+                        del running[fetch]
+                        task.cancel()
+                        schedule.lose(share)
+                for share in schedule.assign(threads, [share for share, _ in running.values()]):
+                    arguments = job, share.numbers, shards[share.shard]
+                    task = client.submit(grow, *arguments, workers=[share.worker], pure=False)
+                    running[fetchers.submit(result_of, task)] = share, task
+                _show_demand(client, grow.__name__, placeholders, schedule.n_waiting)
+                for fetch in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                    share, task = running.pop(fetch)
+                    results[share.numbers.start] = fetch.result()
+                    task.release()
+                    schedule.finish(share)
+                    advance(len(share.numbers))
+    finally:
+        for _, task in running.values():
+            task.cancel()
+        _show_demand(client, grow.__name__, placeholders, 0)
+        fetchers.shutdown(wait=False)
+    return [results[start] for start in sorted(results)]
 
 
-def _cut(numbers: range, count: int) -> Iterable[range]:
-    bounds = (len(numbers) * at // count for at in range(count + 1))
-    return (numbers[start:stop] for start, stop in pairwise(bounds))
+class _Schedule:
+    """The trees that wait, and how many of them a worker takes next."""
+
+    def __init__(self, trees: range, n_shards: int) -> None:
+        bounds = pairwise(len(trees) * at // n_shards for at in range(n_shards + 1))
+        self.waiting = [_Share(trees[a:b], at) for at, (a, b) in enumerate(bounds) if b > a]
+        self.size = 1
+        self.last_shard: dict[str, int] = {}
+        self.losses: Counter[int] = Counter()
+
+    @property
+    def n_waiting(self) -> int:
+        return sum(len(share.numbers) for share in self.waiting)
+
+    def assign(self, threads: dict[str, int], running: list[_Share]) -> Iterator[_Share]:
+        n_left = self.n_waiting + sum(len(share.numbers) for share in running)
+        for worker in sorted(threads.keys() - {share.worker for share in running}):
+            if not self.waiting:
+                return
+            # The shard that it holds already, or else the one with the most trees left.
+            held = self.last_shard.get(worker)
+            stretch = max(self.waiting, key=lambda s: (s.shard == held, len(s.numbers)))
+            fair = math.ceil(n_left * threads[worker] / sum(threads.values()))
+            count = min(max(self.size, threads[worker]), fair)
+            self.waiting.remove(stretch)
+            if rest := stretch.numbers[count:]:
+                self.waiting.append(stretch._replace(numbers=rest))
+            self.last_shard[worker] = stretch.shard
+            yield _Share(stretch.numbers[:count], stretch.shard, worker, time.monotonic())
+
+    def finish(self, share: _Share) -> None:
+        growth = max(_LEAST_GROWTH, _SHARE_SECONDS / max(time.monotonic() - share.started, 1e-3))
+        self.size = max(self.size, int(len(share.numbers) * growth))
+
+    def lose(self, share: _Share) -> None:
+        self.losses[share.numbers.start] += 1
+        if self.losses[share.numbers.start] > _MOST_LOSSES:
+            raise RuntimeError(
+                f"{_MOST_LOSSES + 1} workers died while growing tree {share.numbers.start}, the "
+                f"last at {share.worker}. Their logs say why; most often they ran out of memory."
+            )
+        self.waiting.append(share)
 
 
-def _capacity(placement: Placement, dask_worker: Any) -> tuple[int, int, int]:
-    """A worker's bytes, those of its GPU or 0, and its threads."""
-    n_threads = placement.n_jobs or dask_worker.state.nthreads
-    with placement._replace(n_jobs=n_threads).on_worker() as backend:
-        card = 0 if backend.gpu_index is None else backend.xp.cuda.runtime.memGetInfo()[1]
-    return dask_worker.memory_manager.memory_limit or MEMORY_LIMIT, card, backend.n_threads
+def _show_demand(client: Any, name: str, placeholders: list[Any], n_trees: int) -> None:
+    """Keep a task on the scheduler for each waiting tree, since an adaptive cluster grows by what
+    it sees there. They are bound to a worker that does not exist, and by their name are taken to
+    last as long as the shares."""
+    count = min(n_trees, _MOST_PLACEHOLDERS)
+    while len(placeholders) > count:
+        placeholders.pop().release()
+    if keys := [f"{name}-{uuid.uuid4().hex}" for _ in range(len(placeholders), count)]:
+        placeholders += client.map(int, range(len(keys)), key=keys, workers=["gpuml-waiting"])

@@ -48,6 +48,23 @@ def test_rows_keep_their_labels_through_a_reordering(frame, step, method):
                 class_means(X, rows["y"].values)
 
 
+@pytest.mark.parametrize("step", REORDERINGS)
+def test_reordered_rows_are_matched_with_nothing_outside_until_persisted(frame, step):
+    rows, model = REORDERINGS[step](frame), gpuml.NormalBayesClassifier().fit(TABLE[FEATURES], Y)
+    for call in (
+        lambda X: class_means(X, Y),
+        lambda X: distributed.predict(model, X),
+        lambda X: distributed.kneighbors(gpuml.NearestNeighbors(), X),
+        lambda X: distributed.kneighbors(gpuml.NearestNeighbors(), frame[FEATURES], X),
+    ):
+        with pytest.raises(ValueError, match="Persist the frame first"):
+            call(rows[FEATURES])
+    rows = rows.persist()
+    y = rows["y"].compute().to_numpy()
+    np.testing.assert_allclose(class_means(rows[FEATURES], y), MEANS)
+    assert (distributed.predict(model, rows[FEATURES]).compute() == y).mean() > 0.99
+
+
 def test_arrays_that_were_reordered_together(frame):
     merged = REORDERINGS["merge"](frame)
     rows, both = merged.persist(), merged[[*FEATURES, "y"]].values

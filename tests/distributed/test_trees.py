@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import gpuml
 from gpuml import DepthForest, RandomForestClassifier, RandomForestRegressor, distributed
 from gpuml.datasets import make_depth_figures
-from gpuml.distributed import shares
+from gpuml.distributed import shards
 from tests.support import trees
 from tests.support.dask_cluster import losing_a_worker
 
@@ -133,7 +133,7 @@ def test_each_worker_uses_its_own_card(cards):
 
 
 def test_shards_past_one_workers_memory(monkeypatch):
-    monkeypatch.setattr(shares, "_USABLE_SHARE", 700_000 / 2e9)
+    monkeypatch.setattr(shards, "_USABLE_SHARE", 700_000 / 2e9)
     y = np.where(np.arange(len(X)) == 0, "rare", Y)
     with pytest.warns(distributed.ShardWarning, match="one of 3 shuffled shards"):
         found = distributed.fit(forest(7, bootstrap=False), LAZY, y)
@@ -150,7 +150,7 @@ def test_shards_past_one_workers_memory(monkeypatch):
 
 
 def test_shards_of_images(monkeypatch):
-    monkeypatch.setattr(shares, "_USABLE_SHARE", 300_000 / 2e9)
+    monkeypatch.setattr(shards, "_USABLE_SHARE", 300_000 / 2e9)
     labels = FIGURES.labels.copy()
     labels[4][labels[4] == 1] = 99
     with pytest.warns(distributed.ShardWarning, match="one of 2 shuffled shards"):
@@ -173,9 +173,9 @@ def test_a_worker_that_dies_as_it_is_asked_for_its_memory(client, monkeypatch):
     victim = min(before.values())
 
     def last_words(placement, dask_worker):
-        return os._exit(1) if os.getpid() == victim else (2 * 10**9, 0, 1)
+        return os._exit(1) if os.getpid() == victim else shards._Capacity(2 * 10**9, 1)
 
-    monkeypatch.setattr(shares, "_capacity", last_words)
+    monkeypatch.setattr(shards, "_capacity", last_words)
     assert_same_fit(distributed.fit(forest(), LAZY, Y), forest().fit(X, Y))
     client.wait_for_workers(len(before), timeout=60)
     assert victim not in client.run(os.getpid).values()

@@ -43,6 +43,26 @@ class _Checked(NamedTuple):
         return True
 
 
+class Draft:
+    """A context that gives a copy of the model to fit. Unless it raises, the model then takes the
+    copy's attributes, in one step."""
+
+    def __init__(self, model: "Estimator", *, continues: bool = False) -> None:
+        if continues or getattr(model, "warm_start", False):
+            verify(model, freeze=False)
+        self._model = model
+        self._draft = _with_state(model, {**model.__dict__, CACHE: {}, IS_DRAFT: True})
+
+    def __enter__(self) -> Any:
+        return self._draft
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None:
+            del self._draft.__dict__[IS_DRAFT]
+            accept(self._draft)
+            object.__setattr__(self._model, "__dict__", self._draft.__dict__)
+
+
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     """A public method of an estimator, run on a draft if it fits and otherwise on a snapshot."""
     continues = method.__name__ == "partial_fit"
@@ -51,13 +71,8 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     def fit(self: "Estimator", /, *args: Any, **kwargs: Any) -> Any:
         if IS_DRAFT in self.__dict__:
             return method(self, *args, **kwargs)
-        if continues or getattr(self, "warm_start", False):
-            verify(self, freeze=False)
-        draft = _with_state(self, {**self.__dict__, CACHE: {}, IS_DRAFT: True})
-        result = method(draft, *args, **kwargs)
-        del draft.__dict__[IS_DRAFT]
-        accept(draft)
-        object.__setattr__(self, "__dict__", draft.__dict__)
+        with Draft(self, continues=continues) as draft:
+            result = method(draft, *args, **kwargs)
         return self if result is draft else result
 
     @wraps(method)
