@@ -5,6 +5,7 @@ Pickles call `restore` by this module's name, so neither may be renamed. Any oth
 
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -70,7 +71,8 @@ class Persistent:
         return _blank, (type(self),), state  # A user's subclass goes by its own name.
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        cls, fields = type(self), vars(self).items()
+        return {k: v for k, v in fields if not isinstance(getattr(cls, k, None), cached_property)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

@@ -9,8 +9,9 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 from dask.utils import key_split
-from distributed import futures_of
+from distributed import Future
 
 # The tasks that reorder a frame's rows. Those of arrays are named otherwise, and keep an order.
 _REORDERING = re.compile(r"(p2p|task|disk|simple)shuffle|(hash|broadcast)join")
@@ -93,6 +94,7 @@ def empty_like(data: Any) -> Any:
 
 
 def _reordering_tasks(data: Any) -> set[Any]:
-    graph = dict(data.__dask_graph__())
-    persisted = {future.key for future in futures_of(graph)}
-    return {key for key in graph.keys() - persisted if _REORDERING.search(key_split(key))}
+    """Those still to run. A persisted frame keeps their names for its futures."""
+    tasks = data.__dask_graph__().items()
+    keys = (key for key, task in tasks if not isinstance(task, Future | Alias))
+    return {key for key in keys if _REORDERING.search(key_split(key))}

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import distributed
 from distributed.protocol.pickle import dumps
 
+from gpuml.models.known_answers import resolve_for
 from gpuml.runtime.backend import Backend, requested_device, resolve, use_device
-from gpuml.runtime.memory import requested_budget, use_memory_budget
+from gpuml.runtime.memory import requested_budget, shared_among, use_memory_budget
 
 _whole_worker = threading.Lock()
 
@@ -24,30 +25,38 @@ class Placement(NamedTuple):
     device: str | None
     n_jobs: int | None
     budget: int | None
+    kind: type
+    """The class of the model, whose family must pass its test on a worker's card."""
 
     @classmethod
     def of(cls, estimator: Any) -> "Placement":
         name = requested_device(estimator.device)
         n_jobs = getattr(estimator, "n_jobs", None)
         resolve("cpu", n_jobs)  # A bad n_jobs is refused here, not on a worker.
-        return cls(None if name == "auto" else name, n_jobs, requested_budget())
+        kind = type(getattr(estimator, "estimator", estimator))
+        return cls(None if name == "auto" else name, n_jobs, requested_budget(), kind)
 
     @contextmanager
     def on_worker(self, *, is_alone: bool = False, strict: bool = True) -> Iterator[Backend]:
         """The backend for a task. It gets one thread, as Dask runs several side by side, unless
         it `is_alone` on its worker: it then waits for any other such task, as of a second fit."""
-        n_jobs = self.n_jobs or (distributed.get_worker().state.nthreads if is_alone else 1)
+        n_threads = distributed.get_worker().state.nthreads
+        n_jobs = self.n_jobs or (n_threads if is_alone else 1)
         with ExitStack() as stack:
             if is_alone:
                 stack.enter_context(_whole_worker)
-            if self.budget is not None:
-                stack.enter_context(use_memory_budget(self.budget))
-            backend = resolve(self._own_device(), n_jobs, strict=strict)
+            backend = resolve_for(self.kind, self.own_device(), n_jobs, strict=strict)
+            is_sharing = backend.gpu_index is not None and not is_alone
+            n_tasks = n_threads if is_sharing else 1
+            stack.enter_context(shared_among(n_tasks))
+            if self.budget is not None:  # It is for each task.
+                stack.enter_context(use_memory_budget(self.budget * n_tasks))
             stack.enter_context(use_device(backend.name))
+            backend = resolve(backend.name, n_jobs)
             stack.enter_context(backend.activate())
             yield backend
 
-    def _own_device(self) -> str | None:
+    def own_device(self) -> str | None:
         """dask-cuda shows each worker all the cards, its own first. The others belong to other
         workers, whose memory pools may fill them."""
         is_assigned = "dask_cuda" in sys.modules and (self.device or "").startswith("cuda:")

@@ -64,7 +64,7 @@ def fit(
     >>> import dask.array as da, gpuml
     >>> from dask.distributed import Client
     >>> X = da.arange(100.0, chunks=25)[:, None]
-    >>> with Client(processes=False, dashboard_address=None):
+    >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0"):
     ...     model = gpuml.distributed.fit(gpuml.NormalBayesClassifier(), X, X[:, 0] >= 50)
     >>> model.means_.ravel()
     array([24.5, 74.5])

@@ -84,7 +84,7 @@ def kneighbors(
     >>> import dask.array as da, gpuml
     >>> from dask.distributed import Client
     >>> X, search = da.arange(10.0, chunks=5)[:, None], gpuml.NearestNeighbors(2)
-    >>> with Client(processes=False, dashboard_address=None):
+    >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0"):
     ...     gpuml.distributed.kneighbors(search, X, [[4.4]], return_distance=False).compute()
     array([[4, 5]])
     """

@@ -67,7 +67,7 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict", mask: Any 
     >>> import dask.array as da, gpuml
     >>> from dask.distributed import Client
     >>> tree = gpuml.DecisionTreeClassifier().fit([[0], [3]], ["low", "high"])
-    >>> with Client(processes=False, dashboard_address=None):
+    >>> with Client(n_workers=1, dashboard_address="127.0.0.1:0"):
     ...     gpuml.distributed.predict(tree, da.arange(4, chunks=2)[:, None]).compute().tolist()
     ['low', 'low', 'high', 'high']
     """

@@ -14,7 +14,7 @@ from gpuml.distributed.cluster import (
     on_each_worker,
 )
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
-from gpuml.runtime.backend import HostArray
+from gpuml.runtime.backend import HostArray, resolve
 from gpuml.runtime.memory import MemoryBudgetError
 
 _USABLE_SHARE = 0.6  # of a worker's memory; Dask starts to spill there
@@ -80,8 +80,8 @@ def rows_of_shard(key: int, start: int, count: int, shard: int, n_shards: int) -
 def _capacity(placement: Placement, dask_worker: Any) -> _Capacity:
     n_threads = placement.n_jobs or dask_worker.state.nthreads
     host_bytes = dask_worker.memory_manager.memory_limit or MEMORY_LIMIT
-    with placement._replace(n_jobs=n_threads).on_worker() as backend:
-        if backend.gpu_index is None:
-            return _Capacity(host_bytes, backend.n_threads)
-        card = backend.xp.cuda.runtime.getDeviceProperties(backend.gpu_index)
-        return _Capacity(host_bytes, 1, card["totalGlobalMem"], card["uuid"])
+    backend = resolve(placement.own_device(), n_threads)
+    if backend.gpu_index is None:
+        return _Capacity(host_bytes, backend.n_threads)
+    card = backend.xp.cuda.runtime.getDeviceProperties(backend.gpu_index)
+    return _Capacity(host_bytes, 1, card["totalGlobalMem"], card["uuid"])

@@ -18,9 +18,33 @@ OPENCV_OPENING = re.compile(  # gzip, UTF-16, or one of the three syntaxes
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model to `path`. If anything fails, a file already there is kept.
+    """Write a fitted model to a file, which every later version of gpuml can load.
 
-    A name that ends in .xml, .yml, .yaml or .json, with or without .gz, gives a file for OpenCV.
+    If anything fails, a file already at `path` is kept.
+
+    Parameters
+    ----------
+    model : estimator or CompressedImage
+        What to save.
+    path : str or path-like
+        A name that ends in .xml, .yml, .yaml or .json, with or without .gz, gives a file for
+        OpenCV. Any other gives gpuml's format: a zip of plain arrays and a JSON header.
+
+    Raises
+    ------
+    ValueError
+        If the model is not fitted, or the format cannot hold it.
+
+    See Also
+    --------
+    load : Read the file.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> tree = gpuml.DecisionTreeClassifier().fit([[0], [1]], [0, 1])
+    >>> gpuml.save(tree, "tree.gpuml")
+    >>> gpuml.save(tree, "for-opencv.yml")
     """
     if hasattr(model, "__sklearn_is_fitted__") and not model.__sklearn_is_fitted__():
         raise ValueError(f"This {type(model).__name__} is not fitted yet. Call fit before save.")
@@ -38,8 +62,34 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], node_name: str | None = None) -> Any:
-    """Read a model that gpuml or OpenCV wrote. No code in the file runs, and its contents are
-    checked. `node_name` picks one of several models in an OpenCV file."""
+    """Read a model that gpuml or OpenCV wrote.
+
+    Unlike with a pickle, no code in the file runs, and its contents are checked.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Its format is told from its first bytes.
+    node_name : str, default=None
+        Which of several models in an OpenCV file to read. None takes the first.
+
+    Returns
+    -------
+    model : estimator or CompressedImage
+        Ready to use, on any device.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, holds no model, or comes from a later version of gpuml.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> gpuml.save(gpuml.DecisionTreeClassifier().fit([[0], [1]], ["no", "yes"]), "tree.gpuml")
+    >>> gpuml.load("tree.gpuml").predict([[0.9]]).tolist()
+    ['yes']
+    """
     if not is_opencv_file(path):
         if node_name:
             raise ValueError(f"{os.fspath(path)} is not an OpenCV file, so it has no named nodes.")

@@ -18,10 +18,6 @@ def _grow(seconds, numbers, shard):
     return os.getpid(), start, time.time(), numbers, shard
 
 
-def _fatal(*_):
-    os._exit(1)
-
-
 def _failing(*_):
     raise ValueError("no such tree")
 
@@ -30,15 +26,6 @@ def _failing(*_):
 def client():
     with local_client(threads_per_worker=2) as client:
         yield client
-
-
-def test_the_survivor_takes_a_dead_workers_share_only_after_its_own(client):
-    with losing_a_worker(client, "_grow"):
-        grown = shares.grow_in_shares(client, _grow, 0.3, range(3, 9), [[0], [1]], verbose=0)
-    by_tree = [(tree, *shard) for *_, numbers, shard in grown for tree in numbers]
-    assert by_tree == [(3, 0), (4, 0), (5, 0), (6, 1), (7, 1), (8, 1)]
-    for one, later in pairwise(sorted(share[:3] for share in grown)):
-        assert one[0] != later[0] or one[2] <= later[1]
 
 
 def test_an_error_leaves_nothing_on_the_cluster(client):
@@ -51,24 +38,36 @@ def test_an_error_leaves_nothing_on_the_cluster(client):
     assert left == []
 
 
-def test_a_share_that_kills_its_workers_ends_the_fit(client, monkeypatch):
-    monkeypatch.setattr(shares, "_MOST_LOSSES", 1)
-    with pytest.raises(RuntimeError, match="2 workers died while growing tree 0"):
-        shares.grow_in_shares(client, _fatal, 0, range(1), [[]], verbose=0)
-    client.wait_for_workers(2, timeout=60)
+def test_the_survivor_takes_a_dead_workers_share_only_after_its_own(client):
+    with losing_a_worker(client, "_grow"):
+        grown = shares.grow_in_shares(client, _grow, 0.3, range(3, 9), [[0], [1]], verbose=0)
+    by_tree = [(tree, *shard) for *_, numbers, shard in grown for tree in numbers]
+    assert by_tree == [(3, 0), (4, 0), (5, 0), (6, 1), (7, 1), (8, 1)]
+    for one, later in pairwise(sorted(share[:3] for share in grown)):
+        assert one[0] != later[0] or one[2] <= later[1]
 
 
-def test_an_adaptive_cluster_grows_and_its_new_worker_gets_trees():
-    def grow_until_joined(_, numbers, shard):
-        is_alone = len(distributed.get_client().nthreads()) == 1
-        time.sleep(is_alone * 0.5)
-        return os.getpid()
+def test_a_share_that_kills_one_worker_after_another_ends_the_fit():
+    schedule = shares._Schedule(range(5, 6), 1)
+    for worker in "abc":
+        schedule.lose(*schedule.assign({worker: 1}, []))
+    with pytest.raises(RuntimeError, match="4 workers died while growing tree 5, the last at d"):
+        schedule.lose(*schedule.assign({"d": 1}, []))
 
-    with local_client(n_workers=1) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shares._Schedule, "finish", lambda *_: None)  # However slowly it starts.
-        client.cluster.adapt(minimum=1, maximum=2, interval="100ms")
-        pids = shares.grow_in_shares(client, grow_until_joined, 0, range(120), [[]], verbose=0)
-    assert len(set(pids)) > 1
+
+def test_an_adaptive_cluster_grows_and_its_new_worker_gets_trees(monkeypatch):
+    def grow(*_):
+        time.sleep(0.5 * (len(distributed.get_client().nthreads()) == 1))
+        return distributed.get_worker().address
+
+    monkeypatch.setattr(shares._Schedule, "finish", lambda *_: None)  # However slowly it starts.
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(
+        n_workers=1, threads_per_worker=1, processes=False, **options
+    ) as client:
+        client.cluster.adapt(minimum=1, maximum=2, interval="100ms", wait_count=1000)
+        workers = shares.grow_in_shares(client, grow, 0, range(40), [[]], verbose=0)
+    assert len(set(workers)) == 2
 
 
 @pytest.mark.parametrize(
@@ -94,8 +93,8 @@ def test_workers_on_one_card_share_its_memory(monkeypatch):
 
 
 def test_a_dask_cuda_worker_keeps_to_its_own_card(monkeypatch):
-    placement = cluster.Placement("cuda:1", None, None)
-    assert placement._own_device() == "cuda:1"
+    placement = cluster.Placement("cuda:1", None, None, object)
+    assert placement.own_device() == "cuda:1"
     monkeypatch.setitem(sys.modules, "dask_cuda", object())
-    assert placement._own_device() == "cuda:0"
-    assert placement._replace(device="cpu")._own_device() == "cpu"
+    assert placement.own_device() == "cuda:0"
+    assert placement._replace(device="cpu").own_device() == "cpu"

@@ -39,7 +39,7 @@ def assert_same_fit(found, expected):
     assert own.pop("n_shards_") == 1
     trees.assert_same_forest(own.pop("forest_"), other.pop("forest_"))
     for fitted in (own, other):
-        fitted["columns_"] = vars(fitted["columns_"]) if "columns_" in fitted else None
+        fitted["columns_"] = fitted["columns_"].__getstate__() if "columns_" in fitted else None
     np.testing.assert_equal(own, other)
     assert found.get_params() == expected.get_params()
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuml.runtime.backend import to_host
+from gpuml.data.train_data import in_memory_samples
+from gpuml.runtime.backend import to_host, where_it_lies
 
 if TYPE_CHECKING:
     from gpuml.models._base.estimator import Estimator
@@ -79,7 +80,12 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     def query(self: "Estimator", /, *args: Any, **kwargs: Any) -> Any:
         snapshot = _with_state(self, self.__dict__)
         verify(snapshot)
-        result = method(snapshot, *args, **kwargs)
+        rows = args[0] if args else kwargs.get("X", kwargs.get("depth"))
+        if type(rows) is np.ndarray:
+            result = method(snapshot, *args, **kwargs)
+        else:  # Results return to the input's card, so work on them must happen there.
+            with where_it_lies(in_memory_samples(rows)):
+                result = method(snapshot, *args, **kwargs)
         return self if result is snapshot else result
 
     return fit if "fit" in method.__name__.split("_") else query

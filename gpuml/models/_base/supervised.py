@@ -6,26 +6,53 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from gpuml._docstrings import documented
 from gpuml.data.train_data import predictions_and_targets
 from gpuml.data.validation import as_array, as_vector
 from gpuml.runtime.backend import HostArray, to_host
 
 
+@documented()
 class Classifier(ClassifierMixin):
     """scikit-learn's mixin, with a `score` that also takes device arrays."""
 
     classes_: HostArray
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of rows predicted rightly."""
+        """Return the accuracy on labelled rows.
+
+        Parameters
+        ----------
+        $X
+        $y_labels
+        $sample_weight
+
+        Returns
+        -------
+        score : float
+            The weighted share of the rows that are predicted rightly.
+        """
         return _score(_accuracy, self, X, y, sample_weight)
 
 
+@documented()
 class Regressor(RegressorMixin):
     """scikit-learn's mixin, with a `score` that also takes device arrays."""
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R squared."""
+        """Return the coefficient of determination, R squared.
+
+        Parameters
+        ----------
+        $X
+        $y_values
+        $sample_weight
+
+        Returns
+        -------
+        score : float
+            1 for exact predictions, 0 for those of the targets' mean, and less for worse ones.
+        """
         from sklearn.metrics import r2_score
 
         return _score(r2_score, self, X, y, sample_weight)
