@@ -9,20 +9,20 @@ import numpy as np
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.models.decomposition.eigen import leading_eigenpairs
 from gpuml.models.decomposition.initialisation import least_noise_var, solve
-from gpuml.models.decomposition.iteration import Ascent, Fit
-from gpuml.models.decomposition.null_directions import with_noise_held
+from gpuml.models.decomposition.iteration import CoordinateAscent, Fit
+from gpuml.models.decomposition.noise import spectrum_for, with_noise_held
 from gpuml.models.decomposition.posterior import Posterior, Settings
-from gpuml.models.decomposition.spectrum import ROUNDING, Spectrum, decompose, divisors
+from gpuml.models.decomposition.spectrum import ROUNDING, Spectrum, divisors
 from gpuml.runtime.backend import Array, Backend
 
-_LEAST_ROWS_OF_A_START = 64  # Weaker components hardly turn the leading ones, so they can wait.
+_LEAST_ROWS_OF_A_START = 64  # Weaker components hardly rotate the leading ones, so they can wait.
 
 
 class Summary:
-    """The data with its rows and columns turned so that nearly all of it is zero.
+    """The data with its rows and columns rotated so that nearly all of it is zero.
 
     Row 0 is the mean times the root of N, and each other row is one singular component. Both
-    priors are unchanged by such turns, so the updates are those on the data itself.
+    priors are unchanged by such rotations, so the updates are those on the data itself.
     """
 
     def __init__(self, backend: Backend, spectrum: Spectrum, rows: Array) -> None:
@@ -57,8 +57,7 @@ def fit_complete(
 ) -> tuple[Fit, Spectrum]:
     """The posterior's scores are those of the summary's rows, not of X's."""
     backend, is_free = rows.backend, settings.mean_prior is None
-    count = settings.n_components if is_free else min(len(rows), rows.n_columns)
-    spectrum = decompose(rows, count, settings.seed)
+    spectrum = spectrum_for(rows, settings)
     settings = with_noise_held(spectrum, settings)
     fit = (_fit_free_mean if is_free else _fit_held_mean)(backend, spectrum, settings, advance)
     return fit, spectrum
@@ -72,7 +71,7 @@ def _fit_free_mean(
     left = xp.eye(count + 1, count, -1)
     data = Summary(backend, spectrum, left * backend.asarray(spectrum.values[:count]))
     start = solution.posterior(backend, left, xp.eye(count), xp.zeros(count))
-    fit = Ascent(backend, data, settings).run(start, advance, "exact")
+    fit = CoordinateAscent(backend, data, settings).run(start, advance, "exact")
     q, axes = fit.posterior, spectrum.axes[:count]
     q.weights, q.mean = q.weights @ axes, q.mean @ axes + spectrum.mean
     return fit
@@ -101,7 +100,7 @@ def _fit_held_mean(
         solve(spectrum, settings).posterior(backend, xp.eye(count + 1, count, -1), axes, mean),
         solve(uncentred, settings).posterior(backend, left.T, right, xp.zeros_like(mean)),
     )
-    ascent = Ascent(backend, Summary(backend, spectrum, rows), settings)
+    ascent = CoordinateAscent(backend, Summary(backend, spectrum, rows), settings)
     fit = max(
         (ascent.run(start, advance, "near") for start in starts), key=lambda fit: fit.bounds[-1]
     )

@@ -37,10 +37,10 @@ def _iterated(
     for _ in range(_MOST_ROUNDS):
         block, _ = xp.linalg.qr(block / xp.abs(block).max(axis=0))
         product = gram @ block
-        ritz, turn = largest_eigenpairs(backend, block.T @ product, block.shape[1])
-        block, product = block @ turn.T, product @ turn.T
-        misses = xp.sqrt((((product - block * ritz) / ritz[0]) ** 2).sum(axis=0)) * ritz[0]
-        values, residuals = to_host(xp.stack([ritz, misses])).astype(np.float64)
+        ritz, rotation = largest_eigenpairs(backend, block.T @ product, block.shape[1])
+        block, product = block @ rotation.T, product @ rotation.T
+        norms = xp.sqrt((((product - block * ritz) / ritz[0]) ** 2).sum(axis=0)) * ritz[0]
+        values, residuals = to_host(xp.stack([ritz, norms])).astype(np.float64)
         is_open = ~(residuals <= _TOLERANCES[gram.dtype.name] * values + 8 * precision * values[0])
         if not is_open[:count].any():
             return values[:count], block.T[:count]

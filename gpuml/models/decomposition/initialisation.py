@@ -11,14 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.models.decomposition.posterior import Posterior, Settings, idle_variances, positive_root
+from gpuml.models.decomposition.posterior import (
+    Posterior,
+    Settings,
+    inactive_variances,
+    positive_root,
+)
 from gpuml.models.decomposition.spectrum import Spectrum
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _LEAST_RISE, _JUST_BELOW = 1.002, 1 - 1e-9
 _EDGE_WIDTHS = 4.0  # Noise passes its edge by this many Tracy-Widom widths once in 5,000 times.
-_CLIFF = 20.0  # Noise does not fall by this factor from one singular value to the next.
-MOST_STRAYS = 2
+MOST_SPURIOUS = 2
 
 
 class Solution(NamedTuple):
@@ -51,7 +55,7 @@ class Solution(NamedTuple):
             mean=mean,
             prior_var=prior_var,
             noise_var=backend.asarray(self.noise_var),
-            idle_prior_var=backend.asarray(self.prior_var[count:]),
+            inactive_prior_var=backend.asarray(self.prior_var[count:]),
         )
 
 
@@ -69,14 +73,6 @@ def most_learnable(n_rows: int, n_columns: int) -> int:
     return (n_rows - 1) * n_columns // (n_rows + n_columns)
 
 
-def rank_out_of_reach(spectrum: Spectrum) -> int:
-    """The place of a cliff in the singular values beyond what can be learned, or 0."""
-    values = spectrum.values[spectrum.values > 0]
-    # The very last values of noise may fall steeply by chance.
-    ranks = range(most_learnable(spectrum.n_rows, spectrum.n_columns) + 1, len(values) - 2)
-    return next((rank for rank in ranks if values[rank - 1] > _CLIFF * values[rank]), 0)
-
-
 def solve(spectrum: Spectrum, settings: Settings) -> Solution:
     """The fixed point, without the components that a learned prior switches off."""
     solution = _solve_first(spectrum, settings, settings.n_components)
@@ -86,10 +82,10 @@ def solve(spectrum: Spectrum, settings: Settings) -> Solution:
         n, d, rank = spectrum.n_rows, spectrum.n_columns, len(solution.prior_var)
         edge = noise_edge(n, d)
         margin = _EDGE_WIDTHS * math.sqrt(edge) * (n**-0.5 + d**-0.5) ** (1 / 3)
-        clearances = (spectrum.values[:rank] ** 2 / solution.noise_var - edge) / margin
-        strays = int((clearances < 1).sum())
-        if strays and (clearances < 2).sum() <= MOST_STRAYS:
-            return _solve_first(spectrum, settings, rank - strays)
+        margins = (spectrum.values[:rank] ** 2 / solution.noise_var - edge) / margin
+        n_spurious = int((margins < 1).sum())
+        if n_spurious and (margins < 2).sum() <= MOST_SPURIOUS:
+            return _solve_first(spectrum, settings, rank - n_spurious)
     return solution
 
 
@@ -120,8 +116,8 @@ def _solve_first(spectrum: Spectrum, settings: Settings, count: int) -> Solution
         if settings.prior_var is not None or not low < high < limit:
             return plain
         fall = 1 - (updated(high) - updated(low)) / (high - low)
-        leap = high + (updated(high) - high) / fall if fall > 0 else limit
-        return max(updated(high), min(max(leap, plain), limit))
+        secant = high + (updated(high) - high) / fall if fall > 0 else limit
+        return max(updated(high), min(max(secant, plain), limit))
 
     # Rise from below to the first fixed point. No more components than this can survive there.
     most = min(count, most_learnable(n, d))
@@ -158,7 +154,7 @@ def _at_noise(
         gamma = gamma[: len(prior)]
     else:
         prior = prior_var / noise_var
-    weight_var, score_var = idle_variances(prior, n, d)
+    weight_var, score_var = inactive_variances(prior, n, d)
     product = gamma**2 - (n + d + np.sqrt((n - d) ** 2 + 4 * gamma**2 / prior)) / 2
     is_on = product > 0
     gamma = np.where(is_on, gamma, 1)

@@ -26,7 +26,7 @@ class LatentSpace:
     mean_scores: Array | None
     """`mean @ projection`, if the mean is so small that rows need not be centred first."""
     score_cov: Array
-    doubt: Array
+    uncertainty: Array
     """b C_w"""
     noise_std: float
 
@@ -42,10 +42,12 @@ class LatentSpace:
         dtype: str,
     ) -> "LatentSpace":
         weights = weights.astype(np.float64)
-        weighed, doubt = weights / noise_var, weight_cov / noise_var
-        # For a complete row, which after a fit with gaps is not the training rows' C_x.
-        score_cov = np.linalg.inv(weighed @ weights.T + len(mean) * doubt + np.eye(len(weights)))
-        projection = weighed.T @ score_cov
+        weighted, uncertainty = weights / noise_var, weight_cov / noise_var
+        # For a complete row, which after a fit on incomplete data is not the training rows' C_x.
+        score_cov = np.linalg.inv(
+            weighted @ weights.T + len(mean) * uncertainty + np.eye(len(weights))
+        )
+        projection = weighted.T @ score_cov
         is_small = (
             np.abs(mean) < _SMALL_MEAN * np.sqrt((weights**2).sum(axis=0) + noise_var)
         ).all()
@@ -55,7 +57,7 @@ class LatentSpace:
             projection=backend.contiguous(projection, dtype),
             mean_scores=backend.asarray(mean @ projection, dtype) if is_small else None,
             score_cov=backend.asarray(score_cov),
-            doubt=backend.asarray(doubt),
+            uncertainty=backend.asarray(uncertainty),
             noise_std=math.sqrt(noise_var),
         )
 
@@ -68,14 +70,14 @@ class LatentSpace:
             result = rows @ self.projection
             result -= self.mean_scores
         if with_std:
-            spread = xp.zeros_like(result) + xp.sqrt(diagonal(self.score_cov)).astype(rows.dtype)
-            result = xp.concatenate([result, spread], axis=1)
-        with_gaps = xp.flatnonzero(~xp.isfinite(result[:, 0]))
-        if len(with_gaps):
-            chosen = rows[with_gaps]
+            stds = xp.zeros_like(result) + xp.sqrt(diagonal(self.score_cov)).astype(rows.dtype)
+            result = xp.concatenate([result, stds], axis=1)
+        incomplete = xp.flatnonzero(~xp.isfinite(result[:, 0]))
+        if len(incomplete):
+            chosen = rows[incomplete]
             if xp.isinf(chosen).any():
                 raise NotFinite
-            result[with_gaps] = self._with_gaps(backend, chosen - self.mean, with_std)
+            result[incomplete] = self._incomplete(backend, chosen - self.mean, with_std)
         return result
 
     def rows(self, backend: Backend, scores: Array) -> Array:
@@ -94,29 +96,31 @@ class LatentSpace:
             raise NotFinite
         present, weights = ~xp.isnan(rows), self.weights.astype(np.float64) / self.noise_std
         centred = xp.where(present, rows - self.mean.astype(np.float64), 0.0) / self.noise_std
-        precision, pull = weights @ weights.T + identity, centred @ weights.T
-        scores = pull @ xp.linalg.inv(precision)
+        precision, information = weights @ weights.T + identity, centred @ weights.T
+        scores = information @ xp.linalg.inv(precision)
         volumes = xp.zeros(len(rows)) + log_det(xp, precision)
-        with_gaps = xp.flatnonzero(~present.all(axis=1))
+        incomplete = xp.flatnonzero(~present.all(axis=1))
         for part, own in row_precisions(
-            backend, weights, 0 * identity, identity, present[with_gaps]
+            backend, weights, 0 * identity, identity, present[incomplete]
         ):
-            chosen, roots = with_gaps[part], xp.linalg.cholesky(own).reshape(len(own), -1)
-            scores[chosen] = xp.linalg.solve(own, pull[chosen][:, :, None])[:, :, 0]
+            chosen, roots = incomplete[part], xp.linalg.cholesky(own).reshape(len(own), -1)
+            scores[chosen] = xp.linalg.solve(own, information[chosen][:, :, None])[:, :, 0]
             volumes[chosen] = 2 * xp.log(roots[:, :: len(identity) + 1]).sum(axis=1)
         squares = (((centred - scores @ weights) * present) ** 2).sum(axis=1)
         volumes += present.sum(axis=1) * math.log(2 * math.pi * self.noise_std**2)
         return -(squares + (scores**2).sum(axis=1) + volumes) / 2
 
-    def _with_gaps(self, backend: Backend, centred: Array, with_std: bool) -> Array:
+    def _incomplete(self, backend: Backend, centred: Array, with_std: bool) -> Array:
         """Each row has its own C_x, from the columns that it has."""
         xp, count = backend.xp, len(self.weights)
         present = ~xp.isnan(centred)
         weights = self.weights.astype(np.float64) / self.noise_std
-        pull = xp.where(present, centred, 0) @ (weights.T / self.noise_std)
+        information = xp.where(present, centred, 0) @ (weights.T / self.noise_std)
         result = xp.empty((len(centred), count * (1 + with_std)), centred.dtype)
-        for rows, matrices in row_precisions(backend, weights, self.doubt, xp.eye(count), present):
-            result[rows, :count] = xp.linalg.solve(matrices, pull[rows, :, None])[:, :, 0]
+        for rows, matrices in row_precisions(
+            backend, weights, self.uncertainty, xp.eye(count), present
+        ):
+            result[rows, :count] = xp.linalg.solve(matrices, information[rows, :, None])[:, :, 0]
             if with_std:
                 covariances = xp.linalg.inv(matrices).reshape(len(matrices), -1)
                 result[rows, count:] = xp.sqrt(covariances[:, :: count + 1])
@@ -124,14 +128,14 @@ class LatentSpace:
 
 
 def row_precisions(
-    backend: Backend, factor: Array, doubt: Array, prior: Array, present: Array
+    backend: Backend, factor: Array, uncertainty: Array, prior: Array, present: Array
 ) -> Iterator[tuple[slice, Array]]:
-    """For chunks of the rows of `present`, each row's `prior` plus the sum of f f' + `doubt` over
-    the columns f of `factor` where it is true."""
+    """For chunks of the rows of `present`, each row's `prior` plus the sum of f f' + `uncertainty`
+    over the columns f of `factor` where it is true."""
     count, n_columns = factor.shape
     is_narrow = 8 * count**2 * n_columns <= backend.memory_budget() // 2
     if is_narrow:
-        terms = (factor.T[:, :, None] * factor.T[:, None, :] + doubt).reshape(n_columns, -1)
+        terms = (factor.T[:, :, None] * factor.T[:, None, :] + uncertainty).reshape(n_columns, -1)
     row_bytes = 32 * count**2 + 8 * n_columns * (1 if is_narrow else count)
     for rows in row_chunks(backend, len(present), row_bytes):
         if is_narrow:
@@ -139,6 +143,6 @@ def row_precisions(
         else:
             seen = (present[rows, None, :] * factor).reshape(-1, n_columns)
             matrices = (seen @ factor.T).reshape(-1, count, count)
-            matrices += present[rows].sum(axis=1)[:, None, None] * doubt
+            matrices += present[rows].sum(axis=1)[:, None, None] * uncertainty
         matrices += prior
         yield rows, matrices

@@ -5,6 +5,7 @@ as on complete data. Each mean vector has a linear system of its own, on which a
 gradient steps cost matrix products where an exact solution would cost an inverse for each row.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,24 +15,24 @@ from gpuml.data.streaming.chunks import row_chunks
 from gpuml.data.streaming.rows import ChunkedRows, plain_encoding
 from gpuml.data.streaming.sources import BatchSource, is_mapped
 from gpuml.models.decomposition.initialisation import least_noise_var, noise_edge, solve
-from gpuml.models.decomposition.iteration import Ascent, Fit
+from gpuml.models.decomposition.iteration import CoordinateAscent, Fit
 from gpuml.models.decomposition.latent import row_precisions
 from gpuml.models.decomposition.posterior import Posterior, Settings
 from gpuml.models.decomposition.spectrum import Spectrum, decompose, divisors, project
 from gpuml.runtime.backend import Array, Backend
 
 _STEPS = 2
-# In a short row each gap matters so much that the shared covariance guides the steps badly. With
-# few components the systems are solved exactly instead.
+# In a short row each missing cell matters so much that the shared covariance guides the steps
+# badly. With few components the systems are solved exactly instead.
 _SHORT, _MOST_SOLVED = 128, 32
 _BYTES_PER_CELL = 40
 _KEPT_COPIES, _SCORE_COPIES = 3, 4
-# While the gaps are badly filled their error looks like noise, and would switch components off
+# While missing cells are badly filled their error looks like noise, and would switch components off
 # for good. So the noise starts low.
 _FIRST_NOISE_SHARE = 0.01
 
 
-class Gaps:
+class IncompleteData:
     """Rows with NaN where a cell is missing. They are kept on the device if they fit, and
     otherwise read a block at a time from where they lie."""
 
@@ -54,24 +55,26 @@ class Gaps:
         self.least_noise_var = 0.0
 
     def block(self, rows: slice, columns: slice = slice(None)) -> tuple[Array, Array]:
-        """The values, with zero in the gaps, and whether each is present."""
+        """The values, with zero in missing cells, and whether each is present."""
         if self._kept is not None:
             return self._kept[0][rows, columns], self._kept[1][rows, columns]
         xp, values = self.backend.xp, self.backend.asarray(self.X[rows, columns])
         present = ~xp.isnan(values)
         return xp.where(present, values, values.dtype.type(0)), present
 
-    def made(self, make: Callable[[Array, Array], Array]) -> ChunkedRows:
-        """Complete rows, which `make` gives for each block."""
+    def mapped(self, function: Callable[[Array, Array], Array]) -> ChunkedRows:
+        """Complete rows, which `function` gives for each block."""
         if self._kept is not None:
-            return ChunkedRows.of_matrix(self.backend, make(*self._kept))
-        source = BatchSource(lambda: ((make(*self.block(r)), None, None) for r in self.row_chunks))
+            return ChunkedRows.of_matrix(self.backend, function(*self._kept))
+        source = BatchSource(
+            lambda: ((function(*self.block(r)), None, None) for r in self.row_chunks)
+        )
         return ChunkedRows(self.backend, source, plain_encoding(self.X), 0, is_reread=False)
 
     def filled(self) -> ChunkedRows:
-        """The rows with each column's mean in its gaps."""
+        """The rows with each column's mean in its missing cells."""
         means = (self._sums / self.column_counts).astype(self.X.dtype)
-        return self.made(lambda values, present: self.backend.xp.where(present, values, means))
+        return self.mapped(lambda values, present: self.backend.xp.where(present, values, means))
 
     def varying_columns(self) -> Array:
         xp, highest, lowest = self.backend.xp, -np.inf, np.inf
@@ -117,7 +120,7 @@ class Gaps:
         return squares, sums
 
     def _residuals(self, q: Posterior, rows: slice, columns: slice) -> tuple[Array, Array]:
-        """Zero in the gaps. Also whether each cell is present."""
+        """Zero in missing cells. Also whether each cell is present."""
         values, present = self.block(rows, columns)
         residuals = values - q.mean[columns]
         residuals -= q.scores[rows] @ q.weights[:, columns]
@@ -131,46 +134,51 @@ class Gaps:
         residuals: Array,
         present: Array,
         counts: Array,
-        spreads: tuple[Array, Array, Array, Array],
+        covariances: tuple[Array, Array, Array, Array],
     ) -> Array:
         """Each row of one factor, moved towards its optimum given the `other` factor."""
-        xp, (own_cov, other_cov, prior_precision, noise_var) = self.backend.xp, spreads
-        weighed, doubt = other.T / noise_var, other_cov / noise_var
+        xp, (own_cov, other_cov, prior_precision, noise_var) = self.backend.xp, covariances
+        weighted, uncertainty = other.T / noise_var, other_cov / noise_var
 
-        def restraint(vectors: Array) -> Array:
-            return counts[:, None] * (vectors @ doubt) + vectors * prior_precision
+        def penalty(vectors: Array) -> Array:
+            return counts[:, None] * (vectors @ uncertainty) + vectors * prior_precision
 
         def ratio(top: Array, bottom: Array) -> Array:
             return (top / xp.where(bottom > 0, bottom, np.inf))[:, None]
 
-        slope = residuals @ weighed - restraint(own)
+        gradient = residuals @ weighted - penalty(own)
         if len(other) <= _MOST_SOLVED and other.shape[1] <= _SHORT:
             prior = xp.eye(len(other)) * prior_precision
-            parts = row_precisions(self.backend, other / xp.sqrt(noise_var), doubt, prior, present)
-            steps = [xp.linalg.solve(matrices, slope[rows, :, None]) for rows, matrices in parts]
+            parts = row_precisions(
+                self.backend, other / xp.sqrt(noise_var), uncertainty, prior, present
+            )
+            steps = [xp.linalg.solve(matrices, gradient[rows, :, None]) for rows, matrices in parts]
             return own + xp.concatenate(steps)[:, :, 0]
         direction = last_size = None
         for _ in range(_STEPS):
-            descent = slope @ own_cov
-            size = (slope * descent).sum(axis=1)
+            descent = gradient @ own_cov
+            size = (gradient * descent).sum(axis=1)
             direction = (
                 descent if direction is None else descent + ratio(size, last_size) * direction
             )
             change = direction @ other
             change *= present
-            bend = change @ weighed + restraint(direction)
-            step = ratio(size, (direction * bend).sum(axis=1))
-            own, slope, last_size = own + step * direction, slope - step * bend, size
+            curvature = change @ weighted + penalty(direction)
+            step = ratio(size, (direction * curvature).sum(axis=1))
+            own, gradient, last_size = own + step * direction, gradient - step * curvature, size
         return own
 
 
-def fit_with_gaps(
-    backend: Backend, data: Gaps, settings: Settings, advance: Callable[[int], None]
+def fit_incomplete(
+    backend: Backend, data: IncompleteData, settings: Settings, advance: Callable[[int], None]
 ) -> tuple[Fit, Spectrum]:
     """Every column must have a value. The spectrum is that of the data filled with means."""
     n, d, count = data.n_rows, data.n_columns, settings.n_components
     if settings.prior_var is None:  # More components would have more unknowns than there are cells.
-        count = min(count, max(data.n_cells // (n + d), 1))
+        most = data.n_cells // (n + d)
+        if settings.noise_var is not None:  # The root of r (n + d - r) = cells.
+            most = int(n + d - math.sqrt((n + d) ** 2 - 4 * data.n_cells)) // 2
+        count = min(count, max(most, 1))
     backend.require_memory(8 * n * (_SCORE_COPIES * count + _BYTES_PER_CELL // 8), "the scores")
     filled = data.filled()
     spectrum = decompose(filled, count, settings.seed)
@@ -183,4 +191,4 @@ def fit_with_gaps(
     del filled
     start = solution.posterior(backend, left, spectrum.axes, spectrum.mean)
     start.noise_var = backend.asarray(settings.noise_var or noise_var)
-    return Ascent(backend, data, settings).run(start, advance, "rough"), spectrum
+    return CoordinateAscent(backend, data, settings).run(start, advance, "rough"), spectrum

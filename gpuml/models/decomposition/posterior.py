@@ -23,7 +23,7 @@ class Posterior:
     mean: Array
     prior_var: Array
     noise_var: Array
-    idle_prior_var: Array
+    inactive_prior_var: Array
     """Of further components, whose means a fixed prior holds at zero. They need no matrices."""
     mean_cov: Array = None
     """A matrix, its diagonal, or one value for the whole diagonal."""
@@ -67,16 +67,16 @@ class MeanPrior:
         elif variance is not None:
             self.precision, self.log_det = 1 / variance, n_columns * math.log(variance)
 
-    def weigh(self, vectors: Array) -> Array:
+    def apply(self, vectors: Array) -> Array:
         return vectors @ self.precision if self.is_matrix else vectors * self.precision
 
-    def posterior(self, evidence: Array, pull: Array) -> tuple[Array, Array]:
-        """C_mu and C_mu @ pull, where `evidence` is the precision that each column gives."""
+    def posterior(self, evidence: Array, information: Array) -> tuple[Array, Array]:
+        """C_mu and C_mu @ information, where `evidence` is the precision that each column gives."""
         if not self.is_matrix:
             cov = 1 / (evidence + self.precision)
-            return cov, cov * pull
+            return cov, cov * information
         cov = self.xp.linalg.inv(self.precision + self.xp.eye(self.n_columns) * evidence)
-        return cov, cov @ pull
+        return cov, cov @ information
 
     def variances(self, cov: Array) -> Array:
         return diagonal(cov) if self.is_matrix else cov
@@ -84,10 +84,10 @@ class MeanPrior:
     def divergence(self, mean: Array, cov: Array) -> Array:
         """KL(q(mu) || p(mu)). For the flat prior its infinite constant is left out."""
         if self.is_matrix:
-            spread = (self.precision * cov).sum() - log_det(self.xp, cov)
+            trace = (self.precision * cov).sum() - log_det(self.xp, cov)
         else:
-            spread = self.n_columns * (self.precision * cov - self.xp.log(cov)).mean()
-        return (spread + (self.weigh(mean) * mean).sum() + self.log_det - self.n_columns) / 2
+            trace = self.n_columns * (self.precision * cov - self.xp.log(cov)).mean()
+        return (trace + (self.apply(mean) * mean).sum() + self.log_det - self.n_columns) / 2
 
 
 def diagonal(matrix: Array) -> Array:
@@ -104,7 +104,7 @@ def inverse(xp: Any, precision: Array) -> Array:
     return (cov + cov.T) / 2
 
 
-def idle_variances(prior_var: Array, per_column: float, per_row: float) -> tuple[Array, Array]:
+def inactive_variances(prior_var: Array, per_column: float, per_row: float) -> tuple[Array, Array]:
     """C_w and C_x of components whose means are zero, for noise of variance 1, given the cells
     in each column and in each row."""
     weight_var = positive_root(per_row / prior_var, per_column - per_row + 1 / prior_var, 1.0)

@@ -9,6 +9,7 @@ import numpy as np
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.linalg.covariance import scatter
+from gpuml.kernels.linalg.moments import Moments
 from gpuml.models.decomposition.eigen import leading_eigenpairs
 from gpuml.runtime.backend import Array, Backend, HostArray
 
@@ -40,6 +41,8 @@ class Spectrum:
     """The sum of all squared singular values."""
     resolution: float
     """The least squared singular value that is more than rounding."""
+    epsilon: float = 0.0
+    """The relative precision of the cells."""
 
     @property
     def n_columns(self) -> int:
@@ -92,12 +95,12 @@ def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum 
     precision = float(np.finfo(real).eps)
     squares, axes = leading_eigenpairs(backend, gram, count, real, seed)
     # The cells' own rounding is not even noise, so it must not be taken for components.
-    cells_rounding = float(np.finfo(rows.dtype).eps) ** 2 * total
-    resolution = max(ROUNDING * precision * total, cells_rounding)
+    epsilon = float(np.finfo(rows.dtype).eps)
+    resolution = max(ROUNDING * precision, epsilon**2) * total
     values = np.sqrt(np.where(squares > resolution, squares, 0))
     if wide is not None:
         axes = wide.combined(axes.astype(real)) / divisors(backend, values)[:, None]
-    return Spectrum(len(rows), mean, values, axes, total, resolution)
+    return Spectrum(len(rows), mean, values, axes, total, resolution, epsilon)
 
 
 def _is_finite(backend: Backend, chunk: Chunk) -> bool:
@@ -110,42 +113,31 @@ def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
     return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
 
 
-def _own_scatter(backend: Backend, chunk: Chunk, real: Any) -> tuple[Array, Array, Array, int]:
-    """Products and sums about the mean of a few of the rows, that origin, and the rows' number."""
+def _chunk_scatter(backend: Backend, chunk: Chunk, real: Any) -> tuple[Array, Array, Array, int]:
+    """The scatter, an origin near the mean, the mean's shift from it, and the number of rows."""
     xp, matrix = backend.xp, chunk.matrix
     with np.errstate(all="ignore"):
         sample = matrix[:: len(matrix) // _ORIGIN_ROWS + 1].astype(np.float64)
         origin = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
         # Whole numbers stay whole, which makes their products exact.
         origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
-        return *scatter(backend, matrix, origin), origin.astype(np.float64), len(matrix)
+        products, sums = scatter(backend, matrix, origin)
+        shift, band = sums / len(matrix), _BAND_CELLS // len(sums) + 1
+        for start in range(0, len(sums), band):  # A second whole matrix would cost more.
+            products[start : start + band] -= shift[start : start + band, None] * sums
+    return products, origin.astype(np.float64), shift, len(matrix)
 
 
 def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
-    """One pass: each chunk's products are moved from its own origin to the mean so far."""
-    backend, n_done = rows.backend, 0
-    band = _BAND_CELLS // rows.n_columns + 1  # A second whole matrix would cost more than the sums.
-
-    def add_outer(matrix: Array, vector: Array, weight: float) -> None:
-        for start in range(0, len(vector), band):
-            matrix[start : start + band] += weight * vector[start : start + band, None] * vector
-
-    for *arrays, count in rows.map(_own_scatter, real):
-        products, sums, origin = map(backend.asarray, arrays)
-        if n_done == 0:
-            gram, first_origin, shift = (
-                products if count == len(rows) else products.copy(),
-                origin,
-                sums / count,
-            )
-        else:
-            gap = (origin - first_origin) + sums / count - shift
-            gram += products
-            add_outer(gram, gap, count * n_done / (count + n_done))
-            shift = shift + gap * (count / (count + n_done))
-        add_outer(gram, sums, -1 / count)
-        n_done += count
-    return gram, first_origin + shift
+    """The scatter and the mean. Means are merged about one origin, so an offset costs nothing."""
+    total = first_origin = None
+    for *arrays, count in rows.map(_chunk_scatter, real):
+        products, origin, shift = map(rows.backend.asarray, arrays)
+        first_origin = origin if first_origin is None else first_origin
+        part = Moments(count, origin - first_origin + shift, products)
+        total = part if total is None else total.merged(part)
+    assert total is not None
+    return total.scatter, first_origin + total.mean
 
 
 class _Wide:

@@ -1,14 +1,14 @@
-"""The estimator. docs/pca.md describes the model."""
+"""The variational PCA estimator."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
@@ -17,42 +17,100 @@ from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ArraySource, RowSource
 from gpuml.data.train_data import source_of
 from gpuml.data.validation import as_array
+from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.likelihood import mean_and_count
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.decomposition.complete import fit_complete
-from gpuml.models.decomposition.initialisation import rank_out_of_reach
 from gpuml.models.decomposition.iteration import Fit
 from gpuml.models.decomposition.latent import LatentSpace
-from gpuml.models.decomposition.missing import Gaps, fit_with_gaps
-from gpuml.models.decomposition.null_directions import with_noise_held_for_gaps
+from gpuml.models.decomposition.missing import IncompleteData
+from gpuml.models.decomposition.noise import fit_with_noise_held
 from gpuml.models.decomposition.posterior import Settings
-from gpuml.models.decomposition.settings import checked_settings
 from gpuml.models.decomposition.spectrum import NotFinite
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _LEAST_SIGNAL = 1e-3  # A component whose mean is a smaller share of its energy is off.
 _SCORING_COPIES = 4  # It works in float64.
+_STD_RANGE, _VARIANCE_RANGE = (1e-110, 1e110), (1e-220, 1e220)
 
 
+@documented()
 class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """PCA by variational Bayes: y ~ N(W'x + mu, s^2 I), with samples in rows and NaN for gaps.
+    """PCA by variational Bayes, which finds its rank and noise level and takes NaN as missing.
 
-    n_components : int or None
-        Rows of `components_`. None keeps as many as the data supports.
-    noise_std : float or None
-        s. None is learned.
-    weight_prior_var : float, (components, components) matrix or None
-        The prior covariance of each column of W. None learns a variance for each component,
-        which switches off those that the data does not support.
-    mean_prior_var : float, (columns, columns) matrix or None
-        The prior covariance of mu, about zero. None leaves mu to the data.
-    max_iter, tol : int, float
-        The fit stops once an iteration raises the bound by no more than `tol` per cell.
-    random_state : int, generator or None
-        Starts the search for leading eigenvectors in large problems. None is a fixed start.
-    verbose : bool
-    device : "auto", "cpu", "cuda", "cuda:N" or None
+    Each row is ``y ~ N(W'x + mu, s^2 I)`` with ``x ~ N(0, I)``. All columns share one noise
+    level, so standardise those that are in different units.
+
+    Parameters
+    ----------
+    n_components : int or None, default=None
+        The rows of `components_`; those that the data does not support are zero. None keeps
+        as many as it supports, and at least one.
+    noise_std : float or None, default=None
+        s. None learns it.
+    weight_prior_var : float, array of shape (n_components, n_components) or None, default=None
+        The prior covariance of each column of W. None learns a variance for each component
+        (automatic relevance determination).
+    mean_prior_var : float, array of shape (n_features, n_features) or None, default=None
+        The prior covariance of mu, about zero. None is a flat prior, so that an offset changes
+        nothing but `mean_`.
+    max_iter : int, default=1000
+        The most iterations. A fit that reaches it warns.
+    tol : float, default=1e-6
+        The fit stops once an iteration raises the bound by at most this much for each cell.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the search for a few eigenvectors among many, and for the noise floor of
+        incomplete data. None is a fixed seed.
+    $n_jobs
+    $verbose
+    $device
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+        The posterior mean of W, longest row first.
+    n_components_ : int
+        Its number of rows.
+    effective_rank_ : int
+        The number of components that are not switched off.
+    explained_variance_ : ndarray of shape (n_components_,)
+        The components' squared lengths: the variance that each adds to the noise.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        Their shares of the total variance, which includes the noise.
+    mean_ : ndarray of shape (n_features,)
+        The posterior mean of mu.
+    noise_variance_ : float
+        The square of s.
+    components_covariance_, latent_covariance_ : ndarray of shape (n_components_, n_components_)
+        The posterior covariance of a column of W, and of a training row's scores.
+    mean_covariance_ : ndarray of shape (n_features,) or (n_features, n_features)
+        That of mu: its diagonal, or all of it if `mean_prior_var` is a matrix.
+    weight_prior_covariance_ : ndarray of shape (n_components_, n_components_)
+        The weights' prior, in the order and with the signs of `components_`.
+    lower_bounds_ : ndarray of shape (n_iter_,)
+        The evidence lower bound after each iteration, without the flat prior's constant. It
+        never falls by more than rounding.
+    lower_bound_ : float
+        The last of those.
+    n_iter_ : int
+        The number of iterations.
+    converged_ : bool
+        Whether the fit met `tol`.
+    $columns_
+
+    Notes
+    -----
+    Unlike in scikit-learn's `PCA`, components are not unit vectors, scores have a variance near
+    1, and weak components are shrunk towards zero.
+
+    Examples
+    --------
+    >>> import numpy as np, gpuml
+    >>> random = np.random.default_rng(0)
+    >>> X = random.normal(size=(200, 2)) @ random.normal(size=(2, 10))
+    >>> gpuml.VariationalPCA().fit(X + random.normal(0, 0.1, X.shape)).effective_rank_
+    2
     """
 
     _accepts_nan = True
@@ -96,7 +154,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     @property
     def explained_variance_(self) -> HostArray:
-        """The variance that each component adds to the noise."""
         variances: HostArray = np.square(self.components_, dtype=np.float64).sum(axis=1)
         return variances
 
@@ -112,15 +169,26 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def fit(self, X: Any, y: Any = None) -> "VariationalPCA":
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model. NaN marks a missing cell, and every column needs a value.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+
+        Returns
+        -------
+        $self
+        """
         with self._fitting(X) as backend:
             source = self._learn_source(backend, X, None, None)
             for index in self.columns_.categories:
                 raise ValueError(f"{self.columns_.place(index)} holds categories, not numbers.")
             rows = ChunkedRows(backend, source, self._encoding(), 0, is_reread=False)
             if len(rows) == 1:
-                raise ValueError("X has 1 sample, and a spread takes at least 2.")
-            settings, turn = checked_settings(self, (len(rows), rows.n_columns))
+                raise ValueError("X has 1 sample, and a variance takes at least 2.")
+            settings, rotation = _checked_settings(self, (len(rows), rows.n_columns))
             try:
                 fit, total_variance = self._fit(rows, settings)
             except np.linalg.LinAlgError:
@@ -128,7 +196,7 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                     "The fit broke down: noise_std or a prior variance is too far from the scale "
                     "of X. Leave them at None to have them learned."
                 ) from None
-            self._keep(fit, settings, turn, total_variance)
+            self._keep(fit, settings, rotation, total_variance)
         if not fit.converged:
             warn(
                 f"The bound was still rising after max_iter={self.max_iter} iterations. Raise "
@@ -138,7 +206,21 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return self
 
     def transform(self, X: Any, return_std: bool = False) -> Any:
-        """The posterior mean of each row's scores, and on request their standard deviations."""
+        """Return the posterior mean of each row's scores.
+
+        Parameters
+        ----------
+        $X
+        return_std : bool, default=False
+            Whether to return the posterior standard deviations too.
+
+        Returns
+        -------
+        scores : array of shape (n_samples, n_components_)
+            From the cells that are present.
+        stds : array of shape (n_samples, n_components_)
+            Only with `return_std`.
+        """
 
         def scores(backend: Backend, rows: Array) -> Array:
             return self._space(backend).scores(backend, rows, with_std=return_std)
@@ -147,7 +229,18 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return (result[:, :count], result[:, count:]) if return_std else result
 
     def inverse_transform(self, X: Any) -> Array:
-        """Rows from their scores: `X @ components_ + mean_`."""
+        """Return the rows that these scores stand for.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components_)
+            The scores.
+
+        Returns
+        -------
+        rows : array of shape (n_samples, n_features)
+            ``X @ components_ + mean_``.
+        """
         backend, scores = self._backend_for(X), as_array(X, "X")
         count = self.n_components_
         if scores.ndim != 2 or scores.shape[1] != count:
@@ -161,14 +254,33 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             return infer_in_chunks(backend, ArraySource(scores), encode, space.rows, *sizes, X)
 
     def impute(self, X: Any) -> Array:
-        """A copy of X with each NaN replaced by its posterior mean, in the fitted column order."""
+        """Replace each NaN by its posterior mean.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        rows : array of shape (n_samples, n_features)
+            A copy, with its columns in the fitted order.
+        """
         return self._map_finite(
             X, lambda backend, rows: self._space(backend).imputed(backend, rows)
         )
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's log-likelihood under N(mean_, components_' components_ + noise_variance_ I),
-        as float64. A row with gaps has that of the cells that are present."""
+        """Return each row's log-likelihood, over the cells that are present.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_likelihoods : array of shape (n_samples,)
+            float64, under ``N(mean_, components_' components_ + noise_variance_ I)``.
+        """
 
         def logs(backend: Backend, rows: Array) -> Array:
             return self._space(backend).log_likelihoods(backend, rows)
@@ -176,7 +288,19 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return self._map_finite(X, logs, _SCORING_COPIES)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-likelihood of a row."""
+        """Return the mean log-likelihood of a row.
+
+        Parameters
+        ----------
+        $X
+        $y_ignored
+        $sample_weight
+
+        Returns
+        -------
+        score : float
+            Higher is better.
+        """
         return mean_and_count(self, X, sample_weight)[0]
 
     def check_loaded(self) -> None:
@@ -192,9 +316,9 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         for name, shape in shapes.items():
             array = getattr(self, name)
             if array.shape != shape or array.dtype.kind != "f" or not np.isfinite(array).all():
-                raise ValueError(f"its {name} is not {shape} finite numbers")
-        if not (count and 0 < self.noise_variance_ < math.inf):
-            raise ValueError("it has no components or no noise level")
+                raise ValueError(f"{name} must be finite floats of the shape {shape}.")
+        params.whole_number("len(components_)", count, 1)
+        params.real_number("noise_variance_", self.noise_variance_, np.finfo(float).tiny)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -227,33 +351,26 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         with progress_bar(None, "iteration", shown=bool(self.verbose)) as advance:
             try:
                 fit, spectrum = fit_complete(rows, settings, advance)
-                if settings.noise_var is None and (rank := rank_out_of_reach(spectrum)):
-                    level = spectrum.values[rank] / math.sqrt(max(len(rows), rows.n_columns) - rank)
-                    warn(
-                        f"X seems to have rank {rank}, more than can be found at its shape while "
-                        f"the noise is learned. Give noise_std (about {level:.1g}) to keep it all.",
-                    )
                 return fit, spectrum.total / (len(rows) - 1)
             except NotFinite:
                 self._refuse_infinity(backend, rows.source)
-            data = Gaps(backend, rows.matrix("a table with missing values"))
+            data = IncompleteData(backend, rows.matrix("a table with missing values"))
             for index in np.flatnonzero(to_host(data.column_counts) == 0).tolist():
                 raise ValueError(f"{self.columns_.place(index)} is missing (NaN) in every row.")
-            settings = with_noise_held_for_gaps(backend, data, settings, advance)
-            fit, spectrum = fit_with_gaps(backend, data, settings, advance)
+            fit, spectrum = fit_with_noise_held(backend, data, settings, advance)
             return fit, spectrum.total * data.n_columns / max(data.n_cells - data.n_columns, 1)
 
-    def _keep(self, fit: Fit, settings: Settings, turn: HostArray | None, total: float) -> None:
+    def _keep(self, fit: Fit, settings: Settings, rotation: HostArray | None, total: float) -> None:
         q, width = fit.posterior, self.columns_.count
         weights, weight_cov = to_host(q.weights), to_host(q.weight_cov)
         squares = (weights**2).sum(axis=1)
         self.effective_rank_ = int((squares > _LEAST_SIGNAL * width * np.diag(weight_cov)).sum())
         count = settings.n_components
-        if self.n_components is None and turn is None:
+        if self.n_components is None and rotation is None:
             count = max(self.effective_rank_, 1)
         # Rows of `basis` are the reported components: those switched off are rows of zeros.
-        basis = np.eye(count, len(weights)) if turn is None else turn
-        weights = weights[:count] if turn is None else turn @ weights
+        basis = np.eye(count, len(weights)) if rotation is None else rotation
+        weights = weights[:count] if rotation is None else rotation @ weights
         weights = np.concatenate([weights, np.zeros((count - len(weights), width))])
         order = np.argsort(-(weights**2).sum(axis=1), kind="stable")
         signs = np.where(weights[order, np.abs(weights[order]).argmax(axis=1)] < 0, -1, 1)[:, None]
@@ -279,3 +396,59 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return self._cached(
             backend, "space", lambda: LatentSpace.of(backend, *fitted, dtype=self.columns_.dtype)
         )
+
+
+def _checked_settings(model: Any, shape: tuple[int, int]) -> tuple[Settings, HostArray | None]:
+    """The settings, and as columns the eigenvectors of a weights' prior given as a matrix."""
+    count, prior, rotation = min(shape), model.weight_prior_var, None
+    if model.n_components is not None:
+        count = params.whole_number("n_components", model.n_components, 1)
+    elif _is_array(prior):
+        count = len(prior)
+    if count > min(shape):
+        raise ValueError(
+            f"n_components is {count}, but X has n_samples={shape[0]} and n_features={shape[1]}, "
+            "and it cannot exceed either."
+        )
+    prior = _covariance("weight_prior_var", prior, count)
+    if isinstance(prior, np.ndarray):
+        prior, rotation = (part[..., ::-1].copy() for part in np.linalg.eigh(prior))
+    elif prior is not None:
+        prior = np.full(count, prior)
+    noise_var = None
+    if model.noise_std is not None:
+        noise_var = params.real_number("noise_std", model.noise_std, *_STD_RANGE) ** 2
+    settings = Settings(
+        n_components=count,
+        noise_var=noise_var,
+        prior_var=prior,
+        mean_prior=_covariance("mean_prior_var", model.mean_prior_var, shape[1]),
+        max_iter=params.whole_number("max_iter", model.max_iter, 1),
+        tol=params.real_number("tol", model.tol, 0),
+        seed=params.seed(0 if model.random_state is None else model.random_state),
+    )
+    return settings, rotation
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _covariance(name: str, value: Any, size: int) -> float | HostArray | None:
+    if not _is_array(value):
+        return None if value is None else params.real_number(name, value, *_VARIANCE_RANGE)
+    matrix = to_host(value)
+    if matrix.shape != (size, size) or matrix.dtype.kind not in "iuf":
+        raise ValueError(
+            f"{name} must be a number or a {size} x {size} covariance matrix, but it has shape "
+            f"{matrix.shape} and dtype {matrix.dtype}."
+        )
+    matrix = matrix.astype(np.float64)
+    if not (
+        np.isfinite(matrix).all()
+        and np.abs(matrix - matrix.T).max() <= 1e-6 * np.abs(matrix).max()
+        and np.linalg.eigvalsh(matrix)[0] > 0
+    ):
+        raise ValueError(f"{name} must be symmetric and positive definite.")
+    symmetric: HostArray = (matrix + matrix.T) / 2
+    return symmetric

@@ -6,30 +6,62 @@ from typing import Any
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml._persistence import Persistent
 from gpuml.data.images import arrays as images
 from gpuml.kernels.linalg.reconstruct import reconstruct
-from gpuml.runtime.backend import Array, Backend, HostArray, resolve, to_host
+from gpuml.models.known_answers import resolve_for
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
+@documented()
 @dataclass(frozen=True, eq=False)
 class CompressedImage(Persistent):
     """What `compress_image` returns. `gpuml.save` writes it and `gpuml.load` reads it.
 
-    The colours are the matrix `(gains * left.T) @ right + mean[:, None]`, where `left` and `right`
-    are integers. Alpha is kept exactly.
+    The colours are the matrix ``(gains * left.T) @ right + mean[:, None]``, where `left` and
+    `right` are integers.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The image's shape.
+    dtype : str
+        The name of its type.
+    psnr : float
+        Of `reconstruct()` against the original, in dB, over all channels. The peak is the range
+        of the type; for floats it is 1 if they lie between 0 and 1, and otherwise their range.
+    mean : ndarray of shape (height,)
+        The mean of each row of pixels.
+    gains : ndarray of shape (rank,)
+        The scale of each component.
+    codes : ndarray of uint8
+        `left` and `right` side by side, delta-coded and deflated.
+    alpha : ndarray of uint8
+        The exact alpha channel, deflated, or nothing.
+
+    Attributes
+    ----------
+    rank : int
+        The number of components.
+    nbytes : int
+        The size of the arrays. A file adds about 1,400 bytes.
+
+    Examples
+    --------
+    >>> import numpy as np, gpuml
+    >>> gpuml.save(gpuml.compress_image(np.eye(8, dtype=np.uint8), rank=3), "image.gpuml")
+    >>> gpuml.load("image.gpuml").reconstruct().shape
+    (8, 8)
     """
 
     shape: tuple[int, ...]
     dtype: str
     psnr: float
-    """Of `reconstruct()` against the original, in dB, over all channels."""
     mean: HostArray = field(repr=False)
     gains: HostArray = field(repr=False)
     codes: HostArray = field(repr=False)
-    """`left` and `right` side by side, packed by `pack_codes`."""
     alpha: HostArray = field(repr=False)
-    """Packed by `deflate`, or empty."""
 
     @property
     def rank(self) -> int:
@@ -37,12 +69,21 @@ class CompressedImage(Persistent):
 
     @property
     def nbytes(self) -> int:
-        """Of the arrays. A file adds about 1,400 bytes."""
         return sum(array.nbytes for array in (self.mean, self.gains, self.codes, self.alpha))
 
     def reconstruct(self, device: str | None = None) -> HostArray:
-        """The image, in its original shape and type."""
-        backend = resolve(device, strict=False)
+        """Decompress the image.
+
+        Parameters
+        ----------
+        $device
+
+        Returns
+        -------
+        image : ndarray
+            In its original shape and type.
+        """
+        backend = resolve_for(self, device, strict=False)
         with backend.activate():
             factors = (backend.asarray(array) for array in (self._codes(), self.gains, self.mean))
             colours = to_host(expand(backend, *factors, dtype=self.dtype))

@@ -1,54 +1,102 @@
 """Image compression. Each column of each colour channel is a sample."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import Any
 
 import numpy as np
 
+from gpuml._docstrings import documented
+from gpuml._warnings import warn
 from gpuml.data.images import arrays as images
 from gpuml.data.streaming.chunks import row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.models._base import params
 from gpuml.models.decomposition.initialisation import least_noise_var, solve
-from gpuml.models.decomposition.null_directions import with_noise_held
+from gpuml.models.decomposition.noise import with_noise_held
 from gpuml.models.decomposition.posterior import Settings
 from gpuml.models.decomposition.spectrum import decompose, project
 from gpuml.models.image import compressed_image as packing
 from gpuml.models.image.compressed_image import CompressedImage
-from gpuml.runtime.backend import Array, Backend, resolve, to_host
+from gpuml.models.known_answers import resolve_for
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host, where_it_lies
 
 _ROUNDING_SHARE = 0.04  # of the error that the rank leaves, which costs 0.17 dB
 _LEAST_LEVEL_ERROR = 0.002  # a mean squared error that rounding to whole levels removes
 _LARGEST_CODE = 2**29
+_FEW_BYTES, _POOR_PSNR = 4096, 25.0
 
 
+@documented()
 def compress_image(
-    image: Any, rank: int | None = None, *, psnr: float | None = None, device: str | None = None
+    image: Any,
+    rank: int | None = None,
+    *,
+    psnr: float | None = None,
+    max_bytes: int | None = None,
+    device: str | None = None,
 ) -> CompressedImage:
-    """Compress to `rank` components, or to the fewest that reach `psnr` dB, or with neither to
-    those that the model can tell from noise. An image that has fewer is given fewer.
+    """Compress an image to a few quantised principal components.
 
-    `image` is (height, width) or (height, width, channels), of uint8, uint16, float32 or float64.
+    Each column of each colour channel is a sample, and alpha is kept exactly. By default the rank
+    is the one that `VariationalPCA` finds, lowered until the result takes at most half the bytes of
+    lossless coding (or 4 KiB). It warns if that leaves under 25 dB.
+
+    Parameters
+    ----------
+    image : array-like or PIL.Image.Image
+        Of shape (height, width) or (height, width, 1 to 4 channels), and of uint8, uint16,
+        float32 or float64. A second or fourth channel is alpha.
+    rank : int or None, default=None
+        The number of components. An image that has fewer is given fewer.
+    psnr : float or None, default=None
+        Instead of `rank`, the quality to reach with the fewest components, in dB.
+    max_bytes : int or None, default=None
+        Instead of either, a further limit on the default's `nbytes`. The rows' means and alpha
+        are kept even if they exceed it.
+    $device
+
+    Returns
+    -------
+    compressed : CompressedImage
+        `gpuml.save` writes it, and its `reconstruct` method gives the image back.
+
+    Examples
+    --------
+    >>> import numpy as np, gpuml
+    >>> image = np.outer(np.arange(16), np.arange(12)).astype(np.uint8)
+    >>> gpuml.compress_image(image, psnr=40).rank
+    1
     """
-    if rank is not None and psnr is not None:
-        raise ValueError("Give a rank or a target PSNR, not both.")
-    pixels = images.as_image(image)
+    given = {"a rank": rank, "a target PSNR": psnr, "max_bytes": max_bytes}
+    if len(names := [name for name, value in given.items() if value is not None]) > 1:
+        raise ValueError(f"Give {names[0]} or {names[1]}, not both.")
+    with where_it_lies(image):
+        pixels = images.as_image(image)
     count = full_rank(pixels.shape)
     if rank is not None:
         count = params.whole_number("rank", rank, 1, count)
     if psnr is not None:
         psnr = params.real_number("psnr", psnr, 0)
-    backend = resolve(device, None, pixels)
+    if max_bytes is not None:
+        max_bytes = params.whole_number("max_bytes", max_bytes, 0)
+    backend = resolve_for(compress_image, device, None, pixels)
     with backend.activate():
         factors = _Factors(backend, backend.asarray(pixels), count)
         if psnr is not None:
             rank = factors.rank_reaching(psnr)
-        return factors.compressed(factors.supported_rank() if rank is None else rank)
+        return (
+            factors.smaller_than_lossless(max_bytes) if rank is None else factors.compressed(rank)
+        )
 
 
 def full_rank(shape: tuple[int, ...]) -> int:
     return min(shape[0], shape[1] * images.colour_channels(shape))
+
+
+def _lossless_bytes(image: HostArray) -> int:
+    """About a PNG's size: the differences between neighbouring rows, deflated."""
+    return len(packing.deflate(np.diff(image.view(f"u{image.itemsize}"), axis=0)))
 
 
 class _Factors:
@@ -65,11 +113,26 @@ class _Factors:
         self.strengths = solution.weight_norms * solution.score_norms
         self.factors = backend.xp.zeros((0, sum(self.colours.shape)))
 
-    def supported_rank(self) -> int:
+    def smaller_than_lossless(self, max_bytes: int | None) -> CompressedImage:
+        """At the rank that the model finds, or the highest that fits. A smooth picture has almost
+        no noise, so by itself the model would keep about as many numbers as there are pixels."""
         if not len(self.strengths):
-            return 0
+            return self.compressed(0)
         settings = with_noise_held(self.spectrum, Settings(len(self.spectrum.values)))
-        return len(solve(self.spectrum, settings).prior_var)
+        result = self.compressed(len(solve(self.spectrum, settings).prior_var))
+        limit = max(_lossless_bytes(to_host(self.image)) // 2, _FEW_BYTES) + len(result.alpha) // 2
+        limit = limit if max_bytes is None else min(limit, max_bytes)
+        if result.nbytes > limit:
+            rank = bisect_right(
+                range(1, result.rank), limit, key=lambda r: self.compressed(r).nbytes
+            )
+            result = self.compressed(rank)
+            if result.psnr < _POOR_PSNR:
+                warn(
+                    f"In {limit:,} bytes this image keeps only {result.psnr:.1f} dB. Give a "
+                    "rank or a PSNR, or use a lossless format."
+                )
+        return result
 
     def rank_reaching(self, psnr: float) -> int:
         def reaches(rank: int) -> bool:
@@ -120,6 +183,6 @@ class _Factors:
         restored = packing.expand(self.backend, codes, gains, mean, dtype=self.image.dtype.name)
         error = 0.0
         for rows in row_chunks(self.backend, len(restored), 16 * restored.shape[1]):
-            misses = self.backend.xp.subtract(restored[rows], self.colours[rows], dtype=np.float64)
-            error += float(misses.ravel() @ misses.ravel())
+            errors = self.backend.xp.subtract(restored[rows], self.colours[rows], dtype=np.float64)
+            error += float(errors.ravel() @ errors.ravel())
         return 10 * math.log10(self.peak**2 * self.image.size / error) if error else math.inf

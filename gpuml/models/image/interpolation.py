@@ -39,12 +39,12 @@ def interpolate(backend: Backend, image: Array, missing: HostArray, chosen: Host
     sums, totals = backend.xp.zeros((len(places[0]), cells.shape[2])), np.zeros(len(places[0]))
     for axis, size in enumerate(missing.shape):
         ends = [end[places] for end in _ends(missing, axis)]
-        reaches = [np.abs(end - places[axis]).astype(np.float64) for end in ends]
+        distances = [np.abs(end - places[axis]).astype(np.float64) for end in ends]
         exist = [(end >= 0) & (end < size) for end in ends]
         for side in (0, 1):
-            # Linear along each axis, and the shorter gap counts for more.
-            span = reaches[side] + np.where(exist[1 - side], reaches[1 - side], reaches[side])
-            weights = exist[side] / (reaches[side] * span)
+            # Linear along each axis, and the shorter span counts for more.
+            span = distances[side] + np.where(exist[1 - side], distances[1 - side], distances[side])
+            weights = exist[side] / (distances[side] * span)
             source = list(places)
             source[axis] = ends[side].clip(0, size - 1)
             values = cells[tuple(backend.asarray(index) for index in source)]

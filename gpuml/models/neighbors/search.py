@@ -87,6 +87,7 @@ class NeighborSearch(NumericEstimator):
 
     @property
     def n_samples_fit_(self) -> int:
+        self._require_fitted()
         return len(self._held("rows_"))
 
     @property

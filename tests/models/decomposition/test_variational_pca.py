@@ -192,11 +192,45 @@ def test_tables_keep_their_names():
     assert list(model.transform(frame)) == ["variationalpca0", "variationalpca1"]
 
 
-def test_a_rank_too_high_to_learn_warns(device):
-    X, _ = low_rank(200, 50, 45, 0.001)
-    with pytest.warns(UserWarning, match=r"rank 45.*about 0\.001"):
-        assert VariationalPCA().fit(X).effective_rank_ < 40
-    assert VariationalPCA(noise_std=0.001).fit(X).effective_rank_ == 45
+@pytest.mark.parametrize(
+    ("shape", "rank", "share"),
+    [
+        ((200, 50), 45, 0),
+        ((50, 200), 45, 0),
+        ((200, 50), 49, 0),
+        ((100, 100), 80, 0),
+        ((200, 50), 38, 0),
+        ((200, 50), 45, 0.02),
+        ((200, 50), 38, 0.1),  # No row is complete.
+        ((50, 200), 40, 0.05),
+    ],
+)
+def test_finds_a_high_rank_above_a_clear_noise_floor(shape, rank, share):
+    model = VariationalPCA().fit(with_gaps(low_rank(*shape, rank, 0.01)[0], share))
+    assert model.effective_rank_ == rank
+    assert np.sqrt(model.noise_variance_) == pytest.approx(0.01, rel=0.15)
+
+
+def test_a_noise_floor_is_found_without_complete_rows_on_any_device(device):
+    X = with_gaps(low_rank(60, 20, 15, 0.01)[0], 0.07)
+    assert VariationalPCA(tol=1e-3).fit(X).effective_rank_ == 15
+
+
+def test_a_high_rank_is_found_beside_null_directions_and_under_a_cap(device):
+    X, _ = low_rank(200, 50, 45, 0.01)
+    for extra in (np.ones(200), X[:, 0]):
+        assert VariationalPCA().fit(np.c_[X, extra]).effective_rank_ == 45
+    for count in (30, 45, 47):
+        assert VariationalPCA(count).fit(X).effective_rank_ == min(count, 45)
+
+
+def test_a_rounded_total_does_not_set_the_noise(device):
+    X, _ = low_rank(500)
+    model = VariationalPCA().fit(np.c_[X, X.sum(axis=1).round(3)])
+    assert model.noise_variance_ == pytest.approx(0.01, rel=0.05)
+    smooth = np.random.default_rng(0).normal(1e4, np.geomspace(1, 10, 20), (2000, 20)).astype("f4")
+    plain, wider = (VariationalPCA().fit(rows) for rows in (smooth, np.c_[smooth, smooth.sum(1)]))
+    assert wider.noise_variance_ == pytest.approx(plain.noise_variance_, rel=0.1)
 
 
 def test_a_fit_cut_short_warns():
@@ -238,9 +272,8 @@ def test_saving_and_loading(tmp_path):
     gpuml.save(model, tmp_path / "pca")
     assert_array_equal(gpuml.load(tmp_path / "pca").impute(X), model.impute(X))
     model.mean_ = model.mean_[:-1]
-    gpuml.save(model, tmp_path / "pca")
     with pytest.raises(ValueError, match="mean_"):
-        gpuml.load(tmp_path / "pca")
+        gpuml.save(model, tmp_path / "pca")
 
 
 def test_a_file_of_version_1_loads(device):

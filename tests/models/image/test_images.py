@@ -44,7 +44,24 @@ def test_a_rank_gives_nearly_the_quality_of_the_svd(rank, svd):
 
 
 def test_without_a_rank_the_model_chooses():
-    assert compress_image(camera()).rank == VariationalPCA().fit(camera().T).effective_rank_
+    random = np.random.default_rng(0)
+    image = random.normal(camera()[::4, ::4], 20).clip(0, 255).astype(np.uint8)
+    assert compress_image(image).rank == VariationalPCA().fit(image.T).effective_rank_
+
+
+def test_the_default_is_smaller_than_a_lossless_file():
+    image, png = load_sample_image("flower.jpg")[100:300, 200:400], io.BytesIO()
+    Image.fromarray(image).save(png, "PNG", optimize=True)
+    result = compress_image(image)
+    assert result.nbytes < 0.7 * png.tell()
+    assert result.psnr > 30
+    smaller = compress_image(image, max_bytes=15_000)
+    assert smaller.nbytes <= 15_000 < compress_image(image, smaller.rank + 1).nbytes
+
+
+def test_an_image_that_does_not_compress_warns():
+    with pytest.warns(UserWarning, match="keeps only"):
+        compress_image(camera()[::2, ::2], max_bytes=2000)
 
 
 @pytest.mark.parametrize("kind", IMAGES)

@@ -1,0 +1,182 @@
+"""The noise level where variational Bayes would misjudge it. It is then measured, and held.
+
+A constant, duplicated or total column gives a *null direction*. That shows no noise, so the bound
+grows without limit as the noise goes to zero. The level is measured in the other directions.
+
+The factorised posterior charges n + d degrees of freedom for each component, though r components
+have only r (n + d - r). At a high rank it so overrates the noise, which switches components off
+and raises the noise further. If the spectrum ends in a clear *noise floor*, the level is that one.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.models.decomposition.initialisation import noise_edge, solve
+from gpuml.models.decomposition.iteration import Fit
+from gpuml.models.decomposition.missing import IncompleteData, fit_incomplete
+from gpuml.models.decomposition.posterior import Settings
+from gpuml.models.decomposition.spectrum import Spectrum, decompose
+from gpuml.runtime.backend import Backend, namespace_of, to_host
+
+_DIRECTIONS_PER_NULL = 8  # With this many that vary for each null one, the rank is not low.
+_LEAST_PLATEAU, _LEAST_STEP = 3, 3.0  # Noise shows as level singular values below a step.
+_NULL_STEP = 20.0  # down to directions that are null but for rounding
+_LEAST_SURPRISE = 20.0  # Noise falls by a factor c with a chance of about c ** -(its freedom).
+_MOST_BIAS = 1.25  # of the learned noise variance
+_NO_SHARE = 1e-12  # of a column in the axes
+_SPARE_ROWS = 8  # beyond a square, for some rows to show a table's spectrum
+_HIGH_RANK = 0.4  # of the rank whose unknowns are as many as the cells
+_DRAWS, _MOST_DRAWN_ROWS, _MOST_WORK, _RIDGE = 100, 2048, 2**28, 1e-11
+
+
+def overrates_noise(n_rows: int, n_columns: int, rank: int) -> bool:
+    freedom = (n_rows - 1 - rank) * (n_columns - rank)
+    return freedom > _MOST_BIAS * (freedom - rank * (rank + 1))
+
+
+def with_noise_held(spectrum: Spectrum, settings: Settings) -> Settings:
+    """Unchanged if the noise can be learned, or if the data has low rank without noise."""
+    if settings.noise_var is not None:
+        return settings
+    rank = int(np.count_nonzero(spectrum.values))
+    if 0 < rank < min(spectrum.n_rows - 1, spectrum.n_columns) and not spectrum.energy_beyond(rank):
+        return _beside_nulls(spectrum, rank, settings, are_exact=True) or settings
+    values = spectrum.values[:rank]
+    steps = np.flatnonzero(values[:-1] > _NULL_STEP * values[1:])
+    is_whole = rank >= min(spectrum.n_rows - 1, spectrum.n_columns)
+    if is_whole and len(steps):
+        rank = int(steps[-1]) + 1
+        if held := _beside_nulls(spectrum, rank, settings, are_exact=_is_rounding(spectrum, rank)):
+            return held
+    return _at_floor(spectrum, settings) or settings
+
+
+def _beside_nulls(
+    spectrum: Spectrum, rank: int, settings: Settings, *, are_exact: bool
+) -> Settings | None:
+    """The directions beyond `rank` are null, or unless they `are_exact` may be the noise itself."""
+    n, values = spectrum.n_rows, spectrum.values[:rank]
+    n_varying = int(((spectrum.axes[:rank] ** 2).sum(axis=0) > _NO_SHARE).sum())
+    n_dependent = min(n - 1, n_varying) - rank
+    if not are_exact and n_dependent > rank - _LEAST_PLATEAU:
+        return None
+    # The nulls are dependent columns if the data is tall, and dependent rows if it is wide.
+    n_rows, n_columns = (n, rank) if n_varying < n else (rank + 1, n_varying)
+    mean, total = spectrum.mean[:n_columns], float(values @ values)
+    rest = replace(spectrum, n_rows=n_rows, mean=mean, values=values, total=total)
+    if held := _at_floor(rest, settings, _LEAST_PLATEAU):
+        return held
+    solution = solve(rest, Settings(rank))
+    found, least_plateau = solution.rank, _LEAST_PLATEAU + (0 if are_exact else n_dependent)
+    are_few = rank >= _DIRECTIONS_PER_NULL * max(n_dependent, 1)
+    are_constants = found > 0 and n_dependent == 0
+    shows_noise = (
+        0 < found <= rank - least_plateau and values[found - 1] > _LEAST_STEP * values[found]
+    )
+    if shows_noise or (are_exact and (are_few or are_constants)):
+        return replace(settings, noise_var=solution.noise_var)
+    return None
+
+
+def _is_rounding(spectrum: Spectrum, rank: int) -> bool:
+    """Whether the directions beyond `rank` vary no more than rounding their columns' cells does."""
+    sizes = to_host(spectrum.axes[rank:] ** 2 @ (spectrum.epsilon * spectrum.mean) ** 2)
+    edge = noise_edge(spectrum.n_rows, spectrum.n_columns)
+    return bool((spectrum.values[rank:] ** 2 <= edge * sizes + spectrum.resolution).all())
+
+
+def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> Settings | None:
+    """A floor lies a step below the components, and is as level as the Marchenko-Pastur law."""
+    n, d = spectrum.n_rows, spectrum.n_columns
+    squares = spectrum.values[: min(n - 1, d)] ** 2
+    if len(squares) < 2 or not overrates_noise(n, d, len(squares) - 1):
+        return None
+    ranks = np.arange(1, len(squares))
+    rows, columns = n - 1 - ranks, d - ranks
+    energies = np.cumsum(squares[:0:-1])[::-1] + spectrum.energy_beyond(len(squares))
+    levels = energies / (rows * columns)
+    edges = np.maximum(levels * (np.sqrt(rows) + np.sqrt(columns)) ** 2, spectrum.resolution)
+    steps = np.sqrt(np.maximum(squares[:-1] / edges, 1))
+    is_step = (steps > _LEAST_STEP) & (rows * columns * np.log(steps) > _LEAST_SURPRISE)
+    is_floor = is_step & (squares[1:] > 0) & (squares[1:] < 2 * edges)
+    is_floor &= np.minimum(rows, columns) >= least_length
+    rank = min(int(is_floor.argmax()) + 1, settings.n_components)
+    if not (is_floor.any() and overrates_noise(n, d, rank)):
+        return None
+    count = rank if settings.prior_var is None else settings.n_components
+    return replace(settings, n_components=count, noise_var=float(levels[rank - 1]))
+
+
+def fit_with_noise_held(
+    backend: Backend, data: IncompleteData, settings: Settings, advance: Callable[[int], None]
+) -> tuple[Fit, Spectrum]:
+    """As `fit_incomplete`. Filling cells with means would hide nulls and floors, so they are sought
+    in the complete rows. If those are too few, and a first fit has a high rank, they are sought in
+    a table whose missing cells are drawn at random."""
+    if settings.noise_var is not None:
+        return fit_incomplete(backend, data, settings, advance)
+    n, d, varies = data.n_rows, data.n_columns, data.varying_columns()
+    counts = backend.xp.stack([(data.row_counts == d).sum(), varies.sum()])
+    (n_complete, n_varying), held = to_host(counts).tolist(), settings
+    if n_complete >= d + min(d, _SPARE_ROWS):
+        complete = data.mapped(lambda values, present: values[present.all(axis=1)])
+        held = with_noise_held(spectrum_for(complete, settings), settings)
+    if held is settings and n_complete < 2 * d and 1 < n_varying < d:
+        backend.require_host_memory(data.X.nbytes, "the columns that vary")
+        rest = IncompleteData(backend, data.X[:, namespace_of(data.X).asarray(to_host(varies))])
+        count = min(settings.n_components, n_varying)
+        plain = replace(settings, n_components=count, prior_var=None, mean_prior=None)
+        q = fit_with_noise_held(backend, rest, plain, advance)[0].posterior
+        if len(q.weights) or n_varying >= _DIRECTIONS_PER_NULL:
+            count = max(len(q.weights), 1) if settings.prior_var is None else settings.n_components
+            held = replace(settings, n_components=count, noise_var=float(q.noise_var))
+    fit, spectrum = fit_incomplete(backend, data, held, advance)
+    is_high = len(fit.posterior.weights) * (n + d) > _HIGH_RANK * data.n_cells
+    is_open = held is settings and n_complete < 2 * d and is_high
+    if is_open and (drawn := _drawn_completion(backend, data, settings.seed)) is not None:
+        held = with_noise_held(spectrum_for(drawn, settings), settings)
+        if held is not settings:
+            return fit_incomplete(backend, data, held, advance)
+    return fit, spectrum
+
+
+def _drawn_completion(backend: Backend, data: IncompleteData, seed: int) -> ChunkedRows | None:
+    """Some rows, completed by stochastic EM for a Gaussian with a full covariance. None if they
+    cannot determine one, or if it would take too long."""
+    xp, random, is_wide = backend.xp, np.random.default_rng(seed), data.n_rows < data.n_columns
+    spaced = slice(0, None, -(-max(data.n_rows, data.n_columns) // _MOST_DRAWN_ROWS))
+    X, present = data.block(*((slice(None), spaced) if is_wide else (spaced,)))
+    X = (X - X.sum(axis=0, dtype=np.float64) / xp.maximum(present.sum(axis=0), 1)) * present
+    if is_wide:  # Columns are the samples. Without offsets, their zero sums would be a null.
+        X, present = (X + X.std() * backend.asarray(random.normal(size=X.shape[1]))).T, present.T
+    is_useful = 2 * present.sum(axis=1) >= X.shape[1]
+    X, present = X[is_useful], present[is_useful]
+    (n, d), most = X.shape, X.shape[1] - int(present.sum(axis=1).min()) if len(X) else 0
+    if not most or n < d + _SPARE_ROWS or n * (most**3 + d**2) > _MOST_WORK or not X.any():
+        return None
+    # Each row's missing columns come first, and are padded with present ones that do not move.
+    rows, columns = xp.arange(n)[:, None], xp.argsort(present, axis=1, kind="stable")[:, :most]
+    is_missing, X = ~present[rows, columns], X / (unit := xp.abs(X).max())
+    pairs, usual = is_missing[:, :, None] & is_missing[:, None], int(is_missing.sum()) // n
+    for _ in range(_DRAWS):
+        centred = X - X.mean(axis=0)
+        values, vectors = xp.linalg.eigh(centred.T @ centred / n)
+        # As many directions as a row usually lacks cells could collapse for want of evidence.
+        values = xp.maximum(values, xp.maximum(values[usual] / 2, _RIDGE * values[-1]))
+        precision = vectors / values @ vectors.T
+        blocks = xp.where(pairs, precision[columns[:, :, None], columns[:, None]], xp.eye(most))
+        draws = xp.linalg.cholesky(blocks) @ backend.asarray(random.standard_normal((n, most, 1)))
+        information = draws - (centred @ precision)[rows, columns][:, :, None]
+        X[rows, columns] += xp.linalg.solve(blocks, information)[:, :, 0] * is_missing
+    return ChunkedRows.of_matrix(backend, backend.contiguous((X.T if is_wide else X) * unit))
+
+
+def spectrum_for(rows: ChunkedRows, settings: Settings) -> Spectrum:
+    """As much of the spectrum as a fit with these settings, and `with_noise_held`, can need."""
+    n, d, count = len(rows), rows.n_columns, settings.n_components
+    is_high = settings.noise_var is None and overrates_noise(n, d, count)
+    needs_all = is_high or settings.mean_prior is not None or count > min(n, d)
+    return decompose(rows, min(n, d) if needs_all else count, settings.seed)
