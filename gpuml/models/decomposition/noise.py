@@ -47,7 +47,7 @@ def with_noise_held(spectrum: Spectrum, settings: Settings) -> Settings:
     values = spectrum.values[:rank]
     steps = np.flatnonzero(values[:-1] > _NULL_STEP * values[1:])
     is_whole = rank >= min(spectrum.n_rows - 1, spectrum.n_columns)
-    if is_whole and len(steps):
+    if is_whole and len(steps) and 2 * steps[-1] > rank:  # A longer tail is the noise itself.
         rank = int(steps[-1]) + 1
         if held := _beside_nulls(spectrum, rank, settings, are_exact=_is_rounding(spectrum, rank)):
             return held
@@ -61,8 +61,6 @@ def _beside_nulls(
     n, values = spectrum.n_rows, spectrum.values[:rank]
     n_varying = int(((spectrum.axes[:rank] ** 2).sum(axis=0) > _NO_SHARE).sum())
     n_dependent = min(n - 1, n_varying) - rank
-    if not are_exact and n_dependent > rank - _LEAST_PLATEAU:
-        return None
     # The nulls are dependent columns if the data is tall, and dependent rows if it is wide.
     n_rows, n_columns = (n, rank) if n_varying < n else (rank + 1, n_varying)
     mean, total = spectrum.mean[:n_columns], float(values @ values)
