@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[-+\d.,eE?]+")
 _RULE = re.compile(r"(?=.*---)[-+=:|,;\s]*|```\w*\s*")
 _ROW_COUNT = re.compile(r"\(?\d+ rows?\b[^,;|\t]*")
 _LINES_WITH_RULES, _MOST_FOOTER_LINES = 5, 12
+_MORE_THAN_A_FOOTER = re.compile(rf"(?:.*\n){{{_MOST_FOOTER_LINES + 1}}}")
 
 
 class Dialect(NamedTuple):
@@ -68,13 +69,16 @@ def table_text(
     """The header and the rows, in blocks of whole lines. Remarks below them go to `footer`."""
     first = f'""{dialect.separator}' * dialect.has_row_names
     first += "".join(_without_rules(opening[len(dialect.skipped) :]))
-    tail: list[str] = []
+    held: list[str] = []  # Blocks are held back until it is sure that they are above any footer.
     for block in chain([first], rest):
         if dialect.separator == " ":
             block = _SPACES_BESIDE_QUOTES.sub(r"\1\2", block.replace("\t", " "))
-        tail = ("\n".join(tail) + block).rsplit("\n", _MOST_FOOTER_LINES + 1)
-        if len(tail) > _MOST_FOOTER_LINES + 1:
-            yield tail.pop(0) + "\n"
+        held.append(block)
+        while len(held) > 1 and _MORE_THAN_A_FOOTER.match("".join(held[1:])):
+            yield held.pop(0)
+    tail = "".join(held).rsplit("\n", _MOST_FOOTER_LINES + 1)
+    if len(tail) > _MOST_FOOTER_LINES + 1:
+        yield tail.pop(0) + "\n"
     end = _footer_start(tail, dialect)
     footer += [line for line in tail[end:] if any(map(str.isalnum, line))]
     yield "\n".join(tail[:end])

@@ -34,6 +34,8 @@ def is_missing(cell: str | None) -> bool:
 
 
 def looks_like_number(text: str) -> bool:
+    if text.replace(".", "", 1).removeprefix("-").isdecimal():  # Most are, and this is faster.
+        return True
     is_numeral = _NUMBERLIKE.fullmatch(text) is not None and not looks_like_date(text)
     return is_numeral or text.lower() in ("true", "false", "inf", "-inf")
 
