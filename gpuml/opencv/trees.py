@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpuml._warnings import silenced
+from gpuml.files.opencv.tree_writing import with_missing_as_category
 from gpuml.models.ensemble.boost_classifier import BoostClassifier
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -18,14 +19,14 @@ from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 BOOST_VARIANTS = ("discrete", "real", "logit", "gentle")
-_UNLIMITED, _DEEPEST = 2**31 - 1, 25
-_MOST_TREES = 10_000
+_UNLIMITED, _MAX_DEPTH = 2**31 - 1, 25
+_MAX_TREES = 10_000
 _DISTINCT_SHARE = 0.632  # of a bootstrap's draws. OpenCV counts draws, and gpuml distinct rows.
 
 
 def _defaults(depth: int, accuracy: float, folds: int, prunes: bool) -> dict[str, Setting]:
     return {
-        "MaxDepth": whole(depth, 0, lambda value: min(value, _DEEPEST)),
+        "MaxDepth": whole(depth, 0, lambda value: min(value, _MAX_DEPTH)),
         "MinSampleCount": whole(10, clamp=lambda value: max(value, 1)),
         "RegressionAccuracy": real(accuracy, 0, np.float32),
         "MaxCategories": whole(10, 2, lambda value: min(value, 15)),
@@ -51,7 +52,7 @@ class DTrees(StatModel):
             self._facts["MissingSubst"] = self._facts["Fill"] = np.float32(-1) * is_categorical + 0
         options = {
             "max_depth": min(max(settings["MaxDepth"], 1), len(rows)),
-            "min_samples_split": self._fewest_to_split() if settings["MaxDepth"] else _UNLIMITED,
+            "min_samples_split": self._min_samples_split() if settings["MaxDepth"] else _UNLIMITED,
             "use_surrogates": settings["UseSurrogates"],
             "categorical_features": np.flatnonzero(is_categorical).tolist(),
             "random_state": next_seed() if isinstance(self, RTrees) else 0,
@@ -62,9 +63,12 @@ class DTrees(StatModel):
             options["class_weight"] = class_weights(settings["Priors"], targets, "Priors")
         estimator = configured(self._estimator(is_classifier, *rows.shape), **options)
         with silenced("Every tree drew"):
-            return estimator.fit(self._filled(rows), targets, data._train_weights())
+            estimator.fit(self._filled(rows), targets, data._train_weights())
+        if "Fill" in self._facts and is_categorical.any():
+            estimator.forest_ = with_missing_as_category(estimator)
+        return estimator
 
-    def _fewest_to_split(self) -> int:
+    def _min_samples_split(self) -> int:
         return int(self._settings["MinSampleCount"]) + 1
 
     def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
@@ -97,19 +101,19 @@ class DTrees(StatModel):
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         if not self.isClassifier():
-            return with_first(self._choices(rows))
+            return with_first(self._predictions(rows))
         mode, is_raw = flags & ml.DTREES_PREDICT_MASK, flags & ml.STAT_MODEL_RAW_OUTPUT
         classes = self.estimator.classes_
         if mode == ml.DTREES_PREDICT_SUM or (is_raw and not mode and len(classes) == 2):
             return with_first(self._label_sums(rows))
-        return self._labelled(self._choices(rows), flags)
+        return self._labelled(self._predictions(rows), flags)
 
-    def _choices(self, rows: HostArray) -> HostArray:
+    def _predictions(self, rows: HostArray) -> HostArray:
         """Each row's label, or its number."""
         return np.asarray(self.estimator.predict(self._filled(rows)))
 
     def _label_sums(self, rows: HostArray) -> HostArray:
-        return self._choices(rows)
+        return self._predictions(rows)
 
     def _labelled(self, labels: HostArray, flags: int) -> tuple[float, HostArray]:
         is_vote = flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_MAX_VOTE
@@ -157,12 +161,12 @@ class RTrees(DTrees):
             self._facts["VarImportance"] = importances
         return forest
 
-    def _fewest_to_split(self) -> int:
+    def _min_samples_split(self) -> int:
         return max(int(self._settings["MinSampleCount"] * _DISTINCT_SHARE), 1) + 1
 
     def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
         settings = self._settings
-        n_trees, tolerance = limits_of(settings["TermCriteria"], _MOST_TREES, 0)
+        n_trees, tolerance = limits_of(settings["TermCriteria"], _MAX_TREES, 0)
         n_candidates = max(settings["ActiveVarCount"], 0) or round(n_columns**0.5)
         forest = (
             RandomForestClassifier(voting="hard", max_categories=settings["MaxCategories"])

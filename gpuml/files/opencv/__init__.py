@@ -15,14 +15,14 @@ import numpy as np
 
 from gpuml.files.damage import reported
 from gpuml.files.opencv.fields import Fields
-from gpuml.files.opencv.kinds import KINDS, kind_of
+from gpuml.files.opencv.kinds import KINDS, Stored, kind_of
 from gpuml.files.opencv.storage import read_tree, write_tree
 from gpuml.files.opencv.storage.writing import Records
-from gpuml.files.opencv.stored import Stored
 
 __all__ = ["Stored", "from_node", "is_one_model", "read", "to_node", "write"]
 
 _NODE_NAME = re.compile(r"[A-Za-z_][-\w]*", re.ASCII)
+_WRITER_KEY, _ATTRIBUTES_KEY = "gpuml_format", "gpuml_attributes"
 _KD_TREE_ROOT, _KD_TREE = "opencv_ml_knn_kd", 2
 
 
@@ -56,13 +56,13 @@ def write(path: str | os.PathLike[str], stored: Stored, node_name: str | None = 
 
 
 def is_one_model(path: str | os.PathLike[str]) -> bool:
-    """Whether the file holds a model and nothing beside it, so that a new one may replace it."""
+    """Whether the file holds a model that gpuml wrote, and nothing beside it."""
     try:
         with reported(os.fspath(path)):
             nodes = list(read_tree(path).values())
     except ValueError:
         return False
-    return len(nodes) == 1 and kind_of(nodes[0]) is not None
+    return len(nodes) == 1 and kind_of(nodes[0]) is not None and _WRITER_KEY in nodes[0]
 
 
 def from_node(node: dict[str, Any]) -> Stored:
@@ -73,7 +73,7 @@ def from_node(node: dict[str, Any]) -> Stored:
 
 def to_node(stored: Stored) -> dict[str, Any]:
     """The node that `write` would put in a file."""
-    node: dict[str, Any] = _spelled_out(_node(stored))
+    node: dict[str, Any] = _expanded(_node(stored))
     return node
 
 
@@ -93,17 +93,24 @@ def _stored(node: Any) -> Stored:
     if kind is None:
         raise ValueError("it holds no trained model of cv2.ml, or it is cut short")
     with np.errstate(all="ignore"):  # The estimator's own checks refuse what is not finite.
-        return Stored(kind, *KINDS[kind].translator.read(Fields(node)))
+        stored = Stored(kind, *KINDS[kind].translator.read(Fields(node)))
+    if (kept := Fields(node).child(_ATTRIBUTES_KEY, is_optional=True)).node:
+        stored.settings["Attributes"] = {name: kept.matrix(name) for name in kept.node}
+    return stored
 
 
 def _node(stored: Stored) -> dict[str, Any]:
     stored.estimator._require_fitted()
-    return {"format": 3, **KINDS[stored.kind].translator.write(stored.estimator, stored.settings)}
+    head: dict[str, Any] = {"format": 3, _WRITER_KEY: 1}
+    if kept := stored.settings.get("Attributes"):
+        head[_ATTRIBUTES_KEY] = kept
+    body: dict[str, Any] = KINDS[stored.kind].translator.write(stored.estimator, stored.settings)
+    return head | body
 
 
-def _spelled_out(node: Any) -> Any:
+def _expanded(node: Any) -> Any:
     if isinstance(node, dict):
-        return {key: _spelled_out(child) for key, child in node.items()}
+        return {key: _expanded(child) for key, child in node.items()}
     if isinstance(node, Records):
         return node.nodes()
-    return list(map(_spelled_out, node)) if isinstance(node, list) else node
+    return list(map(_expanded, node)) if isinstance(node, list) else node

@@ -7,9 +7,9 @@ from scipy.special import softmax
 
 from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns
 from gpuml.files.opencv.fitting import class_labels, fitted
+from gpuml.files.opencv.kinds import Settings
 from gpuml.files.opencv.mixture import whiteners_of
 from gpuml.files.opencv.storage.writing import Records
-from gpuml.files.opencv.stored import Settings
 from gpuml.models.discriminant_analysis.normal_bayes import NormalBayesClassifier
 from gpuml.models.mixture.covariances import outer
 

@@ -1,28 +1,56 @@
 """Between a `Stored` model, which answers as cv2 does, and the estimator of `save` and `load`.
 
-They differ in who wins a tie, in a network's classes, and in a table's preparation.
+They differ in who wins a tie, in a network's classes, in a table's preparation, and in attributes
+that OpenCV has no use for.
 """
 
 import copy
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
+from gpuml._warnings import warn
 from gpuml.files.opencv import networks, precision
-from gpuml.files.opencv.fitting import fitted, refuse
-from gpuml.files.opencv.kinds import KINDS
-from gpuml.files.opencv.stored import Stored
+from gpuml.files.opencv.fitting import FLT_MAX, fitted, refuse
+from gpuml.files.opencv.kinds import KINDS, Stored
 from gpuml.models.neural_network.classifier import MLPClassifier
 from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.models.preprocessing.prepared import PreparedModel
+from gpuml.runtime.backend import HostArray
 
-_TILT = 2.0**-48
+_TIE_BREAK = 2.0**-48
+_OF_ESTIMATOR = "input_bounds_", "calibration_", "input_deviations_"
+_OF_PREPARATION = "centres_", "scales_", "bounds_"
+_VECTORS = "centres_", "scales_", "input_deviations_"
 
 
 def stored_of(model: Any) -> Stored:
     """What to write so that OpenCV predicts what `model` does."""
+    kept = {}
     if isinstance(model, PreparedModel):
-        model = _with_scaling_inside(model)
+        kept, model = _arrays(model, _OF_PREPARATION), _without_preparation(model)
+    kept |= _arrays(model, _OF_ESTIMATOR)
+    stored = _stored(model)
+    if kept.keys() & {"bounds_", "input_bounds_"}:
+        warn(
+            "This model clips values far from those of training, such as fill values. OpenCV will "
+            "not, so remove them from the rows that it gets."
+        )
+    stored.settings["Attributes"] = kept
+    return stored
+
+
+def _arrays(model: Any, names: tuple[str, ...]) -> dict[str, HostArray]:
+    found = {name: getattr(model, name, None) for name in names}
+    return {
+        name: np.array(array, float, ndmin=2).clip(-FLT_MAX, FLT_MAX)
+        for name, array in found.items()
+        if array is not None
+    }
+
+
+def _stored(model: Any) -> Stored:
     names = {own.__name__ for own in type(model).__mro__ if own.__module__.startswith("gpuml.")}
     kind = next((name for name, own in KINDS.items() if names & set(own.estimators)), None)
     if not names:
@@ -39,22 +67,41 @@ def stored_of(model: Any) -> Stored:
     precision.check(kind, model)
     if kind == "LogisticRegression":
         return Stored(kind, model, {"Divisor": precision.logistic_divisor(model)})
-    return Stored(kind, _with_ties_turned(kind, model, -2))  # Loading turns back only half.
+    return Stored(kind, _with_ties_reversed(kind, model, -2))  # Loading undoes only half.
 
 
 def estimator_of(stored: Stored) -> Any:
-    """The estimator that predicts what OpenCV does."""
+    """The estimator that predicts what OpenCV does, with whatever else gpuml kept in the file."""
+    model, kept = stored.estimator, stored.settings.get("Attributes", {})
+    kept = {name: array[0] if name in _VECTORS else array for name, array in kept.items()}
     if "ClassOutputs" in stored.settings:
-        return _as_classifier(stored.estimator, stored.settings["ClassOutputs"])
-    return _with_ties_turned(stored.kind, stored.estimator, 1)
+        model = _as_classifier(model, stored.settings["ClassOutputs"])
+    model = _with_ties_reversed(stored.kind, model, 1)
+    if own := {name: kept[name] for name in _OF_ESTIMATOR if name in kept}:
+        (model := _changed(model, **own)).check_loaded()
+    if "centres_" not in kept:
+        return model
+    centres, scales = kept["centres_"], kept["scales_"]
+    return fitted(
+        PreparedModel(clone(model)),
+        model.n_features_in_,
+        "float64",
+        estimator_=_with_scaling_inside(model, -centres / scales, 1 / scales),
+        centres_=centres,
+        scales_=scales,
+        bounds_=kept.get("bounds_"),
+        indicated_={},
+        target_centre_=0.0,
+        target_scale_=1.0,
+    )
 
 
-def _with_ties_turned(kind: str, model: Any, direction: int) -> Any:
+def _with_ties_reversed(kind: str, model: Any, direction: int) -> Any:
     """A row on the boundary of two classes gets the second in OpenCV, and the first in gpuml.
     The intercept moves by less than OpenCV's rounding."""
     if kind not in ("SVM", "SVMSGD") or len(getattr(model, "classes_", ())) != 2:
         return model
-    step = _TILT * np.abs(model.intercept_) + np.finfo(float).tiny
+    step = _TIE_BREAK * np.abs(model.intercept_) + np.finfo(float).tiny
     if kind == "SVMSGD" and direction < 0:  # Its shift is a float32.
         step = np.spacing(np.abs(model.intercept_).astype(np.float32)) + np.finfo(np.float32).tiny
     return _changed(model, intercept_=model.intercept_ + direction * step)
@@ -121,25 +168,35 @@ def _as_classifier(model: Any, outputs: str) -> Any:
     )
 
 
-def _with_scaling_inside(prepared: Any) -> Any:
-    """The inner model, made to take the table's own numbers."""
-    model, centres, scales = prepared.estimator_, prepared.centres_, prepared.scales_
-    name = type(model).__name__
+def _without_preparation(prepared: Any) -> Any:
+    """The inner model, made to take and to give the table's own numbers."""
     if prepared.columns_.categories or prepared.columns_.dates:
+        name = type(prepared.estimator_).__name__
         refuse(f"the coding of categories and dates for a {name}", "Train trees on numbers")
+    model = _with_scaling_inside(prepared.estimator_, prepared.centres_, prepared.scales_)
+    if not isinstance(model, MLPRegressor):
+        return model
+    centre, scale = prepared.target_centre_, prepared.target_scale_
+    centres, scales = centre + scale * model.target_centres_, scale * model.target_scales_
+    return _changed(model, target_centres_=centres, target_scales_=scales)
+
+
+def _with_scaling_inside(model: Any, centres: HostArray, scales: HostArray) -> Any:
+    """The model that answers for x as this one does for (x - centres) / scales."""
+    name = type(model).__name__
     if isinstance(model, MLPClassifier | MLPRegressor):
         changes = {
             "input_centres_": centres + scales * model.input_centres_,
             "input_scales_": scales * model.input_scales_,
         }
-        if isinstance(model, MLPRegressor):
-            centre, scale = prepared.target_centre_, prepared.target_scale_
-            changes["target_centres_"] = centre + scale * model.target_centres_
-            changes["target_scales_"] = scale * model.target_scales_
+        if model.input_bounds_ is not None:
+            changes["input_bounds_"] = centres + scales * model.input_bounds_
     elif name == "LogisticRegression":
         weights = model.coef_ / scales
-        intercepts = model.intercept_ - weights @ centres
-        changes = {"coef_": weights, "intercept_": intercepts, "input_centres_": centres}
+        changes = {"coef_": weights, "intercept_": model.intercept_ - weights @ centres}
+        changes["input_centres_"] = centres + scales * model.input_centres_
+        if model.input_deviations_ is not None:
+            changes["input_deviations_"] = scales * model.input_deviations_
     elif name == "NormalBayesClassifier":
         changes = {
             "means_": centres + scales * model.means_,

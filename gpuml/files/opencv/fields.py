@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from gpuml.files.opencv.kinds import Settings
 from gpuml.files.opencv.storage.items import Items
-from gpuml.files.opencv.stored import Settings
 from gpuml.runtime.backend import HostArray
 
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1

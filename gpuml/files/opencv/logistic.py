@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuml.files.opencv.fields import Fields, Setting, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
 from gpuml.models.linear_model.logistic import LogisticRegression
 
 _SETTINGS = {

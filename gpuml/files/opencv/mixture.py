@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuml.files.opencv.fields import Fields, criteria_nodes
 from gpuml.files.opencv.fitting import fitted
+from gpuml.files.opencv.kinds import Settings
 from gpuml.files.opencv.storage.writing import Records
-from gpuml.files.opencv.stored import Settings
 from gpuml.models.mixture.covariances import diagonals, is_full, stacked, unstacked
 from gpuml.models.mixture.gaussian_mixture import GaussianMixture
 from gpuml.runtime.backend import HostArray

@@ -7,7 +7,7 @@ from sklearn.base import is_classifier
 
 from gpuml.files.opencv.fields import INT_MAX, Fields, Setting, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.runtime import limits
 

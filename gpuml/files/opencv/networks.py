@@ -1,7 +1,7 @@
 """ANN_MLP.
 
 OpenCV applies one activation to all layers, the last included. So a linear output is written into a
-stretch where that activation is straight, and the output scaling undoes the move. Keys that OpenCV
+region where that activation is linear, and the output scaling undoes the move. Keys that OpenCV
 skips let gpuml restore the network as it was.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuml.files.opencv.fields import Fields, Setting, criteria_nodes, setting_nodes
 from gpuml.files.opencv.fitting import FLT_EPSILON, fitted, refuse
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
 from gpuml.models._dense.forward import refuse_too_many_weights
 from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA
 from gpuml.models.neural_network.regressor import MLPRegressor
@@ -47,11 +47,11 @@ _METHODS = {
     },
 }
 _METHOD = {"train_method": Setting("TrainMethod", 1, list(_METHODS))}
-_STRETCH_KEY, _CLASSES_KEY = "gpuml_linear_output", "gpuml_class_outputs"
+_LINEAR_KEY, _CLASSES_KEY = "gpuml_linear_output", "gpuml_class_outputs"
 CLASS_OUTPUTS = ("softmax", "logistic", "squared_error")
 """The values of the setting ClassOutputs, which marks a classifier's network."""
 # Either leaves an error below that of the float32 in which OpenCV answers.
-_RELU_SHIFT, _STRAIGHT_WIDTH = 2.0**28, 2.0**-16
+_RELU_SHIFT, _LINEAR_WIDTH = 2.0**28, 2.0**-16
 
 Activation = tuple[str, float, float]
 
@@ -79,8 +79,8 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     scales, centres = fields.reals("output_scale", 2 * sizes[-1]).reshape(-1, 2).T.copy()
     if (input_gains <= 0).any() or (scales <= 0).any():
         raise ValueError("its scales are not all above zero, so it was not trained properly")
-    if is_linear := _STRETCH_KEY in fields:
-        gain, shift, slope, level = fields.reals(_STRETCH_KEY, 4)
+    if is_linear := _LINEAR_KEY in fields:
+        gain, shift, slope, level = fields.reals(_LINEAR_KEY, 4)
         layers[-1] = np.vstack([layers[-1][:-1], layers[-1][-1] - shift]) / gain
         scales, centres = scales * gain * slope, centres + scales * level
 
@@ -155,7 +155,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     elif len(layers) == 1:
         activation = "identity", 1.0, 1.0
     elif activation[0] != "identity":
-        extras[_STRETCH_KEY] = gain, shift, slope, level = _straight_stretch(activation, layers[-1])
+        extras[_LINEAR_KEY] = gain, shift, slope, level = _linear_region(activation, layers[-1])
         layers[-1] *= gain
         layers[-1][-1] += shift
         scales = scales / (gain * slope)
@@ -198,13 +198,13 @@ def _as_opencv(name: str, alpha: float, beta: float) -> tuple[Activation, float]
     return (name, alpha, beta), 0.0
 
 
-def _straight_stretch(activation: Activation, layer: HostArray) -> list[float]:
+def _linear_region(activation: Activation, layer: HostArray) -> list[float]:
     """A gain and a shift such that f(gain z + shift) is level + slope gain z, with those two."""
     name, alpha, beta = activation
     if name in ("relu", "leaky_relu"):
         return [1.0, _RELU_SHIFT, 1.0, _RELU_SHIFT]
-    reach = alpha * float((beta * np.abs(layer[:-1]).sum(axis=0) + np.abs(layer[-1])).max())
-    gain = _STRAIGHT_WIDTH / 2.0 ** math.frexp(reach)[1]
+    largest = alpha * float((beta * np.abs(layer[:-1]).sum(axis=0) + np.abs(layer[-1])).max())
+    gain = _LINEAR_WIDTH / 2.0 ** math.frexp(largest)[1]
     if name == "symmetric_sigmoid":
         return [gain, 0.0, alpha * beta / 2, 0.0]
     level = beta * math.exp(-0.5)  # at the Gaussian's rising point of inflection

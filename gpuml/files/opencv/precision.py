@@ -12,12 +12,12 @@ from gpuml.files.opencv.svm import kernel_nodes, was_trained
 from gpuml.models.mixture.covariances import is_full, stacked
 from gpuml.runtime.backend import HostArray
 
-# The most that rounding may move a row, as a share of the rows' spread; and a score, as a share
-# of the margin, of one unit of log-odds, or of a regressor's spread.
-_ROW_BLUR, _SCORE_BLUR = 1e-3, 1e-2
+# The most that rounding may move a row, as a share of the rows' deviation; and a score, as a share
+# of the margin, of one unit of log-odds, or of a regressor's range.
+_ROW_ERROR, _SCORE_ERROR = 1e-3, 1e-2
 _SMALLEST, _LARGEST = 1e-16, 1e16  # Sums of products of such numbers stay within float32.
-_FAINT, _CLOSE, _LEAST_SCORE = 0.1, 1e-4, 1e-36
-_MOST_PROBES, _MOST_SCORES = 256, 2**18
+_SMALL_SCORES, _TINY_SCORES, _LEAST_SCORE = 0.1, 1e-3, 1e-36
+_MAX_PROBES, _MAX_SCORES = 256, 2**18
 _WIDEST_RANGE = 1e14  # of a matrix's eigenvalues, which OpenCV finds to 16 digits of the largest
 
 
@@ -35,7 +35,7 @@ def check(kind: str, model: Any) -> None:
     elif kind == "SVMSGD":
         _check_scores(np.abs(model.intercept_))
     elif kind == "SVM" and model.support_vectors_.size and was_trained(model):
-        _check_machine(model)
+        _check_svm(model)
     elif kind == "EM":
         _check_mixture(model)
 
@@ -43,28 +43,17 @@ def check(kind: str, model: Any) -> None:
 def logistic_divisor(model: Any) -> float:
     """What to divide the scores by. OpenCV compares their sigmoids in float32, where all scores
     past 17 are equal, and so are those within 10⁻⁷ of each other."""
-    has_two, pull = len(model.classes_) == 2, _pull(model)
+    has_two, deviations = len(model.classes_) == 2, model.input_deviations_
+    # Where the deviations are unknown: under a penalty that dominates, weights follow them.
+    terms = model.coef_.astype(float) * (model.coef_ if deviations is None else deviations)
     at_centre = model.intercept_ + model.coef_ @ model.input_centres_
-    gap = np.ptp(np.append(at_centre, 0) if has_two else np.sort(at_centre)[-2:])
-    offset = (np.abs(model.coef_) @ np.abs(model.input_centres_)).max()
-    # A model does not keep its rows' spread, so these are the signs that its scores hardly vary.
-    is_flat = pull > 0 and max(pull, offset) < _FAINT and gap < _CLOSE
-    if not is_flat:
-        return 1.0 if has_two else USUAL_DIVISOR
-    if not has_two or pull * min(model.C, 1) < _LEAST_SCORE:
+    lead = np.ptp(np.append(at_centre, 0) if has_two else np.sort(at_centre)[-2:])
+    size = max(np.abs(terms).max(), lead) if terms.any() else np.inf
+    if size >= _TINY_SCORES:
+        return 1.0 if has_two else USUAL_DIVISOR if size >= _SMALL_SCORES else 2.0
+    if not has_two or np.abs(terms).max() < _LEAST_SCORE:
         refuse("this model, whose scores are too close for OpenCV to tell apart", RESCALE)
-    return float(2 ** np.ceil(np.log2(pull * _CLOSE**2)))
-
-
-def _pull(model: Any) -> float:
-    """At the optimum this is the sum over the rows of each one's score times its error. It is 0
-    without a penalty, where the scores do not depend on the columns' units."""
-    weights = np.abs(model.coef_, dtype=float)
-    if model.penalty is None or np.isinf(model.C):
-        return 0.0
-    l1_share = {"l1": 1, "l2": 0}.get(model.penalty, model.l1_ratio or 0)
-    # A huge C stands for no penalty too, and must not make sound weights look faint.
-    return float((weights * (l1_share + (1 - l1_share) * weights)).sum() / min(model.C, 1))
+    return float(2 ** np.ceil(np.log2(np.abs(terms).max() * _TINY_SCORES**2)))
 
 
 def _check_range(rows: HostArray) -> None:
@@ -76,21 +65,21 @@ def _check_range(rows: HostArray) -> None:
 def _check_rows(rows: HostArray) -> None:
     if rows.dtype != np.float32:
         is_varied = rows.min(axis=0) < rows.max(axis=0)
-        blur = np.square(as_float32(rows, "rows") - rows).mean(axis=0)[is_varied].sum()
-        if blur > _ROW_BLUR**2 * rows.var(axis=0).sum():
+        error = np.square(as_float32(rows, "rows") - rows).mean(axis=0)[is_varied].sum()
+        if error > _ROW_ERROR**2 * rows.var(axis=0).sum():
             refuse("these rows, since float32 blurs the distances between them", RESCALE)
 
 
 def _check_scores(term_sizes: HostArray, unit: float | HostArray = 1.0) -> None:
-    if (FLT_EPSILON / 2 * term_sizes > _SCORE_BLUR * unit).any():
+    if (FLT_EPSILON / 2 * term_sizes > _SCORE_ERROR * unit).any():
         refuse("this model, whose scores are lost in float32 among much larger terms", RESCALE)
 
 
-def _check_machine(model: Any) -> None:
+def _check_svm(model: Any) -> None:
     vectors = model.support_vectors_
     _check_range(vectors)
     kernel_nodes(model)  # Its refusals are more to the point.
-    n_probes = min(_MOST_PROBES, max(_MOST_SCORES // len(model.intercept_), 2))
+    n_probes = min(_MAX_PROBES, max(_MAX_SCORES // len(model.intercept_), 2))
     some, centre = vectors[:: -(-len(vectors) // n_probes)], vectors.mean(axis=0)
     if model.kernel_[0] == "linear":
         term_sizes = np.abs(model.coef_) @ np.abs(centre)
@@ -101,17 +90,19 @@ def _check_machine(model: Any) -> None:
 
 
 def _score_unit(model: Any, probes: HostArray) -> float | HostArray:
-    """For each decision function: the margin, or the reach of scores that stay within it."""
+    """For each decision function: the margin, or the largest score if that is less."""
     if not hasattr(model, "decision_function"):
-        spread = np.ptp(model.predict(probes))
-        return float(max(spread, np.abs(model.intercept_[0]) * 1e-3, getattr(model, "epsilon", 0)))
+        extent = np.ptp(model.predict(probes))
+        return float(max(extent, np.abs(model.intercept_[0]) * 1e-3, getattr(model, "epsilon", 0)))
     model = copy.copy(model)
     vars(model).update(decision_function_shape="ovo", break_ties=False)
-    reach: HostArray = np.abs(model.decision_function(probes)).reshape(len(probes), -1).max(axis=0)
+    largest: HostArray = (
+        np.abs(model.decision_function(probes)).reshape(len(probes), -1).max(axis=0)
+    )
     if not hasattr(model, "classes_"):
-        return reach
+        return largest
     # Among several classes, a pair whose rows are the same is a tie to OpenCV too.
-    return np.where((reach == 0) & (len(reach) > 1), 1, np.minimum(reach, 1))
+    return np.where((largest == 0) & (len(largest) > 1), 1, np.minimum(largest, 1))
 
 
 def _typical_value(model: Any, vectors: HostArray) -> float:

@@ -1,10 +1,9 @@
 """SVM. OpenCV's function for a pair of classes is positive for the first, also with only two."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.files.opencv import svm_functions
 from gpuml.files.opencv.fields import INT_MAX, Fields, chosen_columns, criteria_nodes
 from gpuml.files.opencv.fitting import (
     FLT_EPSILON,
@@ -14,12 +13,15 @@ from gpuml.files.opencv.fitting import (
     fitted,
     refuse,
 )
-from gpuml.files.opencv.storage.writing import Records
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
+from gpuml.files.opencv.storage.items import ranges
+from gpuml.files.opencv.storage.writing import Records, Slots
+from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.one_class import OneClassSVM
 from gpuml.models.svm.svc import SVC, NuSVC
 from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.runtime import limits
+from gpuml.runtime.backend import HostArray
 
 # Each type's estimator, and the parameters that it uses. The first has the constant 100.
 _TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
@@ -42,6 +44,15 @@ _PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
 # OpenCV refuses a file with any of these out of range, although no prediction uses them.
 _RANGES = {"C": (1e-300, 1e300), "nu": (1e-300, 1 - 1e-16), "p": (1e-300, 1e300)}
 _LARGEST_SIGMOID_INPUT, _LARGEST_KERNEL_VALUE = 44, 1e35
+_FUNCTIONS_KEY, _WHOLE, _REAL = "decision_functions", np.dtype(np.int32), np.dtype(np.float64)
+
+
+class Functions(NamedTuple):
+    counts: HostArray
+    """By function, how many of the following it takes."""
+    rows: HostArray
+    """Of the support vectors."""
+    alphas: HostArray
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
@@ -71,14 +82,14 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     if "var_all" in fields:
         settings |= chosen_columns(fields, fields.whole("var_all", n))
 
-    functions, rhos = svm_functions.read(fields, n_groups, len(vectors))
+    functions, rhos = _read_functions(fields, n_groups, len(vectors))
     if kernel[0] == "linear":
-        vectors, functions = svm_functions.as_weights(vectors, functions)
+        vectors, functions = _as_weights(vectors, functions)
     # Until 2019 the kernel was the negative of today's. Only files before 3.2 show their age.
     if kernel[0] == "sigmoid" and "format" not in fields:
         functions = functions._replace(alphas=-functions.alphas)
     sign = -1 if n_groups == 2 else 1
-    support, counts, duals = svm_functions.by_class(functions, n_groups)
+    support, counts, duals = _by_class(functions, n_groups)
     if len(support) > 2 * len(vectors) + n_groups:
         raise ValueError("its support vectors belong to several classes each")
     return fitted(
@@ -138,18 +149,18 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
             node["uncompressed_sv_total"] = len(kept)
             node["uncompressed_support_vectors"] = Records.of(np.asarray(kept, np.float32))
         vectors = as_float32(sign * model.coef_, "weights")
-        functions = svm_functions.one_for_each(len(vectors))
+        functions = _one_for_each(len(vectors))
     else:
         # OpenCV keeps them in the order of the training rows.
         _, firsts, places = np.unique(model.support_, return_index=True, return_inverse=True)
         vectors = vectors[firsts]
-        functions = svm_functions.by_pair(model.n_support_, sign * model.dual_coef_, places)
+        functions = _by_pair(model.n_support_, sign * model.dual_coef_, places)
     if not len(vectors):  # OpenCV needs a vector, also for a constant.
         vectors = np.zeros((1, model.n_features_in_), np.float32)
     return node | {
         "sv_total": len(vectors),
         "support_vectors": Records.of(vectors),
-        "decision_functions": svm_functions.records(functions, -sign * model.intercept_, n_groups),
+        "decision_functions": _records(functions, -sign * model.intercept_, n_groups),
     }
 
 
@@ -167,11 +178,92 @@ def kernel_nodes(model: Any) -> dict[str, Any]:
     for key in used:
         if key != "coef0" and values[key] <= 0:
             refuse(f"a {key} of {values[key]}", f"Train with a {key} above 0")
-    reach = gamma * np.square(model.support_vectors_, dtype=float).sum(1).max(initial=0) + abs(
+    largest = gamma * np.square(model.support_vectors_, dtype=float).sum(1).max(initial=0) + abs(
         coef0
     )
-    if (name == "sigmoid" and reach > _LARGEST_SIGMOID_INPUT) or (
-        name == "poly" and reach > _LARGEST_KERNEL_VALUE ** (1 / max(degree, 1))
+    if (name == "sigmoid" and largest > _LARGEST_SIGMOID_INPUT) or (
+        name == "poly" and largest > _LARGEST_KERNEL_VALUE ** (1 / max(degree, 1))
     ):
         refuse(f"this {name} kernel, which overflows in OpenCV", f"{RESCALE}, lower gamma")
     return {"type": word, **{key: float(values[key]) for key in used}}
+
+
+def _read_functions(fields: Fields, n_groups: int, n_vectors: int) -> tuple[Functions, HostArray]:
+    """The functions and their rhos."""
+    ones = np.ones(len(class_pairs(n_groups)), np.int64)
+    counts = fields.joined(_FUNCTIONS_KEY, ones, "sv_count").wholes("sv_count", None, 1, n_vectors)
+    alphas = fields.joined(_FUNCTIONS_KEY, counts, "alpha").reals("alpha")
+    rows = np.arange(counts[0])
+    if n_groups > 1:
+        rows = fields.joined(_FUNCTIONS_KEY, counts, "index").wholes(
+            "index", None, 0, n_vectors - 1
+        )
+    return Functions(counts, rows, alphas), fields.joined(_FUNCTIONS_KEY, ones, "rho").reals("rho")
+
+
+def _as_weights(vectors: HostArray, functions: Functions) -> tuple[HostArray, Functions]:
+    """Each function's weights w as w/2 less -w/2, since the coefficients must sum to zero."""
+    from scipy.sparse import csr_array
+
+    counts, rows, alphas = functions
+    _refuse_many_cells(n := len(counts), vectors.shape[1])
+    terms = csr_array((alphas / 2, rows, np.append(0, np.cumsum(counts))), (n, len(vectors)))
+    halves, pairs = (terms @ vectors).astype(np.float32), np.arange(2 * n).reshape(2, n).T
+    doubled = Functions(np.full(n, 2), pairs.ravel(), np.tile([1.0, -1.0], n))
+    return np.concatenate([halves, -halves]), doubled
+
+
+def _by_class(functions: Functions, n_groups: int) -> tuple[HostArray, HostArray, HostArray]:
+    """scikit-learn's layout. A coefficient's sign tells the class of its vector."""
+    counts, rows, alphas = functions
+    first, second = np.repeat(class_pairs(n_groups), counts, axis=0).T
+    groups = np.asarray(np.where(alphas > 0, first, second))
+    lines = np.where(alphas > 0, np.maximum(second - 1, 0), first)
+    used = alphas != 0
+    wanted = (groups << 32 | rows)[used]
+    ordered = np.sort(wanted)
+    keys = ordered[np.diff(ordered, prepend=-1) > 0]
+    _refuse_many_cells(height := max(n_groups - 1, 1), len(keys))
+    cells = lines[used] * len(keys) + keys.searchsorted(wanted)
+    duals = np.bincount(cells, alphas[used], height * len(keys)).astype(float, copy=False)
+    counts = np.bincount(keys >> 32, minlength=n_groups)
+    return (keys & INT_MAX).astype(np.int32), counts.astype(np.int32), duals.reshape(height, -1)
+
+
+def _refuse_many_cells(height: int, width: int) -> None:
+    limits.refuse_above(limits.MAX_DUAL_VARIABLES, height * width, "coefficients")
+
+
+def _one_for_each(n_vectors: int) -> Functions:
+    return Functions(np.ones(n_vectors, np.int64), np.arange(n_vectors), np.ones(n_vectors))
+
+
+def _by_pair(sizes: HostArray, duals: HostArray, places: HostArray) -> Functions:
+    """From scikit-learn's layout. `places` has each support vector's row in the file."""
+    if len(sizes) == 1:  # It takes every vector, in order.
+        alphas = np.bincount(places, duals[0], 1).astype(float)
+        return Functions(np.array([len(alphas)]), np.arange(len(alphas)), alphas)
+    pairs = class_pairs(len(sizes))
+    counts = sizes[pairs].ravel()
+    members = ranges((np.cumsum(sizes) - sizes)[pairs].ravel(), counts)
+    alphas = duals[np.repeat((pairs[:, ::-1] - [1, 0]).ravel(), counts), members].astype(float)
+    used = np.flatnonzero(alphas)
+    ends = used.searchsorted(np.cumsum(counts)[1::2])
+    counts = np.diff(ends, prepend=0)
+    empty = ends[counts == 0]  # OpenCV needs a term, also for a constant.
+    terms = (np.insert(part, empty, 0) for part in (places[members[used]], alphas[used]))
+    return Functions(np.maximum(counts, 1), *terms)
+
+
+def _records(functions: Functions, rhos: HostArray, n_groups: int) -> Records:
+    def layout(count: int) -> dict[str, Any]:
+        node = {"sv_count": Slots(_WHOLE), "rho": Slots(_REAL), "alpha": Slots(_REAL, (count,))}
+        return node | ({"index": Slots(_WHOLE, (count,))} if n_groups > 1 else {})
+
+    counts, rows, alphas = functions
+    sizes = 2 + counts * min(n_groups, 2)
+    starts, values = np.cumsum(sizes) - sizes, np.empty(sizes.sum())
+    values[starts], values[starts + 1], values[ranges(starts + 2, counts)] = counts, rhos, alphas
+    if n_groups > 1:
+        values[ranges(starts + 2 + counts, counts)] = rows
+    return Records(layout, counts, sizes, values, {})

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuml.files.opencv.fields import Fields, Setting, criteria_nodes, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, fitted, refuse
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
 from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 
 _SETTINGS = {

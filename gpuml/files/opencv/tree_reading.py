@@ -26,6 +26,8 @@ class Header(NamedTuple):
     """Without them, a missing value goes left."""
     classes: HostArray
     """Empty if the leaves hold numbers."""
+    places: dict[int, HostArray]
+    """The `category_places_` that gpuml wrote, with -1 for a category that only OpenCV needs."""
 
 
 class _Nodes(NamedTuple):
@@ -50,13 +52,11 @@ class _Listings(NamedTuple):
     """By node, where its own begin among the indices."""
 
 
-class Trees(NamedTuple):
-    forest: Forest
-    category_places: dict[int, HostArray]
-
-
-def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees:
-    """OpenCV 2 could keep the nodes that it had pruned; `is_pruned` drops them."""
+def read_trees(
+    trees: list[Fields], header: Header, *, is_pruned: bool
+) -> tuple[Forest, dict[int, HostArray]]:
+    """The forest and its `category_places_`. OpenCV 2 could keep the nodes that it had pruned;
+    `is_pruned` drops them."""
     parts = [tree.items("nodes") for tree in trees]
     sizes = np.array([*map(len, parts)])
     limits.refuse_above(limits.MAX_NODES, sizes.sum(), "tree nodes")
@@ -86,9 +86,11 @@ def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees
     missing_left = is_split.copy()
     if header.substitutes is not None:
         missing_left &= header.substitutes[feature] <= threshold
-    subsets, missing_left[is_subset], places = _subsets(
+    subsets, missing_left[is_subset], threshold[is_subset], places = _subsets(
         feature[is_subset], order[is_subset], parts, header
     )
+    is_subset &= np.isnan(threshold)
+    threshold[is_subset] = 0
     forest = Forest(
         header.n_columns,
         len(header.classes),
@@ -104,7 +106,7 @@ def read_trees(trees: list[Fields], header: Header, *, is_pruned: bool) -> Trees
         **_answers(cells, order, is_split, header.classes),
     )
     forest.check()
-    return Trees(forest, places)
+    return forest, places
 
 
 def _gathered(read: Callable[[Items], list[HostArray]], trees: list[Items]) -> list[HostArray]:
@@ -190,14 +192,12 @@ def _answers(
 
 def _subsets(
     columns: HostArray, nodes: HostArray, trees: list[Items], header: Header
-) -> tuple[HostArray, HostArray, dict[int, HostArray]]:
-    """For the splits on categories: their bits, and whether a missing value goes left. Categories
-    that no split tells apart share a bit, if a column has more of them than there are bits."""
-    bits, missing_left = (
-        np.zeros((len(columns), 32 * SUBSET_WORDS), bool),
-        np.ones(len(columns), bool),
-    )
-    places = {}
+) -> tuple[HostArray, HostArray, HostArray, dict[int, HostArray]]:
+    """For the splits on categories: the bits of those that need them, whether a missing value goes
+    left, and NaN or a threshold on the places. Where a column has more categories than there are
+    bits, those that no split tells apart share a place."""
+    bits, places = np.zeros((len(columns), 32 * SUBSET_WORDS), bool), {}
+    missing_left, thresholds = np.ones(len(columns), bool), np.full(len(columns), np.nan)
     if header.categories:
         directions, counts, indices = _gathered(_listings, trees)
         listings = _Listings(directions, counts, indices, np.cumsum(counts) - counts)
@@ -212,14 +212,38 @@ def _subsets(
             # Without a category for it, the side with more of them is the best guess.
             sides = goes_left[:, stand_in] if len(stand_in) else goes_left
             missing_left[own] = 2 * sides.sum(axis=1) > sides.shape[1]
-        if len(categories) > MISSING_BIN:
+        if column in header.places:
+            is_real = header.places[column] >= 0
+            header.categories[column], places[column] = (
+                part[is_real] for part in (categories, header.places[column])
+            )
+            goes_left, thresholds[own] = _by_places(goes_left[:, is_real], places[column])
+        elif len(categories) > MISSING_BIN:
             goes_left, groups = np.unique(goes_left, axis=1, return_inverse=True)
             what = f"groups of categories that its trees tell apart in column {column}"
             limits.refuse_above(limits.MAX_OPENCV_CATEGORY_GROUPS, goes_left.shape[1], what)
             places[column] = groups.ravel().astype(np.float32)
         bits[own, : goes_left.shape[1]] = goes_left
-    words = np.packbits(bits, axis=1, bitorder="little").view("<u4").astype(np.uint32)
-    return words, missing_left, places
+    words = (
+        np.packbits(bits[np.isnan(thresholds)], axis=1, bitorder="little")
+        .view("<u4")
+        .astype(np.uint32)
+    )
+    return words, missing_left, thresholds, places
+
+
+def _by_places(goes_left: HostArray, places: HostArray) -> tuple[HostArray, HostArray]:
+    """Each split as bits for the places rounded up, with NaN; or else as a threshold on them."""
+    bins, bits = (
+        np.ceil(places).astype(np.int64),
+        np.zeros((len(goes_left), 32 * SUBSET_WORDS), bool),
+    )
+    bits[:, _looked_up(np.arange(bits.shape[1]), bins, "has a place for a category")] = goes_left
+    is_subset = (bits[:, bins] == goes_left).all(axis=1)
+    thresholds = np.where(goes_left, places, -1).max(axis=1)
+    if not (is_subset | ((places <= thresholds[:, None]) == goes_left).all(axis=1)).all():
+        raise ValueError("its splits do not fit gpuml_category_places")
+    return bits, np.where(is_subset, np.nan, thresholds)
 
 
 def _sides(listings: _Listings, nodes: HostArray, n_categories: int) -> HostArray:

@@ -1,9 +1,11 @@
 """From a Forest to the nodes of OpenCV's trees.
 
 Those keep no direction for missing values. OpenCV puts one substitute for each column in place of
-FLT_MAX, so the work here is to find substitutes that go where the model sends NaN.
+FLT_MAX, so the work here is to find substitutes that go where the model sends NaN. The directions
+themselves go under a key that only gpuml reads.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from gpuml.files.opencv.storage.items import ranges
 from gpuml.files.opencv.storage.writing import OneLine, Records, Slots
 from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
 from gpuml.models.tree.node_sums import levels
+from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
 _USUAL_SUBSTITUTE = -1  # for a category
@@ -31,6 +34,8 @@ class Splits(NamedTuple):
     sides: list[tuple[HostArray, HostArray]]
     """For each such column, its nodes, and by node and category whether it goes left."""
     substitutes: HostArray
+    places: HostArray
+    """For each of `categories` in turn, its entry in `category_places_`, or -1."""
 
 
 def splits_of(model: Any, given_substitutes: Any) -> Splits:
@@ -45,7 +50,7 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
         substitutes = _ordered_substitutes(model, thresholds)
     else:
         substitutes = np.array(given_substitutes, np.float32).ravel()[: forest.n_features]
-    categories, sides = {}, []
+    categories, sides, places = {}, [], [np.empty(0)]
     for column, values in model.columns_.categories.items():
         nodes = np.flatnonzero(forest.feature == column)
         what = f"{model.columns_.place(column)} with its category"
@@ -54,7 +59,9 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
         missing_left = forest.flags[nodes] & MISSING_LEFT != 0
         if given_substitutes is None:
             substitutes[column] = _category_substitute(values, goes_left, missing_left)
+        place = model.category_places_.get(column, np.full(len(values), -1))
         if substitutes[column] not in values:
+            place = np.append(place, -1)
             values = np.append(values, np.int32(substitutes[column]))
             goes_left = np.column_stack([goes_left, missing_left])
         order = np.argsort(values)
@@ -62,7 +69,20 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
         if (values.astype(np.float32) != values).any():
             refuse(f"{what} numbers, which float32 rounds", "Number the categories from 0")
         sides.append((nodes, goes_left[:, order]))
-    return Splits(thresholds, categories, sides, substitutes)
+        places.append(place[order])
+    return Splits(thresholds, categories, sides, substitutes, np.concatenate(places))
+
+
+def with_missing_as_category(model: Any) -> Forest:
+    """Its forest, in which NaN and unseen categories go with the category -1 where there is one."""
+    forest: Forest = model.forest_
+    flags = forest.flags.copy()
+    for column, values in model.columns_.categories.items():
+        for at in np.flatnonzero(values == _USUAL_SUBSTITUTE):
+            nodes = np.flatnonzero(forest.feature == column)
+            goes_left = _category_sides(model, column, nodes, slice(at, at + 1))[:, 0]
+            flags[nodes] = flags[nodes] & IS_SUBSET | goes_left * MISSING_LEFT
+    return replace(forest, flags=flags)
 
 
 def _rounded_down(thresholds: HostArray) -> HostArray:
@@ -77,31 +97,36 @@ def _rounded_down(thresholds: HostArray) -> HostArray:
 
 
 def _ordered_substitutes(model: Any, thresholds: HostArray) -> HostArray:
-    """0 where it serves, as in OpenCV's own files. Where no number does and the directions are only
-    the heavier children, FLT_MAX stays what it is to the estimator: a large number."""
+    """0 where it serves, as in OpenCV's own files. Where no number follows all directions, and
+    those are only the heavier children, the number that follows them for most training rows."""
     forest: Forest = model.forest_
     nodes = np.flatnonzero(~np.isin(forest.feature, [LEAF, *model.columns_.categories]))
     columns, goes_left = forest.feature[nodes], forest.flags[nodes] & MISSING_LEFT != 0
     above, at_most = np.full((2, forest.n_features), [[-np.inf], [FLT_MAX]], np.float32)
     np.maximum.at(above, columns[~goes_left], thresholds[nodes[~goes_left]])
     np.minimum.at(at_most, columns[goes_left], thresholds[nodes[goes_left]])
-    left_weights = forest.weight[forest.left_children()[nodes]].astype(np.int64)
-    is_learned = np.zeros(forest.n_features, bool)
-    is_learned[columns[goes_left != (2 * left_weights > forest.weight[nodes])]] = True
-    is_learned[getattr(model, "columns_with_nan_", [])] = True  # A model that was read has none.
-    for column in np.flatnonzero(is_learned & (above >= at_most))[:1].tolist():
-        refuse(
-            f"the directions learned for missing values in {model.columns_.place(column)}", _FILL_IN
-        )
     substitutes = np.where((above < 0) & (at_most >= 0), 0, at_most)
-    return np.where(above < at_most, substitutes, np.float32(FLT_MAX))
+    learned = getattr(model, "columns_with_nan_", [])  # A model that was read has none.
+    for column in np.flatnonzero(above >= at_most).tolist():
+        if column in learned:
+            place = model.columns_.place(column)
+            refuse(f"the directions learned for missing values in {place}", _FILL_IN)
+        own = columns == column
+        candidates, ranks = np.unique(thresholds[nodes[own]], return_inverse=True)
+        gains = np.bincount(ranks, forest.weight[nodes[own]] * np.where(goes_left[own], -1.0, 1.0))
+        substitutes[column] = np.append(candidates, FLT_MAX)[np.append(0, gains.cumsum()).argmax()]
+    return substitutes
 
 
-def _category_sides(model: Any, column: int, nodes: HostArray) -> HostArray:
+def _category_sides(
+    model: Any, column: int, nodes: HostArray, chosen: slice = slice(None)
+) -> HostArray:
     """By node and category, whether it goes left."""
     forest: Forest = model.forest_
     count = len(model.columns_.categories[column])
-    places = model.category_places_.get(column, np.arange(count))
+    places = model.category_places_.get(column, np.arange(count))[chosen]
+    cells = len(nodes) * len(places)
+    limits.refuse_above(limits.MAX_OPENCV_SPLIT_CELLS, cells, "splits times categories")
     is_subset = forest.flags & IS_SUBSET != 0
     sides: HostArray = places <= forest.threshold[nodes, None]
     words = forest.subsets[np.cumsum(is_subset)[nodes[is_subset[nodes]]] - 1]

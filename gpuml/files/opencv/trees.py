@@ -1,15 +1,17 @@
 """DTrees, RTrees and Boost: their headers, and the estimators around their trees."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuml.files.opencv.fields import Fields, Setting, chosen_columns, setting_nodes
 from gpuml.files.opencv.fitting import as_float32, class_labels, fitted, refuse
-from gpuml.files.opencv.stored import Settings
+from gpuml.files.opencv.kinds import Settings
 from gpuml.files.opencv.tree_reading import Header, read_trees
 from gpuml.files.opencv.tree_writing import splits_of, tree_nodes
+from gpuml.kernels.trees.forest import IS_SUBSET, MISSING_LEFT
 from gpuml.models.ensemble.boost_classifier import BoostClassifier
 from gpuml.models.ensemble.boosting import VARIANTS
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
@@ -25,12 +27,12 @@ _BOOST_TYPES = {
     "LogitBoost": "logit",
     "GentleAdaboost": "gentle",
 }
-_DEEPEST = 25  # OpenCV's setting; it walks deeper trees.
+_MAX_DEPTH = 25  # OpenCV's setting; it walks deeper trees.
 _SETTINGS = {
     "use_surrogates": Setting("UseSurrogates", False),
     "max_categories": Setting("MaxCategories", 10),
     "regression_accuracy": Setting("RegressionAccuracy", 0.0),
-    "max_depth": Setting("MaxDepth", _DEEPEST),
+    "max_depth": Setting("MaxDepth", _MAX_DEPTH),
     "min_sample_count": Setting("MinSampleCount", 1),
     "cross_validation_folds": Setting("CVFolds", 0),
 }
@@ -40,6 +42,7 @@ _BOOST_SETTINGS = {
     "weight_trimming_rate": Setting("WeightTrimRate", 0.95),
 }
 _MODERN_KEYS = ("cat_ofs", "missing_subst", "class_labels")
+_DIRECTIONS_KEY, _PLACES_KEY = "gpuml_missing_left", "gpuml_category_places"
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
@@ -57,6 +60,11 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     if is_boosted := "BoostType" in settings:
         header = header._replace(classes=classes[:0])
     forest, places = read_trees(trees, header, is_pruned=settings.get("CVFolds", 0) > 1)
+    if _DIRECTIONS_KEY in fields:
+        n_nodes = len(forest.flags)
+        packed = fields.wholes(_DIRECTIONS_KEY, -(-n_nodes // 8), 0, 255).astype(np.uint8)
+        missing_left = np.unpackbits(packed, count=n_nodes) * np.uint8(MISSING_LEFT)
+        (forest := replace(forest, flags=forest.flags & IS_SUBSET | missing_left)).check()
 
     own: dict[str, Any] = {"classes_": classes} if len(classes) else {}
     model: Any
@@ -132,7 +140,11 @@ def _read_header(fields: Fields) -> tuple[Header, Settings]:
     if fields.real("global_var_idx", 0):
         column_of = np.full(n_all, -1)
         column_of[used] = np.arange(len(used))
-    return Header(column_of, len(used), categories, substitutes, classes), chosen
+    places = {}
+    if _PLACES_KEY in fields:
+        listed = fields.reals(_PLACES_KEY, len(values), np.float32)
+        places = {at: own for at in categories if (own := listed[slice(*spans[at])]).max() >= 0}
+    return Header(column_of, len(used), categories, substitutes, classes, places), chosen
 
 
 def write(model: Any, settings: Settings) -> dict[str, Any]:
@@ -164,6 +176,10 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         **({"class_labels": classes} if len(classes) else {}),
         "missing_subst": substitutes,
     }
+    if model.category_places_:
+        node[_PLACES_KEY] = splits.places.astype(np.float32)
+    if "Fill" not in settings:  # With that, the trees never see a missing value.
+        node[_DIRECTIONS_KEY] = np.packbits(forest.flags & MISSING_LEFT).astype(np.int32)
     trees = tree_nodes(forest, splits, used, values, codes)
     if isinstance(model, SingleTree):
         node["nodes"] = trees[0]
@@ -192,7 +208,7 @@ def _node_answers(model: Any, classes: HostArray) -> tuple[HostArray, HostArray]
 
 
 def _training_nodes(model: Any, settings: Settings) -> dict[str, Any]:
-    table, own = dict(_SETTINGS), {"MaxDepth": model.max_depth or _DEEPEST}
+    table, own = dict(_SETTINGS), {"MaxDepth": model.max_depth or _MAX_DEPTH}
     if isinstance(model.min_samples_split, int):
         own["MinSampleCount"] = model.min_samples_split - 1
     if isinstance(model, BoostClassifier):

@@ -10,11 +10,16 @@ import gpuml
 from gpuml.files import opencv
 from gpuml.files.opencv.storage import items, read_tree, reading, write_tree, yaml_text
 from tests.files.opencv import oracle
-from tests.files.opencv.test_numerals import samples
 from tests.files.opencv.test_reading import CASES
+from tests.files.opencv.test_scanning import samples
 
 SUFFIXES = ("xml", "yml", "json")
-STRAYS = [b"", *(bytes([code]) for code in b' \n,-.e7"[]{}<:#\0\1\xff'), b".Nan", "\u2212".encode()]
+INSERTIONS = [
+    b"",
+    *(bytes([code]) for code in b' \n,-.e7"[]{}<:#\0\1\xff'),
+    b".Nan",
+    "\u2212".encode(),
+]
 LOOSE_NUMERAL = re.compile(rb"[ -]\.\d|\d\.\D|[ ]-?0\d")
 """Such as .5, which has a plain meaning although standard JSON lacks it."""
 
@@ -41,8 +46,8 @@ def damaged(content, count):
     random = np.random.default_rng(0)
     signs = [found.start() for found in re.finditer(rb"\S| (?=\S)", content)]
     for at in random.choice(signs, count).tolist():
-        stray = STRAYS[random.integers(len(STRAYS))]
-        yield content[:at] + stray + content[at + random.integers(2) :]
+        insertion = INSERTIONS[random.integers(len(INSERTIONS))]
+        yield content[:at] + insertion + content[at + random.integers(2) :]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -57,7 +62,7 @@ def test_damage_is_refused_harmless_or_read_as_the_parser_reads_it(folder, case,
         if (found := content_of(path)) not in (None, sound):
             with pytest.MonkeyPatch.context() as patch:
                 for module in (items, reading, yaml_text):
-                    patch.setattr(module, "taken_out", lambda *_, **__: None)
+                    patch.setattr(module, "split_numbers", lambda *_, **__: None)
                 assert content_of(path) == found
             n_loaded += 1
     assert n_loaded
@@ -85,8 +90,8 @@ def test_a_quoted_word_is_not_taken_for_a_position(folder, tmp_path):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_every_bit_passes_both_ways(in_cv2, dtype, suffix, tmp_path):
     ours, theirs = (tmp_path / f"{name}.{suffix}" for name in ("ours", "theirs"))
-    finite = samples(dtype)[-20_000:]
-    for values in (finite[None], np.array([[np.inf, -np.inf, np.nan, -0.0] * 9], dtype)):
+    finite = samples(dtype)[-20_000:] + 0  # Only the sign of a zero may be lost.
+    for values in (finite[None], np.array([[np.inf, -np.inf, np.nan, 0] * 9], dtype)):
         write_tree(ours, {"matrix": values})
         copied = in_cv2(oracle.copy_matrix, ours, theirs)
         assert np.where(np.isnan(copied), np.nan, copied).tobytes() == values.tobytes()

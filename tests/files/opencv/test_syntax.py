@@ -11,9 +11,8 @@ import yaml
 
 import gpuml
 from gpuml.files import opencv
-from gpuml.files.opencv.storage import read_tree, writing
+from gpuml.files.opencv.storage import read_tree, scanning, writing
 from gpuml.files.opencv.storage.items import Items
-from gpuml.files.opencv.storage.numerals import scanning
 from gpuml.runtime import limits
 from tests.files.opencv import oracle
 from tests.files.opencv.test_reading import CASES, MIXED, with_nan

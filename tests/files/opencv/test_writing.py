@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import svm
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 
 import gpuml
 import gpuml.opencv as ml
@@ -92,7 +92,7 @@ def assert_cv2_agrees(in_cv2, model, X, folder, suffixes=SUFFIXES):
             found = 2 * found - 1
         np.testing.assert_allclose(found, expected, 1e-5, 2e-5)
         loaded = gpuml.load(path)
-        assert isinstance(getattr(model, "estimator_", model), type(loaded))
+        assert isinstance(model, type(loaded))
         np.testing.assert_allclose(loaded.predict(X), expected, 1e-5, 2e-5)
     return loaded
 
@@ -143,13 +143,14 @@ def test_categories_with_their_directions_for_missing_values(in_cv2, categories,
     assert_cv2_agrees(in_cv2, model.fit(X, y), X, tmp_path)
 
 
-def test_more_groups_of_categories_than_bits_are_written_but_not_read(in_cv2, tmp_path):
-    X = np.arange(300.0)[:, None]
-    model = gpuml.DecisionTreeRegressor(categorical_features=[0]).fit(X, X[:, 0])
-    gpuml.save(model, path := tmp_path / "model.yml")
-    assert np.array_equal(in_cv2(oracle.predict, "DTrees", path, X), X[:, 0])
-    with pytest.raises(ValueError, match="Too many groups of categories"):
-        gpuml.load(path)
+@pytest.mark.parametrize("lowest", [-1, 0])
+def test_more_groups_of_categories_than_bits_are_read_back(in_cv2, lowest, tmp_path):
+    X = np.arange(lowest, 300.0)[:, None]
+    y = np.random.default_rng(0).permutation(len(X))
+    model = gpuml.DecisionTreeRegressor(categorical_features=[0]).fit(X, y)
+    loaded = assert_cv2_agrees(in_cv2, model, np.vstack([X, [np.nan]]), tmp_path)
+    assert np.array_equal(loaded.predict(X), y)
+    assert_cv2_agrees(in_cv2, loaded, np.vstack([X, [np.nan]]), tmp_path, ["yml"])
 
 
 def test_learned_directions_are_written_if_a_substitute_takes_them(in_cv2, tmp_path):
@@ -214,6 +215,8 @@ def test_ill_conditioned_gaussians(in_cv2, tmp_path):
         (gpuml.LogisticRegression(C=1e-4), 2, 1e-12),
         (gpuml.LogisticRegression(multi_class="ovr"), 3, 1),
         (gpuml.LogisticRegression(C=np.inf), 3, 1e-30),
+        (gpuml.LogisticRegression(C=1e4, multi_class="ovr"), 3, 1e-4),
+        (gpuml.LogisticRegression(C=1e12), 2, 1e-12),
         (gpuml.NuSVC(kernel="linear"), 2, 1e-12),
         (gpuml.SVC(gamma=1), 2, 1),
         (gpuml.OneClassSVM(gamma=1, nu=0.33), 2, 1),
@@ -245,24 +248,74 @@ def test_a_sound_fit_that_ties_at_its_centre_keeps_its_probabilities(in_cv2, C, 
     np.testing.assert_allclose(found, model.predict_proba(rows)[:, 1], atol=1e-5)
 
 
-def test_missing_numbers_in_a_column_that_had_none(in_cv2, tmp_path):
-    """They go to the heavier children only if one substitute does."""
-    rows, gaps = np.arange(10.0)[:, None], np.array([[np.nan], [oracle.MISSING]])
-    model = gpuml.DecisionTreeRegressor(max_depth=1).fit(rows, 1.0 * (rows[:, 0] > 7))
-    gpuml.save(model, path := tmp_path / "model.yml")
-    assert model.predict(gaps[:1]) == gpuml.load(path).predict(gaps[:1]) == 0
-    assert in_cv2(oracle.predict, "DTrees", path, gaps).tolist() == [1, 0]  # NaN always goes right.
-    forest = gpuml.RandomForestRegressor(1, bootstrap=False, max_depth=1, warm_start=True)
-    forest.fit(rows, 1.0 * (rows[:, 0] > 1)).set_params(n_estimators=2)
-    forest.fit(rows[::-1] - 7, 1.0 * (rows[:, 0] < 2))  # Heavier are above 1.5, and at most 0.5.
-    gpuml.save(forest, path)
-    assert (forest.predict(gaps[:1]), gpuml.load(path).predict(gaps[:1])) == (0.5, 1)
-    assert in_cv2(oracle.predict, "RTrees", path, gaps).tolist() == [1, 1]
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpuml.RandomForestClassifier(50, voting="hard", **SEEDED),
+        gpuml.RandomForestRegressor(5, **SEEDED),
+        gpuml.DecisionTreeClassifier(),
+        gpuml.BoostClassifier("gentle", 20, 3),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_missing_numbers_in_columns_that_had_none(in_cv2, model, tmp_path):
+    X, y = load_breast_cancer(return_X_y=True)
+    holed = np.float32(np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.nan, X))
+    expected, kind = model.fit(np.float32(X), y).predict(holed), stored_of(model).kind
+    for suffix in SUFFIXES:  # Each file is written from the one before.
+        gpuml.save(model, path := tmp_path / f"model.{suffix}")
+        model = gpuml.load(path)
+        np.testing.assert_allclose(model.predict(holed), expected, 1e-6)
+    marked = np.nan_to_num(holed, nan=oracle.MISSING)
+    getattr(ml, kind).load(path).save(path)
+    np.testing.assert_allclose(
+        getattr(ml, kind).load(path).predict(marked)[1][:, 0], expected, 1e-6
+    )
+    found = in_cv2(oracle.predict, kind, path, marked)
+    assert np.abs(found - y).mean() < np.abs(expected - y).mean() + 0.05
+
+
+def test_the_drop_in_keeps_its_answers_for_missing_and_unseen_categories(tmp_path):
+    cells, labels = np.float32([[1]] * 30 + [[2], [oracle.MISSING]] * 6), [0] * 30 + [1] * 12
+    model = ml.DTrees_create()
+    model.train(ml.TrainData_create(cells, 0, labels, varType=np.uint8([1, 1])))
+    model.save(path := tmp_path / "model.yml")
+    for each in (model, ml.DTrees_load(path)):
+        assert each.predict(np.float32([1, 7, oracle.MISSING]))[1].tolist() == [[0], [1], [1]]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpuml.MLPRegressor(5, **NET),
+        PreparedModel(gpuml.MLPRegressor(5, **NET)),
+        PreparedModel(gpuml.LogisticRegression()),
+        PreparedModel(gpuml.NormalBayesClassifier()),
+    ],
+    ids=lambda model: str(model)[:40],
+)
+def test_imputing_and_clipping_are_kept_for_gpuml(model, tmp_path):
+    (X, score), rows = oracle.table(), oracle.table(seed=1)[0]
+    X[0, 0] = rows[0, 0] = 99999999
+    if isinstance(model, PreparedModel):
+        rows[::3, 1] = np.nan
+    with pytest.warns(UserWarning, match="OpenCV will not"):
+        gpuml.save(model.fit(X, (score > 0) * 1), path := tmp_path / "model.xml")
+    np.testing.assert_allclose(gpuml.load(path).predict(rows), model.predict(rows), atol=1e-4)
+
+
+def test_only_a_lone_model_of_gpumls_is_known_as_its_own(in_cv2, tmp_path):
+    in_cv2(oracle.train, "KNearest", "two", {}, [path := tmp_path / "model.yml"])
+    assert not opencv.is_one_model(path)
+    gpuml.save(gpuml.load(path), path)
+    assert opencv.is_one_model(path)
+    in_cv2(oracle.append_notes, path)
+    assert not opencv.is_one_model(path)
 
 
 X, SCORE = oracle.table()
 TWO, MANY = oracle.targets("two", SCORE), oracle.targets("many", SCORE)
-GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+HOLED = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
 WORDS = pd.DataFrame({"colour": np.where(SCORE > 0, "red", "blue")})
 
 
@@ -270,7 +323,7 @@ WORDS = pd.DataFrame({"colour": np.where(SCORE > 0, "red", "blue")})
     ("model", "rows", "y", "advice"),
     [
         (gpuml.RandomForestClassifier(3, max_depth=2), X, TWO, "soft votes.*voting='hard'"),
-        (gpuml.DecisionTreeClassifier(), GAPS, TWO, "learned for missing.*Fill in"),
+        (gpuml.DecisionTreeClassifier(), HOLED, TWO, "learned for missing.*Fill in"),
         (gpuml.DecisionTreeClassifier(use_surrogates=True), X, TWO, "use_surrogates=False"),
         (gpuml.DecisionTreeClassifier(), X, TWO.astype(str), "class '-3'.*numbered"),
         (gpuml.DecisionTreeClassifier(), X, TWO + 2**25, "float32 rounds"),

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuml.files.atomic import replacing
 from gpuml.files.opencv.storage import json_text, xml_text, yaml_text
-from gpuml.files.opencv.storage.reading import BadSyntax, Lifted
+from gpuml.files.opencv.storage.reading import BadSyntax, Extracted
 from gpuml.runtime import limits
 
 _GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
@@ -25,9 +25,9 @@ def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
         text = text.replace("\r\n", "\n")
     syntax = {"<": xml_text, "{": json_text, "/": json_text}.get(text[:1], yaml_text)
     try:
-        tree = syntax.parse(text, Lifted())
+        tree = syntax.parse(text, Extracted())
     except BadSyntax:
-        tree = syntax.parse(text, Lifted(keeps_lines=True))
+        tree = syntax.parse(text, Extracted(keeps_lines=True))
     if not isinstance(tree, dict):
         raise ValueError("it is not an OpenCV model file" if text else "it is empty")
     return tree

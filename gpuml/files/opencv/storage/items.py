@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
 from gpuml.files.opencv.storage.reading import scalar
+from gpuml.files.opencv.storage.scanning import PLACEHOLDER, split_numbers
 from gpuml.runtime.backend import HostArray
 
-_RUN = re.compile(f"({PLACE}+)")
+_RUN = re.compile(f"({PLACEHOLDER}+)")
 _FIRST_RUN = 2  # The parsers take true and false for 1 and 0.
 
 
 @dataclass
 class Items:
-    """Item i is `layouts[which[i]]`. If it was lifted out of a text, a layout's numbers are
+    """Item i is `layouts[which[i]]`. If it was extracted of a text, a layout's numbers are
     positions among the values, counted from the item's start."""
 
     layouts: list[Any]
     which: HostArray
-    lifted: tuple[HostArray, HostArray] | None = None
+    extracted: tuple[HostArray, HostArray] | None = None
     """The starts and the values."""
 
     @staticmethod
@@ -37,9 +37,9 @@ class Items:
     def columns(self, cells: list[list[Any]]) -> HostArray:
         """From rows with a number or None of each layout, rows with one or NaN of each item."""
         table = np.array(cells, float).reshape(len(cells), len(self.layouts))
-        if self.lifted is None:
+        if self.extracted is None:
             return table
-        starts, values = self.lifted
+        starts, values = self.extracted
         offsets = np.where(np.isnan(table), len(values), table).astype(np.int64)
         return np.append(values, np.nan).take(offsets.take(self.which, 1) + starts, mode="clip")
 
@@ -47,9 +47,9 @@ class Items:
         """How many numbers `pick` finds in each item, and all of them."""
         cells = [np.asarray(pick(layout), float).ravel() for layout in self.layouts]
         sizes, joined = np.array([*map(len, cells)]), np.concatenate(cells)
-        if self.lifted is None:
+        if self.extracted is None:
             return sizes, joined
-        (starts, values), counts = self.lifted, sizes[self.which]
+        (starts, values), counts = self.extracted, sizes[self.which]
         if len(cells) == 1:
             return counts, values.reshape(len(self), -1).take(joined.astype(np.int64), 1).ravel()
         places = ranges((np.cumsum(sizes) - sizes)[self.which], counts)
@@ -72,8 +72,11 @@ class Layouts(dict[str, Any]):
 
     def items_in(self, text: str, span: slice) -> Items | None:
         """None unless it is a list whose items all begin alike."""
-        template, values = taken_out(text, span, has_commas=self._has_commas) or ("", np.empty(0))
-        opening = template[: max(template.find(PLACE), 0)].strip()
+        template, values = split_numbers(text, span, has_commas=self._has_commas) or (
+            "",
+            np.empty(0),
+        )
+        opening = template[: max(template.find(PLACEHOLDER), 0)].strip()
         if not opening:
             return None
         margin, *pieces = template.split(opening)
@@ -84,7 +87,7 @@ class Layouts(dict[str, Any]):
             self._learn([own for own in texts if own not in self])
         except ValueError:
             return None
-        sizes = np.array([own.count(PLACE) for own in texts]).take(which)
+        sizes = np.array([own.count(PLACEHOLDER) for own in texts]).take(which)
         if not sizes.all():
             return None
         return Items([self[own] for own in texts], which, (np.cumsum(sizes) - sizes, values))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
-from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
+from gpuml.files.opencv.storage.reading import BadSyntax, Extracted, Span
 from gpuml.runtime import limits
 
 _BASE64 = "$base64$"
@@ -20,23 +20,23 @@ _NODES_END = re.compile(r'"(?:value|norm_class_idx)": [-+.\w]++\s*+\}\s*+\]')
 _ITEMS_END = re.compile(r"\]\s*+\}?+\s*+\]")
 
 
-def parse(text: str, lifted: Lifted) -> Any:
-    text = lifted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in, '"{}"')
-    text = lifted.without(text, reading.long_brackets(text), reading.numbers, '"{}"')
-    return _parsed(text, lifted)
+def parse(text: str, extracted: Extracted) -> Any:
+    text = extracted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in, '"{}"')
+    text = extracted.without(text, reading.long_brackets(text), reading.numbers, '"{}"')
+    return _parsed(text, extracted)
 
 
 def _parsed_list(items: list[str]) -> Any:
     return _parsed(f"[{','.join(item.rstrip().removesuffix(',') for item in items)}]", {})
 
 
-def _parsed(text: str, lifted: dict[str, Any]) -> Any:
+def _parsed(text: str, extracted: dict[str, Any]) -> Any:
     reading.refuse_many(text.count("{") + text.count("["))
     if any(mark in text for mark in _DIALECT_MARKS):
         text = _DIALECT.sub(_standard, text)
     try:
         tree = json.loads(text, strict=False)
-        return _with_arrays(tree, 1, lifted) if lifted or _BASE64 in text else tree
+        return _with_arrays(tree, 1, extracted) if extracted or _BASE64 in text else tree
     except json.JSONDecodeError as error:
         raise BadSyntax(f"it is not valid JSON, or it is cut short ({error})") from None
     except RecursionError:
@@ -58,16 +58,16 @@ def _standard(match: re.Match[str]) -> str:
     return _STANDARD.get(found) or "\n" * found.count("\n")
 
 
-def _with_arrays(node: Any, depth: int, lifted: dict[str, Any]) -> Any:
+def _with_arrays(node: Any, depth: int, extracted: dict[str, Any]) -> Any:
     reading.refuse_deep(depth)
     if isinstance(node, dict):
-        return {key: _with_arrays(item, depth + 1, lifted) for key, item in node.items()}
+        return {key: _with_arrays(item, depth + 1, extracted) for key, item in node.items()}
     if isinstance(node, list):
-        return [_with_arrays(item, depth + 1, lifted) for item in node]
+        return [_with_arrays(item, depth + 1, extracted) for item in node]
     if not isinstance(node, str):
         return node
     is_binary = node.startswith(_BASE64)
-    return reading.binary(node.removeprefix(_BASE64)) if is_binary else lifted.get(node, node)
+    return reading.binary(node.removeprefix(_BASE64)) if is_binary else extracted.get(node, node)
 
 
 def document(tree: dict[str, Any]) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _value(node: Any, margin: str) -> Iterator[str]:
     if writing.is_matrix(node):
         node = {"type_id": "opencv-matrix", **writing.matrix_fields(node)}
     if writing.is_scalar(node):
-        yield f'"{node}"' if isinstance(node, str) else writing.spelled(node)
+        yield f'"{node}"' if isinstance(node, str) else writing.formatted(node)
     elif writing.is_flat(node):
         yield "[ "
         yield from writing.flat_pieces(node, ", ", f",{inner}")
@@ -92,7 +92,7 @@ def _value(node: Any, margin: str) -> Iterator[str]:
         yield " }"
     elif isinstance(node, writing.Records):
         yield f"[{inner}"
-        yield from node.spelled(lambda item: _value(item, inner), f",{inner}")
+        yield from node.formatted(lambda item: _value(item, inner), f",{inner}")
         yield " ]"
     else:
         for index, item in enumerate(node):

@@ -1,8 +1,8 @@
 """What the three parsers share.
 
-The libraries take microseconds for each entry, and a forest has millions. So long lists are lifted
-out of the text, and the library parses the rest. A list that is not laid out as OpenCV writes it
-stays in the text.
+The libraries take microseconds for each entry, and a forest has millions. So long lists are
+extracted from the text, and the library parses the rest. A list that is not laid out as OpenCV
+writes it stays in the text.
 """
 
 import base64
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
+from gpuml.files.opencv.storage.scanning import PLACEHOLDER, split_numbers
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
@@ -44,8 +44,8 @@ def scalar(text: str) -> float | str:
 
 def numbers(text: str, span: slice = slice(None), *, has_commas: bool = True) -> HostArray | None:
     """The numbers between commas, or between spaces. None if there is anything else."""
-    template, values = taken_out(text, span, has_commas=has_commas) or ("", None)
-    return values if values is not None and template.strip() == PLACE * len(values) else None
+    template, values = split_numbers(text, span, has_commas=has_commas) or ("", None)
+    return values if values is not None and template.strip() == PLACEHOLDER * len(values) else None
 
 
 def binary(text: str) -> HostArray | str:
@@ -66,7 +66,7 @@ def refuse_deep(depth: int) -> None:
     limits.refuse_above(limits.MAX_HEADER_NESTING, depth, "levels of nesting")
 
 
-class Lifted(dict[str, Any]):
+class Extracted(dict[str, Any]):
     """Values taken out of a text, by the words that took their places. Keeping the text's line
     breaks is slow, but lets an error name the right line."""
 

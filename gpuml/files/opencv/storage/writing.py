@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.files.opencv.storage.numerals import DOUBLE, SINGLE, WHOLE, filled_in
 from gpuml.runtime.backend import HostArray
 
 _PER_LINE, _PER_PIECE = 8, 2**16
@@ -35,7 +34,7 @@ class Slots:
 
 @dataclass
 class Records:
-    """A long list in few layouts, each of which is spelled once and then filled in."""
+    """A long list in few layouts, each of which is formatted once and then filled in."""
 
     layout: Callable[[int], Any]
     """From a key to a node with `Slots`. Lists that share it should share `templates` too."""
@@ -55,15 +54,17 @@ class Records:
         values = iter(self.values.tolist())
         return [_with_values(self.layout(key), values) for key in self.keys.tolist()]
 
-    def spelled(self, spell: Callable[[Any], Iterable[str]], separator: str = "") -> Iterator[str]:
+    def formatted(
+        self, format_node: Callable[[Any], Iterable[str]], separator: str = ""
+    ) -> Iterator[str]:
         keys, bounds = self.keys.tolist(), np.append(0, np.cumsum(self.sizes))
         for key in set(keys).difference(self.templates):
-            self.templates[key] = "".join(spell(self.layout(key)))
+            self.templates[key] = "".join(format_node(self.layout(key)))
         cuts = bounds.searchsorted(np.arange(0, bounds[-1], _PER_PIECE)).tolist()
         for start, stop in pairwise(dict.fromkeys([*cuts, len(keys)])):
             template = separator.join(map(self.templates.__getitem__, keys[start:stop]))
             yield separator * (start > 0)
-            yield filled_in(template, self.values[bounds[start] : bounds[stop]])
+            yield _filled_in(template, self.values[bounds[start] : bounds[stop]])
 
 
 def _with_values(node: Any, values: Iterator[float]) -> Any:
@@ -94,21 +95,29 @@ def is_flat(node: Any) -> bool:
     return isinstance(node, np.ndarray | Slots) and node.ndim == 1
 
 
-def spelled(value: Any) -> str:
-    return _place(value.dtype) if isinstance(value, Slots) else str(value)
+def formatted(value: Any) -> str:
+    return _format(value.dtype) if isinstance(value, Slots) else str(value)
 
 
 def flat_pieces(values: HostArray | Slots, separator: str, line_break: str) -> Iterator[str]:
     """Numbers in short lines, since OpenCV reads a line into a buffer of limited size."""
-    place, count = _place(values.dtype), values.shape[0]
-    line = (place + separator) * (_PER_LINE - 1) + place + line_break
+    field, count = _format(values.dtype), values.shape[0]
+    line = (field + separator) * (_PER_LINE - 1) + field + line_break
     for start in range(0, count, _PER_PIECE):
         n_full, n_last = divmod(min(count - start, _PER_PIECE) - 1, _PER_LINE)
-        piece = line_break * (start > 0) + line * n_full + (place + separator) * n_last + place
+        piece = line_break * (start > 0) + line * n_full + (field + separator) * n_last + field
         if not isinstance(values, Slots):
-            piece = filled_in(piece, values[start : start + _PER_PIECE])
+            piece = _filled_in(piece, values[start : start + _PER_PIECE])
         yield piece
 
 
-def _place(dtype: np.dtype[Any]) -> str:
-    return WHOLE if dtype.kind != "f" else SINGLE if dtype.itemsize == 4 else DOUBLE
+def _format(dtype: np.dtype[Any]) -> str:
+    """Each loses no bit. OpenCV reads bare digits as an int32, which nine of them fit."""
+    return "%d" if dtype.kind != "f" else "%.9g" if dtype.itemsize == 4 else "%r"
+
+
+def _filled_in(template: str, values: HostArray) -> str:
+    text = template % tuple(values.tolist())
+    if not np.isfinite(values).all():
+        text = text.replace("inf", ".Inf").replace("nan", ".Nan")
+    return text

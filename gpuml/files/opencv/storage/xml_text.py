@@ -7,22 +7,22 @@ from xml.parsers import expat
 
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
-from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
+from gpuml.files.opencv.storage.reading import BadSyntax, Extracted, Span
 
 _ROOT, _ITEM = "opencv_storage", "_"
 _ITEMS_TAG = re.compile(f"<({'|'.join(reading.LISTS_OF_ITEMS)})>")
 
 
-def parse(text: str, lifted: Lifted) -> Any:
+def parse(text: str, extracted: Extracted) -> Any:
     layouts = Layouts(_parsed_list, has_commas=False)
-    return _parsed(lifted.without(text, _item_blocks(text), layouts.items_in), lifted)
+    return _parsed(extracted.without(text, _item_blocks(text), layouts.items_in), extracted)
 
 
 def _parsed_list(items: list[str]) -> Any:
     return _parsed(f"<{_ROOT}>{''.join(items)}</{_ROOT}>", {})
 
 
-def _parsed(text: str, lifted: dict[str, Any]) -> Any:
+def _parsed(text: str, extracted: dict[str, Any]) -> Any:
     reading.refuse_many(text.count("<") // 2)
     # For each open element: whether it is base64, its children, and its text.
     stack: list[tuple[bool, list[tuple[str, Any]], list[str]]] = [(False, [], [])]
@@ -33,7 +33,7 @@ def _parsed(text: str, lifted: dict[str, Any]) -> Any:
 
     def end(name: str) -> None:
         is_binary, children, pieces = stack.pop()
-        node = _collection(children) if children else _leaf("".join(pieces), is_binary, lifted)
+        node = _collection(children) if children else _leaf("".join(pieces), is_binary, extracted)
         stack[-1][1].append((name, node))
 
     parser = expat.ParserCreate()
@@ -69,15 +69,15 @@ def _collection(children: list[tuple[str, Any]]) -> Any:
     return nodes
 
 
-def _leaf(text: str, is_binary: bool, lifted: dict[str, Any]) -> Any:
+def _leaf(text: str, is_binary: bool, extracted: dict[str, Any]) -> Any:
     if is_binary:
         return reading.binary(text)
     text = text.strip()
     is_long = len(text) > reading.SHORT_TEXT
     if is_long and (values := reading.numbers(text, has_commas=False)) is not None:
         return values
-    if text in lifted or text.startswith('"'):
-        return lifted.get(text, text.strip('"'))
+    if text in extracted or text.startswith('"'):
+        return extracted.get(text, text.strip('"'))
     words = [reading.scalar(word) for word in text.split()]
     return words[0] if len(words) == 1 else words
 
@@ -94,7 +94,7 @@ def _element(name: str, node: Any, margin: str) -> Iterator[str]:
         node, attribute = writing.matrix_fields(node), ' type_id="opencv-matrix"'
     yield f"{margin}<{name}{attribute}>"
     if writing.is_scalar(node):
-        yield f'"{node}"' if isinstance(node, str) and " " in node else writing.spelled(node)
+        yield f'"{node}"' if isinstance(node, str) and " " in node else writing.formatted(node)
     elif writing.is_flat(node):
         # OpenCV would take a lone number for no list, which only a split's reader expects.
         is_item = node.shape == (1,) and name not in ("in", "not_in")
@@ -105,7 +105,7 @@ def _element(name: str, node: Any, margin: str) -> Iterator[str]:
         for key, item in node.items():
             yield from _element(key, item, inner)
     elif isinstance(node, writing.Records):
-        yield from node.spelled(lambda item: _element(_ITEM, item, inner))
+        yield from node.formatted(lambda item: _element(_ITEM, item, inner))
     else:
         for item in node:
             yield from _element(_ITEM, item, inner)

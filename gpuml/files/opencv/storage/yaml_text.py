@@ -9,8 +9,8 @@ import yaml
 
 from gpuml.files.opencv.storage import reading, writing
 from gpuml.files.opencv.storage.items import Layouts
-from gpuml.files.opencv.storage.numerals import PLACE, taken_out
-from gpuml.files.opencv.storage.reading import BadSyntax, Lifted, Span
+from gpuml.files.opencv.storage.reading import BadSyntax, Extracted, Span
+from gpuml.files.opencv.storage.scanning import PLACEHOLDER, split_numbers
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _ITEMS_KEY = re.compile(
@@ -36,7 +36,7 @@ class _Run(tuple[Any, ...]):
     """Its one array stands for several items of a block list."""
 
 
-def parse(text: str, lifted: Lifted) -> Any:
+def parse(text: str, extracted: Extracted) -> Any:
     if _OPEN_END.search(text[-64:]):
         raise ValueError(
             "it ends in a number with no line break, so it may be cut short; if it is whole, "
@@ -46,13 +46,13 @@ def parse(text: str, lifted: Lifted) -> Any:
         raise ValueError("it ends inside a tree's node, so it is cut short")
     if "#" in text:
         text = _COMMENT_LINE.sub("\n", text)
-    text = lifted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in, " {}")
-    text = lifted.without(text, reading.long_brackets(text), reading.numbers, " {}")
+    text = extracted.without(text, _item_blocks(text), Layouts(_parsed_list).items_in, " {}")
+    text = extracted.without(text, reading.long_brackets(text), reading.numbers, " {}")
     # A run takes the place of its first number.
     runs = ((run.end(1) + 2, run.end(), 0) for run in _BLOCK_NUMBERS.finditer(text))
     merged: dict[str, Any] = {}
     # Each appending to a file starts another document.
-    for document in _parsed(lifted.without(text, runs, _run), lifted):
+    for document in _parsed(extracted.without(text, runs, _run), extracted):
         for name, node in document.items() if isinstance(document, dict) else ():
             merged.setdefault(name, node)
     return merged or None
@@ -62,12 +62,12 @@ def _parsed_list(items: list[str]) -> Any:
     return next(iter(_parsed("".join(item.rstrip() + "\n" for item in items), {})), None)
 
 
-def _parsed(text: str, lifted: dict[str, Any]) -> list[Any]:
+def _parsed(text: str, extracted: dict[str, Any]) -> list[Any]:
     reading.refuse_many(sum(map(text.count, (",", ":", "- ", "-\n"))))
     text = _TIGHT_KEY.sub(r"\1 ", _DIRECTIVE.sub("", text) if "%YAML" in text else text)
     text = _ESCAPE.sub("_", text)
     try:
-        return _documents(yaml.parse(text, _LOADER), lifted)
+        return _documents(yaml.parse(text, _LOADER), extracted)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         place = f" ({problem} in line {mark.line + 1})" if mark else ""
@@ -84,13 +84,15 @@ def _item_blocks(text: str) -> Iterator[Span]:
 
 
 def _run(text: str, span: slice) -> _Run | None:
-    template, values = taken_out(text, span, has_commas=True) or ("", None)
-    dash = template[1 : template.find(PLACE, 1)]
-    is_plain = values is not None and template == PLACE + (dash + PLACE) * (len(values) - 1)
+    template, values = split_numbers(text, span, has_commas=True) or ("", None)
+    dash = template[1 : template.find(PLACEHOLDER, 1)]
+    is_plain = values is not None and template == PLACEHOLDER + (dash + PLACEHOLDER) * (
+        len(values) - 1
+    )
     return _Run([values]) if is_plain and dash.strip() == "-" else None
 
 
-def _documents(events: Iterator[Any], lifted: dict[str, Any]) -> list[Any]:
+def _documents(events: Iterator[Any], extracted: dict[str, Any]) -> list[Any]:
     """Built from events, so that no tag runs code and no alias expands."""
     stack: list[list[Any]] = [[]]
     for event in events:
@@ -103,20 +105,20 @@ def _documents(events: Iterator[Any], lifted: dict[str, Any]) -> list[Any]:
         elif isinstance(event, yaml.MappingEndEvent):
             items = stack.pop()
             pairs = zip(items[-2::-2], items[::-2], strict=True)  # Of equal keys the first counts.
-            found = {str(key): _value(item, lifted) for key, item in pairs}
+            found = {str(key): _value(item, extracted) for key, item in pairs}
             stack[-1].append({key: found[key] for key in map(str, items[::2])})
         elif isinstance(event, yaml.SequenceEndEvent):
-            values = [_value(item, lifted) for item in stack.pop()]
+            values = [_value(item, extracted) for item in stack.pop()]
             stack[-1].append(_spliced(values))
         elif isinstance(event, yaml.AliasEvent):
             raise ValueError("it uses a YAML alias, which OpenCV neither writes nor reads")
     return stack[0]
 
 
-def _value(item: Any, lifted: dict[str, Any]) -> Any:
+def _value(item: Any, extracted: dict[str, Any]) -> Any:
     if not isinstance(item, str):
         return item
-    return lifted[item] if item in lifted else reading.scalar(item)
+    return extracted[item] if item in extracted else reading.scalar(item)
 
 
 def _spliced(values: list[Any]) -> Any:
@@ -137,7 +139,7 @@ def _after_key(node: Any, margin: str) -> Iterator[str]:
     """What follows a key's colon or an item's dash. `margin` starts a line of the node's own."""
     inner = margin + "  "
     if writing.is_scalar(node):
-        yield f" {writing.spelled(node)}"
+        yield f" {writing.formatted(node)}"
     elif writing.is_flat(node):
         yield " [ "
         yield from writing.flat_pieces(node, ", ", f",{inner}")
@@ -153,7 +155,7 @@ def _after_key(node: Any, margin: str) -> Iterator[str]:
             yield f"{margin}{key}:"
             yield from _after_key(item, inner)
     elif isinstance(node, writing.Records):
-        yield from node.spelled(lambda item: _after_key([item], margin))
+        yield from node.formatted(lambda item: _after_key([item], margin))
     else:
         for item in node:
             yield f"{margin}-"

@@ -1,4 +1,8 @@
-"""From text to a template and numbers. A loop finds the numerals, and Arrow converts them."""
+"""From text to a template and numbers. A loop finds the numerals, and Arrow converts them.
+
+A template is the text with a placeholder for each number. Text lies on the host, so there is no
+CUDA body.
+"""
 
 from itertools import pairwise
 
@@ -10,11 +14,10 @@ from gpuml.kernels._cpu.jit import kernel
 from gpuml.runtime.backend import HostArray, resolve
 from gpuml.runtime.threads import run_tasks
 
-PLACE = "\0"
-"""Of a number that was read."""
+PLACEHOLDER = "\0"
 
 _PIECE, _BETWEEN = 2**18, ", \t\n"
-_PLACE, _POINT, _COMMA, _SPACE = f"{PLACE}., ".encode()
+_PLACEHOLDER, _POINT, _COMMA, _SPACE = f"{PLACEHOLDER}., ".encode()
 _DIGIT, _SIGN, _IN_WORD, _GAP = 1, 2, 4, 8
 _KINDS = np.array(
     [
@@ -28,7 +31,7 @@ _KINDS = np.array(
 )
 
 
-def taken_out(text: str, span: slice, *, has_commas: bool) -> tuple[str, HostArray] | None:
+def split_numbers(text: str, span: slice, *, has_commas: bool) -> tuple[str, HostArray] | None:
     """The template and the numbers of a span, or None if one of them runs into other signs.
     White space between two numbers is left out if it holds one comma, or none without
     `has_commas`."""
@@ -47,13 +50,17 @@ def taken_out(text: str, span: slice, *, has_commas: bool) -> tuple[str, HostArr
         before, after = templates[at : at + 2]
         head, tail = before.rstrip(_BETWEEN), after.lstrip(_BETWEEN)
         gap = before[len(head) :] + after[: len(after) - len(tail)]
-        if head.endswith(PLACE) and tail.startswith(PLACE) and gap.count(",") == has_commas:
+        if (
+            head.endswith(PLACEHOLDER)
+            and tail.startswith(PLACEHOLDER)
+            and gap.count(",") == has_commas
+        ):
             templates[at : at + 2] = head, tail
     return "".join(templates), np.concatenate([values for _, values in pieces])
 
 
 def _scanned(text: str, has_commas: bool) -> tuple[str, HostArray] | None:
-    if PLACE in text:
+    if PLACEHOLDER in text:
         return None
     codes = np.frombuffer(text.encode("ascii", "replace") + b"\n", np.uint8)
     template, numerals = np.empty((2, len(codes)), np.uint8)
@@ -89,7 +96,7 @@ def _scan(
                 copied[n_copied], n_copied, at = text[at], n_copied + 1, at + 1
             if run_end >= 0 and n_seen == n_commas:
                 n_kept = run_end
-            kept[n_kept], bounds[count + 1] = _PLACE, n_copied
+            kept[n_kept], bounds[count + 1] = _PLACEHOLDER, n_copied
             n_kept, run_end, count, n_seen = n_kept + 1, n_kept + 1, count + 1, 0
         else:
             kept[n_kept], n_kept, at, run_end = code, n_kept + 1, at + 1, -1

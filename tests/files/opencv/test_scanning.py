@@ -1,4 +1,4 @@
-"""Numbers to text and back, beside Python's own conversions."""
+"""Numbers from text, beside Python's own conversions."""
 
 from decimal import Decimal, localcontext
 from itertools import product
@@ -7,12 +7,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gpuml.files.opencv.storage import numerals
-from gpuml.files.opencv.storage.numerals import DOUBLE, PLACE, SINGLE, WHOLE, scanning
+from gpuml.files.opencv.storage import scanning
+from gpuml.files.opencv.storage.scanning import PLACEHOLDER
 
 
-def taken_out(text, has_commas=True):
-    return numerals.taken_out(text, slice(None), has_commas=has_commas)
+def split_numbers(text, has_commas=True):
+    return scanning.split_numbers(text, slice(None), has_commas=has_commas)
 
 
 def samples(dtype):
@@ -28,39 +28,22 @@ def samples(dtype):
     return values[np.isfinite(values)]
 
 
-@pytest.mark.parametrize(("dtype", "place"), [(np.float32, SINGLE), (np.float64, DOUBLE)])
-def test_written_numbers_lose_no_bit(dtype, place):
-    values = samples(dtype)
-    words = numerals.filled_in(f"{place} " * len(values), values).split()
-    assert np.array([*map(float, words)], dtype).tobytes() == values.tobytes()
-    assert max(map(len, words)) < 25
-
-
-def test_how_numbers_are_spelled():
-    values = np.array([-12, 3, 0.25, -1.5e-4, 2e-7, 1e30, -np.inf, np.nan])
-    text = numerals.filled_in(f"a: {WHOLE}" + f" {SINGLE}" * 7, values)
-    assert text == "a: -12 3.0 0.25 -0.00015 2.0e-7 1.0e+30 -.Inf .Nan"
-    for count in (7, 9):
-        with pytest.raises(ValueError, match="does not have 8 places"):
-            numerals.filled_in(DOUBLE * count, values)
-
-
 @pytest.mark.parametrize("spelling", ["%r", "%.8e", "%.16e", "%.17E", "%+.25g", "%.3f"])
 def test_numbers_are_read_as_python_reads_them(spelling):
     words = [spelling % value for value in samples(np.float64).tolist()]
     words += ["9007199254740993", "9007199254740995.0", "0e999", "5.", "-.5"]
     words += [str(2**64), f"{2**64}00", "0" * 30 + "1", "2.2250738585072011e-308", "1e23"]
-    template, values = taken_out(",\n ".join(words))
-    assert template == PLACE * len(words)
+    template, values = split_numbers(",\n ".join(words))
+    assert template == PLACEHOLDER * len(words)
     assert values.tobytes() == np.array([*map(float, words)]).tobytes()
 
 
 def test_what_is_no_number_stays_in_the_template():
-    template, values = taken_out("- { x1:2, b_3: [ 4, 5 ] }\n- .Inf -")
-    assert template.replace(PLACE, "#") == "- { x1:#, b_3: [ ## ] }\n- .Inf -"
+    template, values = split_numbers("- { x1:2, b_3: [ 4, 5 ] }\n- .Inf -")
+    assert template.replace(PLACEHOLDER, "#") == "- { x1:#, b_3: [ ## ] }\n- .Inf -"
     assert values.tolist() == [2, 4, 5]
     for text in ("1.2.3", "1-2", "1e", "1e+", "0x10", "1_000", "1 \0"):
-        assert taken_out(text) is None
+        assert split_numbers(text) is None
 
 
 def test_halfway_cases_with_all_their_digits():
@@ -70,7 +53,7 @@ def test_halfway_cases_with_all_their_digits():
         halves = [(Decimal(low) + Decimal(np.nextafter(low, np.inf))) / 2 for low in lows]
         words = [str(near) for at in halves for near in (at, at.next_minus(), at.next_plus())]
     words = [word for word in words if float(word)]
-    assert taken_out(",".join(words))[1].tolist() == [*map(float, words)]
+    assert split_numbers(",".join(words))[1].tolist() == [*map(float, words)]
 
 
 @pytest.mark.parametrize("piece", [1, 1000])
@@ -78,9 +61,9 @@ def test_halfway_cases_with_all_their_digits():
 @pytest.mark.parametrize("has_commas", [False, True])
 def test_only_a_proper_separator_is_left_out(gap, has_commas, piece, monkeypatch):
     monkeypatch.setattr(scanning, "_PIECE", piece)
-    template, values = taken_out(f"10{gap}20{gap}30", has_commas)
+    template, values = split_numbers(f"10{gap}20{gap}30", has_commas)
     is_proper = gap.strip() == "," * has_commas
-    assert template == ("" if is_proper else gap.replace("é", "?")).join(PLACE * 3)
+    assert template == ("" if is_proper else gap.replace("é", "?")).join(PLACEHOLDER * 3)
     assert values.tolist() == [10, 20, 30]
 
 
@@ -92,4 +75,4 @@ def test_every_short_text_is_scanned_within_its_bounds():
             room = *np.empty((2, size), np.uint8), np.empty(len(codes) // 2 + 1, np.int64)
             with mock.patch.object(scanning, "pointer", np.asarray):
                 assert scanning._scan.py_func(codes, 1, *room) == scanning._scan(codes, 1, *room)
-    assert taken_out("")[0] == ""
+    assert split_numbers("")[0] == ""
