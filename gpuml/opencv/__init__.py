@@ -1,4 +1,8 @@
-"""A drop-in for `cv2.ml`: `import gpuml.opencv as ml`. docs/opencv.md lists the differences."""
+"""A drop-in for `cv2.ml`: `import gpuml.opencv as ml`.
+
+It has every class, method and constant of OpenCV 4's module, and does not need OpenCV. Each class
+says how it differs from cv2's.
+"""
 
 from types import ModuleType as _Module
 

@@ -18,17 +18,46 @@ from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
-_MOST_EPOCHS = 1000
+_MAX_EPOCHS = 1000
 
 
 class ANN_MLP(StatModel):
+    """A multilayer perceptron with squared error, as `cv2.ml.ANN_MLP`.
+
+    Call `setLayerSizes` first. Inputs are standardised and targets mapped into the
+    activation's range, unless `train` gets ANN_MLP_NO_INPUT_SCALE or
+    ANN_MLP_NO_OUTPUT_SCALE. ANN_MLP_UPDATE_WEIGHTS goes on from the present weights,
+    scaling and activation. `predict` gives the outputs as (n_samples, n_outputs), and for
+    one sample also the index of the largest.
+
+    Notes
+    -----
+    Unlike in cv2, the setters may come in any order, sample weights reach their samples,
+    and `calcError` scores the outputs. With scaled targets, IDENTITY, RELU and LEAKYRELU
+    have a linear output layer.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.ANN_MLP_create()
+    >>> model.setLayerSizes([1, 4, 1])
+    >>> model.train(X, ml.ROW_SAMPLE, np.float32(X > 5))
+    True
+    >>> (model.predict(np.float32([[1], [12]]))[1] > 0.5).ravel().tolist()
+    [False, True]
+    """
+
     _NAME = "ann_mlp"
     _DTYPES = (np.float32, np.float64)
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "TrainMethod": one_of(
             ml.ANN_MLP_RPROP, (ml.ANN_MLP_BACKPROP, ml.ANN_MLP_RPROP, ml.ANN_MLP_ANNEAL)
         ),
-        "TermCriteria": criteria(_MOST_EPOCHS, 0.01),
+        "TermCriteria": criteria(_MAX_EPOCHS, 0.01),
         "BackpropWeightScale": real(0.1),
         "BackpropMomentumScale": real(0.1),
         "RpropDW0": real(0.1),
@@ -53,9 +82,17 @@ class ANN_MLP(StatModel):
         return next(iter(self._sizes()), 0)
 
     def getLayerSizes(self) -> Any:
+        """Return the units of each layer as an int32 column, or None if they are not set."""
         return np.array(self._sizes(), np.int32)[:, None] if self._sizes() else None
 
     def setLayerSizes(self, _layer_sizes: Any) -> None:
+        """Set the layers, and forget any trained model.
+
+        Parameters
+        ----------
+        _layer_sizes : array-like of int
+            The units of each layer, from the inputs to the outputs.
+        """
         sizes = as_labels(as_mat(_layer_sizes, "LayerSizes").ravel(), "LayerSizes")
         if len(sizes) < 2 or sizes.min() < 1:
             raise ValueError("LayerSizes needs two or more layers, each of at least one unit.")
@@ -64,7 +101,18 @@ class ANN_MLP(StatModel):
         self.clear()
 
     def setActivationFunction(self, type: int, param1: float = 0, param2: float = 0) -> None:
-        """A parameter of 0 selects its default."""
+        """Set the activation of all layers, the last included. The default is SIGMOID_SYM.
+
+        Parameters
+        ----------
+        type : int
+            ANN_MLP_IDENTITY, ANN_MLP_SIGMOID_SYM for ``b tanh(a z / 2)``, ANN_MLP_GAUSSIAN for
+            ``b exp(-(a z)**2)``, ANN_MLP_RELU, or ANN_MLP_LEAKYRELU with the slope ``a`` below
+            zero.
+        param1, param2 : float, default=0
+            ``a`` and ``b``. 0 selects 2/3 and 1.7159 for the sigmoid, 1 and 1 for the Gaussian,
+            and 0.01 for the slope.
+        """
         self._settings["ActivationFunction"] = (
             params.whole_number("type", type, 0, len(ACTIVATIONS) - 1),
             params.real_number("param1", param1, 0),
@@ -72,7 +120,17 @@ class ANN_MLP(StatModel):
         )
 
     def setTrainMethod(self, method: int, param1: float = 0, param2: float = 0) -> None:
-        """As in OpenCV, this also resets the method's first two settings."""
+        """Set the solver. As in OpenCV, this also resets its first two settings.
+
+        Parameters
+        ----------
+        method : {ANN_MLP_BACKPROP, ANN_MLP_RPROP, ANN_MLP_ANNEAL}
+            The solver.
+        param1 : float, default=0
+            BackpropWeightScale, for which 0 means 0.1; or RpropDW0, for which 0 means 1.
+        param2 : float, default=0
+            BackpropMomentumScale or RpropDWMin.
+        """
         self._set("TrainMethod", method)
         if method == ml.ANN_MLP_RPROP:
             self._set("RpropDW0", param1 if param1 >= FLT_EPSILON else 1)
@@ -82,7 +140,15 @@ class ANN_MLP(StatModel):
             self._set("BackpropMomentumScale", min(param2 if param2 >= 0 else 0.1, 1))
 
     def getWeights(self, layerIdx: int) -> HostArray:
-        """The input scaling, each layer with its biases last, the output scaling, its inverse."""
+        """Return one layer's weights, or a scaling, as float64.
+
+        Parameters
+        ----------
+        layerIdx : int
+            Of L layers, 1 to L - 1 give (inputs + 1, outputs) matrices with the biases last. 0
+            gives the input scaling, L the output scaling and L + 1 its inverse, each as a row
+            with a factor and a shift for every unit.
+        """
         model = self._trained()
         index = params.whole_number("layerIdx", layerIdx, 0, model.n_layers_ + 1)
         if 0 < index < model.n_layers_:
@@ -141,7 +207,7 @@ class ANN_MLP(StatModel):
 
     def _solver(self, n_rows: int) -> dict[str, Any]:
         settings = self._settings
-        n_epochs, epsilon = limits_of(settings["TermCriteria"], _MOST_EPOCHS, FLT_EPSILON)
+        n_epochs, epsilon = limits_of(settings["TermCriteria"], _MAX_EPOCHS, FLT_EPSILON)
         method = settings["TrainMethod"]
         # The estimator's loss is half the squared error.
         stopping = {"max_iter": n_epochs, "tol": epsilon / 2, "n_iter_no_change": 0}

@@ -37,12 +37,52 @@ class _Gaussians(StatModel):
 
 
 class NormalBayesClassifier(_Gaussians):
+    """A Gaussian for each class (QDA), as `cv2.ml.NormalBayesClassifier`.
+
+    Covariances are full, and priors equal. `predict` gives an int32 column of labels, or
+    with STAT_MODEL_RAW_OUTPUT their positions among the sorted labels.
+
+    Notes
+    -----
+    Unlike in cv2, determinants cannot overflow, an update may bring new classes, and a
+    class with no more samples than variables turns on shrinkage.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.NormalBayesClassifier_create()
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4, 7]
+    """
+
     _NAME = "nbayes"
 
     def predictProb(
         self, inputs: Any, outputs: Any = None, outputProbs: Any = None, flags: int = 0
     ) -> tuple[float, Any, Any]:
-        """As in OpenCV, the "probabilities" are densities without their factor of 2 pi."""
+        """Give each sample's class, and its density under each class.
+
+        Parameters
+        ----------
+        inputs : array-like of shape (n_samples, n_features) or cv2.UMat
+            One sample in each row.
+        $outputs
+        flags : int, default=0
+            STAT_MODEL_RAW_OUTPUT gives positions among the sorted labels.
+
+        Returns
+        -------
+        retval : float
+            0.
+        outputs : int32 ndarray of shape (n_samples, 1)
+            The labels.
+        outputProbs : float32 ndarray of shape (n_samples, n_classes)
+            As in OpenCV, densities without their factor of 2 pi. They do not sum to 1.
+        """
         rows = self._rows(inputs)
         logs, classes = self._log_joint(rows), self.estimator.classes_
         codes = logs.argmax(axis=1)
@@ -72,6 +112,30 @@ class NormalBayesClassifier(_Gaussians):
 
 
 class EM(_Gaussians):
+    """A Gaussian mixture fitted by expectation maximisation, as `cv2.ml.EM`.
+
+    `train` ignores the responses and acts as `trainEM`. `predict` gives the first sample's
+    cluster, and float64 posterior probabilities of shape (n_samples, n_clusters).
+
+    Notes
+    -----
+    Unlike in cv2, spherical densities are right, any part of a start is used, and variances
+    have the floor of `gpuml.GaussianMixture`.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.EM_create()
+    >>> model.setClustersNumber(2)
+    >>> _ = model.trainEM(X)
+    >>> np.sort(model.getMeans().ravel()).round(1).tolist()
+    [1.5, 11.5]
+    """
+
     _NAME = "em"
     _DTYPES = (np.float32, np.float64)
     _SETTINGS: ClassVar[dict[str, Setting]] = {
@@ -81,12 +145,21 @@ class EM(_Gaussians):
     }
 
     def getWeights(self) -> Any:
+        """Return the clusters' weights as (1, n_clusters), or None before training."""
         return None if self.estimator is None else self.estimator.weights_[None].copy()
 
     def getMeans(self) -> Any:
+        """Return the means as (n_clusters, n_features), or None before training."""
         return None if self.estimator is None else self.estimator.means_.copy()
 
     def getCovs(self, covs: Any = None) -> tuple[HostArray, ...]:
+        """Return a tuple of each cluster's full covariance matrix, whatever their type.
+
+        Parameters
+        ----------
+        covs : object, default=None
+            Ignored.
+        """
         if self.estimator is None:
             return ()
         identity = np.eye(self.getVarCount())
@@ -95,7 +168,17 @@ class EM(_Gaussians):
     def trainEM(
         self, samples: Any, logLikelihoods: Any = None, labels: Any = None, probs: Any = None
     ) -> Trained:
-        """Start from k-means."""
+        """Train from the best of ten k-means clusterings.
+
+        Parameters
+        ----------
+        $em_samples
+        $em_buffers
+
+        Returns
+        -------
+        $em_results
+        """
         return self._train_from(samples, {}, logLikelihoods, labels, probs)
 
     def trainE(
@@ -108,7 +191,23 @@ class EM(_Gaussians):
         labels: Any = None,
         probs: Any = None,
     ) -> Trained:
-        """Start from these means. What else is absent comes from the rows nearest to each."""
+        """Train from given parameters. Those left out come from the samples nearest each mean.
+
+        Parameters
+        ----------
+        $em_samples
+        means0 : array-like of shape (n_clusters, n_features)
+            The initial means.
+        covs0 : array-like of shape (n_clusters, n_features, n_features), default=None
+            The initial covariances.
+        weights0 : array-like of shape (n_clusters,), default=None
+            The initial weights, which are scaled to sum to 1.
+        $em_buffers
+
+        Returns
+        -------
+        $em_results
+        """
         start = {"means_init": as_matrix(means0, "means0", np.float64)}
         if not is_absent(covs0):
             start["precisions_init"] = self._precisions(covs0, *start["means_init"].shape)
@@ -125,12 +224,38 @@ class EM(_Gaussians):
         labels: Any = None,
         probs: Any = None,
     ) -> Trained:
-        """Start from each row's share in each cluster."""
+        """Train from given responsibilities, beginning with an M-step.
+
+        Parameters
+        ----------
+        $em_samples
+        probs0 : array-like of shape (n_samples, n_clusters)
+            Each sample's share in each cluster.
+        $em_buffers
+
+        Returns
+        -------
+        $em_results
+        """
         start = {"responsibilities": as_matrix(probs0, "probs0", np.float64)}
         return self._train_from(samples, start, logLikelihoods, labels, probs)
 
     def predict2(self, sample: Any, probs: Any = None) -> tuple[tuple[float, float], Any]:
-        """One sample's log-likelihood and cluster, and its posterior probabilities."""
+        """Answer for one sample.
+
+        Parameters
+        ----------
+        sample : array-like of shape (n_features,)
+            The sample, as a row or a column.
+        $probs
+
+        Returns
+        -------
+        retval : tuple of two floats
+            The log-likelihood, and the likeliest cluster.
+        probs : float64 ndarray of shape (1, n_clusters)
+            The posterior probabilities.
+        """
         row = self._rows(as_mat(sample, "sample").reshape(1, -1))
         total, label, posteriors = self._posterior_of_one(row)
         return (total, label), handed_out(posteriors, probs, sample)

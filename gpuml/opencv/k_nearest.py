@@ -17,6 +17,31 @@ from gpuml.runtime.backend import HostArray
 
 
 class KNearest(StatModel):
+    """Exact k nearest neighbours, as `cv2.ml.KNearest`.
+
+    `predict` gives a float32 column of the neighbours' commonest response, or of their
+    mean. Equal distances go to the earlier sample, and equal votes to the smaller label.
+    The settings also act on a trained model.
+
+    Notes
+    -----
+    Unlike in cv2, KNEAREST_KDTREE answers as KNEAREST_BRUTE_FORCE does, and is saved as
+    that.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.KNearest_create()
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.findNearest(np.float32([[9]]), 2)[2:]
+    (array([[7., 7.]], dtype=float32), array([[1., 4.]], dtype=float32))
+    """
+
     _NAME = "knn"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "DefaultK": whole(10, 1),
@@ -42,7 +67,24 @@ class KNearest(StatModel):
         neighborResponses: Any = None,
         dist: Any = None,
     ) -> tuple[float, Any, Any, Any]:
-        """The first answer, all answers, and the neighbours' responses and squared distances."""
+        """Find each sample's neighbours, nearest first.
+
+        Parameters
+        ----------
+        $samples
+        k : int
+            How many to find. It is capped at the number of training samples.
+        $neighbor_buffers
+
+        Returns
+        -------
+        retval : float
+            The first sample's answer.
+        results : float32 ndarray of shape (n_samples, 1)
+            The answers of `k` neighbours.
+        neighborResponses, dist : float32 ndarray of shape (n_samples, k)
+            The neighbours' responses, and their squared distances.
+        """
         count = k if type(k) is int and k > 0 else params.whole_number("k", k, 1)
         distances, responses = self._neighbors(self._rows(samples), count)
         first, answers = self._combined(responses)

@@ -15,11 +15,36 @@ from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 PENALTIES = {-1: None, 0: "l1", 1: "l2"}
-_MOST_SGD_STEPS = 100_000_000
+_MAX_SGD_STEPS = 100_000_000
 _SIGNS = np.array([-1, 1], np.int32)
 
 
 class LogisticRegression(StatModel):
+    """Logistic regression by gradient descent, as `cv2.ml.LogisticRegression`.
+
+    Each of several classes is fitted against the rest. `predict` gives an int32 column of
+    labels, or with STAT_MODEL_RAW_OUTPUT float32 sigmoids that are not normalised.
+
+    Notes
+    -----
+    Unlike in cv2, the learning rate is not divided by the batch's size, and REG_L1 is an L1
+    penalty. `gpuml.LogisticRegression` converges without a learning rate.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.LogisticRegression_create()
+    >>> model.setLearningRate(0.1)
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4, 7]
+    """
+
     _NAME = "lr"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "LearningRate": real(0.001),
@@ -34,10 +59,14 @@ class LogisticRegression(StatModel):
     }
 
     def getVarCount(self) -> int:
-        """OpenCV counts the bias."""
+        """Return the number of variables plus 1 for the bias, as in OpenCV, or 0 if untrained."""
         return super().getVarCount() + self.isTrained()
 
     def get_learnt_thetas(self) -> Any:
+        """Return float32 weights with the bias first, or None before training.
+
+        There is a row for each class, or one row for two classes.
+        """
         if self.estimator is None:
             return None
         return np.column_stack([self.estimator.intercept_, self.estimator.coef_]).astype(np.float32)
@@ -52,7 +81,7 @@ class LogisticRegression(StatModel):
         if rate <= 0 or size < 1:
             raise ValueError("LearningRate and MiniBatchSize must be above 0.")
         # OpenCV divides the rate by the batch's size, so its programs use rates that could
-        # diverge here. The loss curves by at most a quarter of a row's squared length.
+        # diverge here. The loss's curvature is at most a quarter of a row's squared length.
         stable = 8 / (1 + np.einsum("ij,ij->", rows, rows, dtype=np.float64) / len(rows))
         estimator = logistic.LogisticRegression(
             PENALTIES[settings["Regularization"]],
@@ -77,6 +106,29 @@ class LogisticRegression(StatModel):
 
 
 class SVMSGD(StatModel):
+    """A linear SVM for two classes by stochastic gradient descent, as `cv2.ml.SVMSGD`.
+
+    `predict` gives a float32 column of -1 and 1.
+
+    Notes
+    -----
+    Unlike in cv2, any two labels work: the smaller is predicted as -1. Training ends when
+    4,096 steps are short on average, and not at the first short one.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.SVMSGD_create()
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [-1.0, 1.0]
+    """
+
     _NAME = "svmsgd"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "SvmsgdType": one_of(ml.SVMSGD_ASGD, (ml.SVMSGD_SGD, ml.SVMSGD_ASGD)),
@@ -90,6 +142,15 @@ class SVMSGD(StatModel):
     def setOptimalParameters(
         self, svmsgdType: int = ml.SVMSGD_ASGD, marginType: int = ml.SVMSGD_SOFT_MARGIN
     ) -> None:
+        """Reset all settings to those that OpenCV recommends for a type.
+
+        Parameters
+        ----------
+        svmsgdType : {SVMSGD_SGD, SVMSGD_ASGD}, default=SVMSGD_ASGD
+            Whether to keep the last weights or their mean.
+        marginType : {SVMSGD_SOFT_MARGIN, SVMSGD_HARD_MARGIN}, default=SVMSGD_SOFT_MARGIN
+            The hard margin puts the boundary midway between the classes' innermost samples.
+        """
         chosen = {name: setting.default for name, setting in self._SETTINGS.items()}
         if svmsgdType == ml.SVMSGD_SGD:
             chosen |= {"MarginRegularization": 1e-4, "StepDecreasingPower": 1}
@@ -97,9 +158,11 @@ class SVMSGD(StatModel):
             self._set(name, value)
 
     def getWeights(self) -> Any:
+        """Return the float32 weights as (1, n_features), or None before training."""
         return None if self.estimator is None else self.estimator.coef_.astype(np.float32)
 
     def getShift(self) -> float:
+        """Return the intercept. The answer is 1 where weights . sample + shift >= 0."""
         return 0.0 if self.estimator is None else float(np.float32(self.estimator.intercept_[0]))
 
     def _fit(self, data: TrainData, flags: int) -> Any:
@@ -109,7 +172,7 @@ class SVMSGD(StatModel):
             if len(np.unique(targets)) != 2:
                 raise ValueError("SVMSGD needs two classes, such as -1 and 1.")
             self._facts["LeastPositive"] = most
-        n_steps, epsilon = limits_of(settings["TermCriteria"], _MOST_SGD_STEPS, 0)
+        n_steps, epsilon = limits_of(settings["TermCriteria"], _MAX_SGD_STEPS, 0)
         return SVMSGDClassifier(
             alpha=settings["MarginRegularization"],
             eta0=settings["InitialStepSize"],

@@ -6,20 +6,47 @@ from typing import Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml._persistence import Persistent
+from gpuml.opencv.glossary import GLOSSARY
 from gpuml.opencv.seeds import fixed_draws
 from gpuml.runtime.backend import HostArray
 
-_MOST_VALUES = 10_000
+_MAX_VALUES = 10_000
 
 
+@documented(GLOSSARY)
 class ParamGrid(Persistent):
+    """The geometric series of values that `SVM.trainAuto` tries for one setting.
+
+    Parameters
+    ----------
+    $grid
+
+    Attributes
+    ----------
+    minVal, maxVal, logStep : float
+        The parameters, which may be assigned.
+
+    Examples
+    --------
+    >>> import gpuml.opencv as ml
+    >>> ml.ParamGrid_create(0.1, 500, 5).logStep
+    5.0
+    """
+
     def __init__(self, minVal: float = 0.0, maxVal: float = 0.0, logstep: float = 1.0) -> None:
         self.minVal, self.maxVal = sorted((float(minVal), float(maxVal)))
         self.logStep = max(float(logstep), 1.0)
 
     @classmethod
     def create(cls, minVal: float = 0.0, maxVal: float = 0.0, logstep: float = 1.0) -> Self:
+        """Return a grid.
+
+        Parameters
+        ----------
+        $grid
+        """
         return cls(minVal, maxVal, logstep)
 
 
@@ -29,10 +56,10 @@ def values_of(grid: ParamGrid, current: float) -> list[float]:
         return [current]
     if not (
         0 < grid.minVal <= grid.maxVal
-        and math.log(grid.maxVal / grid.minVal, grid.logStep) < _MOST_VALUES
+        and math.log(grid.maxVal / grid.minVal, grid.logStep) < _MAX_VALUES
     ):
         raise ValueError(
-            f"A ParamGrid needs 0 < minVal <= maxVal, and at most {_MOST_VALUES:,} values."
+            f"A ParamGrid needs 0 < minVal <= maxVal, and at most {_MAX_VALUES:,} values."
         )
     values = [grid.minVal]
     while values[-1] * grid.logStep < grid.maxVal:

@@ -14,7 +14,21 @@ _UNSEEDED = _stream = np.random.default_rng(0)
 
 
 def setRNGSeed(seed: int) -> None:
-    """Stands in for `cv2.setRNGSeed`, which has no effect on this module from then on."""
+    """Seed the forests, `EM` and the shuffles of `TrainData`, without cv2.
+
+    Until it is called they follow `cv2.setRNGSeed`, if the program has imported cv2.
+    Without either, every run gives the same numbers.
+
+    Parameters
+    ----------
+    seed : int
+        The seed.
+
+    Examples
+    --------
+    >>> import gpuml.opencv as ml
+    >>> ml.setRNGSeed(42)
+    """
     global _stream
     _stream = np.random.default_rng(int(seed) % 2**32)
 

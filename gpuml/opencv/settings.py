@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from gpuml.opencv.arrays import as_mat, is_absent
 from gpuml.opencv.constants import TERM_CRITERIA_COUNT as COUNT
 from gpuml.opencv.constants import TERM_CRITERIA_EPS as EPS
+from gpuml.opencv.glossary import SETTINGS
 
 FLT_EPSILON = float(np.finfo(np.float32).eps)
 
@@ -77,7 +79,13 @@ def limits_of(term: tuple[int, int, float], count: int, epsilon: float) -> tuple
     return max(most, 1) if kind & COUNT else count, max(least, 0) if kind & EPS else epsilon
 
 
-def accessors(name: str) -> dict[str, Callable[..., Any]]:
+def described(owner: str, name: str, setting: Setting) -> str:
+    meaning = SETTINGS.get(f"{owner}.{name}") or SETTINGS[name]
+    shown = f"{setting.default:.6g}" if isinstance(setting.default, float) else setting.default
+    return f"{meaning} The default is {shown}."
+
+
+def accessors(name: str, text: str) -> list[Callable[..., Any]]:
     """cv2 names a setter's argument `val` or after the setting, so any keyword will do."""
 
     def getter(self: Any) -> Any:
@@ -91,4 +99,7 @@ def accessors(name: str) -> dict[str, Callable[..., Any]]:
         self._set(name, values[0])
 
     getter.__name__, setter.__name__ = f"get{name}", f"set{name}"
-    return {getter.__name__: getter, setter.__name__: setter}
+    getter.__doc__ = f"Return the setting {name}.\n\n{text}"
+    setter.__doc__ = f"Set {name}.\n\nParameters\n----------\nval : object\n    {text}"
+    vars(setter)["__signature__"] = signature(lambda self, val: None)
+    return [getter, setter]

@@ -1,11 +1,13 @@
 """What every class of `cv2.ml` shares: settings, training data, errors and files."""
 
 import os
+import textwrap
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from gpuml._docstrings import documented
 from gpuml._persistence import Persistent
 from gpuml._warnings import silenced
 from gpuml.files import opencv as files
@@ -13,7 +15,8 @@ from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
 from gpuml.opencv.constants import ROW_SAMPLE, STAT_MODEL_UPDATE_MODEL
 from gpuml.opencv.errors import raise_as_cv2
-from gpuml.opencv.settings import Setting, accessors
+from gpuml.opencv.glossary import GLOSSARY
+from gpuml.opencv.settings import Setting, accessors, described
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
@@ -28,25 +31,58 @@ class Waiting(NamedTuple):
 
 
 @raise_as_cv2
+@documented(GLOSSARY)
 class StatModel(Persistent):
-    """A subclass lists its `_SETTINGS`, which become getters and setters, and translates."""
+    """The base of the ten model classes, as `cv2.ml.StatModel`.
+
+    Make a model with `create`, change its settings with their setters, and call `train`. A
+    trained model does not change with a setter, unless its class says so.
+
+    Attributes
+    ----------
+    estimator : object or None
+        The fitted gpuml estimator that does the work, or None before training.
+
+    Notes
+    -----
+    Unlike in cv2, objects can be pickled and copied, and samples of any number type are
+    converted. Errors are ValueError, TypeError or OSError, and also `cv2.error` if the
+    program has imported cv2. The device comes from `gpuml.use_device` or ``GPUML_DEVICE``,
+    and results are NumPy arrays.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> model = ml.SVM_create()
+    >>> isinstance(model, ml.StatModel), model.isTrained()
+    (True, False)
+    """
 
     _NAME: ClassVar[str]
     _SETTINGS: ClassVar[dict[str, Setting]] = {}
+    """Each becomes a getter and a setter."""
     _DTYPES: ClassVar[tuple[Any, ...]] = (np.float32,)
     """Samples of any other type are converted to the first."""
 
     estimator: Any
-    """The fitted gpuml estimator that does the work, or None before training."""
     _facts: dict[str, Any]
     """What a model file holds beside the estimator and the settings."""
 
     def __init_subclass__(cls) -> None:
-        for name in cls._SETTINGS:
-            for method, function in accessors(name).items():
-                if not hasattr(cls, method):
-                    setattr(cls, method, function)
-        raise_as_cv2(cls)
+        own = vars(cls).get("_SETTINGS", {})
+        texts = {name: described(cls.__name__, name, setting) for name, setting in own.items()}
+        for name, text in texts.items():
+            for function in accessors(name, text):
+                if function.__name__ not in vars(cls):
+                    setattr(cls, function.__name__, function)
+        listed = (
+            textwrap.fill(f"- **{n}**: {t}", 88, subsequent_indent="  ") for n, t in texts.items()
+        )
+        settings = "\n".join(
+            ["", "Each setting has a getter and a setter, named after it:", "", *listed]
+        )
+        raise_as_cv2(documented(GLOSSARY, {"settings": settings})(cls))
 
     def __init__(self) -> None:
         self._settings = {name: setting.default for name, setting in self._SETTINGS.items()}
@@ -54,57 +90,147 @@ class StatModel(Persistent):
 
     @classmethod
     def create(cls) -> Self:
+        """Return an untrained model with the default settings."""
         return cls()
 
     @classmethod
     def load(cls, filepath: Path, nodeName: str = "") -> Self:
+        """Return the model in an OpenCV file. cv2 is not needed.
+
+        Parameters
+        ----------
+        filepath : str or path
+            An XML, YAML or JSON file of OpenCV 2 to 5, which may be gzipped.
+        nodeName : str, default=""
+            The top-level node that holds the model. Without it, the first model is read.
+        """
         model = cls()
         model._adopt(files.read(filepath, nodeName or None))
         return model
 
     def save(self, filename: Path) -> None:
-        """In OpenCV's format: XML or JSON if the name says so, and otherwise YAML."""
+        """Write the model in OpenCV's format. If anything fails, a file already there is kept.
+
+        Parameters
+        ----------
+        filename : str or path
+            The suffix .xml or .json gives that syntax, and any other YAML. A further .gz
+            compresses the file.
+        """
         files.write(filename, self._stored(), StatModel.getDefaultName(self))
 
     def read(self, fn: Any) -> None:
-        """From a cv2.FileNode."""
+        """Replace the model by the one in a node of an open file.
+
+        Parameters
+        ----------
+        fn : cv2.FileNode
+            The node that holds the model's fields.
+        """
         self._adopt(files.from_node(file_storage.read_node(fn)))
 
     def write(self, fs: Any, name: str = "") -> None:
-        """To an open cv2.FileStorage."""
+        """Write the model into an open file.
+
+        Parameters
+        ----------
+        fs : cv2.FileStorage
+            A file that is open for writing.
+        name : str, default=""
+            The new node's name. Without it, the fields go into the structure that is open.
+        """
         file_storage.write_node(fs, name, files.to_node(self._stored()))
 
     def clear(self) -> None:
+        """Forget the trained model, and keep the settings."""
         self.estimator, self._facts = None, {}
 
     def empty(self) -> bool:
+        """Return whether there is no trained model."""
         return not self.isTrained()
 
     def isTrained(self) -> bool:
+        """Return whether there is a trained model."""
         return self.estimator is not None
 
     def isClassifier(self) -> bool:
+        """Return whether the model answers with classes."""
         return True
 
     def getDefaultName(self) -> str:
+        """Return the name of the model's node in a file."""
         return f"opencv_ml_{self._NAME}"
 
     def getVarCount(self) -> int:
+        """Return the number of variables that the model uses, or 0 if that is not known yet."""
         return 0 if self.estimator is None else int(self.estimator.n_features_in_)
 
     def train(self, *arguments: Any, **named: Any) -> bool:
-        """(trainData[, flags]) or (samples, layout, responses). A failure keeps the last model."""
+        """Train the model. If training fails, the last model is kept.
+
+        Call it as ``train(samples, layout, responses)`` or as ``train(trainData[, flags])``.
+
+        Parameters
+        ----------
+        *arguments, **named
+            The following, by position or by name.
+        $training_samples
+        trainData : TrainData or cv2.ml.TrainData
+            Its training samples are used.
+        flags : int, default=0
+            STAT_MODEL_UPDATE_MODEL adds to a `KNearest` or a `NormalBayesClassifier`. `ANN_MLP`
+            has flags of its own.
+
+        Returns
+        -------
+        retval : bool
+            True, since a failure raises an error.
+        """
         if "trainData" in named or (arguments and hasattr(arguments[0], "getNSamples")):
             return self._train(*arguments, **named)
         return self._train(TrainData(*arguments, **named))
 
     def predict(self, samples: Any, results: Any = None, flags: int = 0) -> tuple[float, Any]:
+        """Answer for each sample. The class says what the answers are.
+
+        Parameters
+        ----------
+        $samples
+        $results
+        flags : int, default=0
+            STAT_MODEL_RAW_OUTPUT, or for trees also a DTREES_PREDICT constant and
+            STAT_MODEL_PREPROCESSED_INPUT, which takes categories as their positions.
+
+        Returns
+        -------
+        retval : float
+            The first sample's answer, or 0 where cv2 gives 0.
+        results : ndarray of shape (n_samples, n_outputs)
+            The answers, or None if there are no samples.
+        """
         rows = self._rows(samples, flags)
         first, answers = self._predict(rows, flags)
         return first, handed_out(answers, results, samples)
 
     def calcError(self, data: Any, test: bool, resp: Any = None) -> tuple[float, Any]:
-        """The weighted percentage of wrong classes, or mean squared error, and the answers."""
+        """Measure the model's error, with the samples' weights.
+
+        Parameters
+        ----------
+        data : TrainData or cv2.ml.TrainData
+            The samples and their responses.
+        test : bool
+            Whether to take the test samples or the training samples. Without a split, either
+            means all.
+        $resp
+
+        Returns
+        -------
+        error : float
+            A classifier's percentage of wrong answers, or else the mean squared error.
+        resp : float32 ndarray of shape (n_samples, n_outputs)
+            The answers.
+        """
         data = _as_train_data(data)
         answers = self._answers(self._rows(data._part(data._rows, test)))
         truth = self._comparable(data._part(data._responses, test))

@@ -43,12 +43,40 @@ _GRIDS = {
     "Coef0": (0.1, 300, 14),
     "Degree": (0.01, 4, 7),
 }
-_USUAL_TOLERANCE = 1e-3
-_FINEST = 1e-5  # Kernel values in float32 allow no finer.
-_AMPLE_STEPS = 10_000_000
+_DEFAULT_TOLERANCE = 1e-3
+_MIN_TOLERANCE = 1e-5  # Kernel values in float32 allow no finer.
+_MIN_STEP_LIMIT = 10_000_000
 
 
 class SVM(StatModel):
+    """Support vector machines, as `cv2.ml.SVM`.
+
+    `predict` gives a float32 column of labels or values; ONE_CLASS gives 1 for an inlier
+    and 0 for an outlier. With STAT_MODEL_RAW_OUTPUT, ONE_CLASS and a model of two classes
+    give the decision function, which is positive for the smaller label. Training resets the
+    settings that it does not use.
+
+    Notes
+    -----
+    Unlike cv2, which by default stops silently after 1,000 steps, it solves the problem to
+    the tolerance, and warns if it cannot. The tolerance is at least 1e-5, or 0.001 if
+    epsilon is not set or the count is below the number of samples.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.SVM_create()
+    >>> model.setKernel(ml.SVM_LINEAR)
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4.0, 7.0]
+    """
+
     _NAME = "svm"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "Type": one_of(ml.SVM_C_SVC, _TYPES),
@@ -60,17 +88,34 @@ class SVM(StatModel):
 
     @staticmethod
     def getDefaultGridPtr(param_id: int) -> ParamGrid:
+        """Return the `ParamGrid` that `trainAuto` searches by default.
+
+        Parameters
+        ----------
+        param_id : {SVM_C, SVM_GAMMA, SVM_P, SVM_NU, SVM_COEF, SVM_DEGREE}
+            The setting.
+        """
         place = params.whole_number("param_id", param_id, 0, len(_GRIDS) - 1)
         return ParamGrid(*list(_GRIDS.values())[place])
 
     def setKernel(self, kernelType: int) -> None:
+        """Set the kernel, as `setKernelType` does.
+
+        Parameters
+        ----------
+        kernelType : int
+            SVM_LINEAR, SVM_POLY, SVM_RBF, SVM_SIGMOID, SVM_CHI2 or SVM_INTER.
+        """
         self._set("KernelType", kernelType)
 
     def isClassifier(self) -> bool:
         return self._settings["Type"] not in (ml.SVM_EPS_SVR, ml.SVM_NU_SVR)
 
     def getSupportVectors(self) -> Any:
-        """For a linear kernel, one vector of weights for each decision function."""
+        """Return the support vectors as float32 rows, or None before training.
+
+        For a linear kernel they are the weights of each decision function.
+        """
         if self.estimator is None:
             return None
         if self._is_linear():
@@ -78,13 +123,30 @@ class SVM(StatModel):
         return self._vectors()
 
     def getUncompressedSupportVectors(self) -> Any:
+        """Return a linear model's real support vectors, or None for another kernel."""
         vectors = self._facts.get("UncompressedSupportVectors")
         return None if vectors is None else vectors.copy()
 
     def getDecisionFunction(
         self, i: int, alpha: Any = None, svidx: Any = None
     ) -> tuple[float, Any, Any]:
-        """rho, and the coefficients and rows of `getSupportVectors` that function `i` sums."""
+        """Give one decision function: the sum of `alpha` times the kernel, less `rho`.
+
+        Parameters
+        ----------
+        i : int
+            Its index among the pairs of classes (0, 1), (0, 2) ... (1, 2) ..., or else 0.
+        $alpha
+
+        Returns
+        -------
+        rho : float
+            The offset.
+        alpha : float64 ndarray of shape (1, n_terms)
+            The signed coefficients.
+        svidx : int32 ndarray of shape (1, n_terms)
+            Their rows of `getSupportVectors`.
+        """
         model, sign = self._trained(), self._sign()
         i = params.whole_number("i", i, 0, len(model.intercept_) - 1)
         values, rows = np.ones(1), np.array([i])
@@ -112,7 +174,27 @@ class SVM(StatModel):
         degreeGrid: Any = None,
         balanced: bool = False,
     ) -> bool:
-        """Train with the settings that cross-validation prefers; of equals, the first."""
+        """Train with the settings that cross-validation prefers; of equals, the first.
+
+        The folds are cv2's. Degrees are rounded, and settings that cannot be fitted are
+        skipped. ONE_CLASS trains without a search.
+
+        Parameters
+        ----------
+        $training_samples
+        kFold : int, default=10
+            The number of folds.
+        Cgrid, gammaGrid, pGrid, nuGrid, coeffGrid, degreeGrid : ParamGrid, default=None
+            The values to try, if the type and the kernel use that setting. None means
+            `getDefaultGridPtr`.
+        balanced : bool, default=False
+            Whether to stratify the folds by class.
+
+        Returns
+        -------
+        retval : bool
+            True. The getters then give the chosen settings.
+        """
         data, earlier = TrainData(samples, layout, responses), dict(self._settings)
         if earlier["Type"] == ml.SVM_ONE_CLASS:
             return self._train(data)
@@ -144,11 +226,11 @@ class SVM(StatModel):
         self, settings: dict[str, Any], rows: HostArray, targets: HostArray, folds: list[Any]
     ) -> float:
         """Infinite for settings that cannot be fitted. If none can, the last fit says why."""
-        model, error = _estimator(settings, targets, len(rows), _USUAL_TOLERANCE), 0.0
-        for kept, held in folds:
+        model, error = _estimator(settings, targets, len(rows), _DEFAULT_TOLERANCE), 0.0
+        for kept, held_out in folds:
             try:
                 fit_within_budget(model, rows[kept], targets[kept])
-                errors = model.predict(rows[held]) - targets[held].astype(np.float64)
+                errors = model.predict(rows[held_out]) - targets[held_out].astype(np.float64)
             except ValueError:
                 return np.inf
             error += np.count_nonzero(errors) if self.isClassifier() else errors @ errors
@@ -161,7 +243,9 @@ class SVM(StatModel):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         settings, rows, targets = self._settings, data._train_rows(), self._targets(data)
-        model = fit_within_budget(_estimator(settings, targets, len(rows), _FINEST), rows, targets)
+        model = fit_within_budget(
+            _estimator(settings, targets, len(rows), _MIN_TOLERANCE), rows, targets
+        )
         if model.fit_status_:
             warn(
                 "The SVM did not converge. Scale the samples, lower C or raise the epsilon of "
@@ -203,7 +287,7 @@ def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
     return _TYPES[settings["Type"]][1] | {name: name.lower() for name in names}
 
 
-def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, finest: float) -> Any:
+def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, min_tolerance: float) -> Any:
     options = {own: settings[name] for name, own in _settings_in_use(settings).items()}
     if "degree" in options:
         if options["degree"] < 1 or options["degree"] % 1:
@@ -213,9 +297,9 @@ def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, finest: floa
         raise ValueError(f"Gamma must be above 0, not {options['gamma']}.")
     if settings["Type"] == ml.SVM_C_SVC:
         options["class_weight"] = class_weights(settings["ClassWeights"], targets, "ClassWeights")
-    count, epsilon = limits_of(settings["TermCriteria"], _AMPLE_STEPS, _USUAL_TOLERANCE)
+    count, epsilon = limits_of(settings["TermCriteria"], _MIN_STEP_LIMIT, _DEFAULT_TOLERANCE)
     # With fewer steps than rows, as by default, a program cannot be counting on precision.
-    options["tol"] = max(epsilon, finest if count >= n_rows else _USUAL_TOLERANCE)
+    options["tol"] = max(epsilon, min_tolerance if count >= n_rows else _DEFAULT_TOLERANCE)
     # SMO that is cut short can be worse than chance, so the count can only raise its limit.
-    options["max_iter"] = max(_AMPLE_STEPS, 100 * n_rows, count)
+    options["max_iter"] = max(_MIN_STEP_LIMIT, 100 * n_rows, count)
     return _TYPES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)

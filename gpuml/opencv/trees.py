@@ -39,6 +39,35 @@ def _defaults(depth: int, accuracy: float, folds: int, prunes: bool) -> dict[str
 
 
 class DTrees(StatModel):
+    """A decision tree (CART), as `cv2.ml.DTrees`.
+
+    Categorical responses give a classifier, and ordered ones a regressor. `predict` gives a
+    float32 column, or int32 with DTREES_PREDICT_MAX_VOTE. STAT_MODEL_RAW_OUTPUT gives
+    positions among the sorted labels; but for two classes and no DTREES_PREDICT_MAX_VOTE it
+    acts as DTREES_PREDICT_SUM, which gives the sum of the trees' labels. Without surrogates
+    a missing value counts as 0, or as the category -1.
+
+    Notes
+    -----
+    Unlike in cv2, the defaults, pruning and surrogates work, the best subset of categories
+    is found, NaN is missing, and an unseen category is taken.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.DTrees_create()
+    >>> model.setMinSampleCount(2)
+    >>> model.setCVFolds(0)
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4.0, 7.0]
+    """
+
     _NAME = "dtree"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(_UNLIMITED, 0.01, 10, prunes=True)
 
@@ -124,6 +153,31 @@ class DTrees(StatModel):
 
 
 class RTrees(DTrees):
+    """A random forest, as `cv2.ml.RTrees`.
+
+    Each tree has one vote, and a regressor takes their mean. `predict` has the flags of
+    `DTrees`.
+
+    Notes
+    -----
+    Unlike in cv2, epsilon cannot stop it below ten trees, the out-of-bag error covers all
+    samples, and importances neither credit noise nor alter the forest.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.RTrees_create()
+    >>> model.setMinSampleCount(2)
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4.0, 7.0]
+    """
+
     _NAME = "rtrees"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(5, 0, 0, prunes=False) | {
         "ActiveVarCount": whole(0),
@@ -132,14 +186,36 @@ class RTrees(DTrees):
     }
 
     def getOOBError(self) -> float:
+        """Return the out-of-bag share of wrong classes, or mean squared error.
+
+        It is 0 unless the TermCriteria has an epsilon or importances were computed.
+        """
         return float(self._facts.get("OOBError", 0.0))
 
     def getVarImportance(self) -> Any:
+        """Return out-of-bag permutation importances as a float32 column that sums to 1.
+
+        It is None unless `setCalculateVarImportance(True)` came before training.
+        """
         importances = self._facts.get("VarImportance")
         return None if importances is None else importances.copy()
 
     def getVotes(self, samples: Any, flags: int, results: Any = None) -> Any:
-        """The labels and under them each sample's votes; or each tree's answer."""
+        """Count the trees' votes, or give each tree's answer.
+
+        Parameters
+        ----------
+        $samples
+        flags : int
+            DTREES_PREDICT_SUM makes a classifier give each tree's answer, as a regressor does.
+        $results
+
+        Returns
+        -------
+        results : ndarray
+            int32 of shape (n_samples + 1, n_classes), with the labels in the first row and the
+            votes below; or float32 of shape (n_samples, n_trees).
+        """
         rows, forest = self._rows(samples, flags), self.estimator.forest_
         if self.isClassifier() and flags & ml.DTREES_PREDICT_MASK != ml.DTREES_PREDICT_SUM:
             table = np.vstack([self.estimator.classes_, self._votes(rows)]).astype(np.int32)
@@ -191,6 +267,32 @@ class RTrees(DTrees):
 
 
 class Boost(DTrees):
+    """Boosted trees for classification, as `cv2.ml.Boost`.
+
+    `predict` gives a float32 column of labels. DTREES_PREDICT_SUM gives the score, which is
+    positive for the larger label, and STAT_MODEL_RAW_OUTPUT positions among the sorted
+    labels. The settings for pruning and RegressionAccuracy have no effect.
+
+    Notes
+    -----
+    Unlike in cv2, it takes more than two classes. Each is boosted against the rest and has
+    a column of scores, and OpenCV's format cannot hold the model.
+
+    $settings
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpuml.opencv as ml
+    >>> X = np.float32([[0], [1], [2], [3], [10], [11], [12], [13]])
+    >>> model = ml.Boost_create()
+    >>> model.setMinSampleCount(2)
+    >>> model.train(X, ml.ROW_SAMPLE, np.int32([4, 4, 4, 4, 7, 7, 7, 7]))
+    True
+    >>> model.predict(np.float32([[1], [12]]))[1].ravel().tolist()
+    [4.0, 7.0]
+    """
+
     _NAME = "boost"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(1, 0.01, 0, prunes=True) | {
         "BoostType": one_of(1, range(len(BOOST_VARIANTS))),
