@@ -52,7 +52,7 @@ def test_keywords_have_cv2s_names_and_order(oracle):
     for (kind, name), expected in oracle(keywords).items():
         owner = getattr(ml, kind)
         own = inspect.signature(owner if name == "create" else getattr(owner, name)).parameters
-        if "named" not in own:
+        if not own.keys() & {"named", "val"}:  # Those take any keyword.
             assert [key for key in own if key != "self"][: len(expected)] == expected, (kind, name)
 
 
