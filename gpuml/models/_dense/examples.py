@@ -29,7 +29,7 @@ class Selection(NamedTuple):
     values cannot matter."""
 
     name: str
-    """Under which a chunk keeps what it has made of this."""
+    """The key under which a chunk caches what it has made of this."""
     targets: TargetReader
     class_factors: tuple[HostArray, HostArray] | None = None
     """The classes, and a factor on the weights of each."""
@@ -46,16 +46,15 @@ class Selection(NamedTuple):
                 classes, factors = self.class_factors
                 own = backend.asarray(factors)[class_codes(backend, chunk, classes)]
                 weights = own if weights is None else own * weights
-            counts = None if weights is None or weights.all() else weights > 0
+            is_used = None if weights is None or weights.all() else weights > 0
             if self.held_out is not None:
-                first, last = np.searchsorted(
-                    self.held_out, [chunk.start, chunk.start + len(chunk)]
-                )
+                span = chunk.start, chunk.start + len(chunk)
+                first, last = np.searchsorted(self.held_out, span)
                 is_held_out = np.zeros(len(chunk), bool)
                 is_held_out[self.held_out[first:last] - chunk.start] = True
                 is_own = backend.asarray(is_held_out == self.takes_held_out)
-                counts = is_own if counts is None else is_own & counts
-            index = slice(None) if counts is None else backend.xp.flatnonzero(counts)
+                is_used = is_own if is_used is None else is_own & is_used
+            index = slice(None) if is_used is None else backend.xp.flatnonzero(is_used)
             return index, None if weights is None else weights[index]
 
         return chunk.kept(f"{self.name} indices", indices)
@@ -159,10 +158,9 @@ def _extremes(backend: Backend, chunk: Chunk, selection: Selection) -> HostArray
     targets = _targets(backend, chunk, selection)
     if targets.shape[1] < _FEW_TARGETS:
         targets = backend.contiguous(targets.T).T  # NumPy is slow to reduce across short rows.
-    extremes = (
-        backend.xp.stack([targets.min(axis=0), targets.max(axis=0)]) if len(targets) else targets
-    )
-    return to_host(extremes)
+    if len(targets):
+        targets = backend.xp.stack([targets.min(axis=0), targets.max(axis=0)])
+    return to_host(targets)
 
 
 def _moments(

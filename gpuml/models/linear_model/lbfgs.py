@@ -1,8 +1,8 @@
 """Preconditioned L-BFGS for a smooth convex function plus a weighted L1 norm.
 
 With an L1 term each step stays in one orthant, as in OWL-QN (Andrew and Gao, 2007), and a
-coordinate that would leave it becomes exactly zero.
-Vectors stay on the device; their inner products come to the host.
+coordinate that would leave it becomes exactly zero. Vectors stay on the device; their inner
+products come to the host.
 """
 
 import math
@@ -17,7 +17,7 @@ from gpuml.runtime.backend import Array, Backend, to_host
 
 DEFAULT_TOL = 1e-4
 VALUE_FLOOR = 0.01
-"""Smaller values are known no better, in absolute penalty, than this one."""
+"""Smaller values are known no better, in absolute terms, than this one."""
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _RESTART_RATIO = 0.01  # A value that falls this far makes the stored pairs useless.
 _MIN_SCALE, _MIN_SCALE_PER_NOISE = 1e-6, 1e4  # Smaller values count as this much.
@@ -65,10 +65,8 @@ class _History:
     Slot 0 takes the other vector of each sum over them, which is then a single product."""
 
     def __init__(self, backend: Backend, size: int) -> None:
-        self._xp, self._capacity = (
-            backend.xp,
-            max(_FEWEST_PAIRS, min(_MEMORY, _HISTORY_CELLS // size)),
-        )
+        self._xp = backend.xp
+        self._capacity = max(_FEWEST_PAIRS, min(_MEMORY, _HISTORY_CELLS // size))
         self._pairs = backend.xp.empty((2, 1 + self._capacity, size))
         self._by_age: list[int] = []
         # Each step times the subgradient, in column 0, and times each change that is no older.
@@ -96,8 +94,8 @@ class _History:
         pairs = self._pairs[:, :end] if free is None else self._pairs[:, :end] * free
         steps, changes, products = pairs[0], pairs[1], self._products[:end, :end]
         if end > 1 and free is None:  # The newest change is the difference of two gradients.
-            along, newest = to_host(steps[1:] @ subgradient), self._by_age[-1]
-            products[1:, newest], products[1:, 0] = along - products[1:, 0], along
+            projections, newest = to_host(steps[1:] @ subgradient), self._by_age[-1]
+            products[1:, newest], products[1:, 0] = projections - products[1:, 0], projections
             products[newest, newest] = self._newest_curvature
         elif end > 1:
             products[1:] = to_host(steps[1:] @ changes.T)
@@ -105,15 +103,16 @@ class _History:
         if len(used) == 0:
             direction = -precondition(subgradient[None])[0]
             return direction, -float(subgradient @ direction)
-        upper, along = products[used[:, None], used], products[used, 0]  # Only that half is read.
-        first, factors = dtrsv(upper, along), np.zeros((2, end))
+        # Only the upper triangle is read.
+        upper, projections = products[used[:, None], used], products[used, 0]
+        first, factors = dtrsv(upper, projections), np.zeros((2, end))
         factors[0, 0], factors[0, used], factors[1, used[-1]] = 1, -first, 1
-        both = precondition(xp.asarray(factors) @ changes)
-        guessed, scaled = to_host(both @ changes.T)
-        size = upper[-1, -1] / scaled[used[-1]]
-        second = dtrsv(upper, upper.diagonal() * first - size * guessed[used], trans=1)
-        steps[0], factors[0, 0], factors[0, used] = both[0], -size, -second
-        return xp.asarray(factors[0]) @ steps, float(size * guessed[0] + second @ along)
+        preconditioned = precondition(xp.asarray(factors) @ changes)
+        of_residual, of_newest = to_host(preconditioned @ changes.T)
+        size = upper[-1, -1] / of_newest[used[-1]]
+        second = dtrsv(upper, upper.diagonal() * first - size * of_residual[used], trans=1)
+        steps[0], factors[0, 0], factors[0, used] = preconditioned[0], -size, -second
+        return xp.asarray(factors[0]) @ steps, float(size * of_residual[0] + second @ projections)
 
 
 def minimise(
@@ -135,20 +134,16 @@ def minimise(
         if iteration % _SHIFT_EVERY == _SHIFT_EVERY - 1:
             iterate = _shifted(objective, iterate)
         point, subgradient = iterate.vectors[POINT], iterate.vectors[SUBGRADIENT]
-        value, max_subgradient = iterate.stats.value, iterate.stats.max_subgradient
+        value, _, _, norm = iterate.stats
         if value < objective.min_resolved:
-            return Result(point, iteration, False, max_subgradient, value, is_rounding_limited=True)
+            return Result(point, iteration, False, norm, value, is_rounding_limited=True)
         if iteration == refresh_at:
-            n_evaluations = min(
-                _EVALUATIONS_PER_ITERATION * (iteration + 1), _iterations_left(norms, tol)
-            )
-            precondition = objective.preconditioner(point, n_evaluations)
+            earned = _EVALUATIONS_PER_ITERATION * (iteration + 1)
+            precondition = objective.preconditioner(point, min(earned, _steps_left(norms, tol)))
             refresh_at = max(_FIRST_REFRESH, _REFRESH_GROWTH * iteration)
         if is_penalised is None:
-            orthant, (direction, decrement) = (
-                None,
-                history.newton_step(subgradient, None, precondition),
-            )
+            orthant = None
+            direction, decrement = history.newton_step(subgradient, None, precondition)
         else:
             is_zero = point == 0
             orthant = xp.sign(xp.where(is_zero, -subgradient, point)) * is_penalised
@@ -156,11 +151,9 @@ def minimise(
             direction, _ = history.newton_step(subgradient, free, precondition)
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
             decrement = -float(subgradient @ direction)
-        norms.append(max_subgradient)
-        if max_subgradient <= tol and decrement <= tol * tol * max(
-            value, min(10 * value, 1), min_scale
-        ):
-            return Result(point, iteration, True, max_subgradient, value)
+        norms.append(norm)
+        if norm <= tol and decrement <= tol * tol * max(value, min(10 * value, 1), min_scale):
+            return Result(point, iteration, True, norm, value)
         if iteration == max_iter:
             break
         found = _line_search(xp, objective.evaluate, objective.noise, iterate, direction, orthant)
@@ -171,14 +164,10 @@ def minimise(
             history.add(iterate := found)
         elif not history.clear():
             has_converged = decrement <= objective.noise**0.5 * max(value, VALUE_FLOOR)
-            is_rounding_limited = (
-                max_subgradient > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
-            )
-            return Result(
-                point, iteration, has_converged, max_subgradient, value, is_rounding_limited
-            )
+            is_limited = norm > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
+            return Result(point, iteration, has_converged, norm, value, is_limited)
         advance(1)
-    return Result(point, max_iter, False, max_subgradient, value)
+    return Result(point, max_iter, False, norm, value)
 
 
 def _shifted(objective: Objective, iterate: Iterate) -> Iterate:
@@ -189,7 +178,7 @@ def _shifted(objective: Objective, iterate: Iterate) -> Iterate:
     return moved if moved.stats.value <= iterate.stats.value * (1 + objective.noise) else iterate
 
 
-def _iterations_left(norms: list[float], tol: float) -> float:
+def _steps_left(norms: list[float], tol: float) -> float:
     """If the largest subgradient goes on falling as it has in the later half of the run."""
     half = len(norms) // 2
     if half == 0 or not 0 < tol < norms[-1] < norms[-1 - half]:

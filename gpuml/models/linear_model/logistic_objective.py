@@ -20,11 +20,10 @@ from gpuml.runtime.blas import side_by_side
 Inverse = Callable[[Array], Array]
 """Acts on an array of shape (vectors, outputs, columns + 1)."""
 
-
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
 _MIN_FLOAT32_LOSS = 1e-4  # Probabilities near 1 are rounded by a thousandth of this.
-_LEAST_CURVATURE, _LEAST_RIDGE = 1e-9, 1e-200
-_MOST_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
+_MIN_CURVATURE, _MIN_RIDGE = 1e-9, 1e-200
+_MAX_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
 _MIN_ROW_CURVATURE = 0.05  # of the mean: rows below it are left out of a block
 _WORTH_A_THREAD = 2**20  # products
@@ -59,9 +58,7 @@ class LogisticObjective:
         self._is_centred = network.loss != LOGISTIC and not strengths[0]
         self._blocks: Inverse | None = None
         self._loss: Array = None
-        kept = (
-            training_loss.examples.kept()
-        )  # Rows that stay here are one batch, with nothing to add.
+        kept = training_loss.examples.kept()  # Rows that stay on the device are one batch.
         self._whole = kept and (training_loss.spec.learner(backend, kept), 0, self.n_rows)
 
     def evaluate(
@@ -90,9 +87,10 @@ class LogisticObjective:
         evaluation = (
             self.n_rows * height * min(6 * n_outputs, max(n_outputs, 16)) + _TERMS_IN_THE_OVERHEAD
         )
-        room = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
-        usual_budget = replace(backend, budget=None).memory_budget()  # A set one must not sway it.
-        has_blocks = cost <= n_evaluations * evaluation and room <= 2 * usual_budget
+        n_bytes = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
+        # A budget that the user sets must not change the result.
+        default_budget = replace(backend, budget=None).memory_budget()
+        has_blocks = cost <= n_evaluations * evaluation and n_bytes <= 2 * default_budget
         if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
             return self._blocks
         if has_blocks:
@@ -106,7 +104,7 @@ class LogisticObjective:
         else:
             inverse = partial(xp.multiply, 1 / (self._mean_curvature() + self.penalty.ridge))
         apply: Inverse = partial(_flat_inverse, inverse, self.shape, self._is_centred)
-        if len(point) <= _MOST_WEIGHTS_FOR_ONE_MATRIX:
+        if len(point) <= _MAX_WEIGHTS_FOR_ONE_MATRIX:
             apply = partial(_times, apply(xp.eye(len(point))))
         self._blocks = apply if has_blocks else None
         return apply
@@ -122,7 +120,7 @@ class LogisticObjective:
         if self._network.loss == LOGISTIC or self.is_penalised is None:
             return None
         xp, matrix, count = self._backend.xp, point.reshape(self.shape), self.shape[0]
-        width = self.penalty.lasso / xp.maximum(self.penalty.ridge, _LEAST_RIDGE)
+        width = self.penalty.lasso / xp.maximum(self.penalty.ridge, _MIN_RIDGE)
         shares = self._backend.asarray(np.arange(-count, count + 1, 2)[:, None] / count)
         stationary = matrix.mean(axis=0) + shares * width
         return (matrix - xp.sort(xp.concatenate([matrix, stationary]), axis=0)[count]).ravel()
@@ -131,8 +129,8 @@ class LogisticObjective:
         """Roughly, from the latest loss. It is right at the start, and where classes separate."""
         xp, n_outputs, loss = self._backend.xp, self.shape[0], self._loss / self.n_rows
         if self._network.loss == LOGISTIC:
-            return (1 - xp.exp(-loss / n_outputs)) / 2 + _LEAST_CURVATURE
-        return (1 - xp.exp(-loss)) / n_outputs + _LEAST_CURVATURE
+            return (1 - xp.exp(-loss / n_outputs)) / 2 + _MIN_CURVATURE
+        return (1 - xp.exp(-loss)) / n_outputs + _MIN_CURVATURE
 
     def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
         """A sample of rows, and each one's share of each output's curvature."""
@@ -143,12 +141,10 @@ class LogisticObjective:
         scores = forward(backend, self._network, self._weights, sample).astype(np.float64)
         is_softmax = self._network.loss != LOGISTIC
         probabilities = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
-        curvatures = (
-            probabilities
-            * (1 - probabilities)
-            * (1 if weights is None else weights[:, None] / spec.mean_weight)
-        )
-        return sample, (curvatures + _LEAST_CURVATURE) / count
+        curvatures = probabilities * (1 - probabilities)
+        if weights is not None:
+            curvatures *= weights[:, None] / spec.mean_weight
+        return sample, (curvatures + _MIN_CURVATURE) / count
 
     def _sample(self, count: int) -> Examples:
         examples = self.training_loss.examples
@@ -178,15 +174,15 @@ def _block_inverse(
         return weighted.T @ weighted
 
     def invert(part: int) -> tuple[Array, Array]:
-        own = slice(part * step, min((part + 1) * step, n_outputs))
+        span = slice(part * step, min((part + 1) * step, n_outputs))
         if n_outputs * rows.size * height < _WORTH_A_THREAD:
-            weighted = rows * roots[own, :, None]
+            weighted = rows * roots[span, :, None]
             blocks = weighted.transpose(0, 2, 1) @ weighted
         else:
-            blocks = xp.stack([block_of(output) for output in range(own.start, own.stop)])
+            blocks = xp.stack([block_of(output) for output in range(span.start, span.stop)])
         diagonals = blocks.reshape(len(blocks), -1)[:, :: height + 1]
-        units = (added[own] + diagonals * np.float64(1 + _DAMPING)) ** -0.5
-        coupled = units if active is None else units * active[own]
+        units = (added[span] + diagonals * np.float64(1 + _DAMPING)) ** -0.5
+        coupled = units if active is None else units * active[span]
         blocks = xp.where(identity > 0, 1.0, blocks * coupled[:, None] * coupled[:, :, None])
         return xp.linalg.inv(blocks).astype(rows.dtype), units
 

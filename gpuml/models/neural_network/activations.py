@@ -30,13 +30,13 @@ TARGET_RANGES = {
 
 def checked_activation(name: Any, alpha: Any, beta: Any) -> tuple[str, float, float]:
     """An activation's name, alpha and beta, checked and with the defaults filled in."""
-    usual_alpha, usual_beta = DEFAULT_ALPHA_AND_BETA[
+    default_alpha, default_beta = DEFAULT_ALPHA_AND_BETA[
         params.choice("activation", name, DEFAULT_ALPHA_AND_BETA)
     ]
     return (
         name,
-        usual_alpha if alpha is None else params.real_number("activation_alpha", alpha, 0),
-        usual_beta if beta is None else checks.positive("activation_beta", beta),
+        default_alpha if alpha is None else params.real_number("activation_alpha", alpha, 0),
+        default_beta if beta is None else checks.positive("activation_beta", beta),
     )
 
 

@@ -149,7 +149,7 @@ class MLPClassifier(Classifier, Perceptron):
             codes = self._codes(outputs)
             return codes if self.is_multilabel_ else decode_labels(backend, self.classes_, codes)
 
-        return self._run(X, labels)
+        return self._map_outputs(X, labels)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class, or of each label.
@@ -163,7 +163,7 @@ class MLPClassifier(Classifier, Perceptron):
         probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        return self._run(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
+        return self._map_outputs(X, lambda backend, z: backend.xp.exp(self._logarithms(backend, z)))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, computed without underflow.
@@ -177,7 +177,7 @@ class MLPClassifier(Classifier, Perceptron):
         log_probabilities : ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        return self._run(X, self._logarithms)
+        return self._map_outputs(X, self._logarithms)
 
     def check_loaded(self) -> None:
         super().check_loaded()
@@ -262,7 +262,7 @@ class MLPClassifier(Classifier, Perceptron):
 
 
 def _label_sets(target_range: tuple[float, float], backend: Backend, chunk: Chunk) -> Array:
-    marks, (off, on) = as_target_columns(backend, chunk.y, len(chunk)), target_range
-    if ((marks != 0) & (marks != 1)).any():
+    indicators, (off, on) = as_target_columns(backend, chunk.y, len(chunk)), target_range
+    if ((indicators != 0) & (indicators != 1)).any():
         raise ValueError("A y of several columns must hold only 0 and 1, one column a label.")
-    return off + (on - off) * marks
+    return off + (on - off) * indicators

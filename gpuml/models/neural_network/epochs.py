@@ -11,8 +11,7 @@ from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._dense.examples import ExampleSet
-from gpuml.models.neural_network.annealing import Annealing
-from gpuml.models.neural_network.solvers import Minibatches, Rprop, Solver, Training
+from gpuml.models.neural_network.solvers import Annealing, Minibatches, Rprop, Solver, Training
 from gpuml.runtime.backend import Array
 from gpuml.runtime.blas import serial_blas
 
@@ -30,30 +29,33 @@ class Run:
 
 def run_epochs(
     model: Any,
-    work: Training,
+    training: Training,
     random: np.random.Generator,
     n_epochs: int,
     validate: Callable[[Array], float] | None,
 ) -> Run:
     """Train with the solver and the settings that `model` names."""
-    solver, is_opencvs = _solver(model, work, random), model.solver in ("rprop", "backprop")
-    patience, run = _Patience(model, from_best=bool(validate) or not is_opencvs), Run(work.weights)
-    start, bar = work.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
+    solver, is_opencvs = _solver(model, training, random), model.solver in ("rprop", "backprop")
+    patience, run = (
+        _Patience(model, from_best=bool(validate) or not is_opencvs),
+        Run(training.weights),
+    )
+    start, bar = training.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         while len(run.losses) < n_epochs and not run.has_converged:
             run.losses.append(float(solver.run_epoch()))
             if not math.isfinite(run.losses[-1]):
                 raise _divergence(run)
-            work.n_rows_seen += work.n_rows
+            training.n_rows_seen += training.n_rows
             if validate:
-                run.scores.append(validate(work.weights))
+                run.scores.append(validate(training.weights))
                 if np.argmax(run.scores) == len(run.scores) - 1:
-                    run.weights = work.weights.copy()
+                    run.weights = training.weights.copy()
             is_exhausted = patience.is_exhausted(-run.scores[-1] if validate else run.losses[-1])
-            run.has_converged = solver.is_finished or (is_exhausted and not solver.slow_down())
+            run.has_converged = solver.is_finished or (is_exhausted and not solver.lower_rate())
             advance(1)
         if run.losses[-1] > _DIVERGENCE_FACTOR:
-            first, last = (float(work.mean_loss(weights)) for weights in (start, run.weights))
+            first, last = (float(training.mean_loss(weights)) for weights in (start, run.weights))
             if not last <= _DIVERGENCE_FACTOR * max(first, 1):
                 raise _divergence(run)
     return run
@@ -66,11 +68,11 @@ def _divergence(run: Run) -> ValueError:
     )
 
 
-def _solver(model: Any, work: Training, random: np.random.Generator) -> Solver:
+def _solver(model: Any, training: Training, random: np.random.Generator) -> Solver:
     name = params.choice("solver", model.solver, ("adam", "sgd", "backprop", "rprop", "anneal"))
     if name == "rprop":
-        return Rprop(model, work)
-    return (Annealing if name == "anneal" else Minibatches)(model, work, random)
+        return Rprop(model, training)
+    return (Annealing if name == "anneal" else Minibatches)(model, training, random)
 
 
 def hold_out(

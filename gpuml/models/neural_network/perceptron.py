@@ -223,15 +223,15 @@ class Perceptron(NumericEstimator):
         state, n_steps = np.zeros((2, network.offsets[-1]), examples.rows.dtype), 0
         if is_partial and self.solver_state_[0] == self.solver:
             _, n_steps, state[:, indices] = self.solver_state_
-        work = self._training(self._training_loss(examples, clip), state, n_steps)
-        run = run_epochs(self, work, random, n_epochs, validate)
+        training = self._training(self._training_loss(examples, clip), state, n_steps)
+        run = run_epochs(self, training, random, n_epochs, validate)
         self._keep_layers(network.layers(to_host(run.weights)))
-        self.solver_state_ = self.solver, work.n_steps, to_host(work.state)[:, indices]
+        self.solver_state_ = self.solver, training.n_steps, to_host(training.state)[:, indices]
         self.loss_curve_, self.validation_scores_ = (
             self.loss_curve_ + run.losses,
             run.scores or None,
         )
-        self.n_iter_, self.t_ = len(run.losses), work.n_rows_seen
+        self.n_iter_, self.t_ = len(run.losses), training.n_rows_seen
         if not (run.has_converged or is_partial):
             message = f"Training had not converged after max_iter={n_epochs} epochs."
             warn(message, ConvergenceWarning)
@@ -258,7 +258,7 @@ class Perceptron(NumericEstimator):
     def _validate(self, held_out: TrainingLoss, flat: Array) -> float:
         return self._validation_score(held_out.backend, *held_out.outputs(flat))
 
-    def _run(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+    def _map_outputs(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the network's outputs, which for a cross-entropy are scores."""
 
         def ready(backend: Backend) -> Callable[[Array], Array]:

@@ -150,7 +150,7 @@ class MLPRegressor(Regressor, Perceptron):
             values += backend.asarray(self.target_centres_)
             return values[:, 0] if self.n_outputs_ == 1 else values
 
-        return self._run(X, unscaled)
+        return self._map_outputs(X, unscaled)
 
     def check_loaded(self) -> None:
         super().check_loaded()

@@ -1,5 +1,6 @@
 """One epoch of each solver."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from gpuml.models._dense.loss import TrainingLoss
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _DEFAULT_BATCH = 200
-_SMALLEST_RATE, _SLOWDOWN = 1e-6, 5
+_SMALLEST_RATE, _RATE_DIVISOR = 1e-6, 5
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Solver(Protocol):
     def run_epoch(self) -> Array:
         """Move the weights, and give the mean loss."""
 
-    def slow_down(self) -> bool:
+    def lower_rate(self) -> bool:
         """Called when the loss has stopped falling. Say whether it is worth going on."""
 
 
@@ -68,21 +69,21 @@ class Rprop:
             training.state[0] = first
 
     def run_epoch(self) -> Array:
-        work, xp = self._training, self._training.backend.xp
-        loss, gradient = work.training_loss.gradient(work.weights)
-        loss = (loss + work.penalty_loss(work.weights)) / work.n_rows
-        signs = xp.sign(gradient + work.penalty * work.penalised * work.weights)
-        signs, steps = signs.astype(work.weights.dtype), work.state[0]
-        agreement = signs * work.state[1]
+        training, xp = self._training, self._training.backend.xp
+        loss, gradient = training.training_loss.gradient(training.weights)
+        loss = (loss + training.penalty_loss(training.weights)) / training.n_rows
+        signs = xp.sign(gradient + training.penalty * training.penalised * training.weights)
+        signs, steps = signs.astype(training.weights.dtype), training.state[0]
+        agreement = signs * training.state[1]
         grown = xp.where(agreement > 0, xp.minimum(steps * self._growth, self._most), steps)
         shrunk = xp.maximum(steps * self._shrinkage, self._least)
-        work.state[0] = xp.where(agreement < 0, shrunk, grown)
-        work.state[1] = signs * (agreement >= 0)
-        work.weights -= signs * work.state[0]
-        work.n_steps += 1
+        training.state[0] = xp.where(agreement < 0, shrunk, grown)
+        training.state[1] = signs * (agreement >= 0)
+        training.weights -= signs * training.state[0]
+        training.n_steps += 1
         return loss
 
-    def slow_down(self) -> bool:
+    def lower_rate(self) -> bool:
         return False
 
 
@@ -118,20 +119,20 @@ class Minibatches:
             self._rule = Rule(False, is_nesterov, momentum, 0.0, 0.0, training.penalty, is_online)
 
     def run_epoch(self) -> Array:
-        work = self._training
-        order = np.arange(work.n_rows, dtype=np.int32)
+        training = self._training
+        order = np.arange(training.n_rows, dtype=np.int32)
         if self._shuffles:
             self._random.shuffle(order)
-        rates = self._rates(-(-work.n_rows // self._batch))
-        loss = work.training_loss.descend(
-            work.weights, work.state, self._rule, self._batch, order, rates
+        rates = self._rates(-(-training.n_rows // self._batch))
+        loss = training.training_loss.descend(
+            training.weights, training.state, self._rule, self._batch, order, rates
         )
-        work.n_steps += len(rates)
-        return (loss + len(rates) * work.penalty_loss(work.weights)) / work.n_rows
+        training.n_steps += len(rates)
+        return (loss + len(rates) * training.penalty_loss(training.weights)) / training.n_rows
 
-    def slow_down(self) -> bool:
-        self._rate /= _SLOWDOWN
-        return self._schedule == "adaptive" and self._rate * _SLOWDOWN > _SMALLEST_RATE
+    def lower_rate(self) -> bool:
+        self._rate /= _RATE_DIVISOR
+        return self._schedule == "adaptive" and self._rate * _RATE_DIVISOR > _SMALLEST_RATE
 
     def _rates(self, count: int) -> HostArray:
         if self._schedule == "adam":  # The running means start at zero, which this corrects.
@@ -140,3 +141,45 @@ class Minibatches:
             return rates / (1 - self._rule.momentum**steps)
         power = self._power if self._schedule == "invscaling" else 0
         return np.full(count, self._rate / (self._training.n_rows_seen + 1) ** power)
+
+
+class Annealing:
+    """Simulated annealing. An epoch is one temperature. A move redraws one weight, and is kept
+    by Metropolis's rule on the loss summed over rows. The network has the best weights so far."""
+
+    def __init__(self, model: Any, training: Training, random: np.random.Generator) -> None:
+        self._training, self._random = training, random
+        self._first = checks.positive("initial_temperature", model.initial_temperature)
+        self._last = checks.positive("final_temperature", model.final_temperature, self._first)
+        self._ratio = checks.positive("cooling_ratio", model.cooling_ratio, 1 - 1e-12)
+        self._n_moves = params.whole_number("moves_per_step", model.moves_per_step, 1)
+        self._current = training.weights.copy()
+        self._energy = self._least_energy = self._measure()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._temperature() <= self._last
+
+    def run_epoch(self) -> Array:
+        training, temperature = self._training, self._temperature()
+        for place in self._random.choice(training.indices, self._n_moves).tolist():
+            before = self._current[place : place + 1].copy()
+            self._current[place : place + 1] = self._random.uniform(-1, 1)
+            energy = self._measure()
+            if energy - self._energy <= -temperature * math.log(1 - self._random.random()):
+                self._energy = energy
+            else:
+                self._current[place : place + 1] = before
+            if self._energy < self._least_energy:
+                training.weights[...], self._least_energy = self._current, self._energy
+        training.n_steps += 1
+        return self._least_energy / training.n_rows
+
+    def lower_rate(self) -> bool:
+        return True
+
+    def _temperature(self) -> float:
+        return max(self._first * self._ratio**self._training.n_steps, self._last)
+
+    def _measure(self) -> float:
+        return float(self._training.mean_loss(self._current)) * self._training.n_rows

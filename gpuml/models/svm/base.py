@@ -68,10 +68,8 @@ class SupportVectorMachine(NumericEstimator):
         n_groups, n_vectors = len(self.n_support_), len(self.support_)
         shape = (0, 0) if name == "precomputed" else (n_vectors, self.columns_.count)
         checks.finite_array(self.support_vectors_, shape, "support_vectors_")
-        checks.finite_array(
-            self.dual_coef_, (max(n_groups - 1, 1), n_vectors), "coefficients (dual_coef_)"
-        )
-        checks.finite_array(self.intercept_, (len(self._pairs()),), "intercepts (intercept_)")
+        checks.finite_array(self.dual_coef_, (max(n_groups - 1, 1), n_vectors), "dual_coef_")
+        checks.finite_array(self.intercept_, (len(class_pairs(n_groups)),), "intercept_ values")
         counts, most = self.n_support_, self.columns_.count if name == "precomputed" else np.inf
         if not (
             counts.shape == (len(getattr(self, "classes_", [0])),)
@@ -179,10 +177,10 @@ class SupportVectorMachine(NumericEstimator):
         self.support_ = order[used].astype(np.int32)
         self.n_support_ = np.diff(np.searchsorted(used, groups)).astype(np.int32)
         self.dual_coef_ = np.ascontiguousarray(duals[:, used])
-        vectors = (
-            rows[:0, :0] if self.kernel == "precomputed" else rows[backend.asarray(order[used])]
-        )
-        self.support_vectors_ = to_host(vectors).copy() if vectors.size == 0 else to_host(vectors)
+        if self.kernel == "precomputed":
+            self.support_vectors_ = np.empty((0, 0), rows.dtype)
+        else:
+            self.support_vectors_ = to_host(rows[backend.asarray(order[used])])
 
     def _decide(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the decision values, which are float64 (functions, rows)."""
@@ -208,9 +206,6 @@ class SupportVectorMachine(NumericEstimator):
 
     def _groups(self) -> HostArray:
         return np.append(0, self.n_support_.cumsum(dtype=np.int64))
-
-    def _pairs(self) -> HostArray:
-        return class_pairs(len(self.n_support_))
 
     def _refuse_negative(self, kernel: str, rows: Array) -> None:
         if kernel in ("chi2", "intersection") and len(rows) and float(rows.min()) < 0:

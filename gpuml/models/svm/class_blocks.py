@@ -28,9 +28,9 @@ class ClassBlocks:
     def repeated(self, per_side: HostArray) -> HostArray:
         return per_side.repeat(self.lengths)
 
-    def reduce(self, operation: Any, per_variable: HostArray, nothing: float) -> HostArray:
+    def reduce(self, operation: Any, per_variable: HostArray, identity: float) -> HostArray:
         """A ufunc's reduction over each side, as (problems, 2)."""
-        reduced = operation.reduceat(np.append(per_variable, nothing), self.offsets[:-1])
+        reduced = operation.reduceat(np.append(per_variable, identity), self.offsets[:-1])
         result: HostArray = reduced.reshape(-1, 2)
         return result
 

@@ -99,6 +99,6 @@ def _largest_value(model: Any) -> float:
 
 def _add_by_pairs(xp: Any, out: Array, groups: HostArray, duals: Array, values: Array) -> None:
     """As an `Expansion`, with a row of given `values` for each support vector."""
-    places = xp.asarray(pair_places(len(groups) - 1))
+    pairs = xp.asarray(pair_places(len(groups) - 1))
     for group, bounds in enumerate(pairwise(groups.tolist())):
-        out[places[group]] += duals[:, slice(*bounds)] @ values[slice(*bounds)]
+        out[pairs[group]] += duals[:, slice(*bounds)] @ values[slice(*bounds)]

@@ -61,15 +61,15 @@ def solve(
     The decisions of nu-SVC and of the one-class SVM have no natural unit: they shrink with nu. So
     where the margin is not clearly above the tolerance, the solver goes on at a finer one.
     """
-    xp, layout = backend.xp, problems.layout
+    xp, layout, start = backend.xp, problems.layout, problems.start
     n_problems, n_variables = len(layout.pairs), len(problems.costs)
     size = set_size(backend, layout)
     duals = smo.Duals(
         offsets=xp.asarray(layout.offsets),
         first_rows=xp.asarray(layout.first_rows),
-        costs=xp.asarray(problems.costs),
-        values=xp.zeros(n_variables) if problems.start is None else xp.asarray(problems.start),
-        residuals=xp.asarray(problems.targets.copy()),
+        costs=backend.asarray(problems.costs),
+        values=xp.zeros(n_variables) if start is None else backend.asarray(start),
+        residuals=backend.asarray(problems.targets.copy()),
         is_chosen=xp.zeros(n_variables, np.uint8),
         gaps=xp.full(n_problems, np.inf),
         steps=xp.zeros(n_problems, np.int64),
@@ -83,8 +83,8 @@ def solve(
     else:
         cache = KernelCache(backend, gram, layout.groups, dtype, cache_bytes)
         gradient = UpdateFromCache(backend, cache, layout, duals)
-    if problems.start is not None:
-        gradient.start(problems.start, size)
+    if start is not None:
+        gradient.start(start, size)
 
     def run(settings: smo.Settings, n_steps: int) -> Solution:
         n_idle = 0
@@ -135,14 +135,14 @@ def _rho(problems: Problems, values: HostArray, residuals: HostArray) -> HostArr
     """The mean gradient of the free variables, or else the middle of the range that is optimal."""
     layout = problems.layout
 
-    def per_part(operation: Any, terms: HostArray, nothing: float) -> Any:
-        reduced = layout.reduce(operation, terms, nothing)
+    def per_part(operation: Any, terms: HostArray, identity: float) -> Any:
+        reduced = layout.reduce(operation, terms, identity)
         return (
             reduced if problems.n_constraints == 2 else operation.reduce(reduced, 1, keepdims=True)
         )
 
-    is_zero, is_full = values == 0, np.abs(values) >= problems.costs
-    is_free = ~(is_zero | is_full)
+    is_zero, is_at_bound = values == 0, np.abs(values) >= problems.costs
+    is_free = ~(is_zero | is_at_bound)
     n_free = per_part(np.add, is_free, 0.0)
     means: HostArray = per_part(np.add, residuals * is_free, 0.0) / np.maximum(n_free, 1)
     if n_free.all():

@@ -10,7 +10,7 @@ from gpuml._warnings import warn
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.svm.votes import tally
+from gpuml.kernels.svm.votes import count_votes
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Classifier
@@ -148,7 +148,7 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
 
     def _votes(self, backend: Backend, decisions: Array, with_margins: bool) -> Array:
         """(classes, rows). Margins add less than a third of a vote, so they only settle ties."""
-        votes, margins = tally(backend, backend.contiguous(decisions), len(self.classes_))
+        votes, margins = count_votes(backend, backend.contiguous(decisions), len(self.classes_))
         return votes + margins / (3 * (backend.xp.abs(margins) + 1)) if with_margins else votes
 
 

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from gpuml.kernels.svm.votes import tally
+from gpuml.kernels.svm.votes import count_votes
 from gpuml.runtime.backend import to_host
 
 
@@ -15,6 +15,6 @@ def test_wins_and_margins_with_ties(backend, n_classes, n_queries):
     for (one, other), values in zip(pairs, decisions, strict=True):
         table[one, other], table[other, one] = values, -values
     is_second = np.tri(n_classes, k=-1, dtype=bool)[:, :, None]
-    wins, margins = map(to_host, tally(backend, backend.contiguous(decisions), n_classes))
+    wins, margins = map(to_host, count_votes(backend, backend.contiguous(decisions), n_classes))
     np.testing.assert_array_equal(wins, ((table > 0) | ((table == 0) & is_second)).sum(axis=1))
     np.testing.assert_array_equal(margins, table.sum(axis=1))

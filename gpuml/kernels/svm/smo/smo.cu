@@ -16,8 +16,8 @@ KERNEL __launch_bounds__(1024) choose_sets(
     f64 high, low, other_high, other_low;
     find_extremes(problem, 0, split, high, low);
     find_extremes(problem, split, problem.length, other_high, other_low);
-    const f64 gap_so_far = fmax(high - low, other_high - other_low);
-    const f64 gap = isnan(high) ? high : isnan(other_high) ? other_high : gap_so_far;
+    const f64 larger_gap = fmax(high - low, other_high - other_low);
+    const f64 gap = isnan(high) ? high : isnan(other_high) ? other_high : larger_gap;
     int size = 0;
     __syncthreads();
     if (gap > tolerance && steps[index] < max_steps) {

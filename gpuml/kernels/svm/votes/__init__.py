@@ -3,7 +3,7 @@
 from gpuml.runtime.backend import Array, Backend
 
 
-def tally(backend: Backend, decisions: Array, n_classes: int) -> tuple[Array, Array]:
+def count_votes(backend: Backend, decisions: Array, n_classes: int) -> tuple[Array, Array]:
     """Each class's wins (int32) and summed margins (float64), both (classes, queries).
 
     `decisions` is C-ordered float64 (pairs, queries), for the pairs (0, 1), (0, 2) ... (1, 2) ...
@@ -12,5 +12,5 @@ def tally(backend: Backend, decisions: Array, n_classes: int) -> tuple[Array, Ar
     """
     wins = backend.xp.zeros((n_classes, decisions.shape[1]), "int32")
     margins = backend.xp.zeros(wins.shape)
-    backend.body(__name__).tally(backend, decisions, wins, margins)
+    backend.body(__name__).count_votes(backend, decisions, wins, margins)
     return wins, margins

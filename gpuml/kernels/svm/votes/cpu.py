@@ -6,17 +6,19 @@ from gpuml.runtime.threads import run_tasks, spans
 _SMALLEST_TASK, _MOST_QUERIES = 2**18, 512
 
 
-def tally(backend: Backend, decisions: HostArray, wins: HostArray, margins: HostArray) -> None:
+def count_votes(
+    backend: Backend, decisions: HostArray, wins: HostArray, margins: HostArray
+) -> None:
     given, n_queries = read_only(decisions), wins.shape[1]
     if decisions.size <= _SMALLEST_TASK:
-        _tally(given, 0, n_queries, wins, margins)
+        _count_votes(given, 0, n_queries, wins, margins)
         return
     shares = spans(n_queries, backend.n_threads, _SMALLEST_TASK // len(decisions), 2**16)
-    run_tasks(lambda span: _tally(given, *span, wins, margins), shares, backend.n_threads)
+    run_tasks(lambda span: _count_votes(given, *span, wins, margins), shares, backend.n_threads)
 
 
 @kernel
-def _tally(
+def _count_votes(
     decisions: HostArray, first: int, stop: int, wins: HostArray, margins: HostArray
 ) -> None:
     n_classes, stride = wins.shape

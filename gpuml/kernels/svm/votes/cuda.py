@@ -9,8 +9,8 @@ VARIANTS: list[dict[str, Any]] = [{}]
 _THREADS = 256
 
 
-def tally(backend: Backend, decisions: Array, wins: Array, margins: Array) -> None:
-    Kernel(SOURCE, "tally").launch(
+def count_votes(backend: Backend, decisions: Array, wins: Array, margins: Array) -> None:
+    Kernel(SOURCE, "count_votes").launch(
         backend,
         blocks_for(wins.size, _THREADS),
         _THREADS,

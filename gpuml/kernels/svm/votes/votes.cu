@@ -1,7 +1,7 @@
 #include "../../_cuda/common.cuh"
 
 // A thread goes through one class's pairs for one query, so a warp reads consecutive cells.
-KERNEL tally(const f64* __restrict__ decisions, i64 n_classes, i64 n_queries, i32* wins,
+KERNEL count_votes(const f64* __restrict__ decisions, i64 n_classes, i64 n_queries, i32* wins,
              f64* margins) {
     const i64 owner = global_thread() / n_queries, query = global_thread() % n_queries;
     if (owner >= n_classes) return;
