@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 from gpuml.cli import info, options
@@ -74,10 +74,12 @@ def _results(
 
     n_at_once = min(resolve("cpu").n_threads // 2, len(families), _MOST_AT_ONCE)
     if n_at_once > 1:  # Compiling takes far longer than the timing, which needs a quiet machine.
-        note("Filling the kernel caches first.")
+        note("A first pass fills the kernel caches. The second is timed.")
         pool = ThreadPoolExecutor(n_at_once)
         try:
-            list(pool.map(trial, families))
+            started = {pool.submit(trial, family): family for family in families}
+            for done in as_completed(started):
+                note(f"first pass, {started[done]}: {done.result()['fault'] or 'right'}")
         finally:
             pool.shutdown(cancel_futures=True)
     for family in families:

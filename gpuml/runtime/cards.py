@@ -18,6 +18,7 @@ import numpy as np
 from gpuml.runtime.compile_notice import compiling
 
 CUPY_VERSIONS = ("14.2", "14.3")
+_CUDA_VERSIONS = {"12", "13"}
 _OLDEST_ARCHITECTURE = 75
 _CUDA_PACKAGE = re.compile(r"(cupy|nvidia-cublas|nvidia-cuda-nvrtc)(?:-cu(?:da)?(\d+)x?)?")
 NO_DRIVER = "no NVIDIA driver was found."
@@ -155,8 +156,12 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _failure(what: str, error: Exception) -> str:
-    is_full = isinstance(error, MemoryError) or re.search("out of memory|ALLOC_FAILED", str(error))
-    cure = "Free some of the card's memory, or choose another card." if is_full else _install_hint()
+    if isinstance(error, MemoryError) or re.search("out of memory|ALLOC_FAILED", str(error)):
+        cure = "Free some of the card's memory, or choose another card."
+    elif "cudaErrorInsufficientDriver" in str(error):
+        cure = "Update the driver, or install CuPy for the CUDA version that nvidia-smi shows."
+    else:
+        cure = _install_hint()
     return f"{what} ({first_line(error)}). {cure}"
 
 
@@ -167,16 +172,16 @@ def _install_hint() -> str:
     cupys, libraries = {}, set()
     for package in distributions():
         if match := _CUDA_PACKAGE.fullmatch((package.name or "").lower().replace("_", "-")):
-            if match[1] != "cupy":
+            if match[1] == "cupy":
+                cupys[package.name] = match[2]
+            else:
                 libraries.add(match[2] or package.version.partition(".")[0])
-            elif match[2]:
-                cupys[match[2]] = package.name
-    if cupys and (others := libraries - cupys.keys()):
-        return (
-            f"CuPy is for CUDA {min(cupys)}, but libraries of CUDA {max(others)} are installed, "
-            f"as by PyTorch. Run pip uninstall {' '.join(cupys.values())}, and then in the gpuml "
-            f'checkout: pip install ".[cuda{max(others)}]".'
-        )
-    majors = sorted(cupys or libraries) or ["12", "13"]
-    extras = " or ".join(f'".[cuda{major}]"' for major in majors)
-    return f"In the gpuml checkout, run: pip install {extras}."
+    own = _CUDA_VERSIONS.intersection(cupys.values())
+    others = (libraries & _CUDA_VERSIONS) - own
+    majors = sorted(others or own or _CUDA_VERSIONS)
+    hint = "In the gpuml checkout, run: "
+    if own and others:
+        hint = f"Libraries of CUDA {majors[0]}, as PyTorch installs, lie beside CuPy's. {hint}"
+    if unfit := [name for name, major in cupys.items() if major not in majors]:
+        hint += f"pip uninstall {' '.join(unfit)}; "
+    return hint + "pip install " + " or ".join(f'".[cuda{major}]"' for major in majors) + "."

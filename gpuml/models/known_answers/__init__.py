@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._warnings import silenced
 from gpuml.models.known_answers.problems import FAMILIES, FEW_ROWS
 from gpuml.runtime import cards, disk_cache
 from gpuml.runtime.backend import Backend, HostArray, resolve, use_device
@@ -21,7 +23,6 @@ from gpuml.runtime.compile_notice import compiling
 from gpuml.runtime.memory import use_memory_budget
 
 EXPECTED = Path(__file__).with_name("expected.json")
-DTYPES = np.float32, np.float64
 _ROWS_KEPT = 6
 _NO_BUDGET = 2**50
 _FAMILY_OF = {member: name for name, family in FAMILIES.items() for member in family.members}
@@ -59,7 +60,8 @@ def answers(family: str, device: str, dtype: Any, n_rows: int = FEW_ROWS) -> lis
 
     def solve() -> list[HostArray]:
         _is_solving.set(True)
-        with use_device(device), use_memory_budget(_NO_BUDGET):
+        np.seterr(all="ignore")  # The verdict is all that a user should hear of a faulty card.
+        with use_device(device), use_memory_budget(_NO_BUDGET), silenced(ConvergenceWarning):
             return FAMILIES[family].solve(n_rows, dtype)
 
     arrays = (np.asarray(array, np.float64) for array in Context().run(solve))
@@ -84,7 +86,7 @@ def expected_answers(family: str) -> list[Any]:
 def examine(family: str, backend: Backend) -> str | None:
     """Solve the problem now, and say what is wrong. A GPU's verdict replaces the stored one."""
     wrong = None
-    for dtype in DTYPES:
+    for dtype in FAMILIES[family].dtypes:
         found = answers(family, backend.name, dtype)
         wrong = mismatch(family, found, expected_answers(family))
         if wrong and backend.gpu_index is not None:

@@ -1,7 +1,7 @@
 """A problem for each family of models, whose answers do not hinge on rounding.
 
-Each runs through the public interface on the default device, at any number of rows, and must raise
-no warning. Iterative fits either converge to a unique optimum or take a fixed number of steps.
+Each runs through the public interface on the default device, at a size that grows with
+`n_rows`. Iterative fits either converge to a unique optimum or take a fixed number of steps.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from gpuml.runtime.backend import HostArray
 
 FEW_ROWS = 70  # more than two warps, and a multiple of no tile
 _N_COLUMNS = 6
+_LARGE_NODE = 14_000  # rows, for which the search for a split takes its widest kernels
 
 
 class Family(NamedTuple):
@@ -24,6 +25,7 @@ class Family(NamedTuple):
     """The answers for a number of rows and a float dtype."""
     tolerance: float = 5e-3
     """As a share of an answer's largest magnitude."""
+    dtypes: tuple[Any, ...] = np.float32, np.float64
 
 
 def _table(
@@ -41,7 +43,7 @@ def _with_nan(X: HostArray) -> HostArray:
 
 
 def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, target = _table(n_rows, dtype)
+    X, labels, target = _table(max(n_rows, _LARGE_NODE), dtype)
     X, n_trees = _with_nan(X), 2 + min(n_rows // 1000, 98)
     settings = {"max_depth": n_rows.bit_length() - 4, "random_state": 0}
     return [
@@ -51,7 +53,7 @@ def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, _ = _table(n_rows, dtype)
+    X, labels, _ = _table(max(n_rows, _LARGE_NODE), dtype)
     model = gpuml.BoostClassifier("gentle", 3 + min(n_rows // 1000, 47), random_state=0)
     return [model.fit(X, labels == 0).decision_function(X)]
 
@@ -66,9 +68,10 @@ def _depth(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _neighbors(n_rows: int, dtype: Any) -> list[HostArray]:
-    X = _table(n_rows, dtype)[0]
-    distances, indices = gpuml.NearestNeighbors(n_neighbors=3).fit(X).kneighbors(X + 0.25)
-    return [distances, np.linalg.norm(X[indices] - (X + 0.25)[:, None], axis=2)]
+    X = _table(n_rows + 200, dtype)[0]  # Only rows past the first panel are filtered.
+    queries = X[: FEW_ROWS + n_rows // 10] + 0.25
+    distances, indices = gpuml.NearestNeighbors(n_neighbors=3).fit(X).kneighbors(queries)
+    return [distances, np.linalg.norm(X[indices] - queries[:, None], axis=2)]
 
 
 def _kmeans(n_rows: int, dtype: Any) -> list[HostArray]:
@@ -88,8 +91,7 @@ def _gaussian(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _svm(n_rows: int, dtype: Any) -> list[HostArray]:
-    n_rows = min(n_rows, FEW_ROWS + n_rows // 10)  # The work grows with the square.
-    X, labels, target = _table(n_rows, dtype)
+    X, labels, target = _table(200 + n_rows // 10, dtype)  # The work grows with the square.
     classifier = gpuml.SVC(C=0.3, gamma=0.1, decision_function_shape="ovo")
     return [
         classifier.fit(X, labels).decision_function(X),
@@ -110,12 +112,14 @@ def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, _ = _table(n_rows, dtype)
+    X, labels, _ = _table(n_rows + 540, dtype)
     answers = []
-    for width, batch in ((8, 8), (40, 35 + n_rows // 100)):  # in one block, and in many
+    # Steps in one block, steps replayed as a CUDA graph, and layers too wide for shared memory.
+    for width, batch, count in ((8, 8, FEW_ROWS), (20, 9 + n_rows // 250, None), (4100, 12, 24)):
         settings = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
         model = gpuml.MLPClassifier((width,), "tanh", solver="sgd", **settings)
-        answers.append(model.partial_fit(X, labels, classes=[0, 1, 2]).predict_proba(X))
+        model.partial_fit(X[:count], labels[:count], classes=[0, 1, 2])
+        answers.append(model.predict_proba(X[:count]))
     return answers
 
 
@@ -126,12 +130,11 @@ def _pca(n_rows: int, dtype: Any) -> list[HostArray]:
     return [complete.inverse_transform(complete.transform(X)), incomplete.impute(_with_nan(X))]
 
 
-def _images(n_rows: int, dtype: Any) -> list[HostArray]:
+def _images(n_rows: int, _: Any) -> list[HostArray]:
     side = 2 * isqrt(n_rows)
     down, across = np.indices((side, side)) / side
     noise = np.random.RandomState(0).randint(8, size=(side, side))
     image = (120 + 110 * np.sin(5 * down + 1) * np.cos(7 * across) + noise).astype(np.uint8)
-    image = image if dtype == np.float32 else image.astype(dtype)  # Bytes compute in float32.
     lost = (np.arange(image.size).reshape(image.shape) % 41 == 0) | (down == 0.5)
     return [gpuml.compress_image(image, 1).reconstruct(), gpuml.inpaint_image(image, lost, 1)]
 
@@ -157,5 +160,7 @@ FAMILIES = {
     "logistic": Family(("LogisticRegression",), _logistic),
     "mlp": Family(("MLPClassifier", "MLPRegressor"), _mlp),
     "pca": Family(("VariationalPCA",), _pca),
-    "images": Family(("compress_image", "inpaint_image", "CompressedImage"), _images, 0.02),
+    "images": Family(
+        ("compress_image", "inpaint_image", "CompressedImage"), _images, 0.02, (np.float32,)
+    ),
 }
