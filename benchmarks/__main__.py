@@ -45,6 +45,7 @@ def main():
         context.is_brief, context.rounds = True, _BRIEF_ROUNDS
     if not results.is_hardware(context.backend):
         context.scale, context.peer_device = _MOCK_SCALE, "cpu"
+        print("This card is a mock, so the times below mean nothing.")
     return _run(context, chosen, benchmarks)
 
 

@@ -23,7 +23,7 @@ _WORKLOADS = {
     "pca": ["PCA"],
     "mlp": ["MLP"],
     "svm": ["SVM"],
-    "depth": ["Depth"],
+    "depth": ["Depth forest"],
 }
 _SURVEY = (
     "from benchmarks.results import is_hardware; from gpuml.runtime.backend import *; "

@@ -117,10 +117,10 @@ def _markdown(lines):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def is_met(row):
+def _is_met(row):
     own = row.get("value", row["seconds"])
     within_limit = "limit" not in row or own <= row["limit"]
-    return within_limit and (row["target"] is None or (row["ratio"] or 0) >= row["target"])
+    return within_limit and not (row["target"] and row["ratio"] and row["ratio"] < row["target"])
 
 
 def _cells(row):
@@ -140,8 +140,8 @@ def _cells(row):
         amount(row.get("value", row["seconds"]), unit),
         f"{row['peer']}, {amount(row['peer_seconds'])}"
         if row["peer_seconds"]
-        else row["peer"] or "",
+        else row["peer"] or "no peer ran" * bool(row["target"]),
         f"{row['ratio']:.3g}x" if row["ratio"] else "",
-        ", ".join(targets) + ("" if is_met(row) else " **missed**"),
+        ", ".join(targets) + ("" if _is_met(row) else " **missed**"),
         *("" if row[key] is None else f"{row[key]:.4g}" for key in ("quality", "peer_quality")),
     )
