@@ -2,9 +2,11 @@
 FROM python:3.12-slim
 
 ARG CUDA_EXTRA=cuda12
+# Compiled kernels, and the verdicts of the known-answer tests, go under /cache.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     CUPY_CACHE_DIR=/cache/cupy \
     NUMBA_CACHE_DIR=/cache/numba \
+    XDG_CACHE_HOME=/cache \
     MPLCONFIGDIR=/cache/matplotlib
 
 COPY pyproject.toml README.md LICENSE /src/

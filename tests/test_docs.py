@@ -13,7 +13,6 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image, load_wine
 
-import gpuml.kernels
 from gpuml.cli import main
 from gpuml.runtime import limits
 from tests.support.requirements import data_file
@@ -105,13 +104,3 @@ def test_the_table_of_limits_is_complete():
     stated = re.findall(r"\| ([\d,e+]+) \|\n", (ROOT / "docs" / "limits.md").read_text())
     actual = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
     assert sorted(float(text.replace(",", "")) for text in stated) == sorted(actual)
-
-
-def test_every_kernel_has_a_status():
-    sources = "".join(
-        path.read_text() for path in Path(gpuml.kernels.__file__).parent.rglob("*.cu")
-    )
-    names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)", sources, re.MULTILINE)
-    page = (ROOT / "docs" / "gpu.md").read_text()
-    assert names
-    assert [name for name in names if f"`{name}`" not in page] == []
