@@ -6,9 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.cli import options, overwriting, plots
+from gpuml.cli import options, plots
+from gpuml.cli.overwriting import (
+    check_outputs,
+    is_own_compressed_image,
+    is_own_image,
+)
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
+
+_HEADER_BYTES = 1500  # What a model file adds to the result's own bytes, at most.
+_SMALL_FILE = 4 * _HEADER_BYTES
 
 
 def register(commands: Any) -> None:
@@ -17,7 +25,12 @@ def register(commands: Any) -> None:
     add("image", type=Path, metavar="IMAGE")
     add("-o", "--output", type=Path, metavar="FILE", help="where to save the result")
     quality = parser.add_mutually_exclusive_group()
-    quality.add_argument("--rank", type=int, metavar="M", help="default: what the model finds")
+    quality.add_argument(
+        "--rank",
+        type=int,
+        metavar="M",
+        help="default: what the model finds, within the input's size",
+    )
     quality.add_argument("--psnr", type=float, metavar="DB", help="the quality to reach")
     add("--plot", type=Path, metavar="PNG", help="draw the image at several ranks")
     options.add_force(parser)
@@ -28,24 +41,20 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from gpuml.data.images.files import read_image
 
-    overwriting.check_output(
-        arguments.output,
-        [arguments.image, arguments.plot],
-        overwriting.is_own_compressed_image,
-        arguments.force,
-    )
-    overwriting.check_output(
-        arguments.plot, [arguments.image], overwriting.is_own_image, arguments.force
-    )
+    outputs = [(arguments.output, is_own_compressed_image), (arguments.plot, is_own_image)]
+    check_outputs(outputs, [arguments.image], arguments.force)
     if arguments.plot:
         plots.require_matplotlib()
-    with options.chosen_device(arguments), ExitStack() as outputs:
+    with options.chosen_device(arguments), ExitStack() as stack:
         image, notes, *_ = read_image(arguments.image)
-        result = gpuml.compress_image(image, arguments.rank, psnr=arguments.psnr)
+        input_bytes = arguments.image.stat().st_size  # A pipe has none.
+        is_capped = arguments.rank is None and arguments.psnr is None and input_bytes > _SMALL_FILE
+        max_bytes = input_bytes - _HEADER_BYTES if is_capped else None
+        result = gpuml.compress_image(
+            image, arguments.rank, psnr=arguments.psnr, max_bytes=max_bytes
+        )
         if arguments.plot:
-            outputs.enter_context(replacing(arguments.plot)).write(
-                plots.rank_picture(image, result)
-            )
+            stack.enter_context(replacing(arguments.plot)).write(plots.rank_picture(image, result))
         if arguments.output:
             gpuml.save(result, arguments.output)
     for text in notes:
@@ -53,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
     is_on_disk = arguments.output and arguments.output.is_file()
     n_bytes = arguments.output.stat().st_size if is_on_disk else result.nbytes
     _report(result, n_bytes, image.nbytes)
-    if 0 < (input_bytes := arguments.image.stat().st_size) < n_bytes:  # A pipe has no size.
+    if 0 < input_bytes < n_bytes:
         note(
             f"The result is larger than {arguments.image} ({input_bytes} bytes). A lower --rank or "
             "--psnr makes it smaller."

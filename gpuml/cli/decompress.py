@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.cli import options, overwriting
+from gpuml.cli import options
+from gpuml.cli.overwriting import (
+    check_outputs,
+    is_own_image,
+)
 from gpuml.cli.terminal import say
 from gpuml.files.atomic import replacing
 
@@ -24,9 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     from gpuml.models.image.compressed_image import CompressedImage
 
     format_of(arguments.output)
-    overwriting.check_output(
-        arguments.output, [arguments.file], overwriting.is_own_image, arguments.force
-    )
+    check_outputs([(arguments.output, is_own_image)], [arguments.file], arguments.force)
     with options.chosen_device(arguments):
         saved = gpuml.load(arguments.file)
         if not isinstance(saved, CompressedImage):

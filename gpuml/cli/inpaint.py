@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gpuml
-from gpuml.cli import options, overwriting
+from gpuml.cli import options
+from gpuml.cli.overwriting import (
+    check_outputs,
+    is_own_image,
+)
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
@@ -38,8 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     output = arguments.output or _default_output(arguments.image)
     image_files.format_of(output)
-    inputs = [arguments.image, arguments.mask]
-    overwriting.check_output(output, inputs, overwriting.is_own_image, arguments.force)
+    check_outputs([(output, is_own_image)], [arguments.image, arguments.mask], arguments.force)
     with options.chosen_device(arguments):
         file = image_files.read_image(arguments.image)
         image = images.as_image(file.pixels)

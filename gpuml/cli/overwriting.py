@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpuml.data.images.arrays import CREATOR
@@ -15,26 +15,32 @@ _IMAGE = re.compile(rb"(\x89PNG|II[*+]\0|MM\0[*+]|\xff\xd8).*" + CREATOR.encode(
 _PREDICTIONS_HEADER = re.compile(r"prediction(\0p\([^\0]*\))*|prediction_0(\0prediction_\d+)+")
 
 
-def check_output(
-    path: Path | None, others: list[Path | None], is_own: Callable[[Path], bool], force: bool
+def check_outputs(
+    outputs: Sequence[tuple[Path | None, Callable[[Path], bool]]],
+    inputs: Sequence[Path | None],
+    force: bool,
 ) -> None:
-    """Refuse, before any work, a path that cannot be written or whose file must not be lost.
-    Not even `force` replaces one of the command's `others`."""
-    if path is None:
-        return
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        raise ValueError(f"{path} is a folder, or lies in one that does not exist.")
-    if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
-        raise ValueError(f"{path} cannot be written: permission denied.")
-    for other in filter(None, others):
-        both_exist = path.exists() and other.exists()
-        if path.samefile(other) if both_exist else path.resolve() == other.resolve():
+    """Refuse, before any work, a path that cannot be written or whose file must not be lost. Each
+    comes with the test for a file of its kind. Not even `force` replaces an input."""
+    named = [path for path in inputs if path]
+    for path, is_own in [(path, is_own) for path, is_own in outputs if path]:
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise ValueError(f"{path} is a folder, or lies in one that does not exist.")
+        if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
+            raise ValueError(f"{path} cannot be written: permission denied.")
+        if any(_is_same(path, other) for other in named):
             raise ValueError(f"{path} is named twice, and writing it would destroy the other use.")
-    if not force and path.is_file() and path.stat().st_size and not is_own(path):
-        raise ValueError(
-            f"{path} holds something else than this command's earlier output. Choose another "
-            "name, or give --force to replace it."
-        )
+        if not force and path.is_file() and path.stat().st_size and not is_own(path):
+            raise ValueError(
+                f"{path} holds something else than this command's earlier output. Choose another "
+                "name, or give --force to replace it."
+            )
+        named.append(path)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    both_exist = one.exists() and other.exists()
+    return one.samefile(other) if both_exist else one.resolve() == other.resolve()
 
 
 def is_own_model(path: Path) -> bool:

@@ -16,7 +16,11 @@ from typing import IO, Any
 import numpy as np
 
 import gpuml
-from gpuml.cli import options, overwriting
+from gpuml.cli import options
+from gpuml.cli.overwriting import (
+    check_outputs,
+    is_own_predictions,
+)
 from gpuml.cli.terminal import note
 from gpuml.files.atomic import replacing
 
@@ -55,12 +59,8 @@ def _cleaning_up_if_terminated() -> Iterator[None]:
 
 @_cleaning_up_if_terminated()
 def run(arguments: argparse.Namespace) -> None:
-    overwriting.check_output(
-        arguments.output,
-        [arguments.model, arguments.data],
-        overwriting.is_own_predictions,
-        arguments.force,
-    )
+    inputs = [arguments.model, arguments.data]
+    check_outputs([(arguments.output, is_own_predictions)], inputs, arguments.force)
     # The rows are spooled to a file, since a pipe cannot take them back after an error.
     with options.chosen_device(arguments), tempfile.TemporaryFile(prefix="gpuml-") as spool:
         model = gpuml.load(arguments.model)

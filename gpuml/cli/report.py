@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.cli.terminal import say
 from gpuml.data.train_data import TrainData
-from gpuml.runtime.backend import HostArray, describe, resolve, to_host
+from gpuml.runtime.backend import HostArray, describe, to_host
 
 _IMPORTANCES_SHOWN = 20
 _LEVELS_SHOWN = 3
@@ -68,9 +68,11 @@ class Report:
 
 
 def fit_and_measure(model: Any, train: TrainData, test: TrainData | None) -> Report:
+    from gpuml.models.known_answers import resolve_for
+
     learner = getattr(model, "estimator", model)
     settings = learner.get_params(deep=False)
-    device = describe(resolve(settings["device"], settings.get("n_jobs")))
+    device = describe(resolve_for(learner, settings["device"], settings.get("n_jobs")))
     _set_verbose(learner, 1)
     started = time.perf_counter()
     model.fit(train)

@@ -6,8 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuml.cli import options, overwriting, plots, report, saving
+from gpuml.cli import options, plots, report, saving
 from gpuml.cli.models import MODELS, build_model, drop_row_outputs
+from gpuml.cli.overwriting import (
+    check_outputs,
+    is_own_image,
+    is_own_model,
+)
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
 from gpuml.files import has_opencv_name
@@ -49,11 +54,8 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.seed < 0:
         raise ValueError(f"--seed must not be negative, but it is {arguments.seed}.")
-    inputs = [arguments.data, arguments.test]
-    overwriting.check_output(
-        arguments.output, [*inputs, arguments.plot], overwriting.is_own_model, arguments.force
-    )
-    overwriting.check_output(arguments.plot, inputs, overwriting.is_own_image, arguments.force)
+    outputs = [(arguments.output, is_own_model), (arguments.plot, is_own_image)]
+    check_outputs(outputs, [arguments.data, arguments.test], arguments.force)
     if arguments.plot:
         plots.require_matplotlib()
     with options.chosen_device(arguments):
@@ -63,12 +65,12 @@ def run(arguments: argparse.Namespace) -> None:
             saving.prepare_for_opencv(model, train, arguments.set)
         outcome = report.fit_and_measure(model, train, test)
         drop_row_outputs(model, arguments.set)
-        with ExitStack() as outputs:  # The picture takes its place only once the model is saved.
+        with ExitStack() as stack:  # The picture takes its place only once the model is saved.
             if arguments.plot:
                 pairs = report.truth_and_prediction(model, test or train)
                 rows = "test rows" if test else "training rows"
                 picture = plots.training_picture(outcome, *pairs, rows)
-                outputs.enter_context(replacing(arguments.plot)).write(picture)
+                stack.enter_context(replacing(arguments.plot)).write(picture)
             if arguments.output:
                 saving.save_or_keep(model, arguments.output)
     for text in notes:

@@ -121,8 +121,8 @@ def test_a_mask_is_not_lined_up_by_a_guess(gpuml, orientation, tagged, width):
     assert (np.load("out.npy") == 90).all()
 
 
-def test_a_result_larger_than_its_input_is_pointed_out(gpuml):
-    Image.fromarray(PHOTO).save("photo.jpg")
-    for output in ("", "-o photo.gpuml"):
-        assert "larger than photo.jpg" in gpuml(f"compress photo.jpg {output}").err
-        assert "larger" not in gpuml(f"compress photo.jpg --rank 1 {output}").err
+def test_a_result_is_larger_than_its_input_only_on_request(gpuml):
+    Image.fromarray(PHOTO).save("photo.jpg", quality=90)
+    assert "larger" not in gpuml("compress photo.jpg -o photo.gpuml").err
+    assert Path("photo.gpuml").stat().st_size < Path("photo.jpg").stat().st_size
+    assert "larger than photo.jpg" in gpuml("compress photo.jpg --psnr 45").err
