@@ -12,7 +12,7 @@ from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import classes_of
-from gpuml.data.streaming.sources import Reading, Task
+from gpuml.data.streaming.sources import ChunkFunction, ReadPlan
 from gpuml.data.validation import as_targets
 from gpuml.distributed.cluster import Placement, result_of, shipped, threads_by_worker
 from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
@@ -60,8 +60,11 @@ def fit_forest(model: RandomForest, source: DaskSource) -> None:
             rows = ChunkedRows(backend, source, plan.encoding, binned_bytes(columns.count))
             plan = plan._replace(classes=classes_of(rows))
         options = plan.category_places, is_classifier(model), int(plan.keys[0]), n_shards
-        reading = Reading(plan.encoding, needs_matrix=False)
-        shards = [source.submit(Task(_shard_of, (at, *options)), reading) for at in range(n_shards)]
+        reading = ReadPlan(plan.encoding, needs_matrix=False)
+        shards = [
+            source.submit(ChunkFunction(_shard_of, (at, *options)), reading)
+            for at in range(n_shards)
+        ]
         job = _Job(copy.copy(model), plan, placement)
         if plan.needs_out_of_bag:
             _fit_out_of_bag(model, client, shipped(client, job), trees, shards)

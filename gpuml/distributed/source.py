@@ -9,7 +9,7 @@ from dask.sizeof import sizeof
 from distributed.protocol.pickle import dumps
 
 from gpuml.data.streaming.chunks import Batch, with_arrays
-from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
 from gpuml.data.validation import is_frame
 from gpuml.distributed.cluster import Placement, results_of, shipped, threads_by_worker
 from gpuml.distributed.parts import cut_into_parts
@@ -62,13 +62,13 @@ class DaskSource(RowSource):
         )
         self._rows_per_worker = self.parts.bounds[-1] // len(threads_by_worker(client))
 
-    def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
+    def apply(self, backend: Backend, work: ChunkFunction, reading: ReadPlan) -> Iterator[Any]:
         results = self.submit(work, reading)
         for first in range(0, len(results), _RESULTS_AT_ONCE):
             for of_part in results_of(self.client, results[first : first + _RESULTS_AT_ONCE]):
                 yield from of_part
 
-    def submit(self, work: Task, reading: Reading) -> list[Any]:
+    def submit(self, work: ChunkFunction, reading: ReadPlan) -> list[Any]:
         """For each part, a future of the list of its chunks' results."""
         order = _Order(work.on_host(), reading, self.placement, self._rows_per_worker)
         is_long = len(dumps(order)) > _SENT_WITH_EACH_TASK
@@ -80,7 +80,9 @@ class DaskSource(RowSource):
 class _Order:
     """Not a tuple, which Dask would search for keys and take apart."""
 
-    def __init__(self, work: Task, reading: Reading, placement: Placement, n_rows: int) -> None:
+    def __init__(
+        self, work: ChunkFunction, reading: ReadPlan, placement: Placement, n_rows: int
+    ) -> None:
         self.work, self.reading, self.placement, self.n_rows = work, reading, placement, n_rows
 
 

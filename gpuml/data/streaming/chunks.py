@@ -18,7 +18,7 @@ from gpuml.runtime.backend import (
     where_it_lies,
 )
 
-Kept = TypeVar("Kept")
+Value = TypeVar("Value")
 
 
 def row_chunks(backend: Backend, n_rows: int, bytes_per_row: int) -> Iterator[slice]:
@@ -83,17 +83,17 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.batch.table)
 
-    def kept(self, key: str, build: Callable[[], Kept]) -> Kept:
+    def cached(self, key: str, build: Callable[[], Value]) -> Value:
         """Per-row state, which `build` must give alike whenever it is called during one fit."""
         if key not in self.cache:
             self.cache[key] = build()
-        kept: Kept = self.cache[key]
-        return kept
+        value: Value = self.cache[key]
+        return value
 
     @property
     def matrix(self) -> Array:
         """The encoded rows on the device, as `Backend.kernel_input` gives them. Only to be read."""
-        return self.kept("matrix", self._encoded)
+        return self.cached("matrix", self._encoded)
 
     @property
     def X(self) -> Array:
@@ -106,7 +106,9 @@ class Chunk:
         """float64 on the device, finite and not negative, or None. All may be zero."""
         if self.batch.weights is None:
             return None
-        return self.kept("weights", lambda: as_weights(self.backend, self.batch.weights, len(self)))
+        return self.cached(
+            "weights", lambda: as_weights(self.backend, self.batch.weights, len(self))
+        )
 
     def _encoded(self) -> Array:
         assert self.encoding is not None

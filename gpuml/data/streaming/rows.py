@@ -19,7 +19,7 @@ import numpy as np
 
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
-from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
 from gpuml.data.validation import refuse_zero_weights
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -47,7 +47,7 @@ class ChunkedRows:
         self.backend, self.source, self.encoding = backend, source, encoding
         self.n_columns, self.dtype = encoding.columns.count, np.dtype(encoding.columns.dtype)
         backend.require_budget(work_bytes + self.n_columns * self.dtype.itemsize, "one row")
-        self._reading = Reading(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
+        self._plan = ReadPlan(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
         summaries = list((self.map if encoding.check else self.map_responses)(_validate))
         if not summaries:
             raise ValueError(
@@ -72,12 +72,12 @@ class ChunkedRows:
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """The result for each chunk, in row order. Its arrays may be on the host."""
-        return self.source.apply(self.backend, Task(function, arguments), self._reading)
+        return self.source.apply(self.backend, ChunkFunction(function, arguments), self._plan)
 
     def map_responses(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """As `map`, for a function that reads no more than `chunk.y` and `chunk.weights`."""
-        reading = self._reading._replace(needs_matrix=False)
-        return self.source.apply(self.backend, Task(function, arguments), reading)
+        plan = self._plan._replace(needs_matrix=False)
+        return self.source.apply(self.backend, ChunkFunction(function, arguments), plan)
 
     def total(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """The sum of the chunks' results, in row order and on the device. A result is a number,
@@ -88,14 +88,14 @@ class ChunkedRows:
 
     def kept_chunk(self) -> Chunk | None:
         """The one chunk that has all the rows, if they stay on this device."""
-        return self.source.kept_chunk(self._reading)
+        return self.source.kept_chunk(self._plan)
 
     def rows_to_take(self) -> int:
         """How many rows are best taken at a time: many, if each time costs a pass."""
         backend, is_quick = self.backend, self.source.take(np.arange(1)) is not None
         budget = backend.memory_budget() if is_quick else backend.spare_bytes()
         row_bytes = _COPIES_IN_A_TAKE * self.n_columns * self.dtype.itemsize
-        return max(1, budget // (row_bytes + self._reading.work_bytes))
+        return max(1, budget // (row_bytes + self._plan.work_bytes))
 
     def take(self, indices: HostArray) -> Chunk:
         """The rows at one or more indices, in that order, as a chunk on this device."""
@@ -121,7 +121,7 @@ class ChunkedRows:
     def matrix(self, what: str) -> Array:
         """All encoded rows, for work that cannot be cut up. `what` names it in an error.
         A table that needs no encoding is not copied, and stays on its device."""
-        whole = self.source.uncopied(self._reading)
+        whole = self.source.uncopied(self._plan)
         if whole is not None:
             return whole
         self.backend.require_host_memory(self.n_rows * self.n_columns * self.dtype.itemsize, what)

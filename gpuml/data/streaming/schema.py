@@ -16,7 +16,7 @@ from gpuml.data.encoding.labels import (
 )
 from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.streaming.sources import ArraySource, Reading, RowSource, Task
+from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
 from gpuml.data.validation import as_vector, is_frame
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host, where_it_lies
@@ -26,7 +26,7 @@ def columns_of(backend: Backend, source: RowSource, categorical: Any = None) -> 
     """As `Columns.of`. A column is categorical, or holds dates, if it does in any chunk."""
 
     def described(declared: Any, first: Columns | None) -> list[tuple[int, Columns]]:
-        return list(source.apply(backend, Task(_columns, (declared, first)), Reading()))
+        return list(source.apply(backend, ChunkFunction(_columns, (declared, first)), ReadPlan()))
 
     found = described(categorical, None)
     if not found:
@@ -73,11 +73,11 @@ def class_codes(backend: Backend, chunk: Chunk, classes: HostArray, dtype: Any =
             raise ValueError("y changed between two passes over the rows.")
         return own if len(seen) == len(classes) else backend.asarray(places)[own]
 
-    return chunk.kept(f"codes as {dtype}", lambda: backend.contiguous(codes(), dtype))
+    return chunk.cached(f"codes as {dtype}", lambda: backend.contiguous(codes(), dtype))
 
 
 def _labels(backend: Backend, chunk: Chunk) -> tuple[HostArray, Array]:
-    return chunk.kept("labels", lambda: encode_labels(backend, chunk.y, len(chunk)))
+    return chunk.cached("labels", lambda: encode_labels(backend, chunk.y, len(chunk)))
 
 
 def _classes(backend: Backend, chunk: Chunk) -> HostArray:

@@ -23,7 +23,7 @@ _PROBE_ROWS = np.unique((1.25 ** np.arange(100)).astype(np.int64)) - 1
 _MOST_CELLS_COMPARED = 64  # of each
 
 
-class Task(NamedTuple):
+class ChunkFunction(NamedTuple):
     """A function of a chunk, with its further arguments."""
 
     function: Callable[..., Any]
@@ -32,11 +32,11 @@ class Task(NamedTuple):
     def __call__(self, backend: Backend, chunk: Chunk) -> Any:
         return self.function(backend, chunk, *self.arguments)
 
-    def on_host(self) -> "Task":
-        return Task(self.function, with_arrays(to_host, self.arguments))
+    def on_host(self) -> "ChunkFunction":
+        return ChunkFunction(self.function, with_arrays(to_host, self.arguments))
 
 
-class Reading(NamedTuple):
+class ReadPlan(NamedTuple):
     """How one fit wants its chunks. It can be pickled."""
 
     encoding: Encoding | None = None
@@ -54,12 +54,12 @@ class RowSource(ABC):
     """Training rows with their responses and weights. Estimators that fit by sums take one as X.
 
     To put rows elsewhere, wrap each part there in an `ArraySource` that knows its `start`,
-    and let `apply` send `work` and `reading` to that one's `apply`, with the backend of that
+    and let `apply` send `work` and `plan` to that one's `apply`, with the backend of that
     place. Parts may be empty. `work` may run twice on a part, and a lost part may be rebuilt.
     """
 
     @abstractmethod
-    def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
+    def apply(self, backend: Backend, work: ChunkFunction, plan: ReadPlan) -> Iterator[Any]:
         """`work` of each chunk, in row order.
 
         `work` can be pickled after `work.on_host()`, and its result after
@@ -70,11 +70,11 @@ class RowSource(ABC):
         """These rows, in this order, if they can be had without a pass over all."""
         return None
 
-    def uncopied(self, reading: Reading) -> Array | None:
+    def uncopied(self, plan: ReadPlan) -> Array | None:
         """The whole table, if it is local and needs no encoding."""
         return None
 
-    def kept_chunk(self, reading: Reading) -> Chunk | None:
+    def kept_chunk(self, plan: ReadPlan) -> Chunk | None:
         """The chunk with all the rows, if earlier passes of this fit have kept one here."""
         return None
 
@@ -97,26 +97,26 @@ class LocalSource(RowSource):
     def _whole(self, backend: Backend, bytes_per_row: int) -> Batch | None:
         """All the rows, if there is room to keep that many bytes for each."""
 
-    def apply(self, backend: Backend, work: Task, reading: Reading) -> Iterator[Any]:
-        for chunk in self._chunks(backend, reading):
+    def apply(self, backend: Backend, work: ChunkFunction, plan: ReadPlan) -> Iterator[Any]:
+        for chunk in self._chunks(backend, plan):
             with counting_rows_from(chunk.start):
                 result = work(backend, chunk)
             yield result
 
-    def kept_chunk(self, reading: Reading) -> Chunk | None:
+    def kept_chunk(self, plan: ReadPlan) -> Chunk | None:
         fit_id, held = self._held
-        return held[0] if held and fit_id == reading.fit_id else None
+        return held[0] if held and fit_id == plan.fit_id else None
 
-    def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
+    def streamed(self, backend: Backend, plan: ReadPlan, *, checked: bool) -> Iterator[Chunk]:
         """One pass in chunks that fit the budget, of which none is kept."""
-        encoding = reading.encoding
+        encoding = plan.encoding
         assert encoding is not None
         pieces = (
             piece
             for batch in self.batches()
-            for piece in batch.pieces(backend.chunk_rows(*_row_bytes(batch.table, reading)))
+            for piece in batch.pieces(backend.chunk_rows(*_row_bytes(batch.table, plan)))
         )
-        if not reading.needs_matrix:
+        if not plan.needs_matrix:
             yield from (Chunk(backend, piece, encoding) for piece in pieces)
             return
         matrices = ((piece, encoding.matrix_of(piece, checked=checked)) for piece in pieces)
@@ -125,18 +125,18 @@ class LocalSource(RowSource):
             chunk.cache["matrix"] = matrix
             yield chunk
 
-    def _chunks(self, backend: Backend, reading: Reading) -> Iterator[Chunk]:
-        if reading.encoding is None:
+    def _chunks(self, backend: Backend, plan: ReadPlan) -> Iterator[Chunk]:
+        if plan.encoding is None:
             return (Chunk(backend, batch, None) for batch in self.batches() if len(batch.table))
         fit_id, held = self._held
-        if fit_id != reading.fit_id:
-            self._held = fit_id, held = reading.fit_id, None  # Make room before asking for it.
-            whole = self._whole(backend, sum(_row_bytes(None, reading)[:2])) if fit_id else None
+        if fit_id != plan.fit_id:
+            self._held = fit_id, held = plan.fit_id, None  # Make room before asking for it.
+            whole = self._whole(backend, sum(_row_bytes(None, plan)[:2])) if fit_id else None
             if whole is not None:
-                held = [Chunk(backend, whole, reading.encoding)] if len(whole.table) else []
+                held = [Chunk(backend, whole, plan.encoding)] if len(whole.table) else []
                 self._held = fit_id, held
         if held is None:
-            return self.streamed(backend, reading, checked=not self.is_stable)
+            return self.streamed(backend, plan, checked=not self.is_stable)
         return iter(held)
 
 
@@ -150,17 +150,17 @@ class ArraySource(LocalSource):
     def batches(self) -> Iterator[Batch]:
         yield self.batch
 
-    def streamed(self, backend: Backend, reading: Reading, *, checked: bool) -> Iterator[Chunk]:
+    def streamed(self, backend: Backend, plan: ReadPlan, *, checked: bool) -> Iterator[Chunk]:
         table = self.batch.table
-        if not checked and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, reading)):
-            return iter([Chunk(backend, self.batch, reading.encoding)])  # Nothing can overlap.
-        return super().streamed(backend, reading, checked=checked)
+        if not checked and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, plan)):
+            return iter([Chunk(backend, self.batch, plan.encoding)])  # Nothing can overlap.
+        return super().streamed(backend, plan, checked=checked)
 
     def take(self, indices: HostArray) -> Batch:
         return self.batch.rows(indices)
 
-    def uncopied(self, reading: Reading) -> Array | None:
-        return _row_bytes(self.batch.table, reading)[2]
+    def uncopied(self, plan: ReadPlan) -> Array | None:
+        return _row_bytes(self.batch.table, plan)[2]
 
     def _whole(self, backend: Backend, bytes_per_row: int) -> Batch | None:
         table = self.batch.table
@@ -190,14 +190,14 @@ def is_mapped(table: Any) -> bool:
     return isinstance(table.obj if isinstance(table, memoryview) else table, mmap.mmap)
 
 
-def _row_bytes(table: Any, reading: Reading) -> tuple[int, int, Array | None]:
+def _row_bytes(table: Any, plan: ReadPlan) -> tuple[int, int, Array | None]:
     """Of the work and of an encoded row, and the table if it needs no encoding."""
-    assert reading.encoding is not None
-    columns = reading.encoding.columns
+    assert plan.encoding is not None
+    columns = plan.encoding.columns
     is_array = type(table) is np.ndarray or gpu_holding(table) is not None
     is_encoded = is_array and table.dtype == columns.dtype and not columns.categories
     row_bytes = columns.count * np.dtype(columns.dtype).itemsize
-    return reading.work_bytes, row_bytes, table if is_encoded else None
+    return plan.work_bytes, row_bytes, table if is_encoded else None
 
 
 class BatchSource(LocalSource):

@@ -57,7 +57,7 @@ class Selection(NamedTuple):
             index = slice(None) if is_used is None else backend.xp.flatnonzero(is_used)
             return index, None if weights is None else weights[index]
 
-        return chunk.kept(f"{self.name} indices", indices)
+        return chunk.cached(f"{self.name} indices", indices)
 
     def examples(self, backend: Backend, chunk: Chunk) -> Examples:
         """There may be none."""
@@ -66,7 +66,7 @@ class Selection(NamedTuple):
             index, weights = self.indices(backend, chunk)
             return Examples(chunk.X[index], self.targets(backend, chunk)[index], weights)
 
-        return chunk.kept(f"{self.name} examples", examples)
+        return chunk.cached(f"{self.name} examples", examples)
 
 
 class ExampleSet:

@@ -134,7 +134,9 @@ class TrainingLoss:
 
 
 def _learner(backend: Backend, chunk: Chunk, selection: Selection, spec: LossSpec) -> Learner:
-    return chunk.kept("learner", lambda: spec.learner(backend, selection.examples(backend, chunk)))
+    return chunk.cached(
+        "learner", lambda: spec.learner(backend, selection.examples(backend, chunk))
+    )
 
 
 def _gradient(

@@ -67,7 +67,7 @@ class ChunkedEstimator(NumericEstimator):
 def relative_weights(chunk: Chunk, weight_unit: float) -> Array | None:
     """The chunk's weights over the largest of all, so that no sum of them overflows."""
     weights = chunk.weights
-    return None if weights is None else chunk.kept("relative", lambda: weights / weight_unit)
+    return None if weights is None else chunk.cached("relative", lambda: weights / weight_unit)
 
 
 def isotropic(centre: HostArray, deviations: HostArray, dtype: Any) -> AffineScaler:

@@ -55,7 +55,7 @@ class Scaling(NamedTuple):
 
     def points(self, backend: Backend, chunk: Chunk) -> Points:
         weights = relative_weights(chunk, self.weight_unit)
-        return chunk.kept("points", lambda: Points(backend, chunk.X, weights, self.affine))
+        return chunk.cached("points", lambda: Points(backend, chunk.X, weights, self.affine))
 
 
 class Assignment(NamedTuple):
@@ -91,7 +91,7 @@ def labels_of(backend: Backend, chunk: Chunk, step: Assignment) -> Array:
     name, labels = chunk.cache.get("labels", (None, None))
     if name != step.name:
         points = step.scaling.points(backend, chunk)
-        assigner = chunk.kept(
+        assigner = chunk.cached(
             "assigner", lambda: Assigner(backend, points.panels, len(step.centres))
         )
         labels = assigner.nearest(points.packed(step.centres))

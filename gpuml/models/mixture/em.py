@@ -114,7 +114,7 @@ def weighted_rows(backend: Backend, chunk: Chunk, affine: AffineScaler, weight_u
         weights = backend.xp.ones(len(X), X.dtype) if weights is None else weights.astype(X.dtype)
         return Rows(X, affine.on(backend), weights)
 
-    return chunk.kept("weighted rows", rows)
+    return chunk.cached("weighted rows", rows)
 
 
 def _mode_widths(rows: ChunkedRows) -> HostArray:
@@ -136,6 +136,6 @@ def _moments_under(
     backend: Backend, chunk: Chunk, affine: AffineScaler, weight_unit: float, gaussians: Gaussians
 ) -> Moments:
     rows = weighted_rows(backend, chunk, affine, weight_unit)
-    panels = chunk.kept("panels", lambda: PanelCache(backend, Unpacked(*rows[:2]))).read()
+    panels = chunk.cached("panels", lambda: PanelCache(backend, Unpacked(*rows[:2]))).read()
     components = gaussians.components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

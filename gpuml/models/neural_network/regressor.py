@@ -215,7 +215,7 @@ class MLPRegressor(Regressor, Perceptron):
 
 
 def _raw_targets(backend: Backend, chunk: Chunk) -> Array:
-    return chunk.kept("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
+    return chunk.cached("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
 
 
 def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:

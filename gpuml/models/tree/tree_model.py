@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.streaming.sources import Reading, RowSource
+from gpuml.data.streaming.sources import ReadPlan, RowSource
 from gpuml.data.train_data import source_of
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import BinnedTable
@@ -99,7 +99,7 @@ class TreeModel(Estimator):
         first = next(chunks)
         if len(first) == len(rows):
             return first
-        whole = rows.source.uncopied(Reading(rows.encoding))
+        whole = rows.source.uncopied(ReadPlan(rows.encoding))
         return spill(rows.backend, chain([first], chunks), len(rows), whole)
 
     def _encode(self, X: Any) -> Array:
