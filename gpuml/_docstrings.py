@@ -20,8 +20,9 @@ COMMON = {
             ``GPUML_DEVICE``, and then means "auto": a working GPU, or else the CPU.""",
     "n_jobs": """
         n_jobs : int or None, default=None
-            The most CPU threads to use. None means all cores, unlike in scikit-learn, and so does
-            -1; -2 leaves one core out. Results do not depend on it.""",
+            The number of CPU threads. Unlike in scikit-learn, None means all cores, as -1 does, or
+            as few as ``OMP_NUM_THREADS``, threadpoolctl or a joblib worker allows; -2 means one
+            fewer. Results do not depend on it.""",
     "random_state": """
         random_state : int, RandomState, Generator or None, default=None
             Seeds the random choices. None draws a seed from NumPy's global generator.""",
