@@ -46,7 +46,8 @@ class PreparedModel(Estimator):
     centres_, scales_ : ndarray of shape (n_features,)
         A number becomes ``(x - centre) / scale``.
     bounds_ : ndarray of shape (2, n_features) or None
-        The low and high values that it is clipped to first, if `fit` met outliers.
+        The low and high values that it is clipped to first, if `fit` met outliers. A column that
+        was empty has equal bounds, so that later values in it change nothing.
     indicated_ : dict of int to ndarray
         For each categorical column, the codes that have an indicator.
     target_centre_, target_scale_ : float
@@ -108,6 +109,8 @@ class PreparedModel(Estimator):
             rows = ChunkedRows.of_matrix(backend, matrix, sample_weight, 32 * matrix.shape[1])
             scaler = Scaler.of(rows)
             self.centres_, self.scales_ = scaler.centres, scaler.divisors(np.float64)
+            is_empty = scaler.moments.weight == 0  # No model has learnt what its values mean.
+            scaler.low[is_empty] = scaler.high[is_empty] = scaler.centres[is_empty]
             self.bounds_ = scaler.bounds
             sizes = {column: len(known) for column, known in self.columns_.categories.items()}
             counts = rows.total(_category_counts, sizes) if sizes else ()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.runtime.backend import to_host
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -30,14 +31,15 @@ def test_missing_cells_are_left_out(backend):
 
 
 @pytest.mark.parametrize("is_full", [False, True])
-def test_merged_moments_are_those_of_all_rows(is_full):
+def test_merged_moments_are_those_of_all_rows(backend, is_full):
     def moments_of(rows):
         scatter = np.cov(rows.T, bias=True) * len(rows)
-        return Moments(len(rows), rows.mean(axis=0), scatter if is_full else np.diag(scatter))
+        arrays = rows.mean(axis=0), scatter if is_full else np.diag(scatter)
+        return Moments(len(rows), *map(backend.asarray, arrays))
 
     rows = np.random.default_rng(0).normal(1e6, size=(30, 3))
     whole = moments_of(rows)
-    empty = Moments(0, np.zeros(3), 0 * whole.scatter)
+    empty = Moments(0, 0 * whole.mean, 0 * whole.scatter)
     merged = empty.merged(moments_of(rows[:7])).merged(empty).merged(moments_of(rows[7:]))
     for found, expected in zip(merged, whole, strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-8)
+        np.testing.assert_allclose(to_host(found), to_host(expected), rtol=1e-8)

@@ -35,6 +35,13 @@ def test_numbers_are_standardised_and_categories_become_indicators(device):
     assert not hasattr(model, "predict_proba")
 
 
+@pytest.mark.parametrize(("empty", "later"), [(np.nan, 1e6), (None, "late")])
+def test_values_in_a_column_that_was_empty_change_nothing(device, empty, later):
+    table = FRAME.assign(remark=empty)
+    model = PreparedModel(Echo()).fit(table, [0, 1, 0, 1])
+    np.testing.assert_array_equal(model.predict(table.assign(remark=later)), model.predict(table))
+
+
 def test_only_the_commonest_categories_get_a_column():
     names = pd.DataFrame({"name": [f"n{i}" for i in range(500)] + ["n499"]})
     rows = PreparedModel(Echo()).fit(names, np.zeros(501)).predict(names)

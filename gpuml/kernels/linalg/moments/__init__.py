@@ -27,7 +27,8 @@ class Moments(NamedTuple):
         xp, weight = namespace_of(self.mean), self.weight + other.weight
         with np.errstate(over="ignore", invalid="ignore"):
             share, difference = other.weight / _or_one(weight), other.mean - self.mean
-            mean = xp.where(self.weight > 0, self.mean + share * difference, other.mean)
+            has_rows = xp.asarray(self.weight > 0)
+            mean = xp.where(has_rows, self.mean + share * difference, other.mean)
             root = difference * (self.weight * share) ** 0.5
             is_full = self.scatter.ndim > mean.ndim
             scatter = root[..., :, None] * root[..., None, :] if is_full else root * root
