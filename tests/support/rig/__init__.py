@@ -11,11 +11,11 @@ import sys
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.metadata import packages_distributions
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from tests.support.compiler_cache import CACHE
-from tests.support.rig.state import MODELS, MOST_CARDS, card, counters
+from tests.support.rig.state import MODELS, MOST_CARDS, card, counters, unordered_sums
 
 SETTINGS_VARIABLE = "GPUML_TEST_RIG"
 _HERE = Path(__file__).parent
@@ -40,7 +40,7 @@ def missing_tool():
         return "the rig needs Linux"
     if not (shutil.which("gcc") and shutil.which("g++")):
         return "the rig needs gcc and g++"
-    if not {"cupy", "nvmath", "nvidia"} <= packages_distributions().keys():
+    if not all(map(PathFinder.find_spec, ("cupy", "nvmath", "nvidia"))):
         return 'the rig needs CuPy 14.3 and NVRTC (pip install ".[nvrtc]")'
     return None
 
@@ -112,7 +112,10 @@ def running(*, emulate=False, detect_races=False, **settings):
             stack.enter_context(emulation.of_raw_modules(detect_races=detect_races))
         gpu_problem(0)  # Its trial of the card is no part of what a test counts.
         counters.reset()
+        unordered_sums.clear()
         yield sys.modules[__name__]
+        # Threads run in turn here, so the result could not show it.
+        assert not unordered_sums, f"on a card {unordered_sums} add floats in no fixed order"
 
 
 def _restore(settings):

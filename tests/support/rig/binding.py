@@ -5,6 +5,7 @@ from each module's table as it is imported. So the tables are rewritten before t
 """
 
 import ctypes
+import re
 import sys
 import traceback
 from functools import cache, partial
@@ -12,11 +13,12 @@ from importlib import import_module
 
 from tests.support.compiler_cache import SUPPORT, cached, digest_of, run_compiler
 from tests.support.rig import ptx
-from tests.support.rig.state import card, counters
+from tests.support.rig.state import card, counters, unordered_sums
 
 _FLAGS = ("-std=c++17", "-O1", "-fPIC", "-shared", "-fvisibility=hidden", "-Irig/driver")
 _SOURCES = ("rig/driver/*.cpp", "emulator/scheduler.cpp", "emulator/fiber.cpp")
 _NEED_NO_DRIVER = {"cudaGetErrorName", "cudaGetErrorString", "getLocalRuntimeVersion"}
+_FLOAT_ATOMIC = re.compile(rb"\b(?:atom|red)\.[\w.]*add[\w.]*\.f\d\d")
 
 _python = ctypes.PyDLL(None)
 _python.PyCapsule_GetName.argtypes = [ctypes.py_object]
@@ -33,6 +35,8 @@ def keep_forever(item):
 
 @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 def _compile_module(text, path_out, room):
+    if _FLOAT_ATOMIC.search(text):
+        unordered_sums.extend(re.findall(r"\.entry (\w+)", text.decode()))
     try:
         path = bytes(ptx.shared_library(text.decode())) + b"\0"
     except Exception:  # It cannot pass through the driver, which reports invalid PTX.

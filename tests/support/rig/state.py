@@ -70,3 +70,5 @@ class Counters(ctypes.Structure):
 
 
 card, counters = Card(), Counters()
+unordered_sums = []
+"""The names of kernels that were loaded with an atomic sum of floats in them."""

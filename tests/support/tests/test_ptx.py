@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.support.rig.ptx.module import translate
+
 RANDOM = np.random.default_rng(0)
 REALS = RANDOM.normal(0, 3, (70, 33))
 INTEGERS = RANDOM.integers(-(2**62), 2**62, (70, 33))
@@ -59,7 +61,5 @@ def test_subnormal_float32_is_flushed_as_on_a_card(rig):
 
 
 def test_an_unknown_instruction_is_named():
-    from tests.support.rig.ptx.module import translate
-
     with pytest.raises(NotImplementedError, match=r"dp4a\.u32\.u32"):
         translate(".entry k() { .reg .b32 %r<2>; dp4a.u32.u32 %r1, %r1, %r1, %r1; }")

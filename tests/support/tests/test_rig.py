@@ -7,6 +7,8 @@ import threading
 import numpy as np
 import pytest
 
+from tests.support.requirements import require
+
 
 def run_python(code, environment):
     return subprocess.run(
@@ -101,6 +103,13 @@ def test_two_cards_have_no_peer_access(rig):
             clear((1,), (1,), (first.data.ptr,))
 
 
+def test_an_atomic_sum_of_floats_is_refused(rig):
+    source = 'extern "C" __global__ void tally(float* x) { atomicAdd(x, 1.0f); }'
+    with pytest.raises(AssertionError, match=r"tally.*no fixed order"), rig.running():
+        rig.cupy.RawKernel(source, "tally").compile()
+    rig.unordered_sums.clear()
+
+
 def test_memory_runs_out(rig):
     rig.card.memory_bytes = rig.card.used_bytes[0] + 2**20
     with pytest.raises(rig.cupy.cuda.memory.OutOfMemoryError):
@@ -153,8 +162,6 @@ os.wait()
 
 
 def test_a_missing_tool_skips_but_fails_in_ci(monkeypatch):
-    from tests.support.requirements import require
-
     monkeypatch.delenv("CI", raising=False)
     with pytest.raises(pytest.skip.Exception, match="needs gcc"):
         require("the rig needs gcc")
