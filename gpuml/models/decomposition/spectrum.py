@@ -18,6 +18,7 @@ _ORIGIN_ROWS = 128
 _BAND_CELLS = 2**20
 _GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
 _SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
+_MOST_WORK = 2**35  # multiply-adds in one product, so that Ctrl-C is heard
 _SINGLE_RANGE = 1e-4  # the least share of the whole that float32 products measure well
 _TOTALS = {"float32": (1e-20, 1e30), "float64": (1e-220, 1e220)}
 ROUNDING = 8  # Eigenvalues below this many roundings of the total are rounding alone.
@@ -145,7 +146,8 @@ class _Wide:
 
     def __init__(self, backend: Backend, X: Array, real: Any) -> None:
         self._backend, self._X, self._real = backend, X, real
-        self._columns = list(row_chunks(backend, X.shape[1], 16 * len(X)))
+        for_time = backend.memory_budget() * len(X) ** 2 // _MOST_WORK
+        self._columns = list(row_chunks(backend, X.shape[1], max(16 * len(X), for_time)))
         self._kept: tuple[Array, Array] | None = None
 
     def gram(self) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 
 _CONSTANT = 1e-7  # A class's deviation this small a share of the values is rounding.
+_FOLD = 32
 _FAR_APART, _WIDEST = 30, 10  # in deviations of the median class
 
 
@@ -115,6 +116,10 @@ def _degrees_of_freedom(counts: HostArray) -> HostArray:
 
 def _two_values(X: Array) -> HostArray:
     """Each column's least and greatest value if it has no others, and otherwise infinities."""
+    if isinstance(X, np.ndarray) and len(X) > _FOLD**2 > X.shape[1]:  # Narrow rows reduce slowly.
+        whole, width = len(X) - len(X) % _FOLD, X.shape[1]
+        folded = _two_values(X[:whole].reshape(-1, _FOLD * width)).reshape(-1, width)
+        X = np.concatenate([folded, X[whole:]])
     xp, low, high = namespace_of(X), X.min(axis=0), X.max(axis=0)
     is_binary = ((low == X) | (high == X)).all(axis=0)
     return to_host(xp.stack([xp.where(is_binary, low, -np.inf), xp.where(is_binary, high, np.inf)]))

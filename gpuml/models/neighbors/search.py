@@ -18,7 +18,7 @@ from gpuml.models._base import params
 from gpuml.models._base.numeric import NumericEstimator, refuse_huge
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
-from gpuml.models.neighbors.storage import ReadAsNumPy, appended, checked_copy, with_spare_room
+from gpuml.models.neighbors.storage import ReadAsNumPy, appended, with_spare_room
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, resolve, to_host
 
@@ -173,19 +173,15 @@ class NeighborSearch(NumericEstimator):
             home = _home(backend, earlier, table)
             source = source_of(X, y) if append else self._learn_source(home, X, y, None)
             encoding = self._unrounded(table) if append else self._encoding()
-            is_plain = not append and self.columns_.is_encoded(X) and home.can_keep(X.nbytes)
-            unchecked = encoding._replace(check=None)
-            new = ChunkedRows(home, source, unchecked if is_plain else encoding, 0)
+            new = ChunkedRows(home, source, encoding, 0)
             if new.has_weights:
                 raise ValueError(
                     f"{type(self).__name__} takes no row weights, but the data has some."
                 )
             self._store_targets(home, new.responses()[0], len(new), classes)
-            if is_plain:
-                self.rows_ = checked_copy(X, encoding, backend.n_threads)
-            else:
-                shape = len(new), new.n_columns
-                self.rows_ = appended(home, earlier, new.map(_matrix), shape, new.dtype)
+            self.rows_ = appended(
+                home, earlier, new.map(_matrix), (len(new), new.n_columns), new.dtype
+            )
         return self
 
     def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:

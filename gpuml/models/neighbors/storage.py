@@ -14,13 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.streaming.chunks import Batch, Encoding
-from gpuml.data.validation import is_surely_below
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
-from gpuml.runtime.threads import run_tasks, spans
-
-_PIECE_BYTES = 2**20
 
 _BUFFERS: dict[int, "_Memory | _File"] = {}
 """By the identity of a view. The first to append takes the buffer, so copies of a model that share
@@ -116,20 +111,6 @@ def appended(
 
 def with_spare_room(n_rows: int) -> int:
     return n_rows + n_rows // 2
-
-
-def checked_copy(table: HostArray, encoding: Encoding, n_threads: int) -> HostArray:
-    """Of rows that need no encoding. Each piece is checked while it is still in the cache."""
-    rows, step = np.empty(table.shape, table.dtype), _PIECE_BYTES // table[0].nbytes
-
-    def copy(span: tuple[int, int]) -> bool:
-        own = slice(*span)
-        rows[own] = table[own]
-        return is_surely_below(limits.MAX_MEASURED_MAGNITUDE, rows[own])
-
-    if not all(run_tasks(copy, spans(len(rows), n_threads, 2 * step, step), n_threads)):
-        encoding.matrix_of(Batch(rows), checked=True)
-    return rows
 
 
 def _read_only(array: Array) -> Array:
