@@ -1,6 +1,5 @@
 """Lloyd's iterations as sums over chunks. Centres are float64, in the units of X."""
 
-import operator
 import os
 from collections.abc import Callable
 from typing import NamedTuple
@@ -152,7 +151,8 @@ def _sums(backend: Backend, chunk: Chunk, step: Assignment, is_incremental: bool
     earlier, before = chunk.cache.get("sums", (None, None)) if is_incremental else (None, None)
     sums = _sums_by(backend, chunk, step, labels, earlier)
     if before is not None:
-        sums = GroupSums(*map(operator.add, before, sums))
+        weights, differences = before.weights + sums.weights, before.differences + sums.differences
+        sums = GroupSums(weights, differences, sums.squares)
     chunk.cache["sums"] = labels, sums
     return sums
 

@@ -159,8 +159,8 @@ class _Wide:
             means.append(mean)
         return gram, self._backend.xp.concatenate(means)
 
-    def combined(self, shares: Array) -> Array:
-        parts = [shares @ self._centred(index)[0] for index in range(len(self._columns))]
+    def combined(self, coefficients: Array) -> Array:
+        parts = [coefficients @ self._centred(index)[0] for index in range(len(self._columns))]
         return self._backend.xp.concatenate(parts, axis=1)
 
     def _centred(self, index: int) -> tuple[Array, Array]:

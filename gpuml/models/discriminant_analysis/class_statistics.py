@@ -69,7 +69,8 @@ def placed(moments: Moments, places: HostArray, n_classes: int) -> Moments:
 
 
 def covariances(moments: Moments) -> HostArray:
-    return moments.scatter / _degrees_of_freedom(moments.weight)[:, :, None]  # type: ignore[no-any-return]
+    matrices: HostArray = moments.scatter / _degrees_of_freedom(moments.weight)[:, :, None]
+    return matrices
 
 
 def pooled(moments: Moments) -> Moments:
@@ -90,7 +91,8 @@ def shrinkage_units(moments: Moments) -> HostArray:
     median, magnitude = np.sort(by_class, axis=1)[:, (by_class.shape[1] - 1) // 2]
     is_resolved = median > _CONSTANT * np.minimum(deviations, magnitude)
     is_far = is_resolved & (deviations > _FAR_APART * median)
-    return np.where(is_far, _WIDEST * median, deviations)
+    units: HostArray = np.where(is_far, _WIDEST * median, deviations)
+    return units
 
 
 def binary_values(rows: ChunkedRows, scaler: Scaler) -> HostArray | None:

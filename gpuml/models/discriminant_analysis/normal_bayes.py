@@ -212,8 +212,9 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
             # Dequantisation: the variance of uniform noise over the step between the two values.
             steps = np.nan_to_num(self.binary_values_[1] - self.binary_values_[0], posinf=0)
             added += (steps / units) ** 2 / 12
-        added = backend.asarray(added) if self.shrinkage else None
-        how = Regulariser(added, ones, self.columns_.dtype)
+        how = Regulariser(
+            backend.asarray(added) if self.shrinkage else None, ones, self.columns_.dtype
+        )
         _, whiteners = regularised(backend, backend.asarray(covariances), how)
         self.precisions_cholesky_ = to_host(whiteners) / units[:, None]
 

@@ -116,12 +116,12 @@ def regularised(backend: Backend, covariances: Array, how: Regulariser) -> tuple
         return covariances, 1 / xp.sqrt(covariances)
 
     # Beside a component's own variances, smaller eigenvalues are lost in the rounding of its sums.
-    identity, variances = xp.eye(covariances.shape[1]), xp.abs(diagonals(covariances))
+    identity, variances = xp.eye(covariances.shape[1]), diagonals(covariances)
     rounding = 1e-6 if is_float32 else 1e-14 * len(identity)
     if added is None:
         floors = xp.maximum(floors, rounding * variances)
     else:
-        floors, covariances = rounding * (variances + added), covariances + identity * added
+        floors, covariances = rounding * (xp.abs(variances) + added), covariances + identity * added
         if float((added / floors).min()) > 10:
             whiteners, is_definite = inverse_factors(backend, covariances)
             if bool(is_definite.all()):
