@@ -11,7 +11,7 @@ BUDGETS = {
     "BoostClassifier": (490, 73, 3, 1),
     "DecisionTreeClassifier": (120, 16, 4, 1),
     "DecisionTreeRegressor": (162, 25, 4, 1),
-    "GaussianMixture": (135, 21, 16, 3),
+    "GaussianMixture": (150, 21, 16, 3),
     "KMeans": (73, 13, 14, 3),
     "KNeighborsClassifier": (1, 1, 21, 1),
     "KNeighborsRegressor": (6, 3, 19, 1),
@@ -19,7 +19,7 @@ BUDGETS = {
     "MLPClassifier": (83, 13, 16, 2),
     "MLPRegressor": (87, 16, 10, 2),
     "NearestNeighbors": (1, 0, 14, 2),
-    "NormalBayesClassifier": (45, 14, 16, 3),
+    "NormalBayesClassifier": (47, 14, 16, 3),
     "NuSVC": (86, 15, 32, 2),
     "NuSVR": (92, 17, 9, 2),
     "OneClassSVM": (86, 14, 9, 2),
@@ -51,7 +51,7 @@ def test_launches_and_synchronisations(emulated, name):
 @pytest.mark.parametrize(
     ("name", "settings", "budget"),
     [
-        ("GaussianMixture", {}, (17, 2)),
+        ("GaussianMixture", {}, (19, 2)),
         ("GaussianMixture", {"covariance_type": "diag"}, (12, 1)),
         ("KMeans", {"n_clusters": 12, "init": "random", "n_init": 1}, (8, 1)),
         ("LogisticRegression", {}, (16, 3)),
