@@ -32,7 +32,7 @@ _DTYPES = {
 
 @dataclass(frozen=True)
 class Surrogates(Persistent):
-    """Each split's stand-ins for a missing value, in node order and then best first.
+    """Each split's surrogate splits for a missing value, in node order and then best first.
 
     The first that can answer decides. An ordered one sends values up to `threshold` left, or
     right if IS_REVERSED. A subset lists the categories that go left and then those that go right,

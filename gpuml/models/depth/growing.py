@@ -79,10 +79,10 @@ class DepthTrees(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         n_thresholds = params.whole_number("n_thresholds", self.n_thresholds, 1, 255)
         per_image = params.whole_number("pixels_per_image", self.pixels_per_image, 1)
         max_depth = params.whole_number("max_depth", self.max_depth, 1, limits.MAX_ROWS)
-        least_rows = params.whole_number(
+        min_rows = params.whole_number(
             "min_samples_split", self.min_samples_split, 2, limits.MAX_ROWS
         )
-        growth = Limits(n_offsets, max_depth, least_rows, 1, 0.0, 0.0, 0.0, 2, in_column_order=True)
+        growth = Limits(n_offsets, max_depth, min_rows, 1, 0.0, 0.0, 0.0, 2, in_column_order=True)
         keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_trees)
         return DepthPlan(keys, growth, n_thresholds, per_image)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuml.runtime.backend import Array
 
-_MOST_PIXELS = 4096
+_MAX_PIXELS = 4096
 _N_STARTS = 6
 _N_STEPS = 12
 
@@ -26,7 +26,7 @@ def locate(
     places = xp.flatnonzero(depth.ravel() > 0)
     if len(places) == 0:
         return xp.zeros((n_parts, 3)), xp.zeros(n_parts)
-    stride = len(places) // _MOST_PIXELS + 1
+    stride = len(places) // _MAX_PIXELS + 1
     places = places[::stride]
     z, row, column = depth.ravel()[places] / bandwidth, places // width, places % width
     points = xp.stack([(column - cx) / fx * z, (row - cy) / fy * z, z], axis=1)

@@ -25,7 +25,7 @@ from gpuml.models.tree.voting import VotingTrees
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
-_MOST_TREES_FOR_OOB_TOL = 1000
+_MAX_TREES_FOR_OOB_TOL = 1000
 _FIRST_BATCH = 16
 
 
@@ -258,7 +258,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
 
     def _tree_keys(self, earlier: HostArray) -> HostArray:
         if self.n_estimators is None and self.oob_tol is not None:
-            n_trees = max(_MOST_TREES_FOR_OOB_TOL, len(earlier))
+            n_trees = max(_MAX_TREES_FOR_OOB_TOL, len(earlier))
         else:
             n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
         if n_trees < len(earlier):

@@ -19,14 +19,14 @@ from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
 from gpuml.models.ensemble.boosting import VARIANTS
-from gpuml.models.tree.leaves import as_shares, column_gains
+from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.settings import growth_limits
 from gpuml.models.tree.tree_model import TreeModel
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of
 from gpuml.runtime.threads import share_out
 
-_LARGEST_LEARNING_RATE = 10
+_MAX_LEARNING_RATE = 10
 _FEW_CELLS = 2**18  # A round on fewer is mostly Python, which threads cannot share.
 
 
@@ -85,7 +85,7 @@ class BoostClassifier(Classifier, TreeModel):
     def feature_importances_(self) -> HostArray:
         """Each column's share of the fall in weighted impurity, over all rounds."""
         self._require_fitted()
-        return as_shares(column_gains(self.forest_, self.forest_.weight[self.forest_.roots]))
+        return normalised(column_gains(self.forest_, self.forest_.weight[self.forest_.roots]))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Run the rounds. X may hold NaN, text and categories, or be a TrainData."""
@@ -94,7 +94,7 @@ class BoostClassifier(Classifier, TreeModel):
             n_rounds = params.whole_number("n_estimators", self.n_estimators, 1)
             trim_rate = params.real_number("weight_trim_rate", self.weight_trim_rate, 0, 1) or 1.0
             rate = params.real_number(
-                "learning_rate", self.learning_rate, 1e-12, _LARGEST_LEARNING_RATE
+                "learning_rate", self.learning_rate, 1e-12, _MAX_LEARNING_RATE
             )
             rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
             growth = growth_limits(self, *rows.shape, alone=True)

@@ -6,17 +6,17 @@ worked out on the host and the products are exact, so every device grows the sam
 
 import numpy as np
 
-from gpuml.kernels.trees.boost_weights import leaf_means, reweigh, trimmed_units
+from gpuml.kernels.trees.boost_weights import leaf_means, reweight, trimmed_units
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import GINI, SQUARED_ERROR, BinnedTable, Limits, Targets, grow_trees
 from gpuml.kernels.trees.predict import find_training_leaves, node_table
 from gpuml.runtime.backend import Array, HostArray
 
-_LEAST_SHARE = 1e-5  # keeps the score of a pure leaf or a perfect tree finite
-_LARGEST_RESPONSE = 10.0
-_LEAST_VARIANCE = 2.0**-23
-_LARGEST_STEP = 50.0
-_LEAST_KEPT_PROMISE = 0.1
+_MIN_SHARE = 1e-5  # keeps the score of a pure leaf or a perfect tree finite
+_MAX_RESPONSE = 10.0
+_MIN_VARIANCE = 2.0**-23
+_MAX_STEP = 50.0
+_MIN_KEPT_PROMISE = 0.1
 
 
 class Booster:
@@ -57,13 +57,13 @@ class Booster:
             # Trimming has misled the tree. The weights would hardly move, nor would the next tree.
             self.rounds_untrimmed, self.next_pause = self.next_pause, 2 * self.next_pause
         scores = self.learning_rate * self._scores(shares, means) * (tree.feature == LEAF)
-        self._update(leaves, np.clip(scores, -_LARGEST_STEP, _LARGEST_STEP))
+        self._update(leaves, np.clip(scores, -_MAX_STEP, _MAX_STEP))
         return tree, scores
 
     def _keeps_its_promise(self, tree: Forest, shares: HostArray, means: HostArray) -> bool:
         own_shares = tree.weight * (tree.feature == LEAF) / tree.weight[0]
         promised = self._progress(own_shares, _own_means(tree))
-        return self._progress(shares, means) >= _LEAST_KEPT_PROMISE * promised
+        return self._progress(shares, means) >= _MIN_KEPT_PROMISE * promised
 
     def _grow(self, targets: Targets, units: Array, key: HostArray) -> Forest:
         return grow_trees(self.source, targets, lambda _: units[None], key, self.limits)
@@ -83,7 +83,7 @@ class Booster:
 
     def _update(self, leaves: Array, scores: HostArray) -> None:
         steps = scores * (self.LOG_ODDS_PER_SCORE / 2)
-        reweigh(self.backend, self.weights, leaves, self.labels, np.exp(np.outer(steps, [1, -1])))
+        reweight(self.backend, self.weights, leaves, self.labels, np.exp(np.outer(steps, [1, -1])))
 
 
 class Discrete(Booster):
@@ -116,17 +116,17 @@ class Logit(Booster):
 
     def _problem(self) -> tuple[Targets, Array, Array]:
         xp, inverse_share = self.backend.xp, self.odds + 1
-        variances = xp.maximum(self.odds / inverse_share / inverse_share, _LEAST_VARIANCE)
-        responses = xp.minimum(inverse_share, _LARGEST_RESPONSE) * self.signs
+        variances = xp.maximum(self.odds / inverse_share / inverse_share, _MIN_VARIANCE)
+        responses = xp.minimum(inverse_share, _MAX_RESPONSE) * self.signs
         return (
-            Targets(responses, 0, SQUARED_ERROR, _LARGEST_RESPONSE),
+            Targets(responses, 0, SQUARED_ERROR, _MAX_RESPONSE),
             responses,
             variances * self.weights,
         )
 
     def _update(self, leaves: Array, scores: HostArray) -> None:
         factors = np.exp(np.outer(scores, [1, -1]))
-        reweigh(self.backend, self.odds, leaves, self.labels, factors, rescale=False)
+        reweight(self.backend, self.odds, leaves, self.labels, factors, rescale=False)
 
 
 VARIANTS: dict[str, type[Booster]] = {
@@ -148,6 +148,6 @@ def _own_means(tree: Forest) -> HostArray:
 
 
 def _log_odds(mean_sign: Array) -> HostArray:
-    share = np.clip((1 + mean_sign) / 2, _LEAST_SHARE, 1 - _LEAST_SHARE)
+    share = np.clip((1 + mean_sign) / 2, _MIN_SHARE, 1 - _MIN_SHARE)
     odds: HostArray = np.log(share / (1 - share))
     return odds

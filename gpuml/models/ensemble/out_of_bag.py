@@ -7,7 +7,7 @@ from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import Targets
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
 from gpuml.kernels.trees.predict import NodeTable, add_votes, node_table, permutation_losses
-from gpuml.models.tree.leaves import as_shares, largest_classes, leaf_votes
+from gpuml.models.tree.leaves import largest_classes, leaf_votes, normalised
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -94,7 +94,7 @@ class OutOfBag:
                 backend, _only(table, trees), answers, self._X, truth, rows, tree_keys[trees]
             )
             growth.append(losses / np.maximum([len(listed) for listed in rows], 1)[:, None])
-        return as_shares(np.concatenate(growth).sum(axis=0))
+        return normalised(np.concatenate(growth).sum(axis=0))
 
     def _batches(self, n_trees: int) -> list[slice]:
         return list(row_chunks(self._backend, n_trees, bytes_per_row=32 * len(self._X)))

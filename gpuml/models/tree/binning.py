@@ -11,12 +11,12 @@ from gpuml.runtime.blas import side_by_side
 
 _SAMPLE_ROWS = 2**13
 _BYTES_PER_SAMPLED_VALUE = 1024  # far above their true cost, so that a block stays in cache
-_LEAST_GROWING_BYTES = 32  # for a row: its target, its weight, and its place in a tree's lists
+_MIN_GROWING_BYTES = 32  # for a row: its target, its weight, and its place in a tree's lists
 
 
 def binned_bytes(n_columns: int) -> int:
     """What a row must have of the device's memory: its codes, in both layouts, and its state."""
-    return 2 * n_columns + _LEAST_GROWING_BYTES
+    return 2 * n_columns + _MIN_GROWING_BYTES
 
 
 def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable:

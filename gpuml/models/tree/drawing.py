@@ -18,7 +18,7 @@ from gpuml.kernels.trees.forest import (
 from gpuml.models.tree.node_sums import class_totals
 from gpuml.runtime.backend import HostArray
 
-_MOST_CATEGORIES_SHOWN = 12
+_MAX_CATEGORIES_SHOWN = 12
 
 
 class Line(NamedTuple):
@@ -114,10 +114,10 @@ class TreeWords:
             bits = np.unpackbits(subset[:SUBSET_WORDS].view(np.uint8), bitorder="little")
             goes_left = bits[np.ceil(places).astype(int)] != 0
         listed = [str(category) for category in categories[goes_left]]
-        more = f", {len(listed) - _MOST_CATEGORIES_SHOWN} more" * (
-            len(listed) > _MOST_CATEGORIES_SHOWN
+        more = f", {len(listed) - _MAX_CATEGORIES_SHOWN} more" * (
+            len(listed) > _MAX_CATEGORIES_SHOWN
         )
-        members = f"{{{', '.join(listed[:_MOST_CATEGORIES_SHOWN])}{more}}}"
+        members = f"{{{', '.join(listed[:_MAX_CATEGORIES_SHOWN])}{more}}}"
         return [f"{name} in {members}", f"{name} not in {members}"]
 
 

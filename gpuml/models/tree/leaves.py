@@ -41,7 +41,7 @@ def largest_classes(forest: Forest) -> HostArray:
 def impurity_importances(forest: Forest) -> HostArray:
     """Each column's share of a tree's gains, averaged over the trees that have any."""
     tree_gains = np.add.reduceat(forest.gain, forest.roots)
-    return as_shares(column_gains(forest, np.where(tree_gains > 0, tree_gains, 1)))
+    return normalised(column_gains(forest, np.where(tree_gains > 0, tree_gains, 1)))
 
 
 def column_gains(forest: Forest, tree_units: HostArray) -> HostArray:
@@ -55,7 +55,7 @@ def column_gains(forest: Forest, tree_units: HostArray) -> HostArray:
     return totals
 
 
-def as_shares(amounts: HostArray) -> HostArray:
+def normalised(amounts: HostArray) -> HostArray:
     """The positive amounts scaled to sum to 1; all zero if there are none."""
     positive: HostArray = np.maximum(amounts, 0.0)
     return positive / (positive.sum() or 1.0)

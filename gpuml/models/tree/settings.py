@@ -37,19 +37,19 @@ def growth_limits(estimator: Any, n_rows: int, n_columns: int, *, alone: bool) -
 
     max_categories = getattr(estimator, "max_categories", 2)
     n_candidates = _candidate_count(estimator.max_features, n_columns)
-    most_surrogates = params.whole_number(
+    max_surrogates = params.whole_number(
         "max_surrogates", estimator.max_surrogates, 1, limits.MAX_SURROGATES
     )
     return Limits(
         n_candidates=n_candidates,
         max_depth=max_depth,
-        min_rows_split=rows("min_samples_split", 2),
-        min_rows_leaf=rows("min_samples_leaf", 1),
-        min_weight_share_leaf=number("min_weight_fraction_leaf", 0.5),
-        min_gain_share=number("min_impurity_decrease"),
+        min_samples_split=rows("min_samples_split", 2),
+        min_samples_leaf=rows("min_samples_leaf", 1),
+        min_weight_fraction_leaf=number("min_weight_fraction_leaf", 0.5),
+        min_impurity_decrease=number("min_impurity_decrease"),
         regression_accuracy=number("regression_accuracy"),
         max_categories=params.whole_number("max_categories", max_categories, 2, MAX_GROUPS),
-        n_surrogates=most_surrogates * params.flag("use_surrogates", estimator.use_surrogates),
+        n_surrogates=max_surrogates * params.flag("use_surrogates", estimator.use_surrogates),
         in_column_order=alone and n_candidates == n_columns,
     )
 

@@ -46,7 +46,7 @@ def test_compiles_without_spills_and_keeps_its_occupancy(module, architecture):
 @pytest.mark.parametrize("criterion", [0, 2])
 def test_the_growers_histograms_fit_beside_its_own_shared_memory(criterion):
     require(nvrtc.missing_tool())
-    from gpuml.kernels.trees.grow import cuda_variants as cuda
+    from gpuml.kernels.trees.grow import cuda
 
     largest = Kernel(cuda.SOURCE, "", **cuda.defines_for(criterion, True, True, True))
     used = nvrtc.compile_source(module_source(largest.path, largest.defines), "sm_75")

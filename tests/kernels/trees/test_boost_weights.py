@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuml.kernels.trees.boost_weights import LARGEST, SMALLEST, leaf_means, reweigh, trimmed_units
+from gpuml.kernels.trees.boost_weights import LARGEST, SMALLEST, leaf_means, reweight, trimmed_units
 from gpuml.runtime.backend import resolve, to_host
 
 SIZES = pytest.mark.parametrize("n_rows", [1, 31, 33, 3000])
@@ -21,7 +21,7 @@ def test_each_weight_takes_its_leafs_factor(backend, n_rows, rescale):
     products = weights / (weights.max() if rescale else 1) * factors[leaves, labels]
     expected = np.clip(products, SMALLEST, LARGEST) * (weights > 0)
     state = backend.asarray(weights.copy())
-    reweigh(
+    reweight(
         backend, state, backend.asarray(leaves), backend.asarray(labels), factors, rescale=rescale
     )
     np.testing.assert_allclose(to_host(state), expected, rtol=1e-15)

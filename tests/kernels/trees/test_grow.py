@@ -90,8 +90,8 @@ def small_problem(n_rows, n_classes):
         (31, OPEN, (1, 2)),
         (33, OPEN, ()),
         (150, OPEN, (1, 2)),
-        (150, OPEN._replace(min_rows_leaf=4, min_rows_split=12), ()),
-        (150, OPEN._replace(min_weight_share_leaf=0.06), ()),
+        (150, OPEN._replace(min_samples_leaf=4, min_samples_split=12), ()),
+        (150, OPEN._replace(min_weight_fraction_leaf=0.06), ()),
         (2600, OPEN._replace(max_depth=3), (1, 2)),
         (12_000, OPEN._replace(max_depth=2, in_column_order=True), (2,)),
     ],
@@ -102,11 +102,13 @@ def test_every_split_is_the_best_and_every_leaf_has_a_reason(
     X, y, weights = small_problem(n_rows, n_classes)
     forest = grow(backend, X, y, weights, criterion, n_classes, limits, categorical)
     forest.check()
-    least = limits.min_rows_leaf, max(limits.min_weight_share_leaf * weights.sum(), 1)
+    least = limits.min_samples_leaf, max(limits.min_weight_fraction_leaf * weights.sum(), 1)
     for node, depth, rows in trees.visit(forest, 0, X, np.flatnonzero(weights)):
         own = y[rows], weights[rows]
         check_totals(forest, node, *own)
-        stops = depth == limits.max_depth or len(rows) < limits.min_rows_split or not np.ptp(own[0])
+        stops = (
+            depth == limits.max_depth or len(rows) < limits.min_samples_split or not np.ptp(own[0])
+        )
         best = None if stops else best_gain(X[rows], *own, criterion, categorical, *least)
         assert (forest.feature[node] < 0) == (best is None)
         if best is not None:
@@ -175,12 +177,28 @@ def test_clustering_finds_the_groups_among_many_categories(backend):
     [
         (GINI, 2, OPEN._replace(n_candidates=1)),
         (GINI, 5, OPEN._replace(n_candidates=3, max_categories=4)),
-        (GINI, 45, OPEN._replace(n_candidates=2, max_depth=4, min_rows_leaf=2)),
-        (ENTROPY, 5, OPEN._replace(min_rows_leaf=3, min_gain_share=0.002)),
-        (GINI, 2, OPEN._replace(in_column_order=True, n_surrogates=3, max_depth=6)),
-        (ENTROPY, 4, OPEN._replace(n_candidates=2, n_surrogates=2, min_rows_leaf=5)),
-        (SQUARED_ERROR, 0, OPEN._replace(n_surrogates=9, min_rows_split=20)),
-        (SQUARED_ERROR, 0, OPEN._replace(n_candidates=3, regression_accuracy=0.6)),
+        (
+            GINI,
+            45,
+            OPEN._replace(n_candidates=2, max_depth=4, min_samples_leaf=2, category_penalty=1.0),
+        ),
+        (
+            ENTROPY,
+            5,
+            OPEN._replace(min_samples_leaf=3, min_impurity_decrease=0.002, category_penalty=0.5),
+        ),
+        (
+            GINI,
+            2,
+            OPEN._replace(in_column_order=True, n_surrogates=3, max_depth=6, category_penalty=1.0),
+        ),
+        (ENTROPY, 4, OPEN._replace(n_candidates=2, n_surrogates=2, min_samples_leaf=5)),
+        (SQUARED_ERROR, 0, OPEN._replace(n_surrogates=9, min_samples_split=20)),
+        (
+            SQUARED_ERROR,
+            0,
+            OPEN._replace(n_candidates=3, regression_accuracy=0.6, category_penalty=1.0),
+        ),
     ],
 )
 def test_both_bodies_agree_node_for_node(gpu, criterion, n_classes, limits):
@@ -223,7 +241,8 @@ def test_many_large_nodes_on_a_card_of_real_size_agree_with_the_cpu(
     monkeypatch.setattr(launcher, "_multiprocessor_count", lambda *_: 132)
     X, signal = trees.awkward_table(22_000)
     y = np.tanh(signal - np.median(signal))
-    limits, bound = OPEN._replace(in_column_order=True, max_depth=2), 1.0 * (not n_classes)
+    limits = OPEN._replace(in_column_order=True, max_depth=2, category_penalty=1.0)
+    bound = 1.0 * (not n_classes)
     y = y > 0 if n_classes else y
     problem = X, y, np.ones(len(X)), criterion, n_classes, limits, (1, 2), 4, bound
     on_cpu = grow(resolve("cpu"), *problem)
@@ -231,26 +250,57 @@ def test_many_large_nodes_on_a_card_of_real_size_agree_with_the_cpu(
     trees.assert_same_forest(grow(resolve("cuda"), *problem), on_cpu)
 
 
-def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypatch):
-    grids, launch = [], Kernel.launch
+def noted_launches(monkeypatch):
+    launches, launch = [], Kernel.launch
 
     def noted(kernel, backend, grid, *others, **arguments):
-        grids.append((kernel.name, np.prod(grid), arguments.get("whole_columns")))
+        launches.append((np.prod(grid), arguments))
         launch(kernel, backend, grid, *others, **arguments)
 
     monkeypatch.setattr(Kernel, "launch", noted)
+    return launches
+
+
+def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypatch):
     X = np.random.default_rng(0).normal(size=(20_000, 2))
-    limits = OPEN._replace(in_column_order=True, max_depth=1)
+    limits, launches = OPEN._replace(in_column_order=True, max_depth=1), noted_launches(monkeypatch)
     grow(resolve("cuda"), X, X[:, 0] > X[:, 1], np.ones(len(X)), GINI, 2, limits)
-    names = "plant_roots", "fill_wholes", "split_nodes"
-    assert [entry for entry in grids if entry[0] in names] == [
-        ("plant_roots", 8, None),
-        ("fill_wholes", 8, 2),
-        ("split_nodes", 8, 2),  # routes the rows
-        ("split_nodes", 1, 2),  # refines the cut on those held
-        ("fill_wholes", 8, 1),
-        ("split_nodes", 2, 1),  # reads the leaves' sums
-    ]
+    splitting = [(n_blocks, given) for n_blocks, given in launches if "frontier" in given]
+    assert len(splitting) > 2
+    for n_blocks, given in splitting:
+        assert given["all_stats"]["n_columns"]  # Sums come from histograms that blocks shared.
+        if n_blocks == 1:  # It only refines the cut, on the rows of two bins.
+            assert 0 < to_host(given["routing"]["routed"])[0, 2] < len(X) / 50
+
+
+def test_a_level_cut_into_short_launches_gives_the_same_trees(emulated, monkeypatch):
+    monkeypatch.setattr("gpuml.kernels.trees.grow.cuda._STEPS_PER_LAUNCH", 1)
+    monkeypatch.setattr(launcher, "_multiprocessor_count", lambda *_: 2)
+    X, y, weights = small_problem(150, 2)
+    problem, launches = (X, y, weights, GINI, 2, OPEN, (), 3), noted_launches(monkeypatch)
+    trees.assert_same_forest(grow(resolve("cuda"), *problem), grow(resolve("cpu"), *problem))
+    assert max(given["frontier"]["n_listed"] for _, given in launches if "frontier" in given) == 4
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [(GINI, 2), (ENTROPY, 2), (SQUARED_ERROR, 0)])
+def test_a_subset_split_pays_its_penalty(backend, criterion, n_classes):
+    random = np.random.default_rng(0)
+    category, weights = random.integers(0, 50, 900), random.integers(1, 9, 900)
+    y = random.normal(size=50)[category] + random.normal(size=900)
+    y = (y > 0.5).astype(int) if n_classes else y
+    limits = OPEN._replace(max_depth=1, category_penalty=0.7)
+    forest = grow(backend, category[:, None] * 1.0, y, weights, criterion, n_classes, limits, (0,))
+    impurity = cost(y, weights, criterion)
+    if criterion == ENTROPY:
+        impurity = np.sqrt(2 * cost(y, weights, GINI) * weights.sum())
+    per_degree = impurity * (weights @ weights) / weights.sum() ** 2
+    order = np.argsort(np.bincount(category, weights * y) / np.bincount(category, weights))
+    best = max(
+        gain(y, weights, np.isin(category, order[:m]), criterion)
+        - 0.7 * 2 * (np.sqrt(m * (50 - m)) - 1) * per_degree
+        for m in range(1, 50)
+    )
+    assert forest.gain[0] == pytest.approx(best, rel=1e-7)
 
 
 def test_both_bodies_agree_on_wide_sparse_rows(gpu):
@@ -266,7 +316,7 @@ def test_training_places_rows_by_surrogates_as_prediction_does(backend, criterio
     X[:, 0] = np.where(np.arange(600) % 3, X[:, 0], np.nan)
     X[:, 6] = X[:, 0] + X[:, 4]
     y = trees.as_classes(signal, n_classes) if n_classes else signal
-    limits = OPEN._replace(n_surrogates=4, min_rows_split=15)
+    limits = OPEN._replace(n_surrogates=4, min_samples_split=15)
     forest = grow(backend, X, y, np.ones(len(X)), criterion, n_classes, limits, (1, 2))
     assert forest.surrogates.counts.max() == 4
     leaves = to_host(find_leaves(backend, node_table(backend, forest), backend.asarray(X)))[:, 0]

@@ -38,7 +38,7 @@ def test_leaves_match_a_direct_walk(backend, n_rows, dtype, plain):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("max_depth", [1, 6, None])
+@pytest.mark.parametrize("max_depth", [1, 7, None])
 def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_depth):
     X, signal = trees.awkward_table(17_000, dtype=dtype)
     X, signal = np.nan_to_num(X), signal + 99 * (X[:, 0] == X[:, 0].max())
@@ -46,17 +46,6 @@ def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_
     tree = model.fit(X, signal).forest_
     found = find_training_leaves(node_table(backend, tree), bin_table(backend, X, []))
     assert np.array_equal(to_host(found), trees.leaves_of(tree, X)[:, 0])
-
-
-@pytest.mark.parametrize("n_classes", [0, 2, 4])
-def test_trees_of_even_depth_vote_alike(backend, n_classes, monkeypatch):
-    monkeypatch.setattr("gpuml.kernels.trees.predict.cpu.sweep_pays", lambda *_: False)
-    forest, X = forest_and_rows(300, n_classes, plain=True)
-    table, votes = node_table(backend, forest), leaf_votes(backend, forest, hard=False)
-    sums = [backend.xp.zeros((300, n_classes or 1)) for _ in range(2)]
-    for is_even, own in enumerate(sums):
-        add_votes(backend, table._replace(is_even=bool(is_even)), votes, backend.asarray(X), own)
-    assert np.array_equal(*map(to_host, sums))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

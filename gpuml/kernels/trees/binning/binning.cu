@@ -3,7 +3,7 @@
 
 constexpr int TILE = 32;
 
-// A block takes TILE columns and strides over tiles of TILE rows. It reads along rows, and turns
+// A block takes TILE columns and strides over tiles of TILE rows. It reads along rows, and transposes
 // each tile in shared memory so that both copies of the codes are written in runs.
 KERNEL encode_bins(const REAL* __restrict__ values, i64 n_rows, i32 n_columns,
                    const i64* __restrict__ edges, const i32* n_edges, const i32* columns,

@@ -3,12 +3,12 @@
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 SMALLEST, LARGEST = 1e-150, 1e150
-N_GRADES = 2048
-GRADE_BITS = 6
+N_WEIGHT_BINS = 2048
+MANTISSA_BITS = 6
 RESPONSE_RANGE = 16
 
 
-def reweigh(
+def reweight(
     backend: Backend,
     weights: Array,
     leaves: Array,
@@ -21,14 +21,14 @@ def reweigh(
     uint16 labels of 0 or 1. With `rescale`, they are first divided by the largest. A weight of 0
     stays 0, and others stay between SMALLEST and LARGEST."""
     body = backend.body(__name__)
-    body.reweigh(backend, weights, leaves, labels, backend.contiguous(factors), rescale)
+    body.reweight(backend, weights, leaves, labels, backend.contiguous(factors), rescale)
 
 
 def trimmed_units(backend: Backend, weights: Array, rate: float) -> Array:
     """uint32 weights for the grower, with 0 for the lightest rows that `rate` leaves out.
 
-    With the largest weight as 2**31 parts, rows are graded by their whole parts, in
-    2**GRADE_BITS steps to each doubling. The lightest grades are dropped while the rest keep at
+    With the largest weight as 2**31 parts, rows are binned by their whole parts, in
+    2**MANTISSA_BITS steps to each doubling. The lightest bins are dropped while the rest keep at
     least `rate` of the parts. What is kept is scaled to a sum near 2**30, and at least 1 each.
     """
     return backend.body(__name__).trimmed_units(backend, weights, rate)

@@ -2,9 +2,9 @@
 #include "../../_cuda/common.cuh"
 
 constexpr f64 SMALLEST = 1e-150, LARGEST = 1e150, PARTS = 2147483648.0, UNITS = 1073741824.0;
-constexpr int N_GRADES = 2048, GRADE_BITS = 6, RESPONSE_RANGE = 16, SHARED_SUMS = 2048;
+constexpr int N_WEIGHT_BINS = 2048, MANTISSA_BITS = 6, RESPONSE_RANGE = 16, SHARED_SUMS = 2048;
 
-KERNEL reweigh(f64* weights, i64 n_rows, const i32* leaves, const u16* labels, const f64* factors,
+KERNEL reweight(f64* weights, i64 n_rows, const i32* leaves, const u16* labels, const f64* factors,
                const f64* divisor) {
     const i64 row = global_thread();
     if (row >= n_rows || weights[row] == 0) return;
@@ -29,35 +29,35 @@ KERNEL sum_leaves(const f64* weights, i64 n_rows, const f64* largest, const f64*
     for (int i = threadIdx.x; i < n_shared; i += blockDim.x) atomicAdd(all_sums + i, own_sums[i]);
 }
 
-DEVICE int grade(i64 parts) {
-    return (__double_as_longlong((f64)(parts + 1)) >> (52 - GRADE_BITS)) - (1023 << GRADE_BITS);
+DEVICE int weight_bin(i64 parts) {
+    return (__double_as_longlong((f64)(parts + 1)) >> (52 - MANTISSA_BITS)) - (1023 << MANTISSA_BITS);
 }
 
-KERNEL sum_grades(const f64* weights, i64 n_rows, const f64* largest, u64* grade_sums) {
-    __shared__ u64 sums[N_GRADES];
-    for (int i = threadIdx.x; i < N_GRADES; i += blockDim.x) sums[i] = 0;
+KERNEL sum_weight_bins(const f64* weights, i64 n_rows, const f64* largest, u64* bin_sums) {
+    __shared__ u64 sums[N_WEIGHT_BINS];
+    for (int i = threadIdx.x; i < N_WEIGHT_BINS; i += blockDim.x) sums[i] = 0;
     __syncthreads();
     const f64 to_parts = PARTS / *largest;
     for (i64 row = global_thread(); row < n_rows; row += grid_threads()) {
         const i64 parts = weights[row] * to_parts;
-        add_in_halves(sums + grade(parts), parts);
+        add_in_halves(sums + weight_bin(parts), parts);
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < N_GRADES; i += blockDim.x)
-        if (sums[i]) atomicAdd(grade_sums + i, sums[i]);
+    for (int i = threadIdx.x; i < N_WEIGHT_BINS; i += blockDim.x)
+        if (sums[i]) atomicAdd(bin_sums + i, sums[i]);
 }
 
-// `above` is the running sum of the grades from the heaviest down.
+// `above` is the running sum of the bins from the heaviest down.
 KERNEL trim(const f64* weights, i64 n_rows, const f64* largest, const u64* above, f64 rate,
             u32* units) {
     const i64 row = global_thread();
     if (row >= n_rows) return;
-    const f64 needed = rate * (f64)above[N_GRADES - 1];
+    const f64 needed = rate * (f64)above[N_WEIGHT_BINS - 1];
     int last = 0;
-    for (int step = N_GRADES / 2; step > 0; step /= 2)
+    for (int step = N_WEIGHT_BINS / 2; step > 0; step /= 2)
         if ((f64)above[last + step - 1] < needed || rate >= 1) last += step;
     const f64 to_parts = PARTS / *largest, weight = weights[row];
     const f64 to_units = to_parts * (UNITS / (f64)(above[last] + n_rows));
-    const bool is_kept = grade(weight * to_parts) >= N_GRADES - 1 - last && weight > 0;
+    const bool is_kept = weight_bin(weight * to_parts) >= N_WEIGHT_BINS - 1 - last && weight > 0;
     units[row] = is_kept ? max((u32)(weight * to_units), 1u) : 0;
 }

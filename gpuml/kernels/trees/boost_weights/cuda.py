@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for, multiprocessor_count
-from gpuml.kernels.trees.boost_weights import N_GRADES
+from gpuml.kernels.trees.boost_weights import N_WEIGHT_BINS
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("boost_weights.cu")
@@ -12,10 +12,10 @@ VARIANTS: list[dict[str, Any]] = [{}]
 _THREADS = 256
 
 
-def reweigh(
+def reweight(
     backend: Backend, weights: Array, leaves: Array, labels: Array, factors: Array, rescale: bool
 ) -> None:
-    Kernel(SOURCE, "reweigh").launch(
+    Kernel(SOURCE, "reweight").launch(
         backend,
         blocks_for(len(weights), _THREADS),
         _THREADS,
@@ -31,11 +31,11 @@ def reweigh(
 def trimmed_units(backend: Backend, weights: Array, rate: float) -> Array:
     xp, n_blocks = backend.xp, blocks_for(len(weights), _THREADS)
     rows = _weighted_rows(weights)
-    grade_sums, units = xp.zeros(N_GRADES, np.uint64), xp.empty(len(weights), np.uint32)
-    Kernel(SOURCE, "sum_grades").launch(
-        backend, _few_blocks(backend, weights), _THREADS, **rows, grade_sums=grade_sums
+    bin_sums, units = xp.zeros(N_WEIGHT_BINS, np.uint64), xp.empty(len(weights), np.uint32)
+    Kernel(SOURCE, "sum_weight_bins").launch(
+        backend, _few_blocks(backend, weights), _THREADS, **rows, bin_sums=bin_sums
     )
-    above = xp.cumsum(grade_sums[::-1])
+    above = xp.cumsum(bin_sums[::-1])
     Kernel(SOURCE, "trim").launch(
         backend, n_blocks, _THREADS, **rows, above=above, rate=rate, units=units
     )

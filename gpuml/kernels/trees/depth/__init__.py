@@ -22,7 +22,7 @@ class PixelTrees(NamedTuple):
 def label_pixels(
     backend: Backend, trees: PixelTrees, images: Array, *, probabilities: bool
 ) -> Array:
-    """For C-contiguous uint16 (images, height, width) as in probes.py, and at most 255 parts.
+    """For C-contiguous uint16 (images, height, width) with 0 for no reading; at most 255 parts.
 
     Gives uint8 labels: 0 where there is no reading, and otherwise 1 plus the first of the parts
     with most votes. Or gives float32 (images, height, width, 1 + n_parts) mean votes, where the

@@ -56,7 +56,7 @@ def _label_lines(
             _walk_line(pointer(node_array), root, image, (height, width), row, columns, count, sums)
             for i in range(count):
                 for entry in range(votes.starts[leaves[i]], votes.starts[leaves[i] + 1]):
-                    sums[i * n_parts + votes.columns[entry]] += np.float32(votes.shares[entry])
+                    sums[i * n_parts + votes.columns[entry]] += np.float32(votes.values[entry])
         for column in range(width if len(shares) else 0):
             shares[(line * width + column) * (n_parts + 1)] = image[row * width + column] == 0
         for i in range(count):

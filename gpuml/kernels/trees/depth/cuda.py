@@ -21,7 +21,7 @@ def label_pixels(
         nodes=trees.nodes,
         roots=trees.roots,
         n_trees=len(trees.roots),
-        vote_shares=trees.votes.shares,
+        vote_values=trees.votes.values,
         starts=trees.votes.starts,
         columns=trees.votes.columns,
         n_parts=trees.n_parts,

@@ -7,7 +7,7 @@ struct alignas(16) PixelNode {
 };
 
 KERNEL label_pixels(const i32* __restrict__ nodes, const i32* roots, i32 n_trees,
-                    const f64* __restrict__ vote_shares, const i64* __restrict__ starts,
+                    const f64* __restrict__ vote_values, const i64* __restrict__ starts,
                     const u16* __restrict__ columns, i32 n_parts, const u16* __restrict__ images,
                     i64 n_pixels, i32 height, i32 width, i32 wants_shares, u8* labels, f32* shares) {
     extern __shared__ f32 all_sums[];
@@ -26,7 +26,7 @@ KERNEL label_pixels(const i32* __restrict__ nodes, const i32* roots, i32 n_trees
         for (PixelNode node; (node = ((const PixelNode*)nodes)[at]).distance;)
             at += node.distance + (pixel.response(node.offsets) > node.threshold);
         for (i64 entry = starts[at]; entry < starts[at + 1]; ++entry)
-            sums[columns[entry] * blockDim.x] += (f32)vote_shares[entry];
+            sums[columns[entry] * blockDim.x] += (f32)vote_values[entry];
     }
     int best = 0;
     for (int part = 0; part < n_parts; ++part) {

@@ -15,7 +15,7 @@ MAX_GROUPS = 16
 
 
 class Probes(NamedTuple):
-    """Depth features, as in probes.py. A row is a pixel, and a column is a pair of offsets."""
+    """As in depth_features.py. A row is a pixel, and a column is a pair of offsets."""
 
     images: Array
     """C-contiguous uint16 (images, height, width)."""
@@ -69,15 +69,16 @@ class Targets:
 class Limits(NamedTuple):
     n_candidates: int
     max_depth: int
-    min_rows_split: int
-    min_rows_leaf: int
-    min_weight_share_leaf: float
-    min_gain_share: float
+    min_samples_split: int
+    min_samples_leaf: int
+    min_weight_fraction_leaf: float
+    min_impurity_decrease: float
     regression_accuracy: float
     max_categories: int
     n_surrogates: int = 0
     in_column_order: bool = False
     """Take the candidates in the table's order, not in a drawn one."""
+    category_penalty: float = 0.0
 
 
 def grow_trees(
@@ -99,14 +100,22 @@ def grow_trees(
     to the cut is mixed, the cut is refined on the exact values in those two bins. If no column
     has a split between bins, the first one drawn with a split inside them is taken.
 
-    Categories are ordered by mean or by class share when a node has two classes. With more, all
-    subsets are tried, after clustering if there are more than `max_categories`. Missing is a
+    Categories are ordered by mean or by class proportion when a node has two classes. With more,
+    all subsets are tried, after clustering if there are more than `max_categories`. Missing is a
     category. Categories and missing values that a node did not see go to its heavier child.
+
+    Ordering k categories by their own responses finds a gain even in noise: about that of k - 1
+    degrees of freedom for a cut in the middle, and less near the ends. So, as in Mallows's Cp, a
+    cut after m of them is charged `category_penalty` * 2 * (sqrt(m * (k - m)) - 1) times the gain
+    of one degree of freedom, which is the node's impurity over Kish's effective number of rows.
+    Two categories cost nothing. The recorded gain is the penalised one, and at least 0.
 
     With `n_surrogates`, a candidate is judged by its gain on the rows where it is present. Each
     other column then offers the cut between bins, with two rows or more on each side, or the
     subset, that sends most weight the same way. The best that beat the heavier child are kept,
     earlier columns first among equals, and place the rows that lack the split's own column.
     """
+    if not source.has_categories:
+        limits = limits._replace(category_penalty=0.0)
     body = source.backend.body(__name__)
     return Forest.join(body.grow_trees(source, targets, weights, tree_keys, limits, on_trees_done))

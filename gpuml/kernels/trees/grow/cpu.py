@@ -11,13 +11,13 @@ import numpy as np
 
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import BinnedTable, Limits, Targets
-from gpuml.kernels.trees.grow.cpu_node_histograms import FEWEST_ROWS, fill_whole_array
+from gpuml.kernels.trees.grow.cpu_histogram import MIN_HISTOGRAM_ROWS, build_node_histograms
 from gpuml.kernels.trees.grow.cpu_state import (
     DEPTH,
     FIRST,
     FRAME,
     GROW,
-    HAS_WHOLE,
+    HAS_HISTOGRAMS,
     INDEX,
     JOB_WORDS,
     KEY,
@@ -31,16 +31,21 @@ from gpuml.kernels.trees.grow.cpu_state import (
     Problem,
     Work,
 )
-from gpuml.kernels.trees.grow.cpu_tree import list_breadth_first, plant_roots, run_jobs
-from gpuml.kernels.trees.grow.nodes import Nodes, assemble, can_share_candidates, whole_size
+from gpuml.kernels.trees.grow.cpu_tree import init_roots, list_breadth_first, run_jobs
+from gpuml.kernels.trees.grow.nodes import (
+    Nodes,
+    assemble,
+    can_share_candidates,
+    node_histogram_size,
+)
 from gpuml.runtime.backend import HostArray
 from gpuml.runtime.threads import new_stop_flag, run_tasks, spans
 
 _SLACK = 64  # Kernels look ahead, and write without a branch, a little past the end.
 _CODES_PER_TASK = 2**18  # Small trees are grown several to a call, or Python's share would show.
-_SHORT_WORK = 2**27  # codes times levels; less is over before Ctrl-C could be missed
+_SHORT_WORK = 2**28  # codes times levels times classes
 _CODES_PER_FILL = 2**27
-_MOST_TOP_SPLITS = 256
+_MAX_TOP_SPLITS = 256
 _FAIR_SHARES = 1.2  # of a thread's rows; a subtree no larger is left to one thread
 
 
@@ -48,7 +53,7 @@ class _Trees(NamedTuple):
     """Sized for the worst case; pages that a tree does not reach cost no memory."""
 
     nodes: Nodes
-    items: HostArray
+    samples: HostArray
     order: HostArray
 
 
@@ -63,28 +68,37 @@ def grow_trees(
     grower = _Grower(source, targets, limits)
     n_threads, n_codes = source.backend.n_threads, source.n_rows * limits.n_candidates
     tasks = spans(len(tree_keys), n_threads, 1, _CODES_PER_TASK // n_codes)
-    most_trees = max(end - start for start, end in tasks)
+    max_trees = max(end - start for start, end in tasks)
     shares_threads = len(tree_keys) == 1 and n_threads > 1 and n_codes > _CODES_PER_TASK
 
     def grow(span: tuple[int, int]) -> Forest | None:
         keys = tree_keys[slice(*span)]
-        forest = grower.grow(keys, weights(keys), most_trees, n_threads if shares_threads else 1)
+        forest = grower.grow(keys, weights(keys), max_trees, n_threads if shares_threads else 1)
         on_trees_done(len(keys))
         return forest
 
-    is_short = n_codes * min(limits.max_depth, 32) < _SHORT_WORK and len(tasks) == 1
+    is_short = len(tasks) == 1 and _is_surely_short(source, targets, limits, len(tree_keys))
     forests = run_tasks(grow, tasks, n_threads, None if is_short else grower.stop)
     if grower.stop[0]:
         raise CancelledError
     return forests
 
 
+def _is_surely_short(source: BinnedTable, targets: Targets, limits: Limits, n_trees: int) -> bool:
+    """Whether even the worst case is over so soon that no thread need listen for Ctrl-C."""
+    if source.has_categories and targets.n_classes > 2:  # Each node may try 2**15 subsets.
+        return False
+    n_codes = n_trees * source.n_rows * source.values.shape[1]
+    n_levels = min(limits.max_depth, source.n_rows)
+    return bool(n_codes * n_levels * max(targets.n_classes, 2) < _SHORT_WORK)
+
+
 class _Grower:
     def __init__(self, source: BinnedTable, targets: Targets, limits: Limits) -> None:
         self.source, self.targets, self.limits = source, targets, limits
-        self.problem = Problem.of(source, targets, limits)
         self.stop = new_stop_flag() if source.stop is None else source.stop
-        self.whole_size = whole_size(source, targets, limits)
+        self.problem = Problem.of(source, targets, limits, self.stop)
+        self.node_histogram_size = node_histogram_size(source, targets, limits)
 
     def grow(self, keys: HostArray, weights: HostArray, room: int, n_threads: int) -> Forest | None:
         """The trees, or None if the work was called off."""
@@ -93,8 +107,10 @@ class _Grower:
         roots = jobs[:, INDEX] = np.arange(len(keys)) * slots_per_tree
         jobs[:, KEY], jobs[:, NEXT_INDEX] = keys.view(np.int64), roots + 1
         with self._borrowed(("trees", room), lambda: self._new_trees(room)) as trees:
-            plant_roots(weights, trees.items, trees.nodes, jobs)
-            if (self.whole_size and self.problem.n_rows >= FEWEST_ROWS) or n_threads > 1:
+            init_roots(weights, trees.samples, trees.nodes, jobs)
+            if (
+                self.node_histogram_size and self.problem.n_rows >= MIN_HISTOGRAM_ROWS
+            ) or n_threads > 1:
                 for job in jobs:
                     self._grow_from_the_top(trees, job, n_threads)
             else:
@@ -104,43 +120,47 @@ class _Grower:
             sizes = np.empty(len(keys), np.int64)
             list_breadth_first(trees.nodes, roots, trees.order, sizes)
             order = trees.order[: sizes.sum()]
-            return assemble(self.source, self.targets, trees.nodes, order, sizes, trees.items[0])
+            return assemble(self.source, self.targets, trees.nodes, order, sizes, trees.samples[0])
 
     def _grow_from_the_top(self, trees: _Trees, root: HostArray, n_threads: int) -> None:
         """Split the largest nodes one by one, until the rest share out evenly as subtrees."""
         nodes = trees.nodes
         n_rows = int(nodes.n_rows[root[INDEX]])
-        fair_shares = _FAIR_SHARES if self.whole_size else _FAIR_SHARES / 4
+        fair_shares = _FAIR_SHARES if self.node_histogram_size else _FAIR_SHARES / 4
         small_enough = n_rows if n_threads == 1 else n_rows * fair_shares / n_threads
-        waiting = [(-n_rows, int(root[INDEX]), root, self._whole_of(trees, root, n_threads))]
-        for _ in range(_MOST_TOP_SPLITS):
+        waiting = [(-n_rows, int(root[INDEX]), root, self._histograms_of(trees, root, n_threads))]
+        for _ in range(_MAX_TOP_SPLITS):
             if not waiting or -waiting[0][0] <= small_enough or self.stop[0]:
                 break
-            _, index, job, whole = heapq.heappop(waiting)
-            if job[DEPTH] + (whole is not None) >= self.limits.max_depth:
-                self._finish(trees, job, whole)
+            _, index, job, histograms = heapq.heappop(waiting)
+            if job[DEPTH] + (histograms is not None) >= self.limits.max_depth:
+                self._finish(trees, job, histograms)
                 continue
-            narrowed = job[None] if whole is not None else self._narrowed(trees, job, n_threads)
-            frames = self._run(trees, narrowed, whole, SPLIT)
+            narrowed = (
+                job[None]
+                if histograms is not None
+                else self._with_best_column(trees, job, n_threads)
+            )
+            frames = self._run(trees, narrowed, histograms, SPLIT)
             if self.stop[0] or nodes.feature[index] == LEAF:
                 continue
             larger, smaller = job.copy(), job.copy()
             larger[:FRAME], smaller[:FRAME] = frames[:FRAME], frames[FRAME:]
-            part = self._whole_of(trees, smaller, n_threads)
-            if whole is not None:
-                whole -= part
-            for child, own in ((smaller, part), (larger, whole)):
+            part = self._histograms_of(trees, smaller, n_threads)
+            if histograms is not None:
+                histograms -= part
+            for child, own in ((smaller, part), (larger, histograms)):
                 heapq.heappush(
                     waiting, (-int(nodes.n_rows[child[INDEX]]), int(child[INDEX]), child, own)
                 )
-        run_tasks(lambda item: self._finish(trees, *item[2:]), sorted(waiting), n_threads)
+        run_tasks(lambda sample: self._finish(trees, *sample[2:]), sorted(waiting), n_threads)
 
-    def _narrowed(self, trees: _Trees, job: HostArray, n_threads: int) -> HostArray:
+    def _with_best_column(self, trees: _Trees, job: HostArray, n_threads: int) -> HostArray:
         """The job, told its best column if the threads can find that together."""
         if not can_share_candidates(self.source, self.limits):
             return job[None]
-        most_columns = _CODES_PER_FILL // int(trees.nodes.n_rows[job[INDEX]])
-        shares = spans(self.problem.n_columns, n_threads, 1, most_columns)
+        max_columns = _CODES_PER_FILL // int(trees.nodes.n_rows[job[INDEX]])
+        shares = spans(self.problem.n_columns, n_threads, 1, max_columns)
         searches = np.tile(job, (len(shares), 1))
         searches[:, [FIRST, STOP]], searches[:, SCORE] = shares, np.float64(NO_SCORE).view(np.int64)
         run_tasks(
@@ -153,20 +173,22 @@ class _Grower:
         best[:, STOP] = best[:, FIRST] + 1
         return best
 
-    def _finish(self, trees: _Trees, job: HostArray, whole: HostArray | None) -> None:
+    def _finish(self, trees: _Trees, job: HostArray, histograms: HostArray | None) -> None:
         job[NEXT_INDEX] = 2 * trees.nodes.start[job[INDEX]] + 1
-        self._run(trees, job[None], whole, GROW)
+        self._run(trees, job[None], histograms, GROW)
 
-    def _whole_of(self, trees: _Trees, job: HostArray, n_threads: int) -> HostArray | None:
-        if not self.whole_size:
+    def _histograms_of(self, trees: _Trees, job: HostArray, n_threads: int) -> HostArray | None:
+        if not self.node_histogram_size:
             return None
         start, n_rows = int(trees.nodes.start[job[INDEX]]), int(trees.nodes.n_rows[job[INDEX]])
-        items, n_columns = trees.items[job[DEPTH] % 2, start:], self.problem.n_columns
+        samples, n_columns = trees.samples[job[DEPTH] % 2, start:], self.problem.n_columns
 
         def fill(span: tuple[int, int]) -> HostArray:
-            whole = np.empty(self.whole_size, np.int64)
-            fill_whole_array(self.problem, items[slice(*span)], int(job[TREE_WEIGHT]), whole)
-            return whole
+            histograms = np.empty(self.node_histogram_size, np.int64)
+            build_node_histograms(
+                self.problem, samples[slice(*span)], int(job[TREE_WEIGHT]), histograms
+            )
+            return histograms
 
         pieces = spans(
             n_rows, n_threads, _CODES_PER_TASK // n_columns, _CODES_PER_FILL // n_columns
@@ -177,29 +199,37 @@ class _Grower:
         return total
 
     def _run(
-        self, trees: _Trees, jobs: HostArray, whole: HostArray | None, action: int
+        self, trees: _Trees, jobs: HostArray, histograms: HostArray | None, action: int
     ) -> HostArray:
         def new_work() -> tuple[Work, HostArray]:
             n_frames = self.problem.n_rows.bit_length() + 1
-            return Work.sized_for(self.problem), np.empty((n_frames, self.whole_size), np.int64)
+            return Work.sized_for(self.problem), np.empty(
+                (n_frames, self.node_histogram_size), np.int64
+            )
 
-        with self._borrowed("work", new_work) as (work, wholes):
-            jobs[:, HAS_WHOLE] = whole is not None
-            if whole is not None:
-                wholes[0] = whole
-            run_jobs(self.problem, work, trees.nodes, trees.items, wholes, jobs, action, self.stop)
+        with self._borrowed("work", new_work) as (work, histogram_stack):
+            jobs[:, HAS_HISTOGRAMS] = histograms is not None
+            if histograms is not None:
+                histogram_stack[0] = histograms
+            run_jobs(self.problem, work, trees.nodes, trees.samples, histogram_stack, jobs, action)
             frames: HostArray = work.stack[: 2 * FRAME].copy()
         return frames
 
     def _new_trees(self, count: int) -> _Trees:
-        n_items = count * self.problem.n_rows + _SLACK
-        nodes = Nodes.empty(self.source, self.targets, self.limits, 2 * n_items)
-        return _Trees(nodes, np.empty((2, n_items), np.int64), np.empty(2 * n_items, np.int64))
+        n_samples = count * self.problem.n_rows + _SLACK
+        nodes = Nodes.empty(self.source, self.targets, self.limits, 2 * n_samples)
+        return _Trees(nodes, np.empty((2, n_samples), np.int64), np.empty(2 * n_samples, np.int64))
 
     @contextmanager
     def _borrowed(self, kind: Any, make: Callable[[], Any]) -> Iterator[Any]:
         """Buffers that no other thread is using, kept for the next tree and the next call."""
-        shape = kind, self.targets.n_classes, self.targets.criterion, self.whole_size, self.limits
+        shape = (
+            kind,
+            self.targets.n_classes,
+            self.targets.criterion,
+            self.node_histogram_size,
+            self.limits,
+        )
         spare = self.source.scratch.setdefault(shape, [])
         try:
             buffers = spare.pop()

@@ -1,20 +1,227 @@
-"""Integer histograms of a node's rows. Twin: histogram.cuh."""
+"""Integer sums over a node's rows: its totals and its histograms. Twin: histogram.cuh.
+
+Most trees fill histograms for a few candidate columns at a time, one to a slot. A tree that tries
+every column with two sums keeps node histograms, of all columns at once, for histogram
+subtraction: a child's are its parent's less its sibling's, so only the smaller child reads its
+rows. The sums are integers, so the tree is the same either way.
+"""
+
+from typing import Any
+
+import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import (
     Pointer,
     add_pair,
     advance,
     clear_line,
+    pointer,
+    pointer_at,
+    pointers,
     prefetch,
+    reinterpret,
     take_flags,
     trailing_zeros,
+    wide,
 )
-from gpuml.kernels._cpu.jit import inlined
+from gpuml.kernels._cpu.jit import helper, inlined, kernel
 from gpuml.kernels.trees.binning import N_BINS
-from gpuml.kernels.trees.grow.cpu_state import ORDER_STRIDE, SLOT_GAP, Column, Node, Problem, Work
-from gpuml.kernels.trees.grow.nodes import ROW_MASK
+from gpuml.kernels.trees.depth_features import FAR, probe_depth, probe_place
+from gpuml.kernels.trees.grow.cpu_state import (
+    MAX_SLOTS,
+    ORDER_STRIDE,
+    SLOT_GAP,
+    Column,
+    Node,
+    Problem,
+    Work,
+)
+from gpuml.kernels.trees.grow.nodes import COLUMN_CELLS, ROW_MASK
+from gpuml.runtime.backend import HostArray
 
-_PREFETCH_ROWS = 12
+_MIN_RANGE = 1e-100
+_VARIANCE_UNIT = 2**30
+SUM_RANGE, SQUARE_UNIT = 2.0**61, 2.0**31
+_PREFETCH_ROWS = 16
+MIN_HISTOGRAM_ROWS = 400
+"""A smaller node is searched sooner without node histograms."""
+_ROWS_AT_ONCE = 2048
+
+
+@inlined
+def summarise(
+    problem: Problem,
+    work: Work,
+    samples: Pointer,
+    n_rows: int,
+    min_weight: int,
+    tree_weight: int,
+    histograms: Pointer,
+    has_histograms: bool,
+) -> tuple[Node, bool]:
+    """Fill in the totals and the row_targets. Also says whether the node is impure.
+
+    With node histograms of classes, no row_targets are needed and no rows are read.
+    """
+    lowest, scale = 0.0, 0.0
+    if problem.n_classes:
+        weight, n_sums = _total_classes(problem, work, samples, n_rows, histograms, has_histograms)
+        is_impure = n_sums > 1
+    else:
+        weight, lowest, scale, is_impure = _total_responses(
+            problem, work, samples, n_rows, tree_weight
+        )
+        n_sums = 2
+    work.totals[n_sums] = n_rows
+    n_channels = n_sums + (problem.limits.min_samples_leaf > 1)
+    node = Node(samples, n_rows, weight, work.totals, n_sums, n_channels, min_weight, lowest, scale)
+    return node, is_impure
+
+
+@inlined
+def without(problem: Problem, work: Work, node: Node, cell: Pointer) -> Node:
+    """The node less the rows summed in a cell. Its row count holds only if rows are counted."""
+    weight = 0
+    for channel in range(node.n_channels):
+        work.present_totals[channel] = node.totals[channel] - cell[channel]
+    for channel in range(node.n_sums if problem.n_classes else 1):
+        weight += work.present_totals[channel]
+    return Node(
+        node.samples,
+        work.present_totals[node.n_sums],
+        weight,
+        work.present_totals,
+        node.n_sums,
+        node.n_channels,
+        node.min_weight,
+        node.lowest,
+        node.scale,
+    )
+
+
+@inlined
+def _total_classes(
+    problem: Problem,
+    work: Work,
+    samples: Pointer,
+    n_rows: int,
+    histograms: Pointer,
+    has_histograms: bool,
+) -> tuple[int, int]:
+    if problem.n_classes == 2:  # Sums in memory would each wait for the one before.
+        both = second = 0
+        for code in range(problem.n_bins * has_histograms):
+            both, second = (
+                both + histograms[2 * code] + histograms[2 * code + 1],
+                second + histograms[2 * code + 1],
+            )
+        for i in range(0 if has_histograms else n_rows):
+            sample = samples[i]
+            work.row_targets[i] = label = wide(problem.labels[sample & ROW_MASK])
+            both, second = both + (sample >> 32), second + (sample >> 32 & -label)
+        work.class_totals[0], work.class_flags[0] = both - second, both > second
+        work.class_totals[1], work.class_flags[1] = second, second > 0
+    else:
+        for i in range(n_rows):
+            sample = samples[i]
+            work.row_targets[i] = label = wide(problem.labels[sample & ROW_MASK])
+            work.class_totals[label] += sample >> 32
+            work.class_flags[label] = 1
+    weight = n_present = 0
+    for first in range(0, problem.n_classes, 64):
+        present = take_flags(advance(work.class_flags, first))
+        while present:
+            label = first + trailing_zeros(present)
+            present &= present - 1
+            total = work.class_totals[label]
+            work.class_totals[label] = 0
+            work.channel_of_class[label] = n_present
+            work.class_of_channel[n_present] = label
+            work.totals[n_present] = total
+            weight += total
+            n_present += 1
+    if 1 < n_present < problem.n_classes:
+        for i in range(n_rows):
+            work.row_targets[i] = work.channel_of_class[work.row_targets[i]]
+    return weight, n_present
+
+
+@inlined
+def _total_responses(
+    problem: Problem, work: Work, samples: Pointer, n_rows: int, tree_weight: int
+) -> tuple[int, float, float, bool]:
+    weight, lowest, highest = 0, np.inf, -np.inf
+    for i in range(n_rows):
+        sample = samples[i]
+        value = problem.responses[sample & ROW_MASK]
+        work.row_targets[i] = reinterpret(value, np.int64)
+        weight += sample >> 32
+        lowest, highest = min(lowest, value), max(highest, value)
+    # Each node has its own scale, so an outlier costs precision only in the nodes that hold it.
+    is_impure, scale, total = highest - lowest > _MIN_RANGE, 0.0, 0
+    if is_impure:
+        if problem.bound:
+            lowest, scale = -problem.bound, scale_for(2 * problem.bound * tree_weight)
+        else:
+            scale = scale_for((highest - lowest) * weight)
+        for i in range(n_rows):
+            value = reinterpret(work.row_targets[i], np.float64)
+            work.row_targets[i] = quantised(samples[i], value, lowest, scale)
+            total += work.row_targets[i]
+    work.totals[0], work.totals[1] = weight, total
+    return weight, lowest, scale, is_impure
+
+
+@inlined
+def scale_for(largest_sum: float) -> Any:
+    """The power of two that brings a sum just below 2**61."""
+    exponent = (reinterpret(largest_sum, np.int64) >> 52) - 1022
+    return reinterpret((1023 + 61 - exponent) << 52, np.float64)
+
+
+@inlined
+def quantised(sample: int, value: float, lowest: float, scale: float) -> int:
+    return int((sample >> 32) * (value - lowest) * scale)
+
+
+@inlined
+def row_target_of(problem: Problem, work: Work, node: Node, sample: int) -> int:
+    if problem.n_classes:
+        return int(work.channel_of_class[problem.labels[sample & ROW_MASK]])
+    return quantised(sample, problem.responses[sample & ROW_MASK], node.lowest, node.scale)
+
+
+@inlined
+def mean_of(work: Work, node: Node) -> float:
+    return node.lowest + (work.totals[1] / node.weight / node.scale if node.scale else 0.0)
+
+
+@inlined
+def is_close_enough(problem: Problem, work: Work, node: Node) -> bool:
+    """Whether the weighted standard deviation is below `regression_accuracy`."""
+    mean, variance = mean_of(work, node), 0
+    for i in range(node.n_rows):
+        sample = node.samples[i]
+        error = (problem.responses[sample & ROW_MASK] - mean) / problem.limits.regression_accuracy
+        variance += int(
+            min((sample >> 32) * error * error / node.weight, 1.0) * _VARIANCE_UNIT + 0.5
+        )
+    return variance < _VARIANCE_UNIT
+
+
+@inlined
+def square_sums(problem: Problem, node: Node, scaled_weight: float) -> tuple[int, int]:
+    """The sum of squared weights; and the weighted sum of squared responses in fixed point, with
+    the responses brought into [0, 1]. `scaled_weight` is the one that `node.scale` was made for."""
+    weights = responses = 0
+    to_unit = node.scale * scaled_weight / SUM_RANGE
+    for i in range(node.n_rows):
+        sample = node.samples[i]
+        weights += (sample >> 32) * (sample >> 32)
+        if not problem.n_classes:
+            response = (problem.responses[sample & ROW_MASK] - node.lowest) * to_unit
+            responses += int((sample >> 32) * response * response * SQUARE_UNIT)
+    return weights, responses
 
 
 @inlined
@@ -38,26 +245,26 @@ def slot_order(work: Work, slot: int) -> Pointer:
 def fill_histograms(
     problem: Problem, work: Work, node: Node, n_rows: int, table: Column, n_slots: int
 ) -> None:
-    """Add the first `n_rows` items to each slot, whose column lies at `work.offsets[slot]`."""
+    """Add the first `n_rows` samples to each slot, whose column lies at `work.offsets[slot]`."""
     n_channels, slot_size = node.n_channels, cells_per_slot(problem, node)
     for i in range(n_rows):
-        item, mark = node.items[i], work.marks[i]
-        codes = advance(table.codes, (item & ROW_MASK) * table.row_stride)
-        ahead = node.items[i + _PREFETCH_ROWS] & ROW_MASK
+        sample, row_target = node.samples[i], work.row_targets[i]
+        codes = advance(table.codes, (sample & ROW_MASK) * table.row_stride)
+        ahead = node.samples[i + _PREFETCH_ROWS] & ROW_MASK
         prefetch(advance(table.codes, ahead * table.row_stride + work.offsets[0]))
         flags = work.bin_flags
         if node.scale == 0:
-            cells = advance(work.cells, mark)
+            cells = advance(work.cells, row_target)
             for slot in range(n_slots):
                 code = codes[work.offsets[slot]]
-                cells[code * n_channels] += item >> 32
+                cells[code * n_channels] += sample >> 32
                 flags[code] = 1
                 cells, flags = advance(cells, slot_size), advance(flags, N_BINS)
         else:
             cells = work.cells
             for slot in range(n_slots):
                 code = codes[work.offsets[slot]]
-                add_pair(advance(cells, code * n_channels), item >> 32, mark)
+                add_pair(advance(cells, code * n_channels), sample >> 32, row_target)
                 flags[code] = 1
                 cells, flags = advance(cells, slot_size), advance(flags, N_BINS)
         if n_channels > node.n_sums:
@@ -95,3 +302,134 @@ def clear_histograms(problem: Problem, work: Work, node: Node, n_slots: int) -> 
         for first in range(0, node.n_channels, 8):
             for position in range(work.order_sizes[slot]):
                 clear_line(advance(cells, order[position] * node.n_channels + first))
+
+
+@kernel
+def build_node_histograms(
+    problem: Problem, samples: HostArray, tree_weight: int, histograms: HostArray
+) -> None:
+    fill_node_histograms(
+        pointers(problem), pointer(samples), len(samples), tree_weight, pointer(histograms)
+    )
+
+
+@helper
+def fill_node_histograms(
+    problem: Problem, samples: Pointer, n_rows: int, tree_weight: int, histograms: Pointer
+) -> None:
+    for cell in range(problem.n_columns * COLUMN_CELLS):
+        histograms[cell] = 0
+    scale = scale_for(2 * problem.bound * tree_weight)
+    for first in range(0, n_rows, _ROWS_AT_ONCE):
+        rows, count, column = advance(samples, first), min(_ROWS_AT_ONCE, n_rows - first), 0
+        # A few columns at a time keep their cells in the nearest cache; fixed widths unroll.
+        while column < problem.n_columns:
+            remaining = problem.n_columns - column
+            if remaining >= 8:
+                column = _add_columns(problem, rows, count, scale, histograms, column, 8)
+            elif remaining >= 4:
+                column = _add_columns(problem, rows, count, scale, histograms, column, 4)
+            else:
+                column = _add_columns(problem, rows, count, scale, histograms, column, 1)
+
+
+@inlined
+def _add_columns(
+    problem: Problem,
+    samples: Pointer,
+    count: int,
+    scale: float,
+    histograms: Pointer,
+    first: int,
+    width: int,
+) -> int:
+    cells, table = advance(histograms, first * COLUMN_CELLS), advance(problem.by_row, first)
+    for i in range(count):
+        sample = samples[i]
+        row, weight = sample & ROW_MASK, sample >> 32
+        codes = advance(table, row * problem.n_columns)
+        prefetch(advance(table, (samples[i + _PREFETCH_ROWS] & ROW_MASK) * problem.n_columns))
+        if problem.n_classes:
+            own = advance(cells, problem.labels[row])
+            for column in range(width):
+                own[column * COLUMN_CELLS + 2 * wide(codes[column])] += weight
+        else:
+            response = quantised(sample, problem.responses[row], -problem.bound, scale)
+            for column in range(width):
+                cell = advance(cells, column * COLUMN_CELLS + 2 * wide(codes[column]))
+                add_pair(cell, weight, response)
+    return first + width
+
+
+@inlined
+def subtract_histograms(problem: Problem, histograms: Pointer, part: Pointer) -> None:
+    for cell in range(problem.n_columns * COLUMN_CELLS):
+        histograms[cell] -= part[cell]
+
+
+@inlined
+def list_filled_bins(problem: Problem, cells: Pointer, order: Pointer) -> int:
+    count = 0
+    for code in range(problem.n_bins):
+        order[count] = code
+        count += cells[2 * code] | cells[2 * code + 1] != 0
+    return count
+
+
+@inlined
+def _place_probes(problem: Problem, work: Work, sample: int, n_probes: int) -> Any:
+    """Fill in where the first offsets in `work.probe_offsets` lead, and return the row's image."""
+    pixel, width, height = (
+        advance(problem.pixels, 2 * (sample & ROW_MASK)),
+        problem.width,
+        problem.height,
+    )
+    image = advance(pointer_at(problem.images_address, np.uint16), wide(pixel[0]) * width * height)
+    column, row = pixel[1] & 0xFFFF, pixel[1] >> 16
+    reach = np.float32(1) / np.float32(image[row * width + column])
+    x, y = np.float32(column) + np.float32(0.5), np.float32(row) + np.float32(0.5)
+    across, down = work.probe_offsets, advance(work.probe_offsets, 2 * MAX_SLOTS)
+    for i in range(n_probes):
+        work.probe_places[i] = probe_place(x, y, across[i], down[i], reach, width, height)
+    return image
+
+
+@inlined
+def _load_offsets(problem: Problem, work: Work, slot: int, feature: int) -> None:
+    for probe in range(2):
+        offset = advance(problem.probe_offsets, 4 * feature + 2 * probe)
+        work.probe_offsets[2 * slot + probe] = offset[0]
+        work.probe_offsets[2 * (MAX_SLOTS + slot) + probe] = offset[1]
+
+
+@inlined
+def _code(problem: Problem, work: Work, image: Any, slot: int) -> Any:
+    first, second = work.probe_places[2 * slot], work.probe_places[2 * slot + 1]
+    return problem.response_bins[FAR + probe_depth(image, first) - probe_depth(image, second)]
+
+
+@helper
+def fill_probe_histograms(
+    problem: Problem, work: Work, node: Node, features: Any, n_slots: int
+) -> None:
+    for slot in range(n_slots):
+        _load_offsets(problem, work, slot, features[slot])
+    slot_size = cells_per_slot(problem, node)
+    for i in range(node.n_rows):
+        sample = node.samples[i]
+        image = _place_probes(problem, work, sample, 2 * n_slots)
+        cells, flags = advance(work.cells, work.row_targets[i]), work.bin_flags
+        for slot in range(n_slots):
+            code = _code(problem, work, image, slot)
+            cells[code * node.n_channels] += sample >> 32
+            flags[code] = 1
+            cells, flags = advance(cells, slot_size), advance(flags, N_BINS)
+
+
+@helper
+def store_probe_codes(problem: Problem, work: Work, node: Node, feature: int) -> None:
+    """Put one feature's codes into the local codes, to partition by."""
+    _load_offsets(problem, work, 0, feature)
+    for i in range(node.n_rows):
+        image = _place_probes(problem, work, node.samples[i], 2)
+        work.local_codes[node.samples[i] & ROW_MASK] = _code(problem, work, image, 0)

@@ -10,34 +10,34 @@ from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS
 from gpuml.kernels.trees.float_keys import rank_at, rank_between
 from gpuml.kernels.trees.forest import SUBSET_WORDS
 from gpuml.kernels.trees.grow import HAS_MISSING
-from gpuml.kernels.trees.grow.cpu_cuts import scan_cuts
 from gpuml.kernels.trees.grow.cpu_histogram import (
     add_to_base,
     clear_histograms,
     fill_histograms,
     list_bins,
+    row_target_of,
     slot_order,
 )
+from gpuml.kernels.trees.grow.cpu_search import scan_cuts
 from gpuml.kernels.trees.grow.cpu_state import Column, Node, Problem, Split, Work
-from gpuml.kernels.trees.grow.cpu_summary import mark_of
 from gpuml.kernels.trees.grow.nodes import ROW_MASK
 
 NO_BIN = -1
-_ZOOM_BITS = 7
+_REBIN_BITS = 7
 _MANY_ROWS = 2048
 _LARGEST_RANK = 2**63 - 1
 
 
 class Progress(NamedTuple):
-    """Rows sent to the front and to the back of the other buffer, and rows still held back."""
+    """Rows sent to the front and to the back of the other buffer, and rows still pending."""
 
     n_left: int
     n_right: int
-    n_held: int
+    n_pending: int
 
 
 class Ranges(NamedTuple):
-    """The least and greatest rank among the held rows on each side of the cut."""
+    """The least and greatest rank among the pending rows on each side of the cut."""
 
     low_from: int
     low_to: int
@@ -62,23 +62,23 @@ def partition(
     low_bin: int,
     high_bin: int,
 ) -> Progress:
-    """Send the held rows to their `sides`, but keep holding those in the two given bins."""
-    left, right, n_held = done.n_left, node.n_rows - 1 - done.n_right, 0
-    for i in range(done.n_held):
-        item = node.items[i]
-        code = wide(column.codes[(item & ROW_MASK) * column.row_stride])
-        is_held = (code == low_bin) | (code == high_bin)
+    """Send the pending rows to their `sides`, but leave pending those in the two given bins."""
+    left, right, n_pending = done.n_left, node.n_rows - 1 - done.n_right, 0
+    for i in range(done.n_pending):
+        sample = node.samples[i]
+        code = wide(column.codes[(sample & ROW_MASK) * column.row_stride])
+        is_pending = (code == low_bin) | (code == high_bin)
         goes_left = wide(sides[code >> 5]) >> (code & 31) & 1
-        destination[left] = destination[right] = item
-        if done.n_held < _MANY_ROWS:
-            node.items[n_held], n_held = item, n_held + is_held
-            left += goes_left & (1 - is_held)
-            right -= (1 - goes_left) & (1 - is_held)
-        elif is_held:  # Among many rows this is rare, so a branch costs less.
-            node.items[n_held], n_held = item, n_held + 1
+        destination[left] = destination[right] = sample
+        if done.n_pending < _MANY_ROWS:
+            node.samples[n_pending], n_pending = sample, n_pending + is_pending
+            left += goes_left & (1 - is_pending)
+            right -= (1 - goes_left) & (1 - is_pending)
+        elif is_pending:  # Among many rows this is rare, so a branch costs less.
+            node.samples[n_pending], n_pending = sample, n_pending + 1
         else:
             left, right = left + goes_left, right + goes_left - 1
-    return Progress(left, node.n_rows - 1 - right, n_held)
+    return Progress(left, node.n_rows - 1 - right, n_pending)
 
 
 @inlined
@@ -92,28 +92,30 @@ def refine(
     column: Column,
     split: Split,
 ) -> tuple[Split, int, int]:
-    """Settle the held rows by their exact values. Returns the split, its threshold's rank and
+    """Settle the pending rows by their exact values. Returns the split, its threshold's rank and
     the number of rows on the left; or a split with no feature if the rows allow no cut.
     `scored` is the node less any rows that surrogates will place.
 
     Each round spreads the rows on either side of the cut over half of the bins, finds the best
-    cut again, and holds only the rows next to it, until both sides are down to one value.
+    cut again, and keeps only the rows next to it, until both sides are down to one value.
     """
     feature, (score, _, low_bin, high_bin, left_weight, _) = split.feature, split
-    is_zoomed = False
+    is_rebinned = False
     while True:
-        ranges = _measure(problem, work, node, done.n_held, column, feature, high_bin, is_zoomed)
+        ranges = _measure(
+            problem, work, node, done.n_pending, column, feature, high_bin, is_rebinned
+        )
         is_settled = ranges.low_from == ranges.low_to and ranges.high_from >= ranges.high_to
         if is_settled and high_bin != NO_BIN:
             break
         cut_position = -1
         if not is_settled:
-            _zoom(problem, work, node, done.n_held, ranges)
-            column, is_zoomed, work.offsets[0] = Column(work.zoom_codes, 1), True, 0
-            fill_histograms(problem, work, node, done.n_held, column, 1)
+            _rebin(problem, work, node, done.n_pending, ranges)
+            column, is_rebinned, work.offsets[0] = Column(work.local_codes, 1), True, 0
+            fill_histograms(problem, work, node, done.n_pending, column, 1)
             order, count = slot_order(work, 0), list_bins(problem, work, 0)
             score, cut_position, left_weight = scan_cuts(
-                problem, work, scored, work.cells, order, count, True
+                problem, work, scored, work.cells, order, count, True, 0.0
             )
             add_to_base(work, node, work.cells, order, cut_position)
             clear_histograms(problem, work, node, 1)
@@ -133,27 +135,27 @@ def _measure(
     problem: Problem,
     work: Work,
     node: Node,
-    n_held: int,
+    n_pending: int,
     column: Column,
     feature: int,
     high_bin: int,
-    is_zoomed: bool,
+    is_rebinned: bool,
 ) -> Ranges:
-    """Put the held rows' ranks into the marks. A missing value makes the rows count as alike."""
+    """Put the pending rows' ranks into `row_targets`. With a missing value, all count as alike."""
     low_from = high_from = _LARGEST_RANK
     low_to = high_to = -_LARGEST_RANK
     address = problem.values_address + feature * problem.values_column_stride
-    may_be_missing = problem.traits[feature] & HAS_MISSING and not is_zoomed
-    for i in range(n_held):
-        row = node.items[i] & ROW_MASK
+    may_be_missing = problem.traits[feature] & HAS_MISSING and not is_rebinned
+    for i in range(n_pending):
+        row = node.samples[i] & ROW_MASK
         code = wide(column.codes[row * column.row_stride])
         if may_be_missing and code == MISSING_BIN:
             return Ranges(0, 0, 0, 0)
-        if is_zoomed or problem.mixed[feature * N_BINS + code]:
+        if is_rebinned or problem.mixed[feature * N_BINS + code]:
             rank = rank_at(address + row * problem.values_row_stride, problem.is_double)
         else:
             rank = problem.edges[feature * N_BINS + code]
-        work.marks[i] = rank
+        work.row_targets[i] = rank
         is_high = code == high_bin
         low_from = choose(is_high, low_from, min(low_from, rank))
         low_to = choose(is_high, low_to, max(low_to, rank))
@@ -163,14 +165,14 @@ def _measure(
 
 
 @inlined
-def _zoom(problem: Problem, work: Work, node: Node, n_held: int, ranges: Ranges) -> None:
-    """Turn the ranks in the marks into zoom codes, and restore the marks."""
-    low_shift = max(bit_length(ranges.low_to - ranges.low_from) - _ZOOM_BITS, 0)
-    high_shift = max(bit_length(ranges.high_to - ranges.high_from) - _ZOOM_BITS, 0)
-    for i in range(n_held):
-        item, rank = node.items[i], work.marks[i]
+def _rebin(problem: Problem, work: Work, node: Node, n_pending: int, ranges: Ranges) -> None:
+    """Turn the ranks in the row_targets into local codes, and restore the row_targets."""
+    low_shift = max(bit_length(ranges.low_to - ranges.low_from) - _REBIN_BITS, 0)
+    high_shift = max(bit_length(ranges.high_to - ranges.high_from) - _REBIN_BITS, 0)
+    for i in range(n_pending):
+        sample, rank = node.samples[i], work.row_targets[i]
         is_high = rank > ranges.low_to
         distance = np.uint64(rank - choose(is_high, ranges.high_from, ranges.low_from))
         code = wide(distance >> np.uint64(choose(is_high, high_shift, low_shift)))
-        work.zoom_codes[item & ROW_MASK] = code + (is_high << _ZOOM_BITS)
-        work.marks[i] = mark_of(problem, work, node, item)
+        work.local_codes[sample & ROW_MASK] = code + (is_high << _REBIN_BITS)
+        work.row_targets[i] = row_target_of(problem, work, node, sample)

@@ -36,6 +36,8 @@ class Problem(NamedTuple):
     pixels: Pointer
     probe_offsets: Pointer
     response_bins: Pointer
+    stop: Pointer
+    """Once it is set, searches end early and their trees are dropped."""
     images_address: int
     """0 unless the features are probes."""
     height: int
@@ -54,7 +56,7 @@ class Problem(NamedTuple):
     limits: Limits
 
     @staticmethod
-    def of(source: BinnedTable, targets: Targets, limits: Limits) -> "Problem":
+    def of(source: BinnedTable, targets: Targets, limits: Limits, stop: Pointer) -> "Problem":
         # A read-only array would be another type to Numba, and compile everything again.
         values, n_classes = np.require(targets.values, requirements=["C", "W"]), targets.n_classes
         probes = source.probes or _NO_PROBES
@@ -69,6 +71,7 @@ class Problem(NamedTuple):
             probes.pixels,
             probes.offsets,
             probes.response_bins,
+            stop,
             probes.images.ctypes.data if source.probes else 0,
             probes.images.shape[1],
             probes.images.shape[2],
@@ -90,7 +93,7 @@ class Problem(NamedTuple):
 class Work(NamedTuple):
     """One thread's scratch space. Cells, flags and class totals are zero between uses."""
 
-    marks: Pointer
+    row_targets: Pointer
     """For each of a node's rows, its class's channel or its quantised response."""
     cells: Pointer
     """Histograms: by slot, then by bin, then by channel."""
@@ -114,9 +117,9 @@ class Work(NamedTuple):
     """The sums of the rows already sent left while a cut is refined."""
     sides: Pointer
     """A bit for each bin that goes left."""
-    zoom_codes: Pointer
+    local_codes: Pointer
     terms: Pointer
-    shares: Pointer
+    sort_keys: Pointer
     group_of: Pointer
     group_cells: Pointer
     stack: Pointer
@@ -134,7 +137,7 @@ class Work(NamedTuple):
             return np.zeros(size + 64, dtype)  # Flags and cells are cleared in whole lines.
 
         return Work(
-            marks=np.empty(problem.n_rows, np.int64),
+            row_targets=np.empty(problem.n_rows, np.int64),
             cells=zeros(max(SLOT_CELLS, N_BINS * n_channels) + MAX_SLOTS * SLOT_GAP),
             bin_flags=zeros(MAX_SLOTS * N_BINS, np.uint8),
             orders=zeros(MAX_SLOTS * ORDER_STRIDE, np.uint8),
@@ -151,9 +154,9 @@ class Work(NamedTuple):
             left=zeros(n_channels),
             base=zeros(n_channels),
             sides=zeros(SUBSET_WORDS, np.uint32),
-            zoom_codes=np.empty(problem.n_rows, np.uint8),
+            local_codes=np.empty(problem.n_rows, np.uint8),
             terms=zeros(TERM_TABLE_SIZE if problem.criterion == ENTROPY else 0),
-            shares=zeros(N_BINS, np.float64),
+            sort_keys=zeros(N_BINS, np.float64),
             group_of=zeros(N_BINS, np.uint8),
             group_cells=zeros(MAX_GROUPS * (n_channels + 1)),
             stack=zeros(4 * 64),
@@ -167,7 +170,7 @@ class Work(NamedTuple):
 class Node(NamedTuple):
     """The node being split."""
 
-    items: Pointer
+    samples: Pointer
     n_rows: int
     weight: int
     totals: Pointer
@@ -207,7 +210,9 @@ class Split(NamedTuple):
 
 MISSING_UNSEEN, MISSING_GOES_LEFT, MISSING_GOES_RIGHT = range(3)
 
-INDEX, DEPTH, KEY, HAS_WHOLE, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE, JOB_WORDS = range(10)
+INDEX, DEPTH, KEY, HAS_HISTOGRAMS, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE, JOB_WORDS = range(
+    10
+)
 """A job is a node to grow from. Its first four words are also a frame on the stack. If STOP is
 not 0, the node tries only the columns from FIRST to STOP."""
 FRAME = 4

@@ -48,7 +48,7 @@ def place_by_surrogates(
     done = Progress(n_left, node.n_rows - n_left, 0)
     if problem.traits[feature] & HAS_MISSING:
         for i in range(done.n_right):
-            node.items[i] = destination[n_left + i]
+            node.samples[i] = destination[n_left + i]
         set_ordered_sides(work, NO_BIN, False)
         column = Column(advance(table.codes, feature * column_step), table.row_stride)
         done = Progress(n_left, 0, done.n_right)
@@ -56,6 +56,8 @@ def place_by_surrogates(
 
     n_kept, room = 0, slots_that_fit(problem, _side(node, destination, 0))
     for first in range(0, problem.n_columns, room):
+        if problem.stop[0]:
+            break
         n_slots = min(room, problem.n_columns - first)
         for slot in range(n_slots):
             work.offsets[slot] = (first + slot) * column_step
@@ -63,34 +65,36 @@ def place_by_surrogates(
             count = done.n_right if channel else n_left
             side = _side(node, advance(destination, channel * (node.n_rows - count)), count)
             for i in range(count):
-                work.marks[i] = channel
+                work.row_targets[i] = channel
             fill_histograms(problem, work, side, count, table, n_slots)
         for slot in range(n_slots):
             count, other = list_bins(problem, work, slot), first + slot
             cells, order = slot_cells(problem, work, side, slot), slot_order(work, slot)
             count -= problem.traits[other] & HAS_MISSING != 0 and order[count - 1] == MISSING_BIN
             if other != feature:
-                n_kept = _offer(problem, cells, order, count, other, weights, records, n_kept)
+                n_kept = _insert_surrogate(
+                    problem, cells, order, count, other, weights, records, n_kept
+                )
         clear_histograms(problem, work, side, n_slots)
 
-    for i in range(done.n_held):
-        row = node.items[i] & ROW_MASK
-        work.zoom_codes[row] = _side_of(problem, row, records, n_kept, weights)
+    for i in range(done.n_pending):
+        row = node.samples[i] & ROW_MASK
+        work.local_codes[row] = _side_of(problem, row, records, n_kept, weights)
     set_ordered_sides(work, _LEFT, False)
     done = partition(
-        work.sides, node, destination, done, Column(work.zoom_codes, 1), NO_BIN, NO_BIN
+        work.sides, node, destination, done, Column(work.local_codes, 1), NO_BIN, NO_BIN
     )
     return done.n_left, n_kept
 
 
 @inlined
-def _side(node: Node, items: Pointer, n_rows: int) -> Node:
+def _side(node: Node, samples: Pointer, n_rows: int) -> Node:
     """Rows to count as two classes, left and right."""
-    return Node(items, n_rows, 0, node.totals, _ROWS, _CHANNELS, 0, 0.0, 0.0)
+    return Node(samples, n_rows, 0, node.totals, _ROWS, _CHANNELS, 0, 0.0, 0.0)
 
 
 @inlined
-def _offer(
+def _insert_surrogate(
     problem: Problem,
     cells: Pointer,
     order: Pointer,

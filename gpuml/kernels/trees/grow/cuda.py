@@ -2,32 +2,80 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cuda.launcher import Kernel, blocks_for
+from gpuml.kernels._cuda.launcher import Kernel, blocks_for, multiprocessor_count
+from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import (
+    ENTROPY,
+    GINI,
+    MAX_GROUPS,
+    SQUARED_ERROR,
     BinnedTable,
     Limits,
+    Probes,
     Targets,
 )
-from gpuml.kernels.trees.grow.cuda_split import Splitter
-from gpuml.kernels.trees.grow.cuda_variants import (
-    BLOCK_SHAPES,
-    SOURCE,
-    BlockShape,
-)
 from gpuml.kernels.trees.grow.nodes import (
+    COLUMN_CELLS,
     Nodes,
     assemble,
+    can_share_candidates,
+    node_histogram_size,
     surrogate_words,
-    whole_size,
 )
 from gpuml.runtime.backend import Array, HostArray, to_host
 
-_BYTES_PER_ROW, _BYTES_PER_HELD_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 8, 160, 64
+
+def _defines(
+    criterion: int, categories: bool, surrogates: bool, in_shared: bool, probes: bool = False
+) -> dict[str, Any]:
+    is_regression = criterion == SQUARED_ERROR
+    needs_registers = surrogates or (probes and not in_shared)
+    return {
+        "CRITERION": criterion,
+        "CELL": np.dtype(np.uint64 if is_regression else np.uint32),
+        "TARGET": np.dtype(np.float64 if is_regression else np.uint16),
+        "MAX_THREADS": 256 if needs_registers else 512,
+        "HAS_CATEGORIES": categories or surrogates,
+        "HAS_SURROGATES": surrogates,
+        "HAS_PROBES": probes,
+        "CELLS_IN_SHARED": in_shared,
+    }
+
+
+class BlockShape(NamedTuple):
+    max_rows: int
+    threads: int
+    cell_bytes: int
+    """Room for histograms. Less room lets more blocks share a multiprocessor."""
+
+
+SOURCE = Path(__file__).with_name("grow.cu")
+VARIANTS = [
+    _defines(criterion, *extras, in_shared)
+    for criterion in (GINI, ENTROPY, SQUARED_ERROR)
+    for extras in ((False, False), (True, False), (True, True))
+    for in_shared in (True, False)
+    if in_shared or criterion != SQUARED_ERROR
+] + [_defines(ENTROPY, False, False, in_shared, probes=True) for in_shared in (True, False)]
+
+_SHARED_CELL_BYTES = 40 * 1024  # The kernel's own arrays take the rest of the default 48 KB.
+_BLOCK_SHAPES = (
+    BlockShape(256, 32, 9 * 1024),
+    BlockShape(8192, 128, 36 * 1024),
+    BlockShape(2**30, 512, _SHARED_CELL_BYTES),
+)
+_SPLIT, _SEARCH, _SPLIT_BY_BEST, _ROUTE, _SPLIT_ROUTED = range(5)
+_MAX_SLOTS, _SHARED_FEATURES = 8, 256  # as in the kernel
+_THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even out the load
+_ROWS_WORTH_A_BLOCK = 2048
+_STEPS_PER_LAUNCH = 2**33  # histogram updates and scored cells; keeps a launch short
+_BYTES_PER_ROW, _BYTES_PER_PENDING_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 8, 160, 64
 _FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
 
 
@@ -40,12 +88,14 @@ def grow_trees(
     on_trees_done: Callable[[int], None],
 ) -> list[Forest]:
     n_rows = source.n_rows
-    most_nodes = 2 * min(n_rows // limits.min_rows_leaf + 1, 2 ** min(limits.max_depth, 31))
+    max_nodes = 2 * min(n_rows // limits.min_samples_leaf + 1, 2 ** min(limits.max_depth, 31))
     node_bytes = _BYTES_PER_NODE + _BYTES_PER_SUBSET * source.has_categories
     node_bytes += 16 * limits.n_surrogates * surrogate_words(source)
-    row_bytes = _BYTES_PER_ROW + _BYTES_PER_HELD_ROW * (whole_size(source, targets, limits) > 0)
-    fitting = source.backend.memory_budget() // (n_rows * row_bytes + most_nodes * node_bytes)
-    batch_size = max(1, min(fitting, 2**30 // most_nodes))
+    row_bytes = _BYTES_PER_ROW + _BYTES_PER_PENDING_ROW * (
+        node_histogram_size(source, targets, limits) > 0
+    )
+    fitting = source.backend.memory_budget() // (n_rows * row_bytes + max_nodes * node_bytes)
+    batch_size = max(1, min(fitting, 2**30 // max_nodes))
     n_batches = blocks_for(len(tree_keys), batch_size)
     parts = []
     for keys in np.array_split(tree_keys, n_batches):
@@ -68,28 +118,79 @@ def _fetched(xp: Any, levels: list[Nodes]) -> Nodes:
     )
 
 
-class _Batch(Splitter):
+class _Batch:
+    """Trees that grow together: their rows, and the sizes of a block's scratch space."""
+
+    def __init__(self, source: BinnedTable, targets: Targets, limits: Limits, n_trees: int) -> None:
+        self.source, self.targets, self.limits = source, targets, limits
+        self.backend, xp = source.backend, source.backend.xp
+        self.n_rows, self.n_columns = source.n_rows, source.values.shape[1]
+        self.samples = xp.empty((2, n_trees * self.n_rows), np.int64)
+        self.local_codes = xp.empty(n_trees * self.n_rows, np.uint8)
+        self.root_rows, tree_weights = xp.zeros((2, n_trees), np.int32)
+        self.n_multiprocessors = multiprocessor_count(self.backend)
+        self.scratch_budget = self.backend.memory_budget() // 8
+
+        n_sums, has_surrogates = max(targets.n_classes, 2), limits.n_surrogates > 0
+        plane = source.n_bins + 1 + MAX_GROUPS * source.has_categories
+        self.cells_per_slot = plane * (n_sums + (limits.min_samples_leaf > 1 or has_surrogates))
+        self.cells_for_totals = 4 * (n_sums + 1)
+        self.cell = _defines(targets.criterion, False, False, False)["CELL"]
+        min_bytes = (self.cells_per_slot + self.cells_for_totals) * self.cell.itemsize
+        self.in_shared = min_bytes <= _SHARED_CELL_BYTES
+        extras = source.has_categories, has_surrogates, self.in_shared, bool(source.probes)
+        self.defines = _defines(targets.criterion, *extras)
+        self.n_tried = self.n_columns if has_surrogates else limits.n_candidates
+
+        unused = ((0, 0, 0), "u2"), (0, "i4"), (0, "f4"), (0, "u1")
+        probes = source.probes or Probes(*(xp.empty(*layout) for layout in unused))
+        height, width = probes.images.shape[1:]
+        self.problem = {
+            "by_row": source.codes.by_row,
+            "by_column": source.codes.by_column,
+            "mixed": source.codes.mixed,
+            "traits": source.traits,
+            "values": source.values.reshape(-1).view(np.uint8),
+            "edges": source.edges,
+            "targets": targets.values,
+            "tree_weights": tree_weights.view(np.uint32),
+            "n_rows": self.n_rows,
+            "n_columns": self.n_columns,
+            "n_bins": source.n_bins,
+            "n_classes": targets.n_classes,
+            "surrogate_words": surrogate_words(source),
+            "plane": plane,
+            "bound": targets.bound,
+            "is_double": source.values.itemsize == 8,
+            "limits": limits._asdict(),
+            "probes": probes._asdict() | {"height": height, "width": width},
+        }
+
     def grow(self, tree_keys: HostArray, weights: Array) -> Forest:
         xp, n_trees = self.backend.xp, len(tree_keys)
         nodes = Nodes.empty(self.source, self.targets, self.limits, n_trees)
         nodes = nodes._replace(n_rows=self.root_rows)
-        Kernel(SOURCE, "plant_roots", **self.defines).launch(
+        Kernel(SOURCE, "init_roots", **self.defines).launch(
             self.backend,
-            (n_trees, self.wholes.shares_of_rows(n_trees)),
+            (n_trees, self._shares_of_rows(n_trees)),
             self.defines["MAX_THREADS"],
             weights=weights,
             n_rows=self.n_rows,
-            items=self.items[0],
+            samples=self.samples[0],
             starts=nodes.start,
             root_rows=nodes.n_rows,
-            tree_weights=self.tree_weights,
+            tree_weights=self.problem["tree_weights"],
         )
-        root_shape = next(shape for shape in BLOCK_SHAPES if self.n_rows <= shape.most_rows)
+        root_shape = next(shape for shape in _BLOCK_SHAPES if self.n_rows <= shape.max_rows)
         lists = {root_shape: xp.arange(n_trees, dtype=np.int32)}
         keys, levels = self.backend.contiguous(tree_keys), []
         for depth in count():
             for shape, listed in lists.items():
-                self.split_nodes(shape, listed, nodes, keys, depth)
+                step = self._nodes_per_launch(shape, len(listed))
+                for first in range(0, len(listed), step):
+                    if first:  # Ctrl-C cannot interrupt a wait, so none may cover many launches.
+                        xp.cuda.get_current_stream().synchronize()
+                    self._split_nodes(shape, listed[first : first + step], nodes, keys, depth)
             levels.append(nodes)
             if depth == self.limits.max_depth:
                 break
@@ -106,7 +207,119 @@ class _Batch(Splitter):
         order = xp.argsort(tree_of_node, kind="stable")
         bounds = xp.searchsorted(tree_of_node[order], xp.arange(n_trees + 1, dtype=np.int32))
         sizes = np.diff(to_host(bounds))
-        return assemble(self.source, self.targets, nodes, order, sizes, self.items[0])
+        return assemble(self.source, self.targets, nodes, order, sizes, self.samples[0])
+
+    def _nodes_per_launch(self, shape: BlockShape, n_nodes: int) -> int:
+        n_cuts, n_sums = self.source.n_bins, max(self.targets.n_classes, 2)
+        if self.source.has_categories and n_sums > 2:
+            n_cuts += 2**self.limits.max_categories
+        n_rows = min(shape.max_rows, self.samples.shape[1] // n_nodes)
+        steps_per_node = self.n_tried * (n_rows + n_cuts * n_sums)
+        return max(_STEPS_PER_LAUNCH // steps_per_node, 2 * self.n_multiprocessors)
+
+    def _shares_of_rows(self, n_nodes: int) -> int:
+        """The blocks for each node, or each node and group of columns, that fill the card."""
+        worthwhile = blocks_for(self.n_rows, _ROWS_WORTH_A_BLOCK)
+        return min(blocks_for(4 * self.n_multiprocessors, n_nodes), worthwhile)
+
+    def _split_nodes(
+        self, shape: BlockShape, listed: Array, nodes: Nodes, keys: Array, depth: int
+    ) -> None:
+        xp, may_split = self.backend.xp, depth < self.limits.max_depth
+        # Nodes that lack some classes fit more slots into the same room.
+        room = shape.cell_bytes // self.cell.itemsize - self.cells_for_totals
+        useful = self.cells_per_slot * min(self.n_tried, _MAX_SLOTS)
+        n_cells = max(min(room, useful), self.cells_per_slot)
+        all_cells = n_cells + self.cells_for_totals
+        common = {
+            "problem": self.problem | {"n_cells": n_cells},
+            "nodes": nodes._asdict(),
+            "frontier": {
+                "listed": listed,
+                "n_listed": len(listed),
+                "depth": depth,
+                "keys": keys,
+                "own_samples": self.samples[depth % 2],
+                "other_samples": self.samples[1 - depth % 2],
+                "entries": self.samples[0],
+                "local_codes": self.local_codes,
+            },
+        }
+        all_stats, routed = self._node_stats(shape, common, may_split)
+        is_routed = may_split and all_stats["n_columns"] > 0
+        pending = xp.empty(self.samples.shape[1] * is_routed, np.int64)
+
+        global_cells = 0 if self.in_shared else all_cells
+        global_features = self.n_columns if self.n_columns > _SHARED_FEATURES else 0
+        global_bytes = global_cells * self.cell.itemsize + 4 * global_features
+        max_blocks = min(
+            self.n_multiprocessors * _THREADS_PER_MULTIPROCESSOR // shape.threads,
+            max(1, self.scratch_budget // max(global_bytes, 1)),
+        )
+        n_nodes, n_shares = min(len(listed), max_blocks), 1
+        if is_routed:
+            n_shares = min(max_blocks // n_nodes, self._shares_of_rows(n_nodes))
+        elif can_share_candidates(self.source, self.limits) and may_split:
+            n_shares = min(max_blocks // n_nodes, blocks_for(self.n_columns, _MAX_SLOTS))
+        common["global_cells"] = xp.empty(n_nodes * n_shares * global_cells, self.cell)
+        common["global_features"] = xp.empty(n_nodes * n_shares * global_features, np.uint32)
+        scores = xp.empty((len(listed), n_shares))
+        best = xp.empty(scores.shape, np.int32)
+
+        def launch(action: int, blocks_per_node: int) -> None:
+            Kernel(SOURCE, "split_nodes", **self.defines).launch(
+                self.backend,
+                (n_nodes, blocks_per_node),
+                min(shape.threads, self.defines["MAX_THREADS"]),
+                all_cells * self.cell.itemsize * self.in_shared,
+                **common,
+                all_stats=all_stats,
+                routing={"action": action, "routed": routed, "pending": pending},
+                share_scores=scores,
+                share_features=best,
+            )
+
+        if n_shares == 1:
+            launch(_SPLIT, 1)
+        elif is_routed:
+            launch(_ROUTE, n_shares)
+            launch(_SPLIT_ROUTED, 1)
+        else:
+            launch(_SEARCH, n_shares)
+            best = best[xp.arange(len(listed)), scores.argmax(axis=1)]
+            launch(_SPLIT_BY_BEST, 1)
+
+    def _node_stats(
+        self, shape: BlockShape, common: dict[str, Any], may_split: bool
+    ) -> tuple[dict[str, Any], Array]:
+        """Node histograms, for nodes that are large and too few to fill a card with a block each;
+        and zeroed counts of their routed rows. One column is enough for the sums of a leaf."""
+        xp, n_nodes = self.backend.xp, common["frontier"]["n_listed"]
+        n_columns = node_histogram_size(self.source, self.targets, self.limits) // COLUMN_CELLS
+        if shape != _BLOCK_SHAPES[-1] or n_nodes >= 2 * self.n_multiprocessors:
+            n_columns = n_nodes = 0
+        n_columns = n_columns if may_split else min(n_columns, 1)
+        n_groups = blocks_for(n_columns, _MAX_SLOTS)
+        n_shares = self._shares_of_rows(n_nodes * n_groups) if n_columns else 0
+        allocate, is_penalised = xp.zeros if n_columns else xp.empty, self.limits.category_penalty
+        all_stats = {
+            "histograms": allocate((n_nodes, n_columns, COLUMN_CELLS), self.cell),
+            "extremes": xp.empty((n_nodes, n_shares, 2)),
+            "square_sums": (allocate if is_penalised else xp.empty)((n_nodes, 2), np.uint64),
+            "n_columns": n_columns,
+            "n_extremes": n_shares,
+        }
+        routed = xp.empty((n_nodes, 3), np.int32)
+        if n_columns:
+            Kernel(SOURCE, "fill_node_histograms", **self.defines).launch(
+                self.backend,
+                (n_shares, n_groups, n_nodes),
+                self.defines["MAX_THREADS"],
+                **common | {"problem": self.problem | {"n_cells": 0, "plane": N_BINS}},
+                all_stats=all_stats,
+                routed=routed,
+            )
+        return all_stats, routed
 
     def _open_children(
         self, parents: Nodes, keys: Array
@@ -125,8 +338,8 @@ class _Batch(Splitter):
             starts=parents.start,
             row_counts=parents.n_rows,
             keys=keys,
-            small_rows=BLOCK_SHAPES[0].most_rows,
-            medium_rows=BLOCK_SHAPES[1].most_rows,
+            small_rows=_BLOCK_SHAPES[0].max_rows,
+            medium_rows=_BLOCK_SHAPES[1].max_rows,
             child_starts=starts,
             child_row_counts=row_counts,
             child_keys=child_keys,
@@ -137,5 +350,5 @@ class _Batch(Splitter):
         total = sum(sizes)
         children = Nodes.empty(self.source, self.targets, self.limits, total)
         children = children._replace(start=starts[:total], n_rows=row_counts[:total])
-        by_shape = {BLOCK_SHAPES[i]: lists[i, :size] for i, size in enumerate(sizes) if size}
+        by_shape = {_BLOCK_SHAPES[i]: lists[i, :size] for i, size in enumerate(sizes) if size}
         return children, child_keys[:total], by_shape

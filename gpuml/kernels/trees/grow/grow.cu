@@ -1,12 +1,81 @@
 // Grows many trees a level at a time. Twin of cpu_tree.py.
-#include "applying.cuh"
+#include "surrogates.cuh"
+
+struct Outcome {
+    i64 threshold;
+    i32 n_left, flags;
+};
+
+DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, const Node& scored,
+                           i64* destination, Split& split, u8* local_codes, const Routing& routing) {
+    const Column column = HAS_PROBES ? Column{local_codes, 1} : column_of(problem, node, split.feature);
+    for (int i = threadIdx.x; HAS_PROBES && i < node.n_rows; i += blockDim.x)
+        local_codes[row_of(node.samples[i])] =
+            problem.probes.code(problem.probes.pixel_of(node.samples[i]), split.feature);
+    if (HAS_PROBES) __syncthreads();
+    const i64 bins = (i64)split.feature * N_BINS;
+    Progress done = {0, 0, node.n_rows};
+    i64 threshold = 0;
+    bool is_subset = false, needs_values = true;
+    if (split.high_bin != NO_BIN) {
+        is_subset = HAS_CATEGORIES && problem.traits[split.feature] & CATEGORICAL;
+        needs_values = false;
+        if (!is_subset) {
+            const i64 low = bins + split.low_bin, high = bins + split.high_bin;
+            set_ordered_sides(work, split.low_bin, split.missing_side == MISSING_GOES_LEFT);
+            if (split.missing_side == MISSING_GOES_RIGHT && split.high_bin == MISSING_BIN)
+                threshold = infinite_rank(problem.is_double);
+            else if (problem.mixed[low] | problem.mixed[high])
+                needs_values = true;
+            else
+                threshold = rank_between(problem.edges[low], problem.edges[high], problem.is_double);
+        }
+        if (routing.action == SPLIT_ROUTED) {
+            done = {routing.routed[0], routing.routed[1], routing.routed[2]};
+            node.samples = routing.pending;
+        } else {
+            done = partition(work, node, destination, done, column,
+                             needs_values ? split.low_bin : NO_BIN,
+                             needs_values ? split.high_bin : NO_BIN,
+                             routing.action == ROUTE ? &routing : nullptr);
+        }
+        if (routing.action == ROUTE) return {0, 0, 0};
+    }
+    if (needs_values && !HAS_PROBES)
+        threshold = refine(problem, work, node, scored, destination, done, column, split, local_codes);
+    const bool missing_left = is_subset ? work.sides[MISSING_BIN / 32] >> MISSING_BIN % 32
+                              : split.missing_side == MISSING_UNSEEN
+                                  ? 2 * split.left_weight > scored.weight
+                                  : split.missing_side == MISSING_GOES_LEFT;
+    return {threshold, done.n_left, is_subset * IS_SUBSET | missing_left * MISSING_LEFT};
+}
+
+DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& node,
+                          Node& scored, i64* destination, u64 key, int n_drawn, Split& split,
+                          u8* local_codes, const Routing& routing) {
+    const bool between_bins = split.feature >= 0;
+    if (HAS_SURROGATES && between_bins) scored = without(node, work.skipped, 1);
+    Outcome outcome = {0, 0, 0};
+    for (int drawn = 0; drawn < (between_bins ? 1 : n_drawn) && !outcome.n_left; ++drawn) {
+        if (!between_bins) {
+            const int feature = work.features[drawn];
+            if (!(problem.traits[feature] & HAS_MIXED)) continue;
+            split = {NO_SCORE, feature, NO_BIN, NO_BIN, 0, MISSING_UNSEEN};
+            add_to_base(problem, work, node, work.cells, nullptr, 0, false);
+        }
+        outcome = apply_split(problem, work, node, HAS_SURROGATES ? scored : node, destination,
+                              split, local_codes, routing);
+    }
+    restore_features(problem, work, key, n_drawn);
+    return outcome;
+}
 
 constexpr int SHARED_FEATURES = 256;
 
 // Lists the rows that have weight, in no fixed order. The grid is (trees, shares of the rows), and
 // `root_rows` and `tree_weights` start at zero.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
-plant_roots(const u32* __restrict__ weights, i32 n_rows, i64* items, i64* starts, i32* root_rows,
+init_roots(const u32* __restrict__ weights, i32 n_rows, i64* samples, i64* starts, i32* root_rows,
             u32* tree_weights) {
     __shared__ i32 reserved[2];
     const i64 offset = (i64)blockIdx.x * n_rows, step = (i64)gridDim.y * blockDim.x;
@@ -19,7 +88,7 @@ plant_roots(const u32* __restrict__ weights, i32 n_rows, i64* items, i64* starts
         const u64 place = block_prefix_sum(weight > 0, parity, total);
         if (threadIdx.x == 0) reserved[parity] = atomicAdd(root_rows + blockIdx.x, (i32)total);
         __syncthreads();
-        if (weight) items[offset + reserved[parity] + place] = (i64)weight << 32 | row;
+        if (weight) samples[offset + reserved[parity] + place] = (i64)weight << 32 | row;
         own_weight += weight;
     }
     own_weight = block_reduce(own_weight, Sum());
@@ -28,43 +97,46 @@ plant_roots(const u32* __restrict__ weights, i32 n_rows, i64* items, i64* starts
 }
 
 // With few trees, a large node's rows are too many for one block. Here blocks share them out and
-// sum the whole histograms: by listed node, by column, by channel and by bin. The grid is
-// (shares of the rows, groups of columns, nodes). See `whole_size` in nodes.py for when this applies.
-// It also finds each share's `extremes`, and clears the `routed` counts.
+// sum the node histograms. The grid is (shares of the rows, groups of columns, nodes), and the sums
+// start at zero. See `node_histogram_size` in nodes.py for when this applies.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
-fill_wholes(const u8* by_row, const u8* by_column, const TARGET* targets, f64 bound, i32 n_rows,
-            i32 n_columns, i32 whole_columns, const i32* listed, const u32* tree_weights,
-            i64* items, const i64* starts, const i32* row_counts, CELL* wholes, f64* extremes,
+fill_node_histograms(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
             i32* routed) {
     __shared__ Cell cells[MAX_SLOTS * 2 * N_BINS];
     __shared__ u32 columns[MAX_SLOTS];
-    const int first = blockIdx.y * MAX_SLOTS, n_slots = min(MAX_SLOTS, whole_columns - first);
+    const NodeStats stats = all_stats.of(blockIdx.z);
+    const int first = blockIdx.y * MAX_SLOTS, n_slots = min(MAX_SLOTS, stats.n_columns - first);
     for (int i = threadIdx.x; i < MAX_SLOTS * 2 * N_BINS; i += blockDim.x) cells[i] = 0;
     if (threadIdx.x < MAX_SLOTS) columns[threadIdx.x] = first + threadIdx.x;
     __syncthreads();
-    Problem problem = {by_row, by_column};
-    problem.n_rows = n_rows, problem.n_columns = n_columns, problem.plane = N_BINS;
-    const i64 index = listed[blockIdx.z], all_rows = row_counts[index];
+    const i64 index = frontier.listed[blockIdx.z], start = nodes.start[index];
+    const i64 all_rows = nodes.n_rows[index];
     const i64 from = all_rows * blockIdx.x / gridDim.x, to = all_rows * (blockIdx.x + 1) / gridDim.x;
-    const Node node = {items + starts[index] + from, (i32)all_rows, 0, 0, 2, 2};
-    const f64 scale = scale_for(2 * bound * tree_weights[starts[index] / n_rows]);
+    const f64 tree_weight = problem.tree_weights[start / problem.n_rows];
+    const Node node = {frontier.own_samples + start + from, (i32)all_rows, 0, 0, 2, 2,
+                       -problem.bound, scale_for(2 * problem.bound * tree_weight)};
     f64 lowest = 1e308, highest = -1e308;
     fill_histograms<IS_REGRESSION>(
         problem, {cells}, node, to - from, column_of(problem, node, 0), columns,
-        column_step(problem, node), n_slots, [&](i64 item) -> Cell {
-            const Target target = targets[row_of(item)];
-            if (IS_REGRESSION) lowest = fmin(lowest, (f64)target), highest = fmax(highest, (f64)target);
-            return IS_REGRESSION ? quantised(item, target, -bound, scale) : (Cell)target;
+        column_step(problem, node), n_slots, [&](i64 sample) -> Cell {
+            const Target target = problem.targets[row_of(sample)];
+            if (!IS_REGRESSION) return target;
+            lowest = fmin(lowest, (f64)target), highest = fmax(highest, (f64)target);
+            return quantised(sample, target, node.lowest, node.scale);
         });
-    Cell* whole = wholes + ((i64)blockIdx.z * whole_columns + first) * 2 * N_BINS;
     for (int i = threadIdx.x; i < n_slots * 2 * N_BINS; i += blockDim.x)
-        if (cells[i]) atomicAdd(whole + i, cells[i]);
+        if (cells[i]) atomicAdd(stats.histograms + (i64)first * 2 * N_BINS + i, cells[i]);
     if (first > 0) return;
     if (blockIdx.x == 0 && threadIdx.x < 3) routed[3 * blockIdx.z + threadIdx.x] = 0;
+    if (HAS_CATEGORIES && problem.limits.category_penalty > 0) {
+        const SquareSums own = square_sums(problem, node, to - from, tree_weight);
+        if (threadIdx.x < 2)
+            atomicAdd(stats.square_sums + threadIdx.x, threadIdx.x ? own.responses : own.weights);
+    }
     if (!IS_REGRESSION) return;
     lowest = block_reduce(lowest, Least()), highest = block_reduce(highest, Greatest());
-    f64* own = extremes + 2 * ((i64)blockIdx.z * gridDim.x + blockIdx.x);
-    if (threadIdx.x == 0) own[0] = lowest, own[1] = highest;
+    f64* extremes = stats.extremes + 2 * blockIdx.x;
+    if (threadIdx.x == 0) extremes[0] = lowest, extremes[1] = highest;
 }
 
 DEVICE int2 share_for(int action, i64 n_columns, const i32* best) {
@@ -73,43 +145,19 @@ DEVICE int2 share_for(int action, i64 n_columns, const i32* best) {
     return action == SPLIT_BY_BEST && *best >= 0 ? make_int2(*best, *best + 1) : make_int2(0, 0);
 }
 
-// Each block takes listed nodes in turn, and splits each or makes it a leaf. A node's items lie
-// in `own_items`, and its children's go to the same places in `other_items`.
+// Each block takes listed nodes in turn, and splits each or makes it a leaf. Scratch space that
+// shared memory has no room for is in `global_cells` and `global_features`.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
-split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* traits,
-            const u8* values, i32 is_double, const i64* edges, const TARGET* targets, i32 n_rows,
-            i32 n_columns, i32 n_bins, i32 n_classes, f64 bound,
-            // Limits
-            i32 n_candidates, i32 may_split, i32 min_rows_split, i32 min_rows_leaf,
-            f64 min_weight_share_leaf, f64 min_gain_share, f64 regression_accuracy,
-            i32 max_categories, i32 n_surrogates, i32 in_column_order,
-            // Scratch
-            i32 n_cells, i32 plane, CELL* global_cells, u32* global_features, u8* zoom_codes,
-            // The level
-            const i32* listed, i32 n_listed, const u64* keys, const u32* tree_weights,
-            i64* own_items, i64* other_items, i64* entries, const i64* starts,
-            const i32* row_counts,
-            // Work that blocks share
-            i32 action, f64* share_scores, i32* share_features, const CELL* wholes,
-            i32 whole_columns, const f64* extremes, i32 n_extremes, i32* routed, i64* held,
-            // Probes
-            const u16* images, const i32* pixels, const f32* offsets, const u8* response_bins,
-            i32 height, i32 width,
-            // Results
-            i32* left_counts, u32* weights, i32* features, i64* thresholds, u8* flags, f64* gains,
-            f64* means, u16* entry_counts, u32* subsets, u8* surrogate_counts, i64* surrogates,
-            i32 surrogate_words) {
+split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
+            const Routing routing, CELL* global_cells, u32* global_features, f64* share_scores,
+            i32* share_features) {
     extern __shared__ __align__(8) Cell shared_cells[];
     __shared__ u32 shared_features[SHARED_FEATURES];
     __shared__ u32 sides[SUBSET_WORDS];
-    const Problem problem = {by_row, by_column, mixed, traits, values, edges, targets,
-                             n_rows, n_columns, n_bins, n_classes, n_cells, plane,
-                             n_candidates, min_rows_leaf, max_categories, n_surrogates,
-                             surrogate_words, bound, is_double != 0, in_column_order != 0,
-                             {images, (const int2*)pixels, (const float4*)offsets, response_bins,
-                              height, width}};
+    const Limits& limits = problem.limits;
     const i64 block = (i64)blockIdx.y * gridDim.x + blockIdx.x;
-    const int n_totals = max(n_classes, 2) + 1;
+    const int n_classes = problem.n_classes, n_columns = problem.n_columns, action = routing.action;
+    const int n_cells = problem.n_cells, n_totals = max(n_classes, 2) + 1;
     Cell* cells = CELLS_IN_SHARED ? shared_cells
                                   : global_cells + block * (n_cells + 4 * n_totals);
     const Work work = {cells, cells + n_cells, cells + n_cells + n_totals,
@@ -120,19 +168,22 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
     for (int i = threadIdx.x; i < n_cells; i += blockDim.x) cells[i] = 0;
     for (int i = threadIdx.x; i < n_columns; i += blockDim.x) work.features[i] = i;
 
-    for (i64 turn = blockIdx.x; turn < n_listed; turn += gridDim.x) {
+    for (i64 turn = blockIdx.x; turn < frontier.n_listed; turn += gridDim.x) {
         __syncthreads();
-        const i64 index = listed[turn], start = starts[index], tree = start / n_rows;
-        const f64 tree_weight = tree_weights[tree];
-        Node node = {own_items + start, row_counts[index]};
-        node.min_weight = max((u32)ceil(min_weight_share_leaf * tree_weight), 1u);
-        const Cell* whole = whole_columns ? wholes + turn * whole_columns * 2 * N_BINS : nullptr;
-        const Survey survey = {whole, extremes + 2 * turn * n_extremes, n_extremes};
-        bool is_open = summarise(problem, work, node, tree_weight, survey) && may_split;
-        is_open &= node.n_rows >= min_rows_split && node.n_rows / 2 >= min_rows_leaf;
-        is_open &= node.weight / 2 >= node.min_weight;
-        if (IS_REGRESSION && is_open && regression_accuracy > 0)
-            is_open = !is_close_enough(problem, work, node, regression_accuracy);
+        const i64 index = frontier.listed[turn], start = nodes.start[index];
+        const i64 tree = start / problem.n_rows;
+        const f64 tree_weight = problem.tree_weights[tree];
+        const u64 key = frontier.keys[index];
+        i64* destination = frontier.other_samples + start;
+        u8* local_codes = frontier.local_codes + tree * problem.n_rows;
+        Node node = {frontier.own_samples + start, nodes.n_rows[index]};
+        node.min_weight = max((u32)ceil(limits.min_weight_fraction_leaf * tree_weight), 1u);
+        const NodeStats stats = all_stats.of(turn);
+        bool is_open = summarise(problem, work, node, tree_weight, stats);
+        is_open &= frontier.depth < limits.max_depth && node.n_rows >= limits.min_samples_split;
+        is_open &= node.n_rows / 2 >= limits.min_samples_leaf && node.weight / 2 >= node.min_weight;
+        if (IS_REGRESSION && is_open && limits.regression_accuracy > 0)
+            is_open = !is_close_enough(problem, work, node, limits.regression_accuracy);
 
         Split split;
         Outcome outcome = {0, 0, 0};
@@ -140,8 +191,10 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
         int n_drawn;
         split.score = NO_SCORE, split.feature = -1;
         if (is_open)
-            split = search_candidates(problem, work, node, keys[index], whole,
-                                      share_for(action, n_columns, share_features + turn), n_drawn);
+            split = search_candidates(problem, work, node, key, stats.histograms,
+                                      share_for(action, n_columns, share_features + turn),
+                                      category_penalty(problem, work, node, tree_weight, stats),
+                                      n_drawn);
         if (action == SEARCH) {
             if (threadIdx.x == 0) {
                 share_scores[turn * gridDim.y + blockIdx.y] = split.score;
@@ -150,38 +203,37 @@ split_nodes(const u8* by_row, const u8* by_column, const u8* mixed, const u8* tr
             continue;
         }
         if (is_open && (action != ROUTE || split.feature >= 0))
-            outcome = split_node(problem, work, node, scored, other_items + start, keys[index],
-                                 n_drawn, split, zoom_codes + tree * n_rows,
-                                 {action, routed + 3 * turn, held + start});
+            outcome = split_node(problem, work, node, scored, destination, key, n_drawn, split,
+                                 local_codes, {action, routing.routed + 3 * turn, routing.pending + start});
         if (action == ROUTE) continue;
         f64 gain = outcome.n_left ? gain_of(work, HAS_SURROGATES ? scored : node, split.score) : 0;
-        const bool is_leaf = !outcome.n_left || gain < min_gain_share * tree_weight;
+        const bool is_leaf = !outcome.n_left || gain < limits.min_impurity_decrease * tree_weight;
         if (is_leaf) outcome = {0, 0, 0}, gain = 0;
         if (outcome.flags & IS_SUBSET && threadIdx.x < SUBSET_WORDS)
-            subsets[index * SUBSET_WORDS + threadIdx.x] = sides[threadIdx.x];
+            nodes.subsets[index * SUBSET_WORDS + threadIdx.x] = sides[threadIdx.x];
         int n_kept = 0;
         if (HAS_SURROGATES && !is_leaf)
-            n_kept = place_by_surrogates(problem, work, node, other_items + start, split.feature,
-                                         outcome.n_left, split.left_weight,
-                                         scored.weight - split.left_weight,
-                                         surrogates + index * n_surrogates * surrogate_words,
-                                         zoom_codes + tree * n_rows);
+            n_kept = place_by_surrogates(
+                problem, work, node, destination, split.feature, outcome.n_left, split.left_weight,
+                scored.weight - split.left_weight,
+                nodes.surrogates + index * limits.n_surrogates * problem.surrogate_words, local_codes);
 
         if (threadIdx.x == 0) {
-            left_counts[index] = outcome.n_left;
-            weights[index] = node.weight;
-            features[index] = is_leaf ? LEAF : split.feature;
-            thresholds[index] = outcome.threshold;
-            flags[index] = outcome.flags;
-            gains[index] = gain;
-            if (HAS_SURROGATES) surrogate_counts[index] = n_kept;
-            if (IS_REGRESSION) means[index] = mean_of(work, node);
-            else entry_counts[index] = is_leaf ? node.n_sums : 0;
+            nodes.left_child[index] = outcome.n_left;
+            nodes.weight[index] = node.weight;
+            nodes.feature[index] = is_leaf ? LEAF : split.feature;
+            nodes.threshold[index] = outcome.threshold;
+            nodes.flags[index] = outcome.flags;
+            nodes.gain[index] = gain;
+            if (HAS_SURROGATES) nodes.n_surrogates[index] = n_kept;
+            if (IS_REGRESSION) nodes.mean[index] = mean_of(work, node);
+            else nodes.n_entries[index] = is_leaf ? node.n_sums : 0;
         }
         for (i64 label = threadIdx.x; is_leaf && label < n_classes; label += blockDim.x) {
             const u32 channel = work.channel_of_class[label];
             const u32 next = label + 1 < n_classes ? work.channel_of_class[label + 1] : node.n_sums;
-            if (next > channel) entries[start + channel] = (i64)work.totals[channel] << 32 | label;
+            if (next > channel)
+                frontier.entries[start + channel] = (i64)work.totals[channel] << 32 | label;
         }
     }
 }

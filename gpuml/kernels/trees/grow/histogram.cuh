@@ -1,5 +1,145 @@
-// Twin of cpu_histogram.py.
-#include "summary.cuh"
+// Twin of cpu_histogram.py. Every thread of the block calls these, unless they say otherwise.
+#include "state.cuh"
+
+constexpr f64 MIN_RANGE = 1e-100, SUM_RANGE = 1ll << 61, SQUARE_UNIT = 1ll << 31;
+constexpr u64 VARIANCE_UNIT = 1 << 30;
+
+DEVICE f64 scale_for(f64 largest_sum) {
+    const i64 exponent = (__double_as_longlong(largest_sum) >> 52) - 1022;
+    return __longlong_as_double((1023 + 61 - exponent) << 52);
+}
+
+DEVICE Cell quantised(i64 sample, f64 value, f64 lowest, f64 scale) {
+    return (i64)((f64)weight_of(sample) * (value - lowest) * scale);
+}
+
+// The channel of a row's class, or its quantised response.
+DEVICE Cell row_target_of(const Problem& problem, const Work& work, const Node& node, i64 sample) {
+    const Target target = problem.targets[row_of(sample)];
+    if (!IS_REGRESSION) return work.channel_of_class[(int)target];
+    return quantised(sample, target, node.lowest, node.scale);
+}
+
+// Totals are summed by class in `base`. The first warp then packs the classes that are present
+// into channels; an absent class gets the channel of the next one.
+DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, const Cell* histograms) {
+    __shared__ u32 n_present;
+    __shared__ u32 weight;
+    for (int label = threadIdx.x; label < problem.n_classes; label += blockDim.x)
+        work.base[label] = 0;
+    __syncthreads();
+    for (int i = threadIdx.x; histograms && i < 2 * N_BINS; i += blockDim.x)
+        atomicAdd(work.base + i / N_BINS, histograms[i]);
+    const int n_unsummed = histograms ? 0 : node.n_rows;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
+        const i64 sample = node.samples[i];
+        atomicAdd(work.base + (int)problem.targets[row_of(sample)], (Cell)weight_of(sample));
+    }
+    __syncthreads();
+    if (warp_id() == 0) {
+        u32 count = 0, own_weight = 0;
+        for (int label = lane_id(); label - lane_id() < problem.n_classes; label += WARP) {
+            const u32 total = label < problem.n_classes ? work.base[label] : 0;
+            const u32 present = __ballot_sync(ALL_LANES, total > 0);
+            const u32 channel = count + rank_among(present);
+            if (label < problem.n_classes) work.channel_of_class[label] = channel;
+            if (total) work.totals[channel] = total;
+            count += __popc(present);
+            own_weight += total;
+        }
+        own_weight = warp_reduce(own_weight, Sum());
+        if (lane_id() == 0) n_present = count, weight = own_weight;
+    }
+    __syncthreads();
+    node.n_sums = n_present;
+    node.weight = weight;
+}
+
+DEVICE void total_responses(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
+                            const NodeStats& stats) {
+    const int n_unsummed = stats.histograms ? 0 : node.n_rows, n_bins = stats.histograms ? N_BINS : 0;
+    u32 weight = 0;
+    f64 lowest = 1e308, highest = -1e308;
+    for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) weight += stats.histograms[bin];
+    for (int i = threadIdx.x; i < stats.n_extremes; i += blockDim.x) {
+        lowest = fmin(lowest, stats.extremes[2 * i]);
+        highest = fmax(highest, stats.extremes[2 * i + 1]);
+    }
+#pragma unroll 4
+    for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
+        const i64 sample = node.samples[i];
+        const f64 value = problem.targets[row_of(sample)];
+        weight += weight_of(sample);
+        lowest = fmin(lowest, value);
+        highest = fmax(highest, value);
+    }
+    node.n_sums = 2;
+    node.weight = block_reduce(weight, Sum());
+    node.lowest = block_reduce(lowest, Least());
+    const f64 range = block_reduce(highest, Greatest()) - node.lowest;
+    Cell total = 0;
+    if (range > MIN_RANGE) {
+        if (problem.bound > 0) node.lowest = -problem.bound;
+        node.scale = scale_for(problem.bound > 0 ? 2 * problem.bound * tree_weight : range * node.weight);
+        for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x)
+            total += stats.histograms[N_BINS + bin];
+#pragma unroll 4
+        for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x)
+            total += row_target_of(problem, work, node, node.samples[i]);
+        total = block_reduce(total, Sum());
+    }
+    if (threadIdx.x == 0) work.totals[0] = node.weight, work.totals[1] = total;
+    __syncthreads();
+}
+
+// Fills in the node's totals, and says whether it is impure.
+DEVICE bool summarise(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
+                      const NodeStats& stats) {
+    if (IS_REGRESSION) total_responses(problem, work, node, tree_weight, stats);
+    else total_classes(problem, work, node, stats.histograms);
+    node.n_channels = node.n_sums + (problem.limits.min_samples_leaf > 1);
+    return IS_REGRESSION ? node.scale != 0 : node.n_sums > 1;
+}
+
+DEVICE Node without(Node node, const Cell* cell, int step) {
+    node.skipped = cell;
+    node.skipped_step = step;
+    for (int channel = 0; channel < (IS_REGRESSION ? 1 : node.n_sums); ++channel)
+        node.weight -= cell[channel * step];
+    if (node.n_channels > node.n_sums) node.n_rows -= cell[node.n_sums * step];
+    return node;
+}
+
+DEVICE f64 mean_of(const Work& work, const Node& node) {
+    return node.lowest + (node.scale != 0 ? (f64)work.totals[1] / node.weight / node.scale : 0.0);
+}
+
+DEVICE bool is_close_enough(const Problem& problem, const Work& work, const Node& node,
+                            f64 accuracy) {
+    const f64 mean = mean_of(work, node);
+    u64 variance = 0;
+    for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x) {
+        const i64 sample = node.samples[i];
+        const f64 error = (problem.targets[row_of(sample)] - mean) / accuracy;
+        const f64 share = fmin((f64)weight_of(sample) * error * error / node.weight, 1.0);
+        variance += (u64)(share * VARIANCE_UNIT + 0.5);
+    }
+    return block_reduce(variance, Sum()) < VARIANCE_UNIT;
+}
+
+DEVICE SquareSums square_sums(const Problem& problem, const Node& node, int n_rows, f64 scaled_weight) {
+    const f64 to_unit = node.scale * scaled_weight / SUM_RANGE;
+    SquareSums own = {0, 0};
+    for (int i = threadIdx.x; i < n_rows; i += blockDim.x) {
+        const i64 sample = node.samples[i];
+        own.weights += (u64)weight_of(sample) * weight_of(sample);
+        if (!IS_REGRESSION) continue;
+        const f64 response = (problem.targets[row_of(sample)] - node.lowest) * to_unit;
+        own.responses += (i64)((f64)weight_of(sample) * response * response * SQUARE_UNIT);
+    }
+    return {block_reduce(own.weights, Sum()), block_reduce(own.responses, Sum())};
+}
 
 DEVICE Cell* slot_cells(const Problem& problem, const Work& work, const Node& node, int slot) {
     return work.cells + slot * node.n_channels * problem.plane;
@@ -14,35 +154,35 @@ DEVICE u8* slot_order(int slot) {
 // Weights and counts never reach the high half of a wide cell.
 DEVICE void add_to_cell(Cell* cell, u32 amount) { atomicAdd((u32*)cell, amount); }
 
-// The whole block adds the first `n_rows` items to each slot. The column of a slot lies
-// `features[slot] * column_step` after the table's first. `mark_of` gives an item's channel or,
+// The whole block adds the first `n_rows` samples to each slot. The column of a slot lies
+// `features[slot] * column_step` after the table's first. `row_target_of` gives a sample's channel or,
 // with `has_responses`, its response.
-template <bool has_responses, typename MarkOf>
+template <bool has_responses, typename TargetOf>
 DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node& node, int n_rows,
                             Column table, const u32* features, i64 column_step, int n_slots,
-                            MarkOf mark_of) {
+                            TargetOf row_target_of) {
     for (int i = threadIdx.x; i < n_rows; i += blockDim.x) {
-        const i64 item = node.items[i];
+        const i64 sample = node.samples[i];
         // All the loads start before the first sum waits for one.
         u8 codes[MAX_SLOTS];
 #if HAS_PROBES
-        const Pixel pixel = problem.probes.pixel_of(item);
+        const Pixel pixel = problem.probes.pixel_of(sample);
 #pragma unroll
         for (int slot = 0; slot < MAX_SLOTS; ++slot)
             if (slot < n_slots) codes[slot] = problem.probes.code(pixel, features[slot]);
 #else
-        const u8* row_codes = table.codes + (i64)row_of(item) * table.row_stride;
+        const u8* row_codes = table.codes + (i64)row_of(sample) * table.row_stride;
 #pragma unroll
         for (int slot = 0; slot < MAX_SLOTS; ++slot)
             if (slot < n_slots) codes[slot] = row_codes[features[slot] * column_step];
 #endif
-        const Cell mark = mark_of(item);
+        const Cell row_target = row_target_of(sample);
 #pragma unroll
         for (int slot = 0; slot < MAX_SLOTS; ++slot) {
             if (slot >= n_slots) continue;
             Cell* cell = slot_cells(problem, work, node, slot) + codes[slot];
-            add_to_cell(cell + (has_responses ? 0 : mark * problem.plane), weight_of(item));
-            if (has_responses) add_in_halves((u64*)(cell + problem.plane), mark);
+            add_to_cell(cell + (has_responses ? 0 : row_target * problem.plane), weight_of(sample));
+            if (has_responses) add_in_halves((u64*)(cell + problem.plane), row_target);
             if (node.n_channels > node.n_sums) add_to_cell(cell + node.n_sums * problem.plane, 1);
         }
     }
@@ -52,14 +192,14 @@ DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node
 DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node& node, int n_rows,
                             Column table, const u32* features, i64 column_step, int n_slots) {
     fill_histograms<IS_REGRESSION>(problem, work, node, n_rows, table, features, column_step, n_slots,
-                                   [&](i64 item) { return mark_of(problem, work, node, item); });
+                                   [&](i64 sample) { return row_target_of(problem, work, node, sample); });
 }
 
-// Takes the histograms of consecutive columns from a node's whole ones, which have two channels.
-DEVICE void copy_histograms(const Problem& problem, const Work& work, const Cell* whole, int n_slots) {
+// Takes the histograms of consecutive columns from the node histograms, which have two channels.
+DEVICE void copy_histograms(const Problem& problem, const Work& work, const Cell* histograms, int n_slots) {
     for (int cell = threadIdx.x; cell < 2 * n_slots * N_BINS; cell += blockDim.x)
         if (cell % N_BINS < problem.n_bins)
-            work.cells[cell / N_BINS * problem.plane + cell % N_BINS] = whole[cell];
+            work.cells[cell / N_BINS * problem.plane + cell % N_BINS] = histograms[cell];
     __syncthreads();
 }
 

@@ -11,8 +11,8 @@ from gpuml.kernels.trees.grow import BinnedTable, Limits, Targets
 from gpuml.runtime.backend import Array, HostArray, namespace_of, to_host
 
 ROW_MASK = 2**32 - 1
-"""An item is a row in the low half of an int64, under its weight. A leaf's entry is the same
-with a class for the row; the entries overwrite the leaf's items in the first row buffer."""
+"""A sample is a row in the low half of an int64, under its weight. A leaf's entry is the same
+with a class for the row; the entries overwrite the leaf's samples in the first row buffer."""
 
 DENSE_SHARE = 16
 """A node with more than one row in this many reads the codes by column, and others by row."""
@@ -22,8 +22,8 @@ FEATURE, FLAGS, THRESHOLD, AGREEING, AGREEMENT, SIDES = range(6)
 """A surrogate's words. Its two sets of categories start at SIDES, if the table has any."""
 
 
-WHOLE_CELLS = 2 * N_BINS
-_MOST_WHOLE_COLUMNS = 2048
+COLUMN_CELLS = 2 * N_BINS
+_MAX_HISTOGRAM_COLUMNS = 2048
 
 
 def tries_all_in_order(source: BinnedTable, limits: Limits) -> bool:
@@ -37,13 +37,13 @@ def can_share_candidates(source: BinnedTable, limits: Limits) -> bool:
     )
 
 
-def whole_size(source: BinnedTable, targets: Targets, limits: Limits) -> int:
-    """The cells in a node's whole histograms, those of every column at once; or 0 unless every
-    node tries every column with the same two sums, in the same units."""
+def node_histogram_size(source: BinnedTable, targets: Targets, limits: Limits) -> int:
+    """The cells in a node's histograms of every column at once; or 0 unless every node
+    tries every column with the same two sums, in the same units."""
     n_columns: int = source.values.shape[1]
-    has_two_sums = (targets.n_classes == 2 or targets.bound > 0) and limits.min_rows_leaf == 1
-    tries_all = tries_all_in_order(source, limits) and n_columns <= _MOST_WHOLE_COLUMNS
-    return n_columns * WHOLE_CELLS * (has_two_sums and tries_all and not source.probes)
+    has_two_sums = (targets.n_classes == 2 or targets.bound > 0) and limits.min_samples_leaf == 1
+    tries_all = tries_all_in_order(source, limits) and n_columns <= _MAX_HISTOGRAM_COLUMNS
+    return n_columns * COLUMN_CELLS * (has_two_sums and tries_all and not source.probes)
 
 
 def surrogate_words(source: BinnedTable) -> int:
@@ -93,10 +93,10 @@ def assemble(
     nodes: Nodes,
     order: Array,
     tree_sizes: HostArray,
-    items: Array,
+    samples: Array,
 ) -> Forest:
     """The forest whose nodes, in canonical order, are `nodes[order]`. Those two may have come to
-    the host already, without the items."""
+    the host already, without the samples."""
     xp = namespace_of(order)
 
     def ordered(column: Array) -> Array:
@@ -109,7 +109,7 @@ def assemble(
     if targets.n_classes:
         leaves = n_entries.nonzero()[0]
         runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
-        entries = to_host(items[source.backend.asarray(runs)])
+        entries = to_host(samples[source.backend.asarray(runs)])
     return Forest(
         n_features=source.values.shape[1],
         n_classes=targets.n_classes,

@@ -1,12 +1,11 @@
 // Twin of cpu_partition.py. Every thread of the block calls these.
 #include "../float_keys.cuh"
-#include "cuts.cuh"
-#include "histogram.cuh"
+#include "search.cuh"
 
-constexpr int ZOOM_BITS = 7, ITEMS_PER_THREAD = 4, COUNT_BITS = 21;
+constexpr int REBIN_BITS = 7, SAMPLES_PER_THREAD = 4, COUNT_BITS = 21;
 
 struct Progress {
-    i32 n_left, n_right, n_held;
+    i32 n_left, n_right, n_pending;
 };
 
 struct Ranges {
@@ -38,75 +37,75 @@ DEVICE u64 block_prefix_sum(u64 own, int parity, u64& total) {
     return before;
 }
 
-// With a relay, the block takes its share of the tiles, and reserves the places for their items.
+// With a routing, the block takes its share of the tiles, and reserves the places for their samples.
 DEVICE Progress partition(const Work& work, const Node& node, i64* destination, Progress done,
-                          Column column, int low_bin, int high_bin, const Relay* relay = nullptr) {
+                          Column column, int low_bin, int high_bin, const Routing* routing = nullptr) {
     __shared__ i32 reserved[2][3];
-    enum Route { LEFT, RIGHT, HELD, NOWHERE };
+    enum Route { LEFT, RIGHT, PENDING, NOWHERE };
     const auto count_of = [](u64 counts, int route) -> i32 {
         return counts >> COUNT_BITS * route & ((1 << COUNT_BITS) - 1);
     };
-    const int n_rows = done.n_held, tile = blockDim.x * ITEMS_PER_THREAD;
-    const int start = relay ? blockIdx.y * tile : 0, step = relay ? gridDim.y * tile : tile;
-    i64* held = relay ? relay->held : node.items;
-    done.n_held = 0;
+    const int n_rows = done.n_pending, tile = blockDim.x * SAMPLES_PER_THREAD;
+    const int start = routing ? blockIdx.y * tile : 0, step = routing ? gridDim.y * tile : tile;
+    i64* pending = routing ? routing->pending : node.samples;
+    done.n_pending = 0;
     for (int first = start, parity = 0; first < n_rows; first += step, parity ^= 1) {
-        const int own = first + threadIdx.x * ITEMS_PER_THREAD;
-        i64 items[ITEMS_PER_THREAD];
-        int routes[ITEMS_PER_THREAD];
+        const int own = first + threadIdx.x * SAMPLES_PER_THREAD;
+        i64 samples[SAMPLES_PER_THREAD];
+        int routes[SAMPLES_PER_THREAD];
 #pragma unroll
-        for (int j = 0; j < ITEMS_PER_THREAD; ++j)
-            if (own + j < n_rows) items[j] = node.items[own + j];
+        for (int j = 0; j < SAMPLES_PER_THREAD; ++j)
+            if (own + j < n_rows) samples[j] = node.samples[own + j];
 #pragma unroll
-        for (int j = 0; j < ITEMS_PER_THREAD; ++j)
-            routes[j] = own + j < n_rows ? column.code_of(items[j]) : 0;
+        for (int j = 0; j < SAMPLES_PER_THREAD; ++j)
+            routes[j] = own + j < n_rows ? column.code_of(samples[j]) : 0;
         u64 counts = 0, total;
 #pragma unroll
-        for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
+        for (int j = 0; j < SAMPLES_PER_THREAD; ++j) {
             const int code = routes[j];
             routes[j] = own + j >= n_rows                        ? NOWHERE
-                        : code == low_bin || code == high_bin    ? HELD
+                        : code == low_bin || code == high_bin    ? PENDING
                         : work.sides[code / 32] >> code % 32 & 1 ? LEFT
                                                                  : RIGHT;
             if (routes[j] != NOWHERE) counts += 1ull << COUNT_BITS * routes[j];
         }
         u64 before = block_prefix_sum(counts, parity, total);
-        if (relay) {
+        if (routing) {
             const int route = threadIdx.x;
             if (route < NOWHERE)
-                reserved[parity][route] = atomicAdd(relay->routed + route, count_of(total, route));
+                reserved[parity][route] = atomicAdd(routing->routed + route, count_of(total, route));
             __syncthreads();
-            done = {reserved[parity][LEFT], reserved[parity][RIGHT], reserved[parity][HELD]};
+            done = {reserved[parity][LEFT], reserved[parity][RIGHT], reserved[parity][PENDING]};
         }
 #pragma unroll
-        for (int j = 0; j < ITEMS_PER_THREAD; ++j) {
+        for (int j = 0; j < SAMPLES_PER_THREAD; ++j) {
             if (routes[j] == NOWHERE) continue;
             const int place = count_of(before, routes[j]);
-            if (routes[j] == HELD) held[done.n_held + place] = items[j];
-            else if (routes[j] == LEFT) destination[done.n_left + place] = items[j];
-            else destination[node.n_rows - 1 - done.n_right - place] = items[j];
+            if (routes[j] == PENDING) pending[done.n_pending + place] = samples[j];
+            else if (routes[j] == LEFT) destination[done.n_left + place] = samples[j];
+            else destination[node.n_rows - 1 - done.n_right - place] = samples[j];
             before += 1ull << COUNT_BITS * routes[j];
         }
         done.n_left += count_of(total, LEFT);
         done.n_right += count_of(total, RIGHT);
-        done.n_held += count_of(total, HELD);
+        done.n_pending += count_of(total, PENDING);
     }
     __syncthreads();
     return done;
 }
 
-DEVICE i64 rank_at(const Problem& problem, i64 item, int feature) {
-    const i64 cell = (i64)row_of(item) * problem.n_columns + feature;
+DEVICE i64 rank_at(const Problem& problem, i64 sample, int feature) {
+    const i64 cell = (i64)row_of(sample) * problem.n_columns + feature;
     if (problem.is_double) return rank_of(((const f64*)problem.values)[cell]);
     return rank_of(((const f32*)problem.values)[cell]);
 }
 
-DEVICE Ranges measure(const Problem& problem, const Node& node, int n_held, Column column,
+DEVICE Ranges measure(const Problem& problem, const Node& node, int n_pending, Column column,
                       int feature, int high_bin) {
     Ranges own = {LARGEST_RANK, -LARGEST_RANK, LARGEST_RANK, -LARGEST_RANK};
-    for (int i = threadIdx.x; i < n_held; i += blockDim.x) {
-        const i64 item = node.items[i], rank = rank_at(problem, item, feature);
-        if (column.code_of(item) == high_bin)
+    for (int i = threadIdx.x; i < n_pending; i += blockDim.x) {
+        const i64 sample = node.samples[i], rank = rank_at(problem, sample, feature);
+        if (column.code_of(sample) == high_bin)
             own.high_from = min(own.high_from, rank), own.high_to = max(own.high_to, rank);
         else
             own.low_from = min(own.low_from, rank), own.low_to = max(own.low_to, rank);
@@ -117,14 +116,14 @@ DEVICE Ranges measure(const Problem& problem, const Node& node, int n_held, Colu
     return any_missing ? Ranges{0, 0, 0, 0} : all;
 }
 
-DEVICE void zoom(const Problem& problem, const Node& node, int n_held, int feature,
-                 const Ranges& ranges, u8* zoom_codes) {
-    const int low_shift = max(64 - __clzll((u64)ranges.low_to - ranges.low_from) - ZOOM_BITS, 0);
-    const int high_shift = max(64 - __clzll((u64)ranges.high_to - ranges.high_from) - ZOOM_BITS, 0);
-    for (int i = threadIdx.x; i < n_held; i += blockDim.x) {
-        const i64 item = node.items[i], rank = rank_at(problem, item, feature);
-        zoom_codes[row_of(item)] =
-            rank > ranges.low_to ? (((u64)rank - ranges.high_from) >> high_shift) + (1 << ZOOM_BITS)
+DEVICE void rebin(const Problem& problem, const Node& node, int n_pending, int feature,
+                 const Ranges& ranges, u8* local_codes) {
+    const int low_shift = max(64 - __clzll((u64)ranges.low_to - ranges.low_from) - REBIN_BITS, 0);
+    const int high_shift = max(64 - __clzll((u64)ranges.high_to - ranges.high_from) - REBIN_BITS, 0);
+    for (int i = threadIdx.x; i < n_pending; i += blockDim.x) {
+        const i64 sample = node.samples[i], rank = rank_at(problem, sample, feature);
+        local_codes[row_of(sample)] =
+            rank > ranges.low_to ? (((u64)rank - ranges.high_from) >> high_shift) + (1 << REBIN_BITS)
                                  : ((u64)rank - ranges.low_from) >> low_shift;
     }
     __syncthreads();
@@ -133,11 +132,11 @@ DEVICE void zoom(const Problem& problem, const Node& node, int n_held, int featu
 // Updates the split and `done`, and returns the threshold's rank. If the rows allow no cut, the
 // split is left with no feature.
 DEVICE i64 refine(const Problem& problem, const Work& work, const Node& node, const Node& scored,
-                  i64* destination, Progress& done, Column column, Split& split, u8* zoom_codes) {
+                  i64* destination, Progress& done, Column column, Split& split, u8* local_codes) {
     __shared__ Cut found;
     while (true) {
         const Ranges ranges =
-            measure(problem, node, done.n_held, column, split.feature, split.high_bin);
+            measure(problem, node, done.n_pending, column, split.feature, split.high_bin);
         const bool is_settled =
             ranges.low_from == ranges.low_to && ranges.high_from >= ranges.high_to;
         if (is_settled && split.high_bin != NO_BIN) {
@@ -145,9 +144,9 @@ DEVICE i64 refine(const Problem& problem, const Work& work, const Node& node, co
             return rank_between(ranges.low_to, ranges.high_from, problem.is_double);
         }
         if (is_settled) break;
-        zoom(problem, node, done.n_held, split.feature, ranges, zoom_codes);
-        column = {zoom_codes, 1};
-        fill_histograms(problem, work, node, done.n_held, column, work.features, 0, 1);
+        rebin(problem, node, done.n_pending, split.feature, ranges, local_codes);
+        column = {local_codes, 1};
+        fill_histograms(problem, work, node, done.n_pending, column, work.features, 0, 1);
         u8* order = slot_order(0);
         int count = 0;
         if (warp_id() == 0) {

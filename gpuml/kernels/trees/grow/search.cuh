@@ -1,7 +1,273 @@
-// Twin of cpu_search.py. The block fills several histograms at once, and a warp scans each.
+// Twin of cpu_search.py. The block fills several histograms at once. A warp scans each, and scores
+// 32 cuts at a time.
 #include "../hashing.cuh"
-#include "categories.cuh"
 #include "histogram.cuh"
+
+constexpr f64 TERM_UNIT = 1 << 25, TWO_OVER_LN_2 = 2.8853900817779268;
+constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCDll;
+
+DEVICE i64 entropy_term(u32 count) {
+    if (count <= 1) return 0;
+    const i64 bits = __double_as_longlong((f64)count), exponent = (bits - SQRT_HALF_BITS) >> 52;
+    const f64 mantissa = __longlong_as_double(bits - (exponent << 52));
+    const f64 ratio = (mantissa - 1) / (mantissa + 1);
+    f64 series = 0;
+#pragma unroll
+    for (int odd = 19; odd > 0; odd -= 2) series = series * (ratio * ratio) + 1.0 / odd;
+    return (i64)(count * (exponent + TWO_OVER_LN_2 * ratio * series) * TERM_UNIT + 0.5);
+}
+
+DEVICE i64 term(u32 count) { return CRITERION == GINI ? (i64)count * count : entropy_term(count); }
+
+// Each lane scores its own cut. All lanes call `left_sum(channel)` together, once per channel.
+template <typename LeftSum>
+DEVICE Cut score_cut(const Problem& problem, const Work& work, const Node& node, i32 position,
+                     LeftSum left_sum) {
+    u32 left = 0;
+    i64 left_terms = 0, right_terms = 0;
+    if (IS_REGRESSION) {
+        left = left_sum(0);
+        left_terms = left_sum(1);
+        right_terms = total_of(work, node, 1) - left_terms;
+    } else {
+#pragma unroll 1
+        for (int channel = 0; channel < node.n_sums; ++channel) {
+            const u32 part = left_sum(channel);
+            left += part;
+            left_terms += term(part);
+            right_terms += term(total_of(work, node, channel) - part);
+        }
+    }
+    const u32 right = node.weight - left;
+    bool is_allowed = min(left, right) >= node.min_weight;
+    if (node.n_channels > node.n_sums) {
+        const i32 left_rows = left_sum(node.n_sums);
+        is_allowed &= min(left_rows, node.n_rows - left_rows) >= problem.limits.min_samples_leaf;
+    }
+    if (!is_allowed) return {NO_SCORE, -1, 0};
+    if (CRITERION == ENTROPY)
+        return {(f64)(left_terms + right_terms - term(left) - term(right)), position, left};
+    const f64 left_part = (f64)left_terms * right, right_part = (f64)right_terms * left;
+    const f64 contrast = left_part - right_part;
+    const f64 numerator = IS_REGRESSION ? contrast * contrast : left_part + right_part;
+    return {numerator / ((f64)left * right), position, left};
+}
+
+// The lanes' best cut: the highest score, and then the lowest position.
+DEVICE Cut warp_best(Cut own) {
+    const f64 score = warp_reduce(own.score, Greatest());
+    const i32 position = warp_reduce(own.score == score ? own.position : 0x7fffffff, Least());
+    const u32 owners = __ballot_sync(ALL_LANES, own.score == score && own.position == position);
+    return {score, position, __shfl_sync(ALL_LANES, own.left_weight, __ffs(owners) - 1)};
+}
+
+DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node, Cell* cells,
+                     const u8* order, int count, bool from_base, f64 penalty = 0) {
+    Cut best = {NO_SCORE, -1, 0};
+    for (int first = 0; first < count - 1; first += WARP) {
+        const int position = first + lane_id(), bin = position < count - 1 ? order[position] : -1;
+        Cut cut = score_cut(problem, work, node, position, [&](int channel) {
+            Cell* plane = cells + channel * problem.plane;
+            Cell sum = bin < 0 ? 0 : plane[bin];
+            if (lane_id() == 0)
+                sum += first ? plane[problem.n_bins] : from_base ? work.base[channel] : 0;
+            sum = warp_prefix_sum(sum);
+            if (first + WARP < count - 1) {
+                const Cell carry = __shfl_sync(ALL_LANES, sum, WARP - 1);
+                if (lane_id() == 0) plane[problem.n_bins] = carry;
+            }
+            return sum;
+        });
+        if (penalty > 0 && bin >= 0)
+            cut.score -= penalty * (sqrt((f64)((position + 1) * (count - position - 1))) - 1);
+        if (bin >= 0 && cut.score > best.score) best = cut;
+    }
+    return warp_best(best);
+}
+
+// Every lane of a warp calls this.
+DEVICE f64 gain_of(const Work& work, const Node& node, f64 score) {
+    if (IS_REGRESSION) return fmax(score / node.weight / node.scale / node.scale, 0.0);
+    i64 terms = 0;
+    for (int channel = lane_id(); channel < node.n_sums; channel += WARP)
+        terms += term(total_of(work, node, channel));
+    terms = warp_reduce(terms, Sum());
+    if (CRITERION == GINI) return fmax(score - (f64)terms / node.weight, 0.0);
+    return fmax((score - (f64)(terms - term(node.weight))) / TERM_UNIT, 0.0);
+}
+
+// Every thread of the block calls this.
+DEVICE f64 category_penalty(const Problem& problem, const Work& work, const Node& node,
+                            f64 tree_weight, const NodeStats& stats) {
+    if (!HAS_CATEGORIES || problem.limits.category_penalty == 0) return 0;
+    const f64 weight = node.weight, scaled_weight = problem.bound > 0 ? tree_weight : weight;
+    const SquareSums squares = stats.histograms
+                                   ? SquareSums{stats.square_sums[0], stats.square_sums[1]}
+                                   : square_sums(problem, node, node.n_rows, scaled_weight);
+    f64 impurity;
+    if (IS_REGRESSION) {
+        const f64 unit = SUM_RANGE / scaled_weight, total = work.totals[1];
+        impurity = fmax(weight * (squares.responses / SQUARE_UNIT) * unit * unit - total * total, 0.0);
+    } else {
+        i64 largest = 0, all = 0;
+        for (int channel = lane_id(); channel < node.n_sums; channel += WARP) {
+            const i64 total = work.totals[channel], pairs = total * (node.weight - total);
+            largest = max(largest, pairs), all += pairs;
+        }
+        impurity = CRITERION == GINI ? 2 * (f64)warp_reduce(largest, Greatest()) / weight
+                                     : sqrt(2 * (f64)warp_reduce(all, Sum())) * TERM_UNIT;
+    }
+    return 2 * problem.limits.category_penalty * impurity * (squares.weights / weight / weight);
+}
+
+constexpr int CLUSTER_ROUNDS = 8;
+
+// One slot's categories, with the positions dealt to a warp's lanes. Loops stay rolled, or the
+// kernel runs out of registers.
+struct Categories {
+    Cell* cells;
+    u8 *order, *group_of;
+    i32 count, plane, first_group, n_sums, n_channels;
+
+    DEVICE Cell& cell(int channel, int bin) const { return cells[channel * plane + bin]; }
+
+    DEVICE i64 weight_in(int bin) const {
+        i64 weight = 0;
+#pragma unroll 1
+        for (int channel = 0; channel < n_sums; ++channel) weight += cell(channel, bin);
+        return weight;
+    }
+
+    DEVICE f64 distance(int position, int group) const {
+        const int bin = order[position], centre = first_group + group;
+        const i64 weight = weight_in(bin), centre_weight = weight_in(centre);
+        f64 squares = 0;
+#pragma unroll 1
+        for (int channel = 0; channel < n_sums; ++channel) {
+            const f64 difference =
+                (i64)cell(channel, bin) * centre_weight - (i64)cell(channel, centre) * weight;
+            squares += difference * difference;
+        }
+        const f64 common = weight * centre_weight;
+        return squares / (common * common);
+    }
+};
+
+DEVICE int seed_groups(const Categories& all, int max_groups) {
+    for (int n_groups = 0; n_groups < max_groups; ++n_groups) {
+        Cut seed = {0, -1, 0};
+        for (int position = lane_id(); position < all.count; position += WARP) {
+            const f64 distance = n_groups ? all.distance(position, all.group_of[position]) : 1.0;
+            const f64 priority = all.weight_in(all.order[position]) * distance;
+            if (priority > seed.score) seed = {priority, position, 0};
+        }
+        seed = warp_best(seed);
+        if (seed.score == 0) return n_groups;
+        for (int channel = lane_id(); channel < all.n_sums; channel += WARP)
+            all.cell(channel, all.first_group + n_groups) =
+                all.cell(channel, all.order[seed.position]);
+        __syncwarp();
+        for (int position = lane_id(); position < all.count; position += WARP) {
+            u8& group = all.group_of[position];
+            if (!n_groups || all.distance(position, n_groups) < all.distance(position, group))
+                group = n_groups;
+        }
+    }
+    return max_groups;
+}
+
+DEVICE bool reassign(const Categories& all, int n_groups) {
+    bool changed = false;
+    for (int position = lane_id(); position < all.count; position += WARP) {
+        int nearest = 0;
+        f64 least = 1e308;
+        for (int group = 0; group < n_groups; ++group) {
+            const f64 distance = all.distance(position, group);
+            if (distance < least) nearest = group, least = distance;
+        }
+        changed |= nearest != all.group_of[position];
+        all.group_of[position] = nearest;
+    }
+    return __any_sync(ALL_LANES, changed);
+}
+
+DEVICE int group_categories(const Categories& all, int max_groups) {
+    int n_groups = all.count, rounds_left = 0;
+    if (all.count <= max_groups) {
+        if (lane_id() < all.count) all.group_of[lane_id()] = lane_id();
+    } else {
+        n_groups = seed_groups(all, max_groups);
+        rounds_left = CLUSTER_ROUNDS;
+    }
+    for (;; --rounds_left) {
+        __syncwarp();
+        for (int index = lane_id(); index < n_groups * all.n_channels; index += WARP) {
+            const int group = index % n_groups, channel = index / n_groups;
+            Cell sum = 0;
+#pragma unroll 1
+            for (int position = 0; position < all.count; ++position)
+                if (all.group_of[position] == group) sum += all.cell(channel, all.order[position]);
+            all.cell(channel, all.first_group + group) = sum;
+        }
+        __syncwarp();
+        if (rounds_left == 0 || !reassign(all, n_groups)) return n_groups;
+    }
+}
+
+DEVICE u32 best_subset(const Problem& problem, const Work& work, const Node& node,
+                       const Categories& all, int n_groups) {
+    Cut best = {NO_SCORE, 0, 0};
+    for (int index = 1 + lane_id(); index < 1 << (n_groups - 1); index += WARP) {
+        const Cut cut = score_cut(problem, work, node, index, [&](int channel) {
+            Cell sum = 0;
+            for (u32 subset = index ^ index >> 1; subset; subset &= subset - 1)
+                sum += all.cell(channel, all.first_group + __ffs(subset) - 1);
+            return sum;
+        });
+        if (cut.score > best.score) best = cut;
+    }
+    const int index = warp_best(best).position;
+    return index ^ index >> 1;
+}
+
+DEVICE void order_categories(const Problem& problem, const Work& work, const Node& node, int slot,
+                             Cell* cells, u8* order, int count) {
+    __shared__ u8 groups[MAX_SLOTS][N_BINS];
+    const Categories all = {cells,         order,              groups[slot], count,
+                            problem.plane, problem.n_bins + 1, node.n_sums,  node.n_channels};
+    const bool has_two_sums = IS_REGRESSION || node.n_sums == 2;
+    const u32 subset =
+        has_two_sums ? 0
+                     : best_subset(problem, work, node, all,
+                                   group_categories(all, problem.limits.max_categories));
+    const auto key_at = [&](int position) -> f64 {
+        if (position >= count) return 0;
+        if (!has_two_sums) return 1 - (subset >> all.group_of[position] & 1);
+        const Cell first = all.cell(0, order[position]), second = all.cell(1, order[position]);
+        return (f64)second / (f64)(IS_REGRESSION ? first : first + second);
+    };
+    // A stable sort by counting. A lane has at most eight positions, so it packs them in bytes.
+    u64 places = 0, bins = 0;
+    for (int position = lane_id(); position - lane_id() < count; position += WARP) {
+        const f64 key = key_at(position);
+        u64 place = 0;
+        for (int first = 0; first < count; first += WARP) {
+            const f64 offered = key_at(first + lane_id());
+#pragma unroll 1
+            for (int other = first; other < min(first + WARP, count); ++other) {
+                const f64 other_key = __shfl_sync(ALL_LANES, offered, other - first);
+                place += other_key < key || (other_key == key && other < position);
+            }
+        }
+        if (position >= count) continue;
+        places = places << 8 | place;
+        bins = bins << 8 | order[position];
+    }
+    __syncwarp();
+    for (int position = lane_id(); position < count; position += WARP, places >>= 8, bins >>= 8)
+        order[places & 255] = (u8)bins;
+    __syncwarp();
+}
 
 struct SlotResult {
     Cut cut;
@@ -27,7 +293,7 @@ DEVICE int slots_that_fit(const Problem& problem, const Node& node) {
 }
 
 DEVICE int swap_partner(const Problem& problem, u64 key, int index) {
-    if (problem.in_column_order) return index;
+    if (problem.limits.in_column_order) return index;
     return index + scale_down(draw(key, FOR_CANDIDATE, index), problem.n_columns - index);
 }
 
@@ -41,7 +307,7 @@ DEVICE void restore_features(const Problem& problem, const Work& work, u64 key, 
 }
 
 DEVICE SlotResult search_slot(const Problem& problem, const Work& work, Node node, int slot,
-                              int feature) {
+                              int feature, f64 penalty) {
     Cell* cells = slot_cells(problem, work, node, slot);
     u8* order = slot_order(slot);
     const int n_occupied = list_bins(problem, node, cells, order), traits = problem.traits[feature];
@@ -60,7 +326,8 @@ DEVICE SlotResult search_slot(const Problem& problem, const Work& work, Node nod
         order_categories(problem, work, node, slot, cells, order, best.count);
     const int n_scans = best.missing_side == MISSING_UNSEEN ? 1 : 2;
     for (int shift = 0; shift < n_scans; ++shift) {
-        const Cut cut = scan_cuts(problem, work, node, cells, order - shift, best.count, false);
+        const Cut cut = scan_cuts(problem, work, node, cells, order - shift, best.count, false,
+                                  HAS_CATEGORIES && traits & CATEGORICAL ? penalty : 0);
         if (cut.score <= best.cut.score) continue;
         best.cut = cut;
         if (shift) best.missing_side = MISSING_GOES_LEFT;
@@ -102,10 +369,10 @@ DEVICE Split adopt(const Problem& problem, const Work& work, Node node, int slot
 }
 
 DEVICE Split search_candidates(const Problem& problem, const Work& work, const Node& node, u64 key,
-                               const Cell* whole, int2 share, int& n_drawn) {
+                               const Cell* histograms, int2 share, f64 penalty, int& n_drawn) {
     __shared__ SlotResult results[MAX_SLOTS];
     __shared__ u32 candidates[MAX_SLOTS];
-    const int room = slots_that_fit(problem, node), wanted = share.y ? share.y : problem.n_candidates;
+    const int room = slots_that_fit(problem, node), wanted = share.y ? share.y : problem.limits.n_candidates;
     f64 best_merit = NO_SCORE;
     Split best = {NO_SCORE, -1, 0, 0, 0, MISSING_UNSEEN};
     for (n_drawn = share.x;
@@ -119,13 +386,14 @@ DEVICE Split search_candidates(const Problem& problem, const Work& work, const N
             work.features[index] = candidates[slot];
         }
         __syncthreads();
-        if (whole)
-            copy_histograms(problem, work, whole + 2 * n_drawn * N_BINS, n_slots);
+        if (histograms)
+            copy_histograms(problem, work, histograms + 2 * n_drawn * N_BINS, n_slots);
         else
             fill_histograms(problem, work, node, node.n_rows, column_of(problem, node, 0),
                             candidates, column_step(problem, node), n_slots);
         for (int slot = warp_id(); slot < n_slots; slot += warp_count()) {
-            const SlotResult result = search_slot(problem, work, node, slot, candidates[slot]);
+            const SlotResult result =
+                search_slot(problem, work, node, slot, candidates[slot], penalty);
             if (lane_id() == 0) results[slot] = result;
         }
         __syncthreads();

@@ -17,35 +17,71 @@ constexpr f64 NO_SCORE = -1e308;
 typedef CELL Cell;
 typedef TARGET Target;
 
-DEVICE u32 row_of(i64 item) { return (u32)item; }
-DEVICE u32 weight_of(i64 item) { return item >> 32; }
+DEVICE u32 row_of(i64 sample) { return (u32)sample; }
+DEVICE u32 weight_of(i64 sample) { return sample >> 32; }
 
 struct Probes {
     const u16* images;
-    const int2* pixels;
-    const float4* offsets;
+    const i32* pixels;
+    const f32* offsets;
     const u8* response_bins;
     i32 height, width;
 
-    DEVICE Pixel pixel_of(i64 item) const {
-        const int2 place = pixels[row_of(item)];
+    DEVICE Pixel pixel_of(i64 sample) const {
+        const int2 place = ((const int2*)pixels)[row_of(sample)];
         return {images + (i64)place.x * height * width, width, height, place.y & 0xFFFF, place.y >> 16};
     }
     DEVICE u8 code(const Pixel& pixel, int feature) const {
-        return response_bins[FAR + pixel.response(offsets[feature])];
+        return response_bins[FAR + pixel.response(((const float4*)offsets)[feature])];
     }
 };
 
+// As in __init__.py.
+struct Limits {
+    i32 n_candidates, max_depth, min_samples_split, min_samples_leaf;
+    f64 min_weight_fraction_leaf, min_impurity_decrease, regression_accuracy;
+    i32 max_categories, n_surrogates;
+    bool in_column_order;
+    f64 category_penalty;
+};
+
+// What all nodes of a batch of trees read.
 struct Problem {
     const u8 *by_row, *by_column, *mixed, *traits, *values;
     const i64* edges;
     const Target* targets;
-    i32 n_rows, n_columns, n_bins, n_classes;
+    const u32* tree_weights;
+    i32 n_rows, n_columns, n_bins, n_classes, surrogate_words;
     i32 n_cells, plane;
-    i32 n_candidates, min_rows_leaf, max_categories, n_surrogates, surrogate_words;
     f64 bound;
-    bool is_double, in_column_order;
+    bool is_double;
+    Limits limits;
     Probes probes;
+};
+
+// As in nodes.py, for one level.
+struct Nodes {
+    i64* start;
+    i32 *n_rows, *left_child;
+    u32* weight;
+    i32* feature;
+    i64* threshold;
+    u8* flags;
+    f64 *gain, *mean;
+    u16* n_entries;
+    u32* subsets;
+    u8* n_surrogates;
+    i64* surrogates;
+};
+
+// The nodes of a level that one launch takes. A node's samples lie in `own_samples`, and its children's
+// go to the same places in `other_samples`.
+struct Frontier {
+    const i32* listed;
+    i32 n_listed, depth;
+    const u64* keys;
+    i64 *own_samples, *other_samples, *entries;
+    u8* local_codes;
 };
 
 // A block's scratch space. A histogram has a plane for each channel; a plane has a cell for each
@@ -58,7 +94,7 @@ struct Work {
 };
 
 struct Node {
-    i64* items;
+    i64* samples;
     i32 n_rows;
     u32 weight, min_weight;
     i32 n_sums, n_channels;
@@ -75,7 +111,7 @@ DEVICE Cell total_of(const Work& work, const Node& node, int channel) {
 struct Column {
     const u8* codes;
     i32 row_stride;
-    DEVICE int code_of(i64 item) const { return codes[(i64)row_of(item) * row_stride]; }
+    DEVICE int code_of(i64 sample) const { return codes[(i64)row_of(sample) * row_stride]; }
 };
 
 struct Cut {
@@ -92,19 +128,31 @@ struct Split {
 };
 
 // A few large nodes cannot fill a card, so a first launch gives each a row of blocks. They SEARCH a
-// share of the columns each, and a second launch splits by the best. Or, given whole histograms,
+// share of the columns each, and a second launch splits by the best. Or, given node histograms,
 // they all find the same split and ROUTE a share of the rows each, and a second launch refines it.
 enum Action { SPLIT, SEARCH, SPLIT_BY_BEST, ROUTE, SPLIT_ROUTED };
 
-struct Relay {
+struct Routing {
     i32 action;
-    i32* routed;  // the rows sent left, sent right and held
-    i64* held;
+    i32* routed;  // the rows sent left, sent right and pending
+    i64* pending;
 };
 
-// What `fill_wholes` found, which spares a node's summary its passes over the rows.
-struct Survey {
-    const Cell* whole;  // or null
-    const f64* extremes;
-    i32 n_extremes;
+// The sums that a node's noise is estimated from.
+struct SquareSums {
+    u64 weights, responses;
+};
+
+// What `fill_node_histograms` found, which spares a node its passes over the rows. In a launch's argument
+// the arrays are by listed node.
+struct NodeStats {
+    Cell* histograms;       // by column, by channel and by bin; or null
+    f64* extremes;     // the lowest and highest response in each share of the rows
+    u64* square_sums;  // as in SquareSums
+    i32 n_columns, n_extremes;
+
+    DEVICE NodeStats of(i64 turn) const {
+        return {n_columns ? histograms + turn * n_columns * 2 * N_BINS : nullptr,
+                extremes + 2 * turn * n_extremes, square_sums + 2 * turn, n_columns, n_extremes};
+    }
 };

@@ -1,16 +1,15 @@
-// Twin of cpu_surrogates.py. A warp judges each column, and the first thread keeps the records.
+// Twin of cpu_surrogates.py. A warp searches each column, and the first thread keeps the records.
 #include "partition.cuh"
-#include "search.cuh"
 
 enum SurrogateWord { FEATURE, FLAGS, THRESHOLD, AGREEING, AGREEMENT, SIDES };
 enum SideChannel { GOES_LEFT, GOES_RIGHT, SIDE_ROWS, SIDE_CHANNELS };
 
-struct Offer {
+struct Surrogate {
     i64 agreeing, lead;  // `lead` is the left weight less the right
     i32 flags, cut, count, n_occupied;
 };
 
-DEVICE Offer judge(const Problem& problem, const Node& side, const Cell* cells, u8* order,
+DEVICE Surrogate best_surrogate(const Problem& problem, const Node& side, const Cell* cells, u8* order,
                    int feature) {
     const int n_occupied = list_bins(problem, side, cells, order), traits = problem.traits[feature];
     const int count = n_occupied - (traits & HAS_MISSING && order[n_occupied - 1] == MISSING_BIN);
@@ -44,13 +43,13 @@ DEVICE Offer judge(const Problem& problem, const Node& side, const Cell* cells, 
     return {(i64)best.score, left - right, (i32)best.left_weight, best.position, count, n_occupied};
 }
 
-DEVICE int offer(const Problem& problem, const Cell* cells, const u8* order, int feature,
-                 const Offer& own, i64 majority, i64 minority, i64* records, int n_kept) {
+DEVICE int insert_surrogate(const Problem& problem, const Cell* cells, const u8* order, int feature,
+                 const Surrogate& own, i64 majority, i64 minority, i64* records, int n_kept) {
     const int n_words = problem.surrogate_words;
     int place = n_kept;
     while (place && records[(place - 1) * n_words + AGREEING] < own.agreeing) --place;
-    if (own.agreeing <= majority || place == problem.n_surrogates) return n_kept;
-    n_kept = min(n_kept + 1, problem.n_surrogates);
+    if (own.agreeing <= majority || place == problem.limits.n_surrogates) return n_kept;
+    n_kept = min(n_kept + 1, problem.limits.n_surrogates);
     for (int word = n_kept * n_words - 1; word >= (place + 1) * n_words; --word)
         records[word] = records[word - n_words];
     i64* record = records + place * n_words;
@@ -73,14 +72,14 @@ DEVICE int offer(const Problem& problem, const Cell* cells, const u8* order, int
     return n_kept;
 }
 
-DEVICE int side_of(const Problem& problem, i64 item, const i64* records, int n_kept, int majority) {
+DEVICE int side_of(const Problem& problem, i64 sample, const i64* records, int n_kept, int majority) {
     for (int index = 0; index < n_kept; ++index) {
         const i64* record = records + index * problem.surrogate_words;
-        const i64 rank = rank_at(problem, item, record[FEATURE]);
+        const i64 rank = rank_at(problem, sample, record[FEATURE]);
         if (max(rank, -rank) > infinite_rank(problem.is_double)) continue;
         if (record[FLAGS] != IS_SUBSET)
             return (rank > record[THRESHOLD]) != (record[FLAGS] == IS_REVERSED);
-        const int code = problem.by_row[(i64)row_of(item) * problem.n_columns + record[FEATURE]];
+        const int code = problem.by_row[(i64)row_of(sample) * problem.n_columns + record[FEATURE]];
         for (int side = 0; side < 2; ++side)
             if (record[SIDES + 4 * side + code / 64] >> code % 64 & 1) return side;
     }
@@ -90,8 +89,8 @@ DEVICE int side_of(const Problem& problem, i64 item, const i64* records, int n_k
 // Updates `n_left`, and returns the number of surrogates.
 DEVICE int place_by_surrogates(const Problem& problem, const Work& work, const Node& node,
                                i64* destination, int feature, i32& n_left, u32 left_weight,
-                               u32 right_weight, i64* records, u8* zoom_codes) {
-    __shared__ Offer offers[MAX_SLOTS];
+                               u32 right_weight, i64* records, u8* local_codes) {
+    __shared__ Surrogate found[MAX_SLOTS];
     __shared__ u32 columns[MAX_SLOTS];
     __shared__ i32 n_kept;
     __syncthreads();
@@ -99,7 +98,7 @@ DEVICE int place_by_surrogates(const Problem& problem, const Work& work, const N
     Progress done = {n_left, node.n_rows - n_left, 0};
     if (problem.traits[feature] & HAS_MISSING) {
         for (int i = threadIdx.x; i < done.n_right; i += blockDim.x)
-            node.items[i] = destination[n_left + i];
+            node.samples[i] = destination[n_left + i];
         set_ordered_sides(work, NO_BIN, false);
         done = partition(work, node, destination, {n_left, 0, done.n_right},
                          column_of(problem, node, feature), MISSING_BIN, NO_BIN);
@@ -113,31 +112,31 @@ DEVICE int place_by_surrogates(const Problem& problem, const Work& work, const N
         __syncthreads();
         for (int channel = 0; channel < 2; ++channel) {
             const int count = channel ? done.n_right : n_left;
-            side.items = destination + channel * (node.n_rows - count);
+            side.samples = destination + channel * (node.n_rows - count);
             fill_histograms<false>(problem, work, side, count, column_of(problem, node, 0), columns,
                                    column_step(problem, node), n_slots, [&](i64) { return channel; });
         }
         for (int slot = warp_id(); slot < n_slots; slot += warp_count()) {
-            const Offer own = judge(problem, side, slot_cells(problem, work, side, slot),
+            const Surrogate own = best_surrogate(problem, side, slot_cells(problem, work, side, slot),
                                     slot_order(slot), first + slot);
-            if (lane_id() == 0) offers[slot] = own;
+            if (lane_id() == 0) found[slot] = own;
         }
         __syncthreads();
         for (int slot = 0; slot < n_slots && threadIdx.x == 0; ++slot)
             if (first + slot != feature)
-                n_kept = offer(problem, slot_cells(problem, work, side, slot), slot_order(slot),
-                               first + slot, offers[slot], max(left_weight, right_weight),
+                n_kept = insert_surrogate(problem, slot_cells(problem, work, side, slot), slot_order(slot),
+                               first + slot, found[slot], max(left_weight, right_weight),
                                min(left_weight, right_weight), records, n_kept);
         __syncthreads();
         for (int slot = warp_id(); slot < n_slots; slot += warp_count())
             clear_histogram(problem, side, slot_cells(problem, work, side, slot), slot_order(slot),
-                            offers[slot].n_occupied);
+                            found[slot].n_occupied);
     }
 
     const int majority = left_weight > right_weight ? GOES_LEFT : GOES_RIGHT;
-    for (int i = threadIdx.x; i < done.n_held; i += blockDim.x)
-        zoom_codes[row_of(node.items[i])] = side_of(problem, node.items[i], records, n_kept, majority);
+    for (int i = threadIdx.x; i < done.n_pending; i += blockDim.x)
+        local_codes[row_of(node.samples[i])] = side_of(problem, node.samples[i], records, n_kept, majority);
     set_ordered_sides(work, GOES_LEFT, false);
-    n_left = partition(work, node, destination, done, {zoom_codes, 1}, NO_BIN, NO_BIN).n_left;
+    n_left = partition(work, node, destination, done, {local_codes, 1}, NO_BIN, NO_BIN).n_left;
     return n_kept;
 }

@@ -42,9 +42,8 @@ class NodeTable(NamedTuple):
     roots: Array
     """int32 (trees,)"""
     mean_depth: int
-    is_even: bool
-    """Whether no row takes more than `mean_depth` steps. Both describe only the first tree."""
-    most_nodes: int
+    """Of the first tree, rounded up."""
+    max_nodes: int
     """In any tree."""
     surrogate_starts: Array
     """int64 (nodes + 1,), or empty if the forest has no surrogates."""
@@ -53,25 +52,25 @@ class NodeTable(NamedTuple):
 
 
 class Votes(NamedTuple):
-    """What each leaf adds to a row's sums: `shares[starts[node]:starts[node + 1]]` to the
-    `columns` at the same places or, if `starts` is empty, its own row of `shares`."""
+    """What each leaf adds to a row's sums: `values[starts[node]:starts[node + 1]]` to the
+    `columns` at the same places or, if `starts` is empty, its own row of `values`."""
 
-    shares: Array
+    values: Array
     starts: Array
     columns: Array
 
     @staticmethod
-    def dense(backend: Backend, shares: Array) -> "Votes":
+    def dense(backend: Backend, values: Array) -> "Votes":
         xp = backend.xp
-        return Votes(backend.contiguous(shares), xp.empty(0, np.int64), xp.empty(0, np.uint16))
+        return Votes(backend.contiguous(values), xp.empty(0, np.int64), xp.empty(0, np.uint16))
 
     @staticmethod
     def sparse(
-        backend: Backend, shares: HostArray, counts: HostArray, columns: HostArray
+        backend: Backend, values: HostArray, counts: HostArray, columns: HostArray
     ) -> "Votes":
-        """`counts` is the number of shares that each node has."""
+        """`counts` is the number of values that each node has."""
         starts = np.append(0, np.cumsum(counts, dtype=np.int64))
-        return Votes(*map(backend.contiguous, (shares, starts, columns.astype(np.uint16))))
+        return Votes(*map(backend.contiguous, (values, starts, columns.astype(np.uint16))))
 
 
 def node_table(backend: Backend, forest: Forest) -> NodeTable:
@@ -80,9 +79,9 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
     feature, roots = place(forest.feature), place(forest.roots, np.int32)
     is_leaf, flags = feature == LEAF, place(forest.flags)
     feature_bits = (forest.n_features - 1).bit_length()
-    most_nodes = int(forest.tree_sizes.max())
+    max_nodes = int(forest.tree_sizes.max())
     # A child lies at most half a tree further on.
-    link_bits = feature_bits + FLAG_BITS + (most_nodes // 2 + 1).bit_length()
+    link_bits = feature_bits + FLAG_BITS + (max_nodes // 2 + 1).bit_length()
     word: Any = np.dtype("i4" if link_bits < 32 and forest.threshold.itemsize == 4 else "i8")
     nodes = xp.empty((len(feature), 2), word)
     ranks = to_ranks(xp, place(forest.threshold))
@@ -93,25 +92,17 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
     distances = left_children(xp, feature, roots) - xp.arange(len(feature), dtype=word)
     links = (distances << FLAG_BITS | flags) << feature_bits | feature
     nodes[:, 1] = xp.where(is_leaf, word.type(MISSING_LEFT << feature_bits), links)
+    first = slice(forest.tree_sizes[0])
+    first_weights = forest.weight[first][forest.feature[first] != LEAF]
     return NodeTable(
         backend.asarray(nodes.view(f"u{word.itemsize}")),
         feature_bits,
         backend.contiguous(forest.subsets),
         backend.asarray(roots),
-        *_depth_hints(forest),
-        most_nodes,
+        math.ceil(first_weights.sum() / forest.weight[0]),
+        max_nodes,
         *map(backend.contiguous, _surrogate_table(forest.surrogates)),
     )
-
-
-def _depth_hints(forest: Forest) -> tuple[int, bool]:
-    size = int(forest.tree_sizes[0])
-    is_split = forest.feature[:size] != LEAF
-    mean_depth = math.ceil(forest.weight[:size][is_split].sum() / forest.weight[0])
-    reached = 1
-    for _ in range(mean_depth):
-        reached = 1 + 2 * int(is_split[:reached].sum())
-    return mean_depth, bool(reached == size)
 
 
 def _surrogate_table(surrogates: Surrogates | None) -> tuple[HostArray, HostArray]:

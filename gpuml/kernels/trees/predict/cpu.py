@@ -7,20 +7,23 @@ import numpy as np
 from gpuml.kernels._cpu.jit import read_only
 from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING, BinnedTable
 from gpuml.kernels.trees.predict import NodeTable, Votes
-from gpuml.kernels.trees.predict.cpu_codes import MOST_NODES, find_code_tests, walk_codes
-from gpuml.kernels.trees.predict.cpu_permute import add_permutation_losses
-from gpuml.kernels.trees.predict.cpu_sweep import sweep_pays, sweep_votes
-from gpuml.kernels.trees.predict.cpu_walk import N_WALK_ARRAYS, walk_block
+from gpuml.kernels.trees.predict.cpu_sweep import (
+    MAX_CODE_NODES,
+    sweep_codes,
+    sweep_pays,
+    sweep_votes,
+)
+from gpuml.kernels.trees.predict.cpu_walk import N_WALK_ARRAYS, add_permutation_losses, walk_block
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
 
 _BLOCK_BYTES = 2**19  # of rows, which stay in a core's own cache while the trees pass by
 _UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
 _RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
-_MOST_WALKS, _FEWEST_WALKS = 2048, 512
+_MAX_WALKS, _MIN_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
 _SUMS_IN_A_BLOCK = 2**18
-_CODE_BLOCK_ROWS = 2**13
+_CELLS_PER_SWEEP = 2**26  # The undecided rows among them are copied.
 _ROWS_PER_PERMUTATION_TASK = 2**15
 
 _NO_SKIPS = np.empty((0, 0), np.uint32)
@@ -36,18 +39,18 @@ def find_leaves(backend: Backend, table: NodeTable, X: HostArray) -> HostArray:
 
 def find_training_leaves(table: NodeTable, source: BinnedTable) -> HostArray:
     X, n_threads = source.values, source.backend.n_threads
-    if len(table.nodes) >= MOST_NODES or (source.traits & (CATEGORICAL | HAS_MISSING)).any():
+    if len(table.nodes) > MAX_CODE_NODES or (source.traits & (CATEGORICAL | HAS_MISSING)).any():
         return find_leaves(source.backend, table, X)[:, 0]
-    tests, leaves = np.empty(len(table.nodes), np.int32), np.empty(len(X), np.int32)
-    find_code_tests(table, source.edges, source.codes.mixed, tests)
-    values = X.ctypes.data, X.strides[0], X.strides[1], X.itemsize == 8
-    pieces = spans(len(X), n_threads, _STEPS_WORTH_A_THREAD // (table.mean_depth + 1), 2**22)
+    leaves = np.empty(len(X), np.int32)
 
-    def walk(span: tuple[int, int]) -> None:
-        places, ties = np.empty(_CODE_BLOCK_ROWS, np.uint8), np.empty(_CODE_BLOCK_ROWS, np.int32)
-        walk_codes(table, tests, source.codes.by_column, values, span, leaves, places, ties)
+    def find(span: tuple[int, int]) -> None:
+        rows = sweep_codes(table, source, leaves, span)
+        found = np.empty((len(rows), 1), np.int32)
+        _walk(table, _NO_VOTES, X[rows], _NO_SKIPS, _NO_SUMS, found, (0, len(rows)))
+        leaves[rows] = found[:, 0]
 
-    run_tasks(walk, pieces, n_threads)
+    min_rows = _STEPS_WORTH_A_THREAD // (table.mean_depth + 1)
+    run_tasks(find, spans(len(X), n_threads, min_rows, _CELLS_PER_SWEEP // X.shape[1]), n_threads)
     return leaves
 
 
@@ -89,15 +92,15 @@ def _map_blocks(
     table: NodeTable,
     X: HostArray,
     work: Callable[[tuple[int, int]], Any],
-    most_rows: int = _MOST_WALKS,
+    max_rows: int = _MAX_WALKS,
 ) -> list[Any]:
     if len(X) <= 1:
         return [work((0, len(X)))]
-    reads_few, fewest_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
+    reads_few, min_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
     block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
-    most_rows = min(block_bytes // (X.shape[1] * X.itemsize), most_rows, _MOST_WALKS)
-    n_threads = backend.n_threads if len(X) >= 2 * fewest_rows or not reads_few else 1
-    return run_tasks(work, spans(len(X), n_threads, fewest_rows, most_rows), n_threads)
+    max_rows = min(block_bytes // (X.shape[1] * X.itemsize), max_rows, _MAX_WALKS)
+    n_threads = backend.n_threads if len(X) >= 2 * min_rows or not reads_few else 1
+    return run_tasks(work, spans(len(X), n_threads, min_rows, max_rows), n_threads)
 
 
 def _walk(
@@ -117,7 +120,7 @@ def _walk(
     may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
     if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
         return
-    scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _FEWEST_WALKS)), np.int32)
+    scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _MIN_WALKS)), np.int32)
     ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
     walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
 

@@ -1,32 +1,113 @@
-"""Walking blocks of rows down trees. Twin: predict.cu."""
+"""The tree walk: each row follows its own path. Twin: predict.cu."""
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import (
     Pointer,
     advance,
+    choose,
     flip_top_bit,
     pointer,
     pointers,
     prefetch,
+    recast,
+    scale_down,
     wide,
 )
 from gpuml.kernels._cpu.jit import inlined, kernel
 from gpuml.kernels.trees.float_keys import rank_of
-from gpuml.kernels.trees.predict import NodeTable, Votes
-from gpuml.kernels.trees.predict.cpu_step import (
-    add_vote,
-    child_of,
-    distance,
-    feature_of,
-    is_leaf,
-    plain_child_of,
+from gpuml.kernels.trees.forest import IS_REVERSED, IS_SUBSET, MISSING_LEFT, SUBSET_WORDS
+from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draw
+from gpuml.kernels.trees.predict import (
+    FLAG_BITS,
+    LOSS_UNIT,
+    MAX_DENSE_WIDTH,
+    SURROGATE_WORDS,
+    NodeTable,
+    Votes,
 )
 from gpuml.runtime.backend import HostArray
 
 N_WALK_ARRAYS = 5
-_STEPS_BETWEEN_SWEEPS = 3
+_STEPS_BETWEEN_COMPACTIONS = 3
 _WALKS_TOGETHER = 128  # Their rows stay in the nearest cache from step to step.
+
+
+@inlined
+def feature_of(table: Any, node: int) -> Any:
+    return wide(table.nodes[2 * node + 1]) & (1 << table.feature_bits) - 1
+
+
+@inlined
+def distance(table: Any, node: int) -> Any:
+    return wide(table.nodes[2 * node + 1]) >> table.feature_bits + FLAG_BITS
+
+
+@inlined
+def is_leaf(table: Any, node: int) -> Any:
+    return distance(table, node) == 0
+
+
+@inlined
+def _category_of(value: Any) -> Any:
+    return wide(np.ceil(choose((value >= 0) & (value <= 255), np.float64(value), 0.0)))
+
+
+@inlined
+def _surrogate_side(table: Any, node: int, row: Pointer) -> Any:
+    """0 for left, 1 for right, or -1 if no surrogate can answer."""
+    for index in range(table.surrogate_starts[node], table.surrogate_starts[node + 1]):
+        record = advance(table.surrogates, index * SURROGATE_WORDS)
+        value, flags = row[record[0]], record[1]
+        if value != value:
+            continue
+        if not flags & IS_SUBSET:
+            return wide((rank_of(value) > record[2]) != (flags == IS_REVERSED))
+        category = _category_of(value)
+        for side in range(2):
+            if record[3 + 4 * side + (category >> 6)] >> (category & 63) & 1:
+                return side
+    return -1
+
+
+@inlined
+def child_of(table: Any, node: int, value: Any, row: Pointer, has_surrogates: bool) -> Any:
+    if has_surrogates and value != value:
+        side = _surrogate_side(table, node, row)
+        if side >= 0:
+            return node + distance(table, node) + side
+    test, flags = table.nodes[2 * node], wide(table.nodes[2 * node + 1]) >> table.feature_bits
+    is_subset = flags & IS_SUBSET != 0
+    category = _category_of(value)
+    # A node with no subset reads a word of the table instead, so that nothing branches.
+    word = advance(table.subsets, wide(test) * SUBSET_WORDS + (category >> 5))
+    word = choose(is_subset, word, recast(table.nodes, table.subsets))
+    is_listed = wide(word[0]) >> (category & 31) & 1 != 0
+    goes_right = choose(is_subset, not is_listed, flip_top_bit(rank_of(value), table.nodes) > test)
+    goes_right = choose(value != value, flags & MISSING_LEFT == 0, goes_right)
+    return node + distance(table, node) + goes_right
+
+
+@inlined
+def plain_child_of(table: Any, node: int, rank: int) -> Any:
+    """For rows without NaN in trees without subsets."""
+    return node + distance(table, node) + (rank > table.nodes[2 * node])
+
+
+@inlined
+def add_vote(votes: Any, is_dense: bool, leaf: int, sums: Pointer, width: int) -> None:
+    if is_dense:
+        sums[0] += votes.values[leaf * width]
+        for place in range(1, MAX_DENSE_WIDTH):
+            if place < width:
+                sums[place] += votes.values[leaf * width + place]
+        return
+    entry, end = wide(votes.starts[leaf]), votes.starts[leaf + 1]
+    while entry < end:
+        sums[votes.columns[entry]] += votes.values[entry]
+        entry += 1
 
 
 class Walks(NamedTuple):
@@ -72,7 +153,7 @@ def _walk(
     reads_few: bool,
     has_surrogates: bool,
 ) -> None:
-    """Walk at most _WALKS_TOGETHER. Those that have reached a leaf are swept out now and then."""
+    """Walk at most _WALKS_TOGETHER. Those that have reached a leaf are dropped now and then."""
     for i in range(n_walks):
         walks.numbers[i] = i
     n_steps = table.mean_depth
@@ -100,7 +181,7 @@ def _walk(
             walks.nodes[n_left], walks.numbers[n_left] = node, number
             walks.offsets[n_left] = walks.offsets[i]
             n_left += not is_leaf(table, node)
-        n_walks, n_steps = n_left, _STEPS_BETWEEN_SWEEPS
+        n_walks, n_steps = n_left, _STEPS_BETWEEN_COMPACTIONS
 
 
 @inlined
@@ -142,9 +223,6 @@ def walk_block(
     is_plain = ranks.size > 0 and _rank_if_plain(X, pointer(ranks))
     has_surrogates, is_dense = table_arrays.surrogate_starts.size > 0, vote_arrays.starts.size == 0
     own_sums, width = advance(pointer(sums), first_row * sums.shape[1]), sums.shape[1]
-    if is_plain and table.is_even and is_dense and leaves.size + skipped.size == 0 and n_rows >= 32:
-        _vote_in_step(table, n_trees, votes, pointer(ranks), X.shape, walks.nodes, own_sums, width)
-        return
     trees_at_once = scratch.shape[1] // n_rows
     for first_tree in range(0, n_trees, trees_at_once):
         trees, n_walks = range(first_tree, min(first_tree + trees_at_once, n_trees)), 0
@@ -176,36 +254,50 @@ def walk_block(
 
 
 @inlined
-def _vote_in_step(
-    table: Any,
-    n_trees: int,
-    votes: Any,
-    ranks: Pointer,
-    shape: tuple[int, int],
-    nodes: Pointer,
-    sums: Pointer,
-    width: int,
+def _loss(answer: float, truth: float) -> int:
+    return int(min((answer - truth) * (answer - truth), 1.0) * LOSS_UNIT)
+
+
+@inlined
+def _leaf_from(
+    table: Any, node: int, own: Pointer, swapped: int, donor: Pointer, has_surrogates: bool
+) -> int:
+    while not is_leaf(table, node):
+        feature = feature_of(table, node)
+        node = child_of(
+            table, node, (donor if feature == swapped else own)[feature], own, has_surrogates
+        )
+    return node
+
+
+@kernel
+def add_permutation_losses(
+    table_arrays: NodeTable,
+    answers: HostArray,
+    X: HostArray,
+    truth: HostArray,
+    rows: HostArray,
+    span: tuple[int, int],
+    root: int,
+    key: int,
+    last_visitor: HostArray,
+    losses: HostArray,
 ) -> None:
-    """For trees of even depth, where keeping lists of walks would cost more than it saves."""
-    n_rows, n_columns = shape
-    for tree in range(n_trees):
-        root = wide(table.roots[tree])
-        for first in range(0, n_rows, _WALKS_TOGETHER):
-            count, rows = min(_WALKS_TOGETHER, n_rows - first), advance(ranks, first * n_columns)
-            column, left = advance(rows, feature_of(table, root)), root + distance(table, root)
-            threshold = table.nodes[2 * root]
-            for i in range(count):
-                nodes[i] = left + (column[i * n_columns] > threshold)
-            for _ in range(table.mean_depth - 1):
-                for i in range(count):
-                    node = wide(nodes[i])
-                    nodes[i] = plain_child_of(
-                        table, node, rows[i * n_columns + feature_of(table, node)]
-                    )
-            for i in range(count):
-                node = wide(nodes[i])
-                while not is_leaf(table, node):
-                    node = plain_child_of(
-                        table, node, rows[i * n_columns + feature_of(table, node)]
-                    )
-                add_vote(votes, True, node, advance(sums, (first + i) * width), width)
+    """Only a column that a row's path tests can change its leaf, from the first test on."""
+    table, n_listed, n_columns = pointers(table_arrays), len(rows), X.shape[1]
+    has_surrogates = table_arrays.surrogate_starts.size > 0
+    for place in range(*span):
+        own, own_truth = advance(pointer(X), rows[place] * n_columns), truth[rows[place]]
+        own_loss, node = (
+            _loss(answers[_leaf_from(table, root, own, -1, own, has_surrogates)], own_truth),
+            root,
+        )
+        while not is_leaf(table, node):
+            feature = feature_of(table, node)
+            if last_visitor[feature] != place:
+                last_visitor[feature] = place
+                shift = 1 + scale_down(draw(key, FOR_SHUFFLE, feature), n_listed - 1)
+                donor = advance(pointer(X), rows[(place + shift) % n_listed] * n_columns)
+                leaf = _leaf_from(table, node, own, feature, donor, has_surrogates)
+                losses[feature] += _loss(answers[leaf], own_truth) - own_loss
+            node = child_of(table, node, own[feature], own, has_surrogates)

@@ -19,13 +19,14 @@ VARIANTS = [
 _THREADS = 128
 _GROUP_BYTES = 16 * 2**20  # of nodes in one launch, so that they stay in the L2 cache
 _ROWS_WORTH_GROUPING = 2**16
+_STEPS_PER_LAUNCH = 2**33
 
 
 def _kernel(name: str, table: NodeTable, X: Array, dense_width: int = 0) -> Kernel:
     return Kernel(SOURCE, name, REAL=X.dtype, WORD=table.nodes.dtype, WIDTH=dense_width)
 
 
-def _arguments(table: NodeTable) -> dict[str, Any]:
+def _fields(table: NodeTable) -> dict[str, Any]:
     names = ("nodes", "feature_bits", "subsets", "roots", "surrogate_starts", "surrogates")
     has_surrogates = len(table.surrogate_starts) > 0
     return {name: getattr(table, name) for name in names} | {"has_surrogates": has_surrogates}
@@ -51,7 +52,7 @@ def add_votes(
         _kernel("add_votes", table, X, 0 if len(votes.starts) else width),
         table,
         X,
-        **votes._asdict(),
+        votes=votes._asdict(),
         skipped=backend.xp.empty(1, np.uint32) if skipped is None else skipped,
         has_skips=skipped is not None,
         width=width,
@@ -77,20 +78,17 @@ def _walk(backend: Backend, kernel: Kernel, table: NodeTable, X: Array, **output
     staged_bytes = _THREADS * n_columns * X.itemsize
     is_staged = staged_bytes <= DEFAULT_SHARED_BYTES
     n_groups = blocks_for(table.nodes.nbytes, _GROUP_BYTES) if n_rows >= _ROWS_WORTH_GROUPING else 1
+    n_groups = max(n_groups, blocks_for(n_rows * n_trees * table.mean_depth, _STEPS_PER_LAUNCH))
     group_size = 4 * blocks_for(n_trees, 4 * n_groups)  # A thread walks four trees at a time.
-    for first_tree in range(0, n_trees, group_size):
+    rows = {"values": X, "n_rows": n_rows, "n_columns": n_columns, "is_staged": is_staged}
+    for first in range(0, n_trees, group_size):
         kernel.launch(
             backend,
             blocks_for(n_rows, _THREADS),
             _THREADS,
             staged_bytes * is_staged,
-            **_arguments(table),
-            first_tree=first_tree,
-            stop_tree=min(first_tree + group_size, n_trees),
-            values=X,
-            n_rows=n_rows,
-            n_columns=n_columns,
-            is_staged=is_staged,
+            table=_fields(table),
+            batch=rows | {"first_tree": first, "stop_tree": min(first + group_size, n_trees)},
             **outputs,
         )
 
@@ -110,7 +108,8 @@ def permutation_losses(
             backend,
             blocks_for(len(rows), _THREADS),
             _THREADS,
-            **_arguments(table) | {"roots": table.roots[tree : tree + 1]},
+            table=_fields(table),
+            tree=tree,
             answers=answers,
             values=X,
             n_columns=X.shape[1],

@@ -19,11 +19,14 @@ struct Row {
 DEVICE int category_of(REAL value) { return value >= 0 && value <= 255 ? (int)ceil(value) : 0; }
 
 struct Table {
-    const Record* __restrict__ records;
-    const u32* __restrict__ subsets;
+    const WORD* nodes;
+    const u32* subsets;
+    const i32* roots;
     const i64 *surrogate_starts, *surrogates;
     i32 feature_bits;
+    bool has_surrogates;
 
+    DEVICE Record record(i32 node) const { return ((const Record*)nodes)[node]; }
     DEVICE int feature_of(Record record) const { return record.link & ((1 << feature_bits) - 1); }
     DEVICE i32 distance(Record record) const { return record.link >> (feature_bits + FLAG_BITS); }
 
@@ -44,7 +47,7 @@ struct Table {
     DEVICE i32 child_of(i32 node, Record record, REAL value, Row row) const {
         const int flags = record.link >> feature_bits, left = node + distance(record);
         if (value != value) {
-            const int side = surrogate_starts ? surrogate_side(node, row) : -1;
+            const int side = has_surrogates ? surrogate_side(node, row) : -1;
             return left + (side >= 0 ? side : !(flags & MISSING_LEFT));
         }
         if (!(flags & IS_SUBSET)) return left + (((WORD)rank_of(value) ^ TOP_BIT) > record.test);
@@ -54,34 +57,48 @@ struct Table {
     }
 };
 
+// One launch's rows and trees.
+struct Batch {
+    const REAL* values;
+    i64 n_rows;
+    i32 n_columns, first_tree, stop_tree;
+    bool is_staged;
+};
+
+struct Votes {
+    const f64* values;
+    const i64* starts;
+    const u16* columns;
+};
+
 // Copies the block's rows to shared memory by column, so that lanes never share a bank whichever
 // columns they read. Rows too wide for that are read where they lie.
-DEVICE Row own_row(const REAL* values, i32 n_columns, bool is_staged) {
+DEVICE Row own_row(const Batch& batch) {
     extern __shared__ __align__(8) REAL staged[];
-    const REAL* own = values + global_thread() * n_columns;
-    if (!is_staged) return {own, 1};
-    for (int column = 0; column < n_columns; ++column)
+    const REAL* own = batch.values + global_thread() * batch.n_columns;
+    if (!batch.is_staged) return {own, 1};
+    for (int column = 0; column < batch.n_columns; ++column)
         staged[column * blockDim.x + threadIdx.x] = own[column];
     return {staged + threadIdx.x, (i32)blockDim.x};
 }
 
 // Calls `reach(tree, leaf)` in tree order, for each tree that `takes_part`.
 template <typename TakesPart, typename Reach>
-DEVICE void walk(const Table& table, const i32* roots, int first_tree, int stop_tree, Row row,
-                 TakesPart takes_part, Reach reach) {
-    for (int first = first_tree; first < stop_tree; first += TREES_IN_FLIGHT) {
+DEVICE void walk(const Table& table, const Batch& batch, TakesPart takes_part, Reach reach) {
+    const Row row = own_row(batch);
+    for (int first = batch.first_tree; first < batch.stop_tree; first += TREES_IN_FLIGHT) {
         i32 at[TREES_IN_FLIGHT];
         u32 walking = 0;
 #pragma unroll
         for (int j = 0; j < TREES_IN_FLIGHT; ++j) {
-            at[j] = first + j < stop_tree && takes_part(first + j) ? roots[first + j] : -1;
+            at[j] = first + j < batch.stop_tree && takes_part(first + j) ? table.roots[first + j] : -1;
             walking |= (at[j] >= 0) << j;
         }
         while (walking) {
             Record records[TREES_IN_FLIGHT];
 #pragma unroll
             for (int j = 0; j < TREES_IN_FLIGHT; ++j)
-                if (walking >> j & 1) records[j] = table.records[at[j]];
+                if (walking >> j & 1) records[j] = table.record(at[j]);
 #pragma unroll
             for (int j = 0; j < TREES_IN_FLIGHT; ++j) {
                 if (!(walking >> j & 1)) continue;
@@ -96,42 +113,29 @@ DEVICE void walk(const Table& table, const i32* roots, int first_tree, int stop_
     }
 }
 
-KERNEL find_leaves(const WORD* nodes, i32 feature_bits, const u32* subsets, const i32* roots,
-                 const i64* surrogate_starts, const i64* surrogates, i32 has_surrogates,
-                   i32 first_tree, i32 stop_tree, const REAL* values, i64 n_rows, i32 n_columns,
-                   i32 is_staged, i32 n_trees, i32* leaves) {
+KERNEL find_leaves(const Table table, const Batch batch, i32 n_trees, i32* leaves) {
     const i64 row = global_thread();
-    if (row >= n_rows) return;
+    if (row >= batch.n_rows) return;
     walk(
-        {(const Record*)nodes, subsets, has_surrogates ? surrogate_starts : nullptr, surrogates,
-         feature_bits}, roots, first_tree, stop_tree,
-        own_row(values, n_columns, is_staged),
-        [](int) { return true; },
-        [&](int tree, i32 leaf) { leaves[row * n_trees + tree] = leaf - roots[tree]; });
+        table, batch, [](int) { return true; },
+        [&](int tree, i32 leaf) { leaves[row * n_trees + tree] = leaf - table.roots[tree]; });
 }
 
-KERNEL add_votes(const WORD* nodes, i32 feature_bits, const u32* subsets, const i32* roots,
-                 const i64* surrogate_starts, const i64* surrogates, i32 has_surrogates,
-                 i32 first_tree, i32 stop_tree, const REAL* values, i64 n_rows, i32 n_columns,
-                 i32 is_staged, const f64* __restrict__ shares, const i64* __restrict__ starts,
-                 const u16* __restrict__ columns, const u32* skipped, i32 has_skips, i32 width,
-                 f64* sums) {
+KERNEL add_votes(const Table table, const Batch batch, const Votes votes, const u32* skipped,
+                 i32 has_skips, i32 width, f64* sums) {
     const i64 row = global_thread();
-    if (row >= n_rows) return;
+    if (row >= batch.n_rows) return;
     f64* own_sums = sums + row * width;
     f64 dense[WIDTH + 1];
     for (int column = 0; column < WIDTH; ++column) dense[column] = own_sums[column];
     walk(
-        {(const Record*)nodes, subsets, has_surrogates ? surrogate_starts : nullptr, surrogates,
-         feature_bits}, roots, first_tree, stop_tree,
-        own_row(values, n_columns, is_staged),
-        [&](int tree) { return !has_skips || !skipped[tree * n_rows + row]; },
+        table, batch, [&](int tree) { return !has_skips || !skipped[tree * batch.n_rows + row]; },
         [&](int, i64 leaf) {
             for (int column = 0; column < WIDTH; ++column)
-                dense[column] += shares[leaf * WIDTH + column];
+                dense[column] += votes.values[leaf * WIDTH + column];
             if (WIDTH) return;
-            for (i64 entry = starts[leaf]; entry < starts[leaf + 1]; ++entry)
-                own_sums[columns[entry]] += shares[entry];
+            for (i64 entry = votes.starts[leaf]; entry < votes.starts[leaf + 1]; ++entry)
+                own_sums[votes.columns[entry]] += votes.values[entry];
         });
     for (int column = 0; column < WIDTH; ++column) own_sums[column] = dense[column];
 }
@@ -141,29 +145,26 @@ DEVICE i64 loss_of(f64 answer, f64 truth) {
 }
 
 // A thread per listed row of one tree.
-KERNEL add_permutation_losses(const WORD* nodes, i32 feature_bits, const u32* subsets,
-                              const i32* roots, const i64* surrogate_starts, const i64* surrogates,
-                              i32 has_surrogates, const f64* answers, const REAL* values,
+KERNEL add_permutation_losses(const Table table, i32 tree, const f64* answers, const REAL* values,
                               i32 n_columns, const f64* truth, const i32* rows, i32 n_listed,
                               u64 key, u64* losses) {
     const i64 place = global_thread();
     if (place >= n_listed) return;
-    const Table table = {(const Record*)nodes, subsets, has_surrogates ? surrogate_starts : nullptr, surrogates,
-         feature_bits};
+    const i32 root = table.roots[tree];
     const REAL* own = values + (i64)rows[place] * n_columns;
-    const auto is_split = [&](i32 node) { return table.distance(table.records[node]) != 0; };
-    const auto feature_at = [&](i32 node) { return table.feature_of(table.records[node]); };
+    const auto is_split = [&](i32 node) { return table.distance(table.record(node)) != 0; };
+    const auto feature_at = [&](i32 node) { return table.feature_of(table.record(node)); };
     const auto next = [&](i32 node, const REAL* row) {
-        return table.child_of(node, table.records[node], row[feature_at(node)], {own, 1});
+        return table.child_of(node, table.record(node), row[feature_at(node)], {own, 1});
     };
     const auto loss_from = [&](i32 node, int swapped, const REAL* donor) {
         while (is_split(node)) node = next(node, feature_at(node) == swapped ? donor : own);
         return loss_of(answers[node], truth[rows[place]]);
     };
-    const i64 own_loss = loss_from(roots[0], -1, own);
-    for (i32 node = roots[0]; is_split(node); node = next(node, own)) {
+    const i64 own_loss = loss_from(root, -1, own);
+    for (i32 node = root; is_split(node); node = next(node, own)) {
         const int feature = feature_at(node);
-        i32 first_test = roots[0];
+        i32 first_test = root;
         while (feature_at(first_test) != feature) first_test = next(first_test, own);
         if (first_test != node) continue;
         const i64 shift = 1 + scale_down(draw(key, FOR_SHUFFLE, feature), n_listed - 1);
