@@ -13,7 +13,7 @@ from gpuml.distributed.cluster import Placement, result_of, shipped
 from gpuml.distributed.parts import cut_into_parts
 from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
 from gpuml.distributed.shares import grow_in_shares
-from gpuml.models.depth.growing import DepthPlan, DepthShare
+from gpuml.models.depth.depth_forest import DepthPlan, DepthShare
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.runtime import limits
 from gpuml.runtime.backend import to_host

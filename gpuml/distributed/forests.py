@@ -19,8 +19,7 @@ from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
 from gpuml.distributed.shares import grow_in_shares
 from gpuml.distributed.source import DaskSource
 from gpuml.models.ensemble.bagging import ForestPlan, ForestShare
-from gpuml.models.tree.binning import binned_bytes
-from gpuml.models.tree.categories import apply_places
+from gpuml.models.tree.binning import apply_places, binned_bytes
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.runtime.backend import Backend, HostArray
 

@@ -252,6 +252,7 @@ class RTrees(DTrees):
         return configured(
             forest,
             n_estimators=n_trees,
+            category_penalty=0.0,
             max_features=min(n_candidates, n_columns),
             oob_tol=tolerance or None,
             oob_importance=settings["CalculateVarImportance"],
@@ -309,6 +310,8 @@ class Boost(DTrees):
             BOOST_VARIANTS[variant],
             self._settings["WeakCount"],
             weight_trim_rate=rate if 0 < rate < 1 else 1.0,
+            calibrate=False,
+            category_penalty=0.0,
         )
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:

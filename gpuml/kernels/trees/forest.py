@@ -32,7 +32,7 @@ _DTYPES = {
 
 @dataclass(frozen=True)
 class Surrogates(Persistent):
-    """Each split's surrogate splits for a missing value, in node order and then best first.
+    """Each split's surrogates for a missing value, in node order and then best first.
 
     The first that can answer decides. An ordered one sends values up to `threshold` left, or
     right if IS_REVERSED. A subset lists the categories that go left and then those that go right,
@@ -181,8 +181,12 @@ class Forest(Persistent):
             ((self.n_entries == 0) != is_split).any() or self.entry_class.max() >= self.n_classes
         ):
             raise ValueError("a leaf's classes are out of range")
-        if self.surrogates and not (
+        if self.surrogates is None:
+            return
+        self.surrogates.check()
+        if not (
             self.surrogates.counts.shape == is_split.shape
+            and not self.surrogates.counts[~is_split].any()
             and self.surrogates.threshold.dtype == self.threshold.dtype
             and (self.surrogates.feature < self.n_features).all()
         ):

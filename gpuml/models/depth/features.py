@@ -13,7 +13,7 @@ from gpuml.kernels.trees.hashing import FOR_BOOTSTRAP, FOR_CANDIDATE, FOR_SHUFFL
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
-_REACH_IN_SPREADS = 2.0
+_MAX_OFFSET_IN_DEVIATIONS = 2.0
 
 
 class Sample(NamedTuple):
@@ -63,8 +63,8 @@ def draw_pixels(
     return Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def usual_reach(sample: Sample) -> float:
-    """A longest offset to suit the figures: twice their spread in pixels, times their depth."""
+def default_max_offset(sample: Sample) -> float:
+    """Twice the figures' standard deviation in pixels, times their depth."""
     counts = np.bincount(sample.image)
 
     def means(values: HostArray) -> HostArray:
@@ -74,7 +74,9 @@ def usual_reach(sample: Sample) -> float:
         means(np.square(at, dtype=float)) - means(at) ** 2 for at in (sample.row, sample.column)
     )
     return float(
-        np.median(_REACH_IN_SPREADS * np.sqrt(np.maximum(variances, 1)) * means(sample.depth))
+        np.median(
+            _MAX_OFFSET_IN_DEVIATIONS * np.sqrt(np.maximum(variances, 1)) * means(sample.depth)
+        )
     )
 
 
@@ -85,20 +87,20 @@ def choose_thresholds(sample: Sample, count: int) -> HostArray:
     others += (
         _uniform(0, FOR_SHUFFLE, 0, len(others)) * np.bincount(sample.image)[sample.image]
     ).astype(int)
-    gaps = np.abs(sample.depth.astype(np.int32) - sample.depth[others])
-    sizes = np.quantile(gaps, np.linspace(0, 1, count // 2 + 1)[1:] ** 1.5, method="higher")
+    differences = np.abs(sample.depth.astype(np.int32) - sample.depth[others])
+    sizes = np.quantile(differences, np.linspace(0, 1, count // 2 + 1)[1:] ** 1.5, method="higher")
     sizes[-1:] = np.minimum(2 * sizes[-1:], FAR - 1)
     return np.unique(np.concatenate([-sizes - 1, sizes, [0] * (count % 2)]).astype(np.int32))
 
 
-def draw_offsets(key: int, count: int, reach: float) -> HostArray:
-    """float32 (count, 4): two offsets, across and down, no longer than `reach` and more often
+def draw_offsets(key: int, count: int, max_offset: float) -> HostArray:
+    """float32 (count, 4): two offsets, across and down, no longer than `max_offset` and more often
     short. In every other feature the second is zero, which compares with the pixel itself."""
-    length, turn = _uniform(key, FOR_CANDIDATE, 0, 4 * count).reshape(2, count, 2)
+    length, angle = _uniform(key, FOR_CANDIDATE, 0, 4 * count).reshape(2, count, 2)
     length[::2, 1] = 0
-    directions = np.stack([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)], axis=2)
+    directions = np.stack([np.cos(2 * np.pi * angle), np.sin(2 * np.pi * angle)], axis=2)
     offsets: HostArray = (
-        (reach * length[..., None] * directions).reshape(count, 4).astype(np.float32)
+        (max_offset * length[..., None] * directions).reshape(count, 4).astype(np.float32)
     )
     return offsets
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.validation import as_sample_weight
@@ -17,11 +18,12 @@ from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.ensemble.out_of_bag import OutOfBag
+from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.models.tree.pruning import prune
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.models.tree.settings import growth_limits
-from gpuml.models.tree.voting import VotingTrees
+from gpuml.models.tree.tree_model import VotingTrees
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -68,6 +70,7 @@ class ForestShare:
     columns_with_nan: list[int]
 
 
+@documented(GLOSSARY)
 class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
     _tree_class: ClassVar[Any]
 
@@ -85,9 +88,8 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
 
     tree_keys_: HostArray
     bag_check_: int
-    """Changes with the rows and weights that the bootstraps draw from; 0 if trees disagree."""
+    """0 if the trees' rows differ."""
     n_shards_: int
-    """Present after a distributed fit. Above 1, each tree saw only one of that many shards."""
     oob_score_: float
     oob_error_: float
     oob_tree_counts_: HostArray
@@ -114,7 +116,18 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         return trees
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Grow the forest. X may hold NaN, text and categories, or be a TrainData."""
+        """Grow the forest. `X` may hold NaN, text and categories.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_responses
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         with self._fitting(X) as backend:
             keys = self._start_fit()
             bags = self._bags(backend, *self._training_arrays(backend, X, y, sample_weight))
@@ -126,14 +139,19 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.tree_keys_.shape != (self.forest_.n_trees,) or self.tree_keys_.dtype != np.uint64:
-            raise ValueError("its trees and their seeds differ in number")
+            raise ValueError("tree_keys_ does not hold one uint64 for each tree of forest_")
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
+        state.setdefault("category_penalty", 0.0)  # as their trees were grown
+        super()._upgrade(state, version)
 
     def _targets_and_sampler(
         self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
     ) -> tuple[Targets, RowSampler]:
         raise NotImplementedError
 
-    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, judged: HostArray) -> None:
+    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
         raise NotImplementedError
 
     def _draw_count(self, n_rows: int, weights: Array | None) -> int | None:
@@ -143,8 +161,8 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
             return None
         if self.max_samples is None:
             return n_rows
-        total = n_rows if weights is None else float(to_host(weights).sum())
         if isinstance(self.max_samples, float | np.floating):
+            total = n_rows if weights is None else float(to_host(weights).sum())
             count = params.real_number("max_samples", self.max_samples, 0) * total
             if count < 1 and (weights is not None or self.max_samples == 0):
                 raise ValueError(
@@ -294,7 +312,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         if error is None:
             return
         self.oob_error_ = error
-        arrays = out_of_bag.outputs(), targets.values, out_of_bag.judged()
+        arrays = out_of_bag.outputs(), targets.values, out_of_bag.scored()
         self._keep_oob_outputs(*map(to_host, arrays))
         if self.oob_importance:
             self.oob_importances_ = out_of_bag.permutation_importances(

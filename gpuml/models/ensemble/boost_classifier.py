@@ -1,13 +1,14 @@
-"""The boosting estimator. docs/boosting.md describes its parameters."""
+"""The boosting estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import in_memory_samples, source_of
@@ -18,41 +19,102 @@ from gpuml.kernels.trees.predict import Votes, add_votes, finished_votes
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
+from gpuml.models._base.weight_checks import finite_array
+from gpuml.models.ensemble import calibration
 from gpuml.models.ensemble.boosting import VARIANTS
+from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.settings import growth_limits
 from gpuml.models.tree.tree_model import TreeModel
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of
+from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
 from gpuml.runtime.threads import share_out
 
 _MAX_LEARNING_RATE = 10
 _FEW_CELLS = 2**18  # A round on fewer is mostly Python, which threads cannot share.
 
 
+@documented(GLOSSARY)
 class BoostClassifier(Classifier, TreeModel):
-    """Boosted trees. With more than two classes, each is boosted against the rest.
+    """Boosted trees, in the four variants of Friedman, Hastie and Tibshirani (2000).
 
-    variant : "discrete", "real", "logit" or "gentle"
-    n_estimators : the number of rounds
-    weight_trim_rate : float
-        A round's tree sees only the heaviest rows that hold this share of the weight.
-    learning_rate : a factor on every tree's scores
+    With more than two classes, each is boosted against the rest.
 
-    The other parameters are those of DecisionTreeClassifier.
+    Parameters
+    ----------
+    variant : {"discrete", "real", "logit", "gentle"}, default="real"
+        Discrete AdaBoost, Real AdaBoost, LogitBoost or Gentle AdaBoost.
+    n_estimators : int, default=100
+        The number of rounds.
+    max_depth : int or None, default=1
+        The greatest depth of a tree. None sets no limit.
+    weight_trim_rate : float, default=0.95
+        Each tree is grown on the heaviest rows that hold this fraction of the weight. The others
+        are still reweighted, and count in the leaves' scores. 0 or 1 turns trimming off.
+    learning_rate : float, default=1.0
+        A factor on every tree's scores, at most 10. Deep trees do better with 0.1 to 0.5.
+    calibrate : bool, default=True
+        Whether `predict_proba` is calibrated on held-out rows. A table with 20,000 rows or more,
+        2,000 of them outside its largest class, spares 1% to 5% of them for that. A smaller one
+        keeps all its rows, and takes one to three extra fits. With False, or with fewer than 50
+        rows or 5 outside the largest class, the scores are taken as log-odds.
+    $node_sizes
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        $max_features_meaning
+    $class_weight
+    $surrogates
+    $categorical_features
+    $category_penalty
+    $random_state
+    $n_jobs
+    verbose : int, default=0
+        Whether to show a progress bar.
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    n_estimators_ : int
+        The number of rounds.
+    leaf_scores_ : ndarray of shape (n_nodes,)
+        What each node of `forest_` adds to a score. The trees lie class after class, each class's
+        in the order of the rounds.
+    log_odds_per_score_ : float
+        The variant's own factor from a score to its log-odds.
+    calibration_ : ndarray of shape (n_estimators_, 6)
+        After each round, the coefficients of the map from scores to probabilities. Present only if
+        the model was calibrated.
+    $tree_attributes
+    $columns_
+
+    Notes
+    -----
+    scikit-learn's `AdaBoostClassifier` has only the discrete variant, which gives the same labels
+    for two classes with ``weight_trim_rate=1, calibrate=False``. This class also takes NaN, text
+    and categories, and gives the same model on every device.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = gpuml.BoostClassifier("gentle", n_estimators=20).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
     variant: str
     n_estimators: int
     weight_trim_rate: float
     learning_rate: float
+    calibrate: bool
     class_weight: Any
     random_state: Any
     verbose: int
 
     leaf_scores_: HostArray
-    """By node. The trees lie class after class, each class's in the order of the rounds."""
     log_odds_per_score_: float
+    calibration_: HostArray
 
     def __init__(
         self,
@@ -62,6 +124,7 @@ class BoostClassifier(Classifier, TreeModel):
         weight_trim_rate: float = 0.95,
         learning_rate: float = 1.0,
         *,
+        calibrate: bool = True,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
@@ -70,6 +133,7 @@ class BoostClassifier(Classifier, TreeModel):
         use_surrogates: bool = False,
         max_surrogates: int = 5,
         categorical_features: Any = None,
+        category_penalty: float = 1.0,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -88,7 +152,18 @@ class BoostClassifier(Classifier, TreeModel):
         return normalised(column_gains(self.forest_, self.forest_.weight[self.forest_.roots]))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Run the rounds. X may hold NaN, text and categories, or be a TrainData."""
+        """Run the rounds. `X` may hold NaN, text and categories.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_labels
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         with self._fitting(X) as backend:
             variant = VARIANTS[params.choice("variant", self.variant, VARIANTS)]
             n_rounds = params.whole_number("n_estimators", self.n_estimators, 1)
@@ -108,6 +183,11 @@ class BoostClassifier(Classifier, TreeModel):
             keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_rounds * self._width)
             source = self._binned(backend, rows)
 
+            held_out = calibration.HeldOut([], False)
+            if params.flag("calibrate", self.calibrate):
+                held_out = calibration.held_out_rows(backend, codes, weights)
+            left_out = [*held_out.folds, *([] if held_out.is_spared else [slice(0)])]
+
             def boost(own: Backend, index: int, stop: HostArray) -> list[tuple[Forest, HostArray]]:
                 is_positive, rounds = codes == index + (self._width == 1), []
                 own_source = replace(source, backend=own, stop=stop)
@@ -117,46 +197,137 @@ class BoostClassifier(Classifier, TreeModel):
                     advance(1)
                 return rounds
 
-            with progress_bar(len(keys), "tree", shown=bool(self.verbose)) as advance:
-                by_class = share_out(backend, boost, self._width, in_turn=rows.size < _FEW_CELLS)
-            trees, scores = zip(*chain.from_iterable(by_class), strict=True)
-            self.forest_, self.leaf_scores_ = Forest.join(trees), np.concatenate(scores)
+            stages, scores = calibration.stages_to_fit(n_rounds), []
+            n_trees, in_turn = len(keys) * len(left_out), rows.size < _FEW_CELLS
+            with progress_bar(n_trees, "tree", shown=bool(self.verbose)) as advance:
+                for fold in left_out:  # The last fit is the one that stays.
+                    held_weights, weights[fold] = weights[fold], 0
+                    by_class = share_out(backend, boost, self._width, in_turn=in_turn)
+                    weights[fold] = held_weights
+                    trees, leaf_scores = zip(*chain.from_iterable(by_class), strict=True)
+                    self.forest_, self.leaf_scores_ = (
+                        Forest.join(trees),
+                        np.concatenate(leaf_scores),
+                    )
+                    if not isinstance(fold, slice):
+                        sums = self._staged_sums(backend, source.values[fold], stages)
+                        scores.append(np.stack([*map(to_host, sums)]))
             self.log_odds_per_score_ = variant.LOG_ODDS_PER_SCORE
+            if scores:
+                held = backend.xp.concatenate(held_out.folds)
+                is_positive = to_host(codes[held])[:, None] == np.arange(self._width) + (
+                    self._width == 1
+                )
+                self.calibration_ = calibration.fit_calibration(
+                    stages, np.concatenate(scores, axis=1), is_positive, to_host(weights[held])
+                )
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """The sum of the trees' scores: (rows,), positive for the second of two classes, or
-        (rows, classes)."""
+        """The sum of the trees' scores.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, positive for the second.
+        """
         return self._map_scores(X, self._decisions)
 
     def predict(self, X: Any) -> Array:
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            From `classes_`.
+        """
         return self._map_scores(X, self._labels)
 
     def predict_proba(self, X: Any) -> Array:
-        """The logistic function of the scores, normalised if there are more than two classes."""
+        """Each class's probability. They are in the same order as the scores.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            Columns follow `classes_`.
+        """
         return self._map_scores(X, self._probabilities)
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        """`decision_function` after each round."""
+        """`decision_function` after each round.
+
+        Parameters
+        ----------
+        $X
+
+        Yields
+        ------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            From the trees so far.
+        """
         return self._stages(X, self._decisions)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
+        """`predict` after each round.
+
+        Parameters
+        ----------
+        $X
+
+        Yields
+        ------
+        labels : ndarray of shape (n_samples,)
+            From the trees so far.
+        """
         return self._stages(X, self._labels)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """`predict_proba` after each round.
+
+        Parameters
+        ----------
+        $X
+
+        Yields
+        ------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            From the trees so far.
+        """
         return self._stages(X, self._probabilities)
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        scores = self.leaf_scores_
-        if not (
-            self.classes_.ndim == 1
-            and 2 <= len(self.classes_) <= limits.MAX_CLASSES
-            and self.forest_.n_trees % self._width == 0
-            and (scores.shape, scores.dtype.name) == (self.forest_.feature.shape, "float64")
-            and np.isfinite([np.abs(scores).sum(), self.log_odds_per_score_]).all()
-        ):
-            raise ValueError("its scores do not fit its trees and classes")
+        if self.classes_.ndim != 1 or not 2 <= len(self.classes_) <= limits.MAX_CLASSES:
+            raise ValueError("classes_ does not hold two or more labels")
+        if self.forest_.n_trees % self._width:
+            raise ValueError("forest_ does not have equally many trees for each of classes_")
+        finite_array(self.leaf_scores_, self.forest_.feature.shape, "leaf_scores_")
+        if self.leaf_scores_.dtype != np.float64 or np.abs(self.leaf_scores_).sum() == np.inf:
+            raise ValueError("leaf_scores_ are not float64 with a finite sum")
+        params.real_number("log_odds_per_score_", self.log_odds_per_score_, 0)
+        if "calibration_" in vars(self):
+            shape = self.n_estimators_, calibration.N_COEFFICIENTS
+            finite_array(self.calibration_, shape, "calibration_")
+            if not (self.calibration_[:, 0] > 0).all():
+                raise ValueError("the units in calibration_ are not all above zero")
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
+        state.setdefault("category_penalty", 0.0)  # as they were fitted
+        state.setdefault("calibrate", False)
+        super()._upgrade(state, version)
 
     @property
     def _width(self) -> int:
@@ -176,7 +347,12 @@ class BoostClassifier(Classifier, TreeModel):
         def compute(backend: Backend, rows: Array) -> Array:
             table, votes = self._node_table(backend), self._votes(backend)
             return finished_votes(
-                backend, table, votes, rows, self._width, partial(finish, backend)
+                backend,
+                table,
+                votes,
+                rows,
+                self._width,
+                partial(finish, backend, n_rounds=self.n_estimators_),
             )
 
         self._require_fitted()
@@ -190,28 +366,33 @@ class BoostClassifier(Classifier, TreeModel):
             else:
                 chunked = ChunkedRows(backend, source_of(X), self._encoding(), 48 * self._width)
                 rows = self._whole_matrix(chunked)
-            table, votes = self._node_table(backend), self._votes(backend)
-            sums = backend.xp.zeros((len(rows), self._width))
-        n_rounds = self.n_estimators_
-        for number in range(n_rounds):
+        n_rounds = range(1, self.n_estimators_ + 1)
+        staged = self._staged_sums(backend, rows, n_rounds)
+        for count in n_rounds:
             with backend.activate():  # not across the yield, where the caller's code runs
-                roots = backend.contiguous(table.roots[number::n_rounds])
-                add_votes(backend, table._replace(roots=roots), votes, rows, sums)
-                stage = deliver(finish(backend, sums.copy()), like)
+                stage = deliver(finish(backend, next(staged), count), like)
             yield stage
 
-    def _decisions(self, backend: Backend, sums: Array) -> Array:
+    def _staged_sums(self, backend: Backend, rows: Array, stages: Iterable[int]) -> Iterator[Array]:
+        """The scores after each of these rising numbers of rounds."""
+        table, votes = self._node_table(backend), self._votes(backend)
+        sums, rows = backend.xp.zeros((len(rows), self._width)), backend.kernel_input(rows)
+        for start, stop in pairwise([0, *stages]):
+            roots = backend.contiguous(table.roots.reshape(self._width, -1)[:, start:stop]).ravel()
+            add_votes(backend, table._replace(roots=roots), votes, rows, sums)
+            yield sums.copy()
+
+    def _decisions(self, backend: Backend, sums: Array, n_rounds: int) -> Array:
         return sums[:, 0] if self._width == 1 else sums
 
-    def _labels(self, backend: Backend, sums: Array) -> Array:
+    def _labels(self, backend: Backend, sums: Array, n_rounds: int) -> Array:
         codes = (sums[:, 0] > 0).astype(np.int32) if self._width == 1 else sums.argmax(axis=1)
         return decode_labels(backend, self.classes_, codes)
 
-    def _probabilities(self, backend: Backend, sums: Array) -> Array:
-        xp, log_odds = namespace_of(sums), sums * self.log_odds_per_score_
-        if self._width == 1:
-            log_odds = xp.concatenate([-log_odds, log_odds], axis=1)
+    def _probabilities(self, backend: Backend, sums: Array, n_rounds: int) -> Array:
+        xp, coefficients = namespace_of(sums), calibration.uncalibrated(self.log_odds_per_score_)
+        if "calibration_" in vars(self):
+            coefficients = self.calibration_[n_rounds - 1]
         with np.errstate(under="ignore"):
-            logs = xp.minimum(log_odds, 0) - xp.log1p(xp.exp(-xp.abs(log_odds)))
-            shares = xp.exp(logs - logs.max(axis=1, keepdims=True))
-        return shares / shares.sum(axis=1, keepdims=True)
+            odds = xp.exp(calibration.log_probabilities(xp, sums, coefficients))
+        return odds / odds.sum(axis=1, keepdims=True)

@@ -12,11 +12,11 @@ from gpuml.kernels.trees.grow import GINI, SQUARED_ERROR, BinnedTable, Limits, T
 from gpuml.kernels.trees.predict import find_training_leaves, node_table
 from gpuml.runtime.backend import Array, HostArray
 
-_MIN_SHARE = 1e-5  # keeps the score of a pure leaf or a perfect tree finite
+_MIN_PROBABILITY = 1e-5  # keeps the score of a pure leaf or a perfect tree finite
 _MAX_RESPONSE = 10.0
 _MIN_VARIANCE = 2.0**-23
 _MAX_STEP = 50.0
-_MIN_KEPT_PROMISE = 0.1
+_MIN_GAIN_RATIO = 0.1
 
 
 class Booster:
@@ -52,7 +52,7 @@ class Booster:
             tree = self._grow(targets, trimmed_units(self.backend, weights, rate), key)
             leaves = find_training_leaves(node_table(self.backend, tree), self.source)
             shares, means = leaf_means(self.backend, weights, responses, leaves, len(tree.feature))
-            if rate == 1 or self._keeps_its_promise(tree, shares, means):
+            if rate == 1 or self._gain_holds(tree, shares, means):
                 break
             # Trimming has misled the tree. The weights would hardly move, nor would the next tree.
             self.rounds_untrimmed, self.next_pause = self.next_pause, 2 * self.next_pause
@@ -60,10 +60,10 @@ class Booster:
         self._update(leaves, np.clip(scores, -_MAX_STEP, _MAX_STEP))
         return tree, scores
 
-    def _keeps_its_promise(self, tree: Forest, shares: HostArray, means: HostArray) -> bool:
+    def _gain_holds(self, tree: Forest, shares: HostArray, means: HostArray) -> bool:
         own_shares = tree.weight * (tree.feature == LEAF) / tree.weight[0]
-        promised = self._progress(own_shares, _own_means(tree))
-        return self._progress(shares, means) >= _MIN_KEPT_PROMISE * promised
+        expected = self._gain(own_shares, _own_means(tree))
+        return self._gain(shares, means) >= _MIN_GAIN_RATIO * expected
 
     def _grow(self, targets: Targets, units: Array, key: HostArray) -> Forest:
         return grow_trees(self.source, targets, lambda _: units[None], key, self.limits)
@@ -77,7 +77,7 @@ class Booster:
         """From each leaf's share of the weight and its mean response."""
         return means
 
-    def _progress(self, shares: HostArray, means: HostArray) -> float:
+    def _gain(self, shares: HostArray, means: HostArray) -> float:
         """About how far a round lowers the loss."""
         return float(shares @ np.square(means))
 
@@ -91,7 +91,7 @@ class Discrete(Booster):
         scores: HostArray = np.where(means > 0, 1, -1) * _log_odds(shares @ np.abs(means))
         return scores
 
-    def _progress(self, shares: HostArray, means: HostArray) -> float:
+    def _gain(self, shares: HostArray, means: HostArray) -> float:
         return float(shares @ np.abs(means)) ** 2
 
 
@@ -115,9 +115,9 @@ class Logit(Booster):
         self.odds = self.backend.xp.ones(len(is_positive))
 
     def _problem(self) -> tuple[Targets, Array, Array]:
-        xp, inverse_share = self.backend.xp, self.odds + 1
-        variances = xp.maximum(self.odds / inverse_share / inverse_share, _MIN_VARIANCE)
-        responses = xp.minimum(inverse_share, _MAX_RESPONSE) * self.signs
+        xp, inverse_probability = self.backend.xp, self.odds + 1
+        variances = xp.maximum(self.odds / inverse_probability / inverse_probability, _MIN_VARIANCE)
+        responses = xp.minimum(inverse_probability, _MAX_RESPONSE) * self.signs
         return (
             Targets(responses, 0, SQUARED_ERROR, _MAX_RESPONSE),
             responses,
@@ -148,6 +148,6 @@ def _own_means(tree: Forest) -> HostArray:
 
 
 def _log_odds(mean_sign: Array) -> HostArray:
-    share = np.clip((1 + mean_sign) / 2, _MIN_SHARE, 1 - _MIN_SHARE)
-    odds: HostArray = np.log(share / (1 - share))
+    probability = np.clip((1 + mean_sign) / 2, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+    odds: HostArray = np.log(probability / (1 - probability))
     return odds

@@ -1,4 +1,4 @@
-"""Judging a forest on the rows that each of its trees did not draw."""
+"""Scoring a forest on the rows that each of its trees did not draw."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
 from gpuml.kernels.trees.predict import NodeTable, add_votes, node_table, permutation_losses
 from gpuml.models.tree.leaves import largest_classes, leaf_votes, normalised
 from gpuml.models.tree.sampling import RowSampler
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 _TREES_BEFORE_STOPPING = 10  # By then 99% of the rows have been out of some bag.
 
@@ -55,23 +55,25 @@ class OutOfBag:
         """Each row's mean vote; zeros for a row that every tree drew."""
         return self.sums / self._backend.xp.maximum(self.tree_counts, 1)[:, None]
 
-    def judged(self) -> Array:
+    def scored(self) -> Array:
         """A mask of the rows that count: those with weight that some tree left out."""
         return self._has_weight & (self.tree_counts > 0)
 
     def error(self) -> float | None:
         """The share of rows that are wrong, or their mean squared error; None with no rows."""
-        judged = self.judged()
-        n_judged = int(judged.sum())
-        if n_judged == 0:
+        scored = self.scored()
+        n_scored = int(scored.sum())
+        if n_scored == 0:
             return None
         if self._targets.n_classes:
             return (
-                int(((self.sums.argmax(axis=1) != self._targets.values) & judged).sum()) / n_judged
+                int(((self.sums.argmax(axis=1) != self._targets.values) & scored).sum()) / n_scored
             )
-        # Summed on the host, so that every device stops at the same tree.
-        errors = to_host((self.outputs()[:, 0] - self._targets.values) * judged)
-        return float(np.square(errors).sum()) / n_judged
+        # Summed in fixed point, so that every device stops at the same tree.
+        squares = ((self.outputs()[:, 0] - self._targets.values) * scored) ** 2
+        largest, n_units = float(squares.max()) or 1.0, 2.0 ** (62 - n_scored.bit_length())
+        total = int((squares / largest * n_units).astype(np.int64).sum())
+        return total / n_units / n_scored * largest
 
     def permutation_importances(self, forest: Forest, tree_keys: HostArray) -> HostArray:
         """Breiman's measure: how much a tree's loss on its out-of-bag rows grows when one

@@ -1,39 +1,77 @@
-"""The random forest estimators. docs/forests.md describes their parameters."""
+"""The random forest estimators."""
 
 from typing import Any
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import encode_batch, weigh_classes
 from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.grow import Targets
 from gpuml.models._base import params
 from gpuml.models.ensemble.bagging import BaggedTrees
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.models.tree.settings import CLASS_CRITERIA, REGRESSION_CRITERIA
-from gpuml.models.tree.voting import VotingClassifier, VotingRegressor
+from gpuml.models.tree.tree_model import VotingClassifier, VotingRegressor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 
+@documented(GLOSSARY)
 class RandomForestClassifier(VotingClassifier, BaggedTrees):
-    """A random forest for classes. One seed gives the same forest on every device.
+    """A random forest for classes (Breiman, 2001).
 
-    It takes scikit-learn's parameters, and these:
+    Parameters
+    ----------
+    $n_trees
+    $class_criterion
+    $max_depth
+    $node_sizes
+    max_features : int, float, {"sqrt", "log2"} or None, default="sqrt"
+        $max_features_meaning
+    $pruning
+    $bagging
+    class_weight : dict, {"balanced", "balanced_subsample"} or None, default=None
+        A factor on the weights of each label's rows. "balanced" gives all classes the same total
+        weight, and "balanced_subsample" does so within each tree's bootstrap sample.
+    voting : {"soft", "hard"}, default="soft"
+        Whether to average the trees' class proportions, or to give each tree one vote, as OpenCV
+        does. Ties go to the first class.
+    $surrogates
+    $categorical_features
+    $category_penalty
+    $max_categories
+    $random_state
+    $n_jobs
+    verbose : int, default=0
+        Whether to show a progress bar.
+    $device
 
-    voting : "soft" or "hard"
-        Average the trees' class shares, or count one vote for each tree.
-    categorical_features : indices, names or a mask
-        Columns to split by subsets, beside those that hold text or pandas categories.
-    max_categories : int
-        With three or more classes, more categories than this are clustered before the search.
-    use_surrogates : bool
-        Place rows with a missing value by up to `max_surrogates` splits on other columns.
-    oob_importance : bool
-        Compute `oob_importances_` by permuting each column among the out-of-bag rows.
-    oob_tol : float or None
-        Stop once the out-of-bag error is this low. `n_estimators` may then be None.
-    device : "auto", "cpu", "cuda", "cuda:N" or None
+    Attributes
+    ----------
+    $classes_
+    $n_classes_
+    oob_decision_function_ : ndarray of shape (n_samples, n_classes)
+        Each row's mean vote from the trees that did not draw it, or zeros if there are none.
+    $forest_attributes
+    $tree_attributes
+    $columns_
+
+    Notes
+    -----
+    $differences
+
+    A callable `oob_score` is given the labels themselves, not their indices.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> forest = gpuml.RandomForestClassifier(30, oob_score=True, random_state=0).fit(X, y)
+    >>> forest.oob_score_ > 0.9, forest.predict(X[:1]).tolist()
+    (True, [0])
     """
 
     _tree_class = DecisionTreeClassifier
@@ -68,6 +106,7 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
         monotonic_cst: None = None,
         voting: str = "soft",
         categorical_features: Any = None,
+        category_penalty: float = 1.0,
         max_categories: int = 10,
         use_surrogates: bool = False,
         max_surrogates: int = 5,
@@ -95,29 +134,57 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
         sampler = RowSampler(backend, n_rows, n_draws, weights, balanced_codes)
         return Targets(codes.astype(np.uint16), len(classes), criterion), sampler
 
-    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, judged: HostArray) -> None:
+    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
         self.oob_decision_function_, self.oob_score_ = outputs, 1 - self.oob_error_
         if callable(self.oob_score):
-            labels = self.classes_[truth[judged]], self.classes_[outputs[judged].argmax(axis=1)]
+            labels = self.classes_[truth[scored]], self.classes_[outputs[scored].argmax(axis=1)]
             self.oob_score_ = float(self.oob_score(*labels))
 
 
+@documented(GLOSSARY)
 class RandomForestRegressor(VotingRegressor, BaggedTrees):
-    """A random forest for a number. One seed gives the same forest on every device.
+    """A random forest for a number (Breiman, 2001).
 
-    It takes scikit-learn's parameters, and these:
+    Parameters
+    ----------
+    $n_trees
+    $regression_criterion
+    $max_depth
+    $node_sizes
+    max_features : int, float, {"sqrt", "log2"} or None, default=1.0
+        $max_features_meaning
+    $pruning
+    $bagging
+    $regression_accuracy
+    $surrogates
+    $categorical_features
+    $category_penalty
+    $random_state
+    $n_jobs
+    verbose : int, default=0
+        Whether to show a progress bar.
+    $device
 
-    regression_accuracy : float
-        A node whose standard deviation is below this is not split.
-    categorical_features : indices, names or a mask
-        Columns to split by subsets, beside those that hold text or pandas categories.
-    use_surrogates : bool
-        Place rows with a missing value by up to `max_surrogates` splits on other columns.
-    oob_importance : bool
-        Compute `oob_importances_` by permuting each column among the out-of-bag rows.
-    oob_tol : float or None
-        Stop once the out-of-bag mean squared error is this low. `n_estimators` may then be None.
-    device : "auto", "cpu", "cuda", "cuda:N" or None
+    Attributes
+    ----------
+    oob_prediction_ : ndarray of shape (n_samples,)
+        Each row's mean answer from the trees that did not draw it, or 0 if there are none.
+    $forest_attributes
+    $tree_attributes
+    $columns_
+
+    Notes
+    -----
+    $differences
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(500, random_state=0)
+    >>> forest = gpuml.RandomForestRegressor(30, random_state=0).fit(X[:400], y[:400])
+    >>> forest.score(X[400:], y[400:]) > 0.7
+    True
     """
 
     _tree_class = DecisionTreeRegressor
@@ -149,6 +216,7 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
         monotonic_cst: None = None,
         regression_accuracy: float = 0.0,
         categorical_features: Any = None,
+        category_penalty: float = 1.0,
         use_surrogates: bool = False,
         max_surrogates: int = 5,
         oob_importance: bool = False,
@@ -164,9 +232,11 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
         targets = Targets(as_targets(backend, y, n_rows), 0, REGRESSION_CRITERIA[name])
         return targets, RowSampler(backend, n_rows, self._draw_count(n_rows, weights), weights)
 
-    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, judged: HostArray) -> None:
-        self.oob_prediction_, spread = outputs[:, 0], float(truth[judged].var())
+    def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
+        self.oob_prediction_, variance = outputs[:, 0], float(truth[scored].var())
         if callable(self.oob_score):
-            self.oob_score_ = float(self.oob_score(truth[judged], outputs[judged, 0]))
+            self.oob_score_ = float(self.oob_score(truth[scored], outputs[scored, 0]))
         else:
-            self.oob_score_ = 1 - self.oob_error_ / spread if spread else float(not self.oob_error_)
+            self.oob_score_ = (
+                1 - self.oob_error_ / variance if variance else float(not self.oob_error_)
+            )

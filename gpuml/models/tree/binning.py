@@ -1,17 +1,31 @@
-"""Choosing each column's bins."""
+"""Choosing each column's bins.
+
+A column may have more categories than a byte code can tell apart. The most frequent then keep a
+bin each, and the rest share the other bins. Such a category is handed to the trees as its place: a
+number that rounds up to its bin, so that a node with no split left between bins can still tell
+those inside one apart.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from gpuml.data.encoding.columns import Columns
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS, NO_EDGE, Codes, edges_of, encode_bins
 from gpuml.kernels.trees.float_keys import to_ranks
 from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING, HAS_MIXED, BinnedTable
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.blas import side_by_side
 
 _SAMPLE_ROWS = 2**13
 _BYTES_PER_SAMPLED_VALUE = 1024  # far above their true cost, so that a block stays in cache
 _MIN_GROWING_BYTES = 32  # for a row: its target, its weight, and its place in a tree's lists
+_OWN_BINS = 192
+_SHARED_BINS = MISSING_BIN - _OWN_BINS
 
 
 def binned_bytes(n_columns: int) -> int:
@@ -90,3 +104,43 @@ def _choose_edges(
         return to_host(has_few)
 
     return np.concatenate([np.empty(0, bool), *side_by_side(backend, choose, len(blocks))])
+
+
+def choose_places(columns: Columns, rows: Callable[[], ChunkedRows]) -> dict[int, HostArray]:
+    """For each column that needs it, the number that stands for each category. The rows are
+    asked for only if some column does."""
+    sizes = {index: len(own) for index, own in columns.categories.items() if len(own) > MISSING_BIN}
+    places = {}
+    totals = rows().total(_counts, sizes) if sizes else ()
+    for index, counts in zip(sizes, map(to_host, totals), strict=True):
+        n_rare = len(counts) - _OWN_BINS
+        # Evenly spaced, from just above the last own bin to the last shared one.
+        rare = _OWN_BINS - 1 + np.arange(1, n_rare + 1) * _SHARED_BINS / n_rare
+        places[index] = np.empty(len(counts), columns.dtype)
+        places[index][np.argsort(-counts, kind="stable")] = np.append(np.arange(_OWN_BINS), rare)
+    return places
+
+
+def placed_matrix(backend: Backend, chunk: Chunk, places: dict[int, HostArray]) -> Array:
+    """A chunk's rows as the trees read them."""
+    return apply_places(chunk.matrix.copy(), places) if places else chunk.matrix
+
+
+def apply_places(X: Array, places: dict[int, HostArray]) -> Array:
+    """Replace the codes in place: a table with categories is always encoded into a copy."""
+    xp = namespace_of(X) if places else np
+    for index, place in places.items():
+        X[:, index] = xp.asarray(np.append(place, np.nan))[_codes(xp, X[:, index], len(place))]
+    return X
+
+
+def _counts(backend: Backend, chunk: Chunk, sizes: dict[int, int]) -> tuple[Array, ...]:
+    xp, matrix = backend.xp, backend.asarray(chunk.matrix)
+    return tuple(
+        xp.bincount(_codes(xp, matrix[:, index], size), minlength=size + 1)[:size]
+        for index, size in sizes.items()
+    )
+
+
+def _codes(xp: Any, column: Array, missing: int) -> Array:
+    return xp.where(xp.isnan(column), missing, column).astype(np.int64)

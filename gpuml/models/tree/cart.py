@@ -7,21 +7,23 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
+from gpuml._docstrings import documented
 from gpuml.data.validation import as_sample_weight, as_vector
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import Targets, grow_trees
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, FOR_TREE, draws
 from gpuml.kernels.trees.predict import find_leaves, node_table
 from gpuml.models._base import params
-from gpuml.models.tree import cost_complexity, drawing
+from gpuml.models.tree import drawing, pruning
+from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.node_sums import cost_drops, leaf_costs, levels
-from gpuml.models.tree.pruning import SAME_ALPHA, collapse, prune
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.models.tree.settings import growth_limits
 from gpuml.models.tree.tree_model import TreeModel
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
+@documented(GLOSSARY)
 class SingleTree(TreeModel):
     max_leaf_nodes: int | None
     ccp_alpha: float
@@ -34,19 +36,42 @@ class SingleTree(TreeModel):
     cv_results_: dict[str, HostArray]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Grow the tree, and prune it if asked. X may hold NaN, text and categories."""
+        """Grow the tree, and prune it if asked. `X` may hold NaN, text and categories.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_responses
+        $sample_weight
+
+        Returns
+        -------
+        $self
+        """
         self._fit(X, y, sample_weight)
         return self
 
     def cost_complexity_pruning_path(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """The distinct `ccp_alphas` at which the unpruned tree loses splits, with the total cost
-        (`impurities`) and the `n_leaves` of each subtree. The estimator itself is not changed."""
+        """The subtrees that pruning would give. The estimator itself is not changed.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_responses
+        $sample_weight
+
+        Returns
+        -------
+        path : Bunch
+            The distinct `ccp_alphas` at which the unpruned tree loses splits, with the total cost
+            (`impurities`) and the `n_leaves` of each subtree.
+        """
         whole = clone(self).set_params(ccp_alpha=0.0, cv_folds=None)
         targets, weights = whole._fit(X, y, sample_weight)
         tree, criterion = whole.forest_, whole._cost_criterion(targets)
         drops = cost_drops(tree, criterion)
-        alphas = cost_complexity.collapse_alphas(tree, drops)
-        alphas, n_leaves, lost = cost_complexity.subtree_sequence(alphas, drops)
+        alphas = pruning.collapse_alphas(tree, drops)
+        alphas, n_leaves, lost = pruning.subtree_sequence(alphas, drops)
         if tree.n_classes:
             cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
         else:
@@ -55,14 +80,38 @@ class SingleTree(TreeModel):
         return Bunch(ccp_alphas=alphas, impurities=cost + lost, n_leaves=n_leaves)
 
     def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches. Nodes are numbered breadth first."""
+        """The leaf that each row reaches.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples,)
+            Node numbers, counted breadth first.
+        """
         return super().apply(X)[:, 0]
 
     def get_depth(self) -> int:
+        """The tree's depth.
+
+        Returns
+        -------
+        depth : int
+            The most splits between the root and a leaf.
+        """
         self._require_fitted()
         return len(levels(self.forest_, self.forest_.left_children()))
 
     def get_n_leaves(self) -> int:
+        """The tree's size.
+
+        Returns
+        -------
+        n_leaves : int
+            The number of leaves.
+        """
         self._require_fitted()
         return len(self.forest_.feature) // 2 + 1
 
@@ -74,7 +123,21 @@ class SingleTree(TreeModel):
         class_names: Sequence[str] | None = None,
         show_surrogates: bool = False,
     ) -> str:
-        """A line for each node: the condition that leads there, and what it would answer."""
+        """The tree as text, with the table's names for columns, categories and labels.
+
+        Parameters
+        ----------
+        max_depth : int or None, default=10
+            The deepest level to show. None shows all.
+        $node_names
+        show_surrogates : bool, default=False
+            Whether to list the surrogates of each split.
+
+        Returns
+        -------
+        text : str
+            A line for each node: the condition that leads there, and what it would answer.
+        """
         words = self._words(feature_names, class_names, max_depth)
         return "\n".join(drawing.as_text(words, max_depth, with_surrogates=show_surrogates))
 
@@ -86,13 +149,27 @@ class SingleTree(TreeModel):
         class_names: Sequence[str] | None = None,
         ax: Any = None,
     ) -> Any:
-        """Draw the top of the tree with Matplotlib, and return the axes."""
+        """Draw the top of the tree. It needs Matplotlib, from the ``plot`` extra.
+
+        Parameters
+        ----------
+        max_depth : int or None, default=3
+            The deepest level to show. None shows all.
+        $node_names
+        ax : matplotlib.axes.Axes or None, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        ax : matplotlib.axes.Axes
+            The axes that were drawn on.
+        """
         return drawing.draw(self._words(feature_names, class_names, max_depth), max_depth, ax)
 
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.forest_.n_trees != 1:
-            raise ValueError("it holds several trees where one belongs")
+            raise ValueError("forest_ holds several trees where one belongs")
 
     def _targets_and_weights(
         self, backend: Backend, y: Any, n_rows: int, weights: Array | None
@@ -132,7 +209,7 @@ class SingleTree(TreeModel):
 
             source = self._binned(backend, rows)
             trees = grow_trees(source, targets, tree_weights, keys, growth)
-            self.forest_ = prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
+            self.forest_ = pruning.prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
             self.ccp_alpha_ = float(self.ccp_alpha)
             if folds is not None:
                 leaves = to_host(
@@ -169,18 +246,16 @@ class SingleTree(TreeModel):
         """The first tree has all rows and the others lack a fold each. Keep only the first."""
         trees: Forest = self.forest_
         drops, is_first = cost_drops(trees, criterion), trees.tree_of_nodes() == 0
-        node_alphas = cost_complexity.collapse_alphas(trees, drops)
-        alphas, n_leaves, _ = cost_complexity.subtree_sequence(
-            node_alphas[is_first], drops[is_first]
-        )
-        errors, spreads = cost_complexity.cross_validate(
+        node_alphas = pruning.collapse_alphas(trees, drops)
+        alphas, n_leaves, _ = pruning.subtree_sequence(node_alphas[is_first], drops[is_first])
+        errors, standard_errors = pruning.cross_validate(
             trees, node_alphas, leaves, truth, units / units.max(), alphas
         )
-        chosen = cost_complexity.choose_subtree(
-            errors, spreads, one_standard_error=self.one_standard_error
+        chosen = pruning.choose_subtree(
+            errors, standard_errors, one_standard_error=self.one_standard_error
         )
-        self.forest_ = collapse(
-            trees.keeping(is_first), node_alphas[is_first] > alphas[chosen] * SAME_ALPHA
+        self.forest_ = pruning.collapse(
+            trees.keeping(is_first), node_alphas[is_first] > alphas[chosen] * pruning.SAME_ALPHA
         )
         self.ccp_alpha_ = max(
             float(alphas[chosen] or alphas[:2].mean()), self.ccp_alpha_
@@ -189,7 +264,7 @@ class SingleTree(TreeModel):
             "ccp_alpha": alphas,
             "n_leaves": n_leaves,
             "error": errors,
-            "standard_error": spreads,
+            "standard_error": standard_errors,
         }
 
     def _words(

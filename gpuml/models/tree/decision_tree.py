@@ -1,32 +1,70 @@
-"""The single-tree estimators. docs/trees.md describes their parameters."""
+"""The single-tree estimators."""
 
 from typing import Any
 
 import numpy as np
 
+from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import encode_labels, weigh_classes
 from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.grow import Targets
 from gpuml.models._base import params
 from gpuml.models.tree.cart import SingleTree
+from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.settings import CLASS_CRITERIA, REGRESSION_CRITERIA
-from gpuml.models.tree.voting import VotingClassifier, VotingRegressor
+from gpuml.models.tree.tree_model import VotingClassifier, VotingRegressor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 
+@documented(GLOSSARY)
 class DecisionTreeClassifier(VotingClassifier, SingleTree):
-    """A CART tree for classes. It takes scikit-learn's parameters, and these:
+    """A CART tree for classes, with surrogate splits and pruning by cross-validation.
 
-    use_surrogates : bool
-        Place rows with a missing value by up to `max_surrogates` splits on other columns.
-    cv_folds : int, each row's fold, or None
-        Prune to the subtree that cross-validation prefers.
-    one_standard_error : bool
-        Prefer the smallest subtree within one standard error of the best.
-    pruning_cost : "impurity" or "error"
-        What `ccp_alpha` is weighed against. "error" is CART's misclassification cost.
-    priors : each class's share of the population, in class order or as a dict; or None
-    categorical_features, max_categories, n_jobs, device : as for the forests
+    Parameters
+    ----------
+    $class_criterion
+    $splitter
+    $max_depth
+    $node_sizes
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        $max_features_meaning
+    $pruning
+    $cross_validation
+    pruning_cost : {"impurity", "error"}, default="impurity"
+        The cost in pruning: impurity, as in scikit-learn, or the weight misclassified, as in CART
+        and rpart.
+    priors : array-like of shape (n_classes,), dict or None, default=None
+        Each class's fraction of the population. Rows are weighted to match, before `class_weight`.
+    $class_weight
+    $surrogates
+    $categorical_features
+    $max_categories
+    $random_state
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $classes_
+    $n_classes_
+    $pruning_attributes
+    $tree_attributes
+    $columns_
+
+    Notes
+    -----
+    $differences
+
+    When every column is tried, a tie goes to the first, so the tree does not depend on
+    `random_state`. Nodes are numbered breadth first.
+
+    Examples
+    --------
+    >>> import gpuml, pandas as pd
+    >>> X = pd.DataFrame({"town": ["Bern", "Graz", "Oslo", "Graz"], "age": [30, 41, 52, None]})
+    >>> tree = gpuml.DecisionTreeClassifier().fit(X, ["stays", "leaves", "stays", "leaves"])
+    >>> tree.get_n_leaves(), tree.predict(X[:2]).tolist()
+    (2, ['stays', 'leaves'])
     """
 
     criterion: str
@@ -90,11 +128,46 @@ class DecisionTreeClassifier(VotingClassifier, SingleTree):
         return targets.criterion if cost == "impurity" else None
 
 
+@documented(GLOSSARY)
 class DecisionTreeRegressor(VotingRegressor, SingleTree):
-    """A CART tree for a number. It takes scikit-learn's parameters, and these:
+    """A CART tree for a number, with surrogate splits and pruning by cross-validation.
 
-    use_surrogates, max_surrogates, cv_folds, one_standard_error : as for the classifier
-    regression_accuracy, categorical_features, n_jobs, device : as for the forests
+    Parameters
+    ----------
+    $regression_criterion
+    $splitter
+    $max_depth
+    $node_sizes
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        $max_features_meaning
+    $pruning
+    $cross_validation
+    $regression_accuracy
+    $surrogates
+    $categorical_features
+    $random_state
+    $n_jobs
+    $device
+
+    Attributes
+    ----------
+    $pruning_attributes
+    $tree_attributes
+    $columns_
+
+    Notes
+    -----
+    $differences
+
+    When every column is tried, a tie goes to the first, so the tree does not depend on
+    `random_state`. Nodes are numbered breadth first.
+
+    Examples
+    --------
+    >>> import gpuml
+    >>> tree = gpuml.DecisionTreeRegressor(max_depth=1).fit([[0], [1], [8], [9]], [1, 2, 7, 8])
+    >>> tree.predict([[2], [7]]).tolist()
+    [1.5, 7.5]
     """
 
     criterion: str

@@ -8,7 +8,7 @@ from gpuml.runtime.backend import Backend, HostArray
 
 
 def leaf_votes(backend: Backend, forest: Forest, *, hard: bool) -> Votes:
-    """A leaf's mean; or its class shares; or, if `hard`, one vote for its largest class."""
+    """A leaf's mean; or its class proportions; or, if `hard`, one vote for its largest class."""
     xp = backend.xp
     if not forest.n_classes:
         return Votes.dense(backend, forest.mean)
@@ -16,15 +16,15 @@ def leaf_votes(backend: Backend, forest: Forest, *, hard: bool) -> Votes:
     if hard:
         n_entries = (forest.feature == LEAF).astype(np.uint16)
         owners = np.flatnonzero(n_entries)
-        columns, shares = largest_classes(forest)[owners], np.ones(len(owners))
+        columns, proportions = largest_classes(forest)[owners], np.ones(len(owners))
     else:
         n_entries, columns = forest.n_entries, forest.entry_class
         owners = np.repeat(np.arange(n_nodes), n_entries)
-        shares = forest.entry_weight / forest.weight[owners]
+        proportions = forest.entry_weight / forest.weight[owners]
     if forest.n_classes > MAX_DENSE_WIDTH:
-        return Votes.sparse(backend, shares, n_entries, columns)
+        return Votes.sparse(backend, proportions, n_entries, columns)
     table = xp.zeros(n_nodes * forest.n_classes)
-    table[xp.asarray(owners * forest.n_classes + columns)] = xp.asarray(shares)
+    table[backend.asarray(owners * forest.n_classes + columns)] = backend.asarray(proportions)
     return Votes.dense(backend, table)
 
 

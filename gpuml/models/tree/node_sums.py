@@ -66,9 +66,9 @@ def leaf_costs(forest: Forest, criterion: int | None) -> HostArray:
     if criterion is None:
         costs: HostArray = forest.weight - totals.largest()[1]
         return costs
-    shares = totals.weight / forest.weight[totals.node]
+    fractions = totals.weight / forest.weight[totals.node]
     return np.bincount(
-        totals.node, totals.weight * (1 - shares if criterion == GINI else -np.log2(shares))
+        totals.node, totals.weight * (1 - fractions if criterion == GINI else -np.log2(fractions))
     )
 
 
@@ -84,5 +84,5 @@ def cost_drops(forest: Forest, criterion: int | None) -> HostArray:
     else:
         balance = forest.weight[left] / forest.weight * forest.weight[right]
         drops = balance * np.square(forest.mean[left] - forest.mean[right])
-    shares: HostArray = drops / np.repeat(forest.weight[forest.roots], forest.tree_sizes)
-    return shares
+    fractions: HostArray = drops / np.repeat(forest.weight[forest.roots], forest.tree_sizes)
+    return fractions

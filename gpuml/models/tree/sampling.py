@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpuml.data.encoding.labels import balancing_factors
+from gpuml.kernels.trees.boost_weights import leaf_means
 from gpuml.kernels.trees.bootstrap import count_draws
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 _TREE_WEIGHT_BITS = 30  # With a unit for each light row, a tree's total stays below 2**31.
 _DRAW_WEIGHT_BITS = 60
@@ -45,6 +46,7 @@ class RowSampler:
         xp = backend.xp
         self._backend, self._n_rows, self._n_draws = backend, n_rows, n_draws
         self._balanced_codes = balanced_codes
+        self._n_classes = 0 if balanced_codes is None else int(balanced_codes.max()) + 1
         self._cumulative = self._fixed = self._excess = None
         if n_draws is None:
             units = xp.ones(n_rows) if weights is None else quantise(xp, weights, _TREE_WEIGHT_BITS)
@@ -83,11 +85,11 @@ class RowSampler:
         return hash((int(mixed.sum()), self._n_rows, self._n_draws or 0)) % 2**53 + 1
 
     def _weighted(self, counts: Array) -> Array:
-        weights, codes = (
-            counts * (1.0 if self._excess is None else self._excess),
-            self._balanced_codes,
-        )
-        if codes is not None:
-            factors = balancing_factors(np.bincount(to_host(codes), to_host(weights)))
-            weights = weights * self._backend.asarray(factors)[codes]
-        return quantise(self._backend.xp, weights, _TREE_WEIGHT_BITS)
+        backend, codes = self._backend, self._balanced_codes
+        weights = counts * (1.0 if self._excess is None else self._excess)
+        if codes is not None:  # The classes take the place of leaves, for sums in fixed point.
+            totals, _ = leaf_means(
+                backend, weights, backend.xp.zeros(len(codes)), codes, self._n_classes
+            )
+            weights = weights * backend.asarray(balancing_factors(totals))[codes]
+        return quantise(backend.xp, weights, _TREE_WEIGHT_BITS)

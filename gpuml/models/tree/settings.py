@@ -9,6 +9,7 @@ from gpuml.runtime import limits
 
 CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
 REGRESSION_CRITERIA = {"squared_error": SQUARED_ERROR}
+_MAX_CATEGORY_PENALTY = 1000
 _UNLIMITED = limits.MAX_ROWS
 
 
@@ -50,6 +51,7 @@ def growth_limits(estimator: Any, n_rows: int, n_columns: int, *, alone: bool) -
         regression_accuracy=number("regression_accuracy"),
         max_categories=params.whole_number("max_categories", max_categories, 2, MAX_GROUPS),
         n_surrogates=max_surrogates * params.flag("use_surrogates", estimator.use_surrogates),
+        category_penalty=number("category_penalty", _MAX_CATEGORY_PENALTY),
         in_column_order=alone and n_candidates == n_columns,
     )
 

@@ -1,24 +1,44 @@
-"""What every estimator that holds a Forest over a table's columns shares."""
+"""What the estimators that hold a Forest over a table's columns share."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from gpuml._docstrings import documented
+from gpuml.data.encoding.labels import decode_labels
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ReadPlan, RowSource
 from gpuml.data.train_data import source_of
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import BinnedTable
-from gpuml.kernels.trees.predict import NodeTable, find_leaves, node_table
+from gpuml.kernels.trees.predict import (
+    NodeTable,
+    Votes,
+    add_votes,
+    find_leaves,
+    finished_votes,
+    node_table,
+)
 from gpuml.models._base.estimator import Estimator
-from gpuml.models.tree.binning import bin_table, binned_bytes
-from gpuml.models.tree.categories import apply_places, choose_places, placed_matrix
-from gpuml.models.tree.leaves import impurity_importances
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.models._base.supervised import Classifier, Regressor
+from gpuml.models._base.weight_checks import finite_array
+from gpuml.models.tree.binning import (
+    apply_places,
+    bin_table,
+    binned_bytes,
+    choose_places,
+    placed_matrix,
+)
+from gpuml.models.tree.glossary import GLOSSARY
+from gpuml.models.tree.leaves import impurity_importances, largest_classes, leaf_votes
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.spill import spill
 
 
+@documented(GLOSSARY)
 class TreeModel(Estimator):
     _accepts_nan = True
 
@@ -41,7 +61,17 @@ class TreeModel(Estimator):
         return 1
 
     def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches in each tree, as (rows, trees) node numbers."""
+        """The leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples, n_trees)
+            Node numbers, counted breadth first from each tree's root.
+        """
 
         def leaves(backend: Backend, rows: Array) -> Array:
             return find_leaves(backend, self._node_table(backend), rows)
@@ -52,15 +82,16 @@ class TreeModel(Estimator):
     def check_loaded(self) -> None:
         super().check_loaded()
         forest, columns = self.forest_, self.columns_
-        if not (
-            isinstance(forest, Forest)
-            and (forest.n_features, forest.threshold.dtype.name) == (columns.count, columns.dtype)
-            and all(
-                places.shape == columns.categories[index].shape
-                for index, places in self.category_places_.items()
-            )
-        ):
-            raise ValueError("its trees do not fit its columns")
+        if not isinstance(forest, Forest):
+            raise ValueError("forest_ holds no trees")
+        if (forest.n_features, forest.threshold.dtype.name) != (columns.count, columns.dtype):
+            raise ValueError("forest_ does not fit the number and dtype of columns_")
+        for index, places in self.category_places_.items():
+            if index not in columns.categories:
+                raise ValueError("category_places_ names a column that has no categories")
+            finite_array(places, columns.categories[index].shape, "category_places_")
+        if not set(vars(self).get("columns_with_nan_", ())) <= set(range(columns.count)):
+            raise ValueError("columns_with_nan_ names a column that does not exist")
 
     def _training_arrays(
         self, backend: Backend, X: Any, y: Any, sample_weight: Any
@@ -107,3 +138,119 @@ class TreeModel(Estimator):
 
     def _node_table(self, backend: Backend) -> NodeTable:
         return self._cached(backend, "nodes", lambda: node_table(backend, self.forest_))
+
+
+class VotingTrees(TreeModel):
+    def _votes_are_hard(self) -> bool:
+        return False
+
+    def _votes(self, backend: Backend) -> Votes:
+        hard = self._votes_are_hard()
+        return self._cached(
+            backend, ("votes", hard), lambda: leaf_votes(backend, self.forest_, hard=hard)
+        )
+
+    def _mean_votes(self, backend: Backend, rows: Array) -> Array:
+        sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
+        add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
+        sums /= self.forest_.n_trees
+        return sums
+
+
+@documented(GLOSSARY)
+class VotingClassifier(Classifier, VotingTrees):
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def predict(self, X: Any) -> Array:
+        """The class with the largest vote.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Of equal classes, the first in `classes_`.
+        """
+
+        def winners(sums: Array) -> Array:
+            sums /= self.forest_.n_trees  # The rounding may make ties, as in `predict_proba`.
+            return sums.argmax(axis=1)
+
+        def labels(backend: Backend, rows: Array) -> Array:
+            table, votes = self._node_table(backend), self._votes(backend)
+            codes = finished_votes(backend, table, votes, rows, self.n_classes_, winners)
+            return decode_labels(backend, self.classes_, codes)
+
+        def leaf_labels(backend: Backend, rows: Array) -> Array:
+            codes = self._cached(
+                backend, "classes", lambda: backend.asarray(largest_classes(self.forest_), np.intp)
+            )
+            leaves = find_leaves(backend, self._node_table(backend), rows)[:, 0]
+            return decode_labels(backend, self.classes_, backend.xp.take(codes, leaves))
+
+        self._require_fitted()
+        if self.forest_.n_trees == 1:
+            return self._map_rows(X, leaf_labels, 32)
+        return self._map_rows(X, labels, 8 * self.n_classes_ + 16)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The mean vote for each class.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        self._require_fitted()
+        return self._map_rows(X, self._mean_votes, 8 * self.n_classes_)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        logs : ndarray of shape (n_samples, n_classes)
+            Minus infinity for a class with no votes.
+        """
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return namespace_of(probabilities).log(probabilities)
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        if self.classes_.shape != (self.forest_.n_classes,) or not self.forest_.n_classes:
+            raise ValueError("classes_ does not have one label for each class of forest_")
+
+
+@documented(GLOSSARY)
+class VotingRegressor(Regressor, VotingTrees):
+    def predict(self, X: Any) -> Array:
+        """The mean of the trees' answers.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,)
+            As float64.
+        """
+        return self._map_rows(X, lambda backend, rows: self._mean_votes(backend, rows)[:, 0], 8)
+
+    def check_loaded(self) -> None:
+        super().check_loaded()
+        if self.forest_.n_classes:
+            raise ValueError("forest_ holds classes, not numbers")

@@ -297,7 +297,7 @@ def test_a_subset_split_pays_its_penalty(backend, criterion, n_classes):
     order = np.argsort(np.bincount(category, weights * y) / np.bincount(category, weights))
     best = max(
         gain(y, weights, np.isin(category, order[:m]), criterion)
-        - 0.7 * 2 * (np.sqrt(m * (50 - m)) - 1) * per_degree
+        - 0.7 * 4 / np.pi * (np.sqrt(m * (50 - m)) - 1) * per_degree
         for m in range(1, 50)
     )
     assert forest.gain[0] == pytest.approx(best, rel=1e-7)

@@ -166,9 +166,8 @@ def test_saved_models_come_back_and_are_checked(device, tmp_path):
         gpuml.load(tmp_path / "model").predict(SMALL.depth), model.predict(SMALL.depth)
     )
     model.offsets_ = model.offsets_[1:]
-    gpuml.save(model, tmp_path / "model")
-    with pytest.raises(ValueError, match="do not fit its offsets"):
-        gpuml.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="offsets_"):
+        model.predict(SMALL.depth)
 
 
 def test_a_version_1_file_still_loads(device):

@@ -4,9 +4,9 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_wine, make_classification, make_hastie_10_2
+from sklearn.datasets import load_digits, load_wine, make_classification, make_hastie_10_2
 from sklearn.ensemble import AdaBoostClassifier
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -47,11 +47,43 @@ def direct_scores(variant, n_rounds, rate):
 @each_variant
 @pytest.mark.parametrize("rate", [1.0, 0.4])
 def test_scores_follow_the_published_algorithms(device, variant, rate):
-    model = BoostClassifier(variant, 8, 2, 1.0, rate, min_samples_leaf=20).fit(X, Y, WEIGHTS)
+    model = BoostClassifier(variant, 8, 2, 1.0, rate, min_samples_leaf=20, calibrate=False)
+    model.fit(X, Y, WEIGHTS)
     expected = direct_scores(variant, 8, rate)
     np.testing.assert_allclose(model.decision_function(X), expected, atol=2e-4)
     log_odds = expected * (2 if variant in ("real", "gentle") else 1)
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], 1 / (1 + np.exp(-log_odds)), atol=1e-4)
+
+
+@each_variant
+def test_deep_trees_give_calibrated_probabilities(variant):
+    rows, y = make_classification(20_000, flip_y=0.3, random_state=0)
+    model = BoostClassifier(variant, max_depth=6, device="cpu").fit(rows[:10_000], y[:10_000])
+    rows, y = rows[10_000:], y[10_000:]
+    probabilities = model.predict_proba(rows)
+    assert log_loss(y, probabilities) < 0.6
+    assert probabilities.max(axis=1).mean() == pytest.approx(model.score(rows, y), abs=0.05)
+    assert np.array_equal(probabilities.argmax(axis=1), model.predict(rows))
+    assert max(log_loss(y, stage) for stage in model.staged_predict_proba(rows)) < 0.63
+
+
+def test_a_rare_class_and_many_classes_are_calibrated():
+    rows, y = make_classification(15_000, flip_y=0.05, weights=[0.95], random_state=0)
+    model = BoostClassifier("real", 50, 4, device="cpu").fit(rows[:5000], y[:5000])
+    chances = model.predict_proba(rows[5000:])[:, 1]
+    assert chances.mean() == pytest.approx(y.mean(), abs=0.02)
+    assert log_loss(y[5000:], chances) < log_loss(y, np.full(len(y), y.mean()))
+    rows, y = load_digits(return_X_y=True)
+    model = BoostClassifier("real", 25, 2, device="cpu").fit(rows[::2], y[::2])
+    assert log_loss(y[1::2], model.predict_proba(rows[1::2])) < 0.25
+
+
+@pytest.mark.parametrize(("n_rows", "n_spared"), [(3000, 0), (25_000, 1000)])
+def test_only_a_large_table_spares_rows_for_calibration(n_rows, n_spared):
+    rows, y = np.random.default_rng(0).normal(size=(n_rows, 2)), np.arange(n_rows) * 2 // n_rows
+    model = BoostClassifier("real", 2, 1, 1, device="cpu").fit(rows + y[:, None], y)
+    assert model.forest_.n_rows[0] == n_rows - n_spared
+    assert model.calibration_.shape == (2, 6)
 
 
 def test_discrete_is_scikit_learns_adaboost():
@@ -99,7 +131,7 @@ def test_a_perfect_first_tree_gives_finite_real_scores(device, variant):
 
 @each_variant
 def test_thousands_of_rounds_stay_finite(variant):
-    model = BoostClassifier(variant, 2500, 3).fit(X[:80], Y[:80])
+    model = BoostClassifier(variant, 2500, 3, calibrate=False).fit(X[:80], Y[:80])
     assert np.isfinite(model.decision_function(X)).all()
     assert np.isfinite(model.feature_importances_).all()
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
@@ -109,11 +141,13 @@ def test_thousands_of_rounds_stay_finite(variant):
 @each_variant
 def test_every_one_of_three_classes_is_predicted(device, variant):
     rows, y = np.arange(60.0)[:, None], np.repeat(["a", "b", "c"], 20)
-    model = BoostClassifier(variant, 12).fit(rows, y)
+    model = BoostClassifier(variant, 12, calibrate=device == "cpu").fit(rows, y)
     assert np.array_equal(model.predict(rows), y)
     assert np.array_equal(model.classes_[model.predict_proba(rows).argmax(axis=1)], y)
-    against_the_rest = BoostClassifier(variant, 12).fit(rows, y == "b").decision_function(rows)
-    assert np.array_equal(model.decision_function(rows)[:, 1], against_the_rest)
+    against_the_rest = BoostClassifier(variant, 12, calibrate=False).fit(rows, y == "b")
+    assert np.array_equal(
+        model.decision_function(rows)[:, 1], against_the_rest.decision_function(rows)
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -145,12 +179,14 @@ def test_devices_and_thread_counts_agree(gpu, variant, is_plain):
     options = (
         {} if is_plain else {"categorical_features": [1, 2], "use_surrogates": variant == "real"}
     )
+    options["calibrate"] = variant == "gentle"
     on_cpu, on_gpu = (
         BoostClassifier(variant, 3, 3, device=name, n_jobs=3, **options).fit(rows, signal > 1)
         for name in ("cpu", gpu)
     )
     trees.assert_same_forest(on_cpu.forest_, on_gpu.forest_)
     assert np.array_equal(on_cpu.decision_function(rows), on_gpu.decision_function(rows))
+    assert np.array_equal(vars(on_cpu).get("calibration_"), vars(on_gpu).get("calibration_"))
 
 
 @each_variant
@@ -159,7 +195,7 @@ def test_weights_stay_on_the_gpu_between_rounds(emulated, variant):
 
     def traffic(n_rounds):
         emulated.counters.reset()
-        BoostClassifier(variant, n_rounds).fit(rows, y)
+        BoostClassifier(variant, n_rounds, calibrate=False).fit(rows, y)
         counts = emulated.counters
         bytes_moved = counts.bytes_to_host + counts.bytes_to_device
         return np.array([bytes_moved, counts.synchronisations, counts.launches])
@@ -196,7 +232,7 @@ def test_scikit_learn_conventions(estimator, check):
 def test_classes_boosted_side_by_side_are_each_their_own_two_class_model():
     X = np.random.default_rng(0).normal(size=(20_000, 16))
     y = X[:, :5].argmax(axis=1)
-    options = {"n_estimators": 4, "max_depth": 3, "device": "cpu"}
+    options = {"n_estimators": 4, "max_depth": 3, "device": "cpu", "calibrate": False}
     scores = BoostClassifier(**options, n_jobs=2).fit(X, y).decision_function(X)
     for label in range(5):
         alone = BoostClassifier(**options, n_jobs=1).fit(X, y == label)

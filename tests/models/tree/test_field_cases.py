@@ -130,3 +130,10 @@ def test_infinity_is_found_at_the_end_of_a_large_table():
     X[-1, -1] = np.inf
     with pytest.raises(ValueError, match=r"infinity .* row 2999"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("kind", [gpuml.DecisionTreeClassifier, gpuml.BoostClassifier])
+def test_balancing_weights_whose_sum_overflows_is_refused(kind):
+    X, y = np.arange(300.0)[:, None], np.arange(300) // 150
+    with pytest.raises(ValueError, match="sample_weight"):
+        kind(class_weight="balanced").fit(X, y, np.full(300, 1e307))

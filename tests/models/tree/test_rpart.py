@@ -7,9 +7,15 @@ import pandas as pd
 import pytest
 
 import gpuml
+from tests.models.tree.rpart.tables import write_table
 from tests.support.requirements import data_file
 
-CASES = {
+SHIPPED = {
+    "wine": ("wine.data", 13),
+    "diabetes": ("diabetes.data", 10),
+    "diabetes-numbers": ("complete.data", 10),
+}
+CASES = SHIPPED | {
     "votes": ("house-votes-84.data", 0),
     "doors": ("automobile.data", 5),
     "price": ("automobile.data", 25),
@@ -26,9 +32,10 @@ def expected(case, part):
     return pd.read_csv(Path(__file__).with_name("rpart") / f"{case}-{part}.csv")
 
 
-def model_and_data(case):
+def model_and_data(case, folder):
     name, target = CASES[case]
-    data = gpuml.TrainData.from_file(data_file(name), target)
+    path = write_table(name, folder) if case in SHIPPED else data_file(name)
+    data = gpuml.TrainData.from_file(path, target)
     data = data.subset(~data.missing_mask.all(axis=1))
     if case.endswith("numbers"):
         data = data.subset(columns=np.equal(data.variable_types, "number"))
@@ -43,8 +50,8 @@ def model_and_data(case):
     return gpuml.DecisionTreeClassifier(pruning_cost="error", **options), data
 
 
-def test_splits_surrogates_and_importances(case):
-    model, data = model_and_data(case)
+def test_splits_surrogates_and_importances(case, tmp_path):
+    model, data = model_and_data(case, tmp_path)
     tree, names = model.fit(data).forest_, np.array([f"c{at}" for at in data.X.columns])
     owners = np.repeat(np.arange(len(tree.feature)), tree.surrogates.counts)
     found = {
@@ -62,8 +69,8 @@ def test_splits_surrogates_and_importances(case):
     np.testing.assert_allclose(model.feature_importances_, shares, atol=1e-9)
 
 
-def test_pruning_sequence_and_cross_validation(case):
-    model, data = model_and_data(case)
+def test_pruning_sequence_and_cross_validation(case, tmp_path):
+    model, data = model_and_data(case, tmp_path)
     table = expected(case, "pruning").query("cp >= 0 or error < error.shift()")[::-1]
     path = model.cost_complexity_pruning_path(data)
     root_cost = path.impurities[-1]
@@ -72,8 +79,8 @@ def test_pruning_sequence_and_cross_validation(case):
     np.testing.assert_allclose(path.impurities / root_cost, table["error"])
     results = model.set_params(cv_folds=np.arange(len(data)) % 5).fit(data).cv_results_
     # rpart sends a category that a node never saw by its surrogates, and gpuml to the heavier
-    # child. That moves a held-out car or two.
-    slack = 0.03 if case == "price" else 1e-7
+    # child. And its surrogates' thresholds can lie elsewhere in a gap. That moves held-out rows.
+    slack = 0.03 if case in ("price", "diabetes") else 1e-7
     np.testing.assert_allclose(results["error"] / root_cost, table["cv_error"], slack)
     np.testing.assert_allclose(results["standard_error"] / root_cost, table["cv_spread"], slack)
     best = table.loc[table["cv_error"][::-1].idxmin()]

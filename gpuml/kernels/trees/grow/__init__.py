@@ -104,9 +104,9 @@ def grow_trees(
     all subsets are tried, after clustering if there are more than `max_categories`. Missing is a
     category. Categories and missing values that a node did not see go to its heavier child.
 
-    Ordering k categories by their own responses finds a gain even in noise: about that of k - 1
-    degrees of freedom for a cut in the middle, and less near the ends. So, as in Mallows's Cp, a
-    cut after m of them is charged `category_penalty` * 2 * (sqrt(m * (k - m)) - 1) times the gain
+    Ordering k categories by their own responses finds a gain even in noise: that of 2k / pi degrees
+    of freedom for a cut in the middle, and less near the ends. So, much as in Mallows's Cp, a cut
+    after m of them is charged `category_penalty` * 4 / pi * (sqrt(m * (k - m)) - 1) times the gain
     of one degree of freedom, which is the node's impurity over Kish's effective number of rows.
     Two categories cost nothing. The recorded gain is the penalised one, and at least 0.
 

@@ -59,9 +59,9 @@ def summarise(
     histograms: Pointer,
     has_histograms: bool,
 ) -> tuple[Node, bool]:
-    """Fill in the totals and the row_targets. Also says whether the node is impure.
+    """Fill in the totals and `row_targets`. Also says whether the node is impure.
 
-    With node histograms of classes, no row_targets are needed and no rows are read.
+    With node histograms of classes, no `row_targets` are needed and no rows are read.
     """
     lowest, scale = 0.0, 0.0
     if problem.n_classes:

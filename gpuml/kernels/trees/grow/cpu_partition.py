@@ -166,7 +166,7 @@ def _measure(
 
 @inlined
 def _rebin(problem: Problem, work: Work, node: Node, n_pending: int, ranges: Ranges) -> None:
-    """Turn the ranks in the row_targets into local codes, and restore the row_targets."""
+    """Turn the ranks in `row_targets` into local codes, and restore the targets."""
     low_shift = max(bit_length(ranges.low_to - ranges.low_from) - _REBIN_BITS, 0)
     high_shift = max(bit_length(ranges.high_to - ranges.high_from) - _REBIN_BITS, 0)
     for i in range(n_pending):

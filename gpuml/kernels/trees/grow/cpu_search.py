@@ -60,6 +60,7 @@ from gpuml.kernels.trees.grow.cpu_state import (
 from gpuml.kernels.trees.grow.nodes import COLUMN_CELLS, DENSE_SHARE
 from gpuml.kernels.trees.hashing import FOR_CANDIDATE, draw
 
+_FOUR_OVER_PI = 1.2732395447351628
 _FEW_BINS = 40
 _TERM_UNIT = 2.0**25
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
@@ -208,7 +209,8 @@ def category_penalty(problem: Problem, work: Work, node: Node, tree_weight: int)
         impurity = 2 * float(largest) / weight
         if problem.criterion == ENTROPY:
             impurity = math.sqrt(2 * float(all_pairs)) * _TERM_UNIT
-    return 2 * problem.limits.category_penalty * impurity * (squared_weights / weight / weight)
+    per_degree = impurity * (squared_weights / weight / weight)
+    return _FOUR_OVER_PI * problem.limits.category_penalty * per_degree
 
 
 @inlined

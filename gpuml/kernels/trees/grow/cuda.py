@@ -189,7 +189,7 @@ class _Batch:
                 step = self._nodes_per_launch(shape, len(listed))
                 for first in range(0, len(listed), step):
                     if first:  # Ctrl-C cannot interrupt a wait, so none may cover many launches.
-                        xp.cuda.get_current_stream().synchronize()
+                        self.backend.synchronize()
                     self._split_nodes(shape, listed[first : first + step], nodes, keys, depth)
             levels.append(nodes)
             if depth == self.limits.max_depth:

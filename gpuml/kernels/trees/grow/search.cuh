@@ -4,6 +4,7 @@
 #include "histogram.cuh"
 
 constexpr f64 TERM_UNIT = 1 << 25, TWO_OVER_LN_2 = 2.8853900817779268;
+constexpr f64 FOUR_OVER_PI = 1.2732395447351628;
 constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCDll;
 
 DEVICE i64 entropy_term(u32 count) {
@@ -117,7 +118,8 @@ DEVICE f64 category_penalty(const Problem& problem, const Work& work, const Node
         impurity = CRITERION == GINI ? 2 * (f64)warp_reduce(largest, Greatest()) / weight
                                      : sqrt(2 * (f64)warp_reduce(all, Sum())) * TERM_UNIT;
     }
-    return 2 * problem.limits.category_penalty * impurity * (squares.weights / weight / weight);
+    const f64 per_degree = impurity * (squares.weights / weight / weight);
+    return FOUR_OVER_PI * problem.limits.category_penalty * per_degree;
 }
 
 constexpr int CLUSTER_ROUNDS = 8;

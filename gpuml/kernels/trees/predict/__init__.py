@@ -99,7 +99,7 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
         feature_bits,
         backend.contiguous(forest.subsets),
         backend.asarray(roots),
-        math.ceil(first_weights.sum() / forest.weight[0]),
+        min(math.ceil(first_weights.sum() / forest.weight[0]), max_nodes),
         max_nodes,
         *map(backend.contiguous, _surrogate_table(forest.surrogates)),
     )

@@ -1,10 +1,10 @@
 # Writes the CSV files beside it. From this folder, with R and rpart installed:
-#     Rscript make.R "$GPUML_DATA"
+#     python tables.py FOLDER && Rscript make.R "$GPUML_DATA" FOLDER
 # Columns are named by their place in the file, counted from 0.
 library(rpart)
 
 write_case <- function(name, file, target, method, cp = -1, numbers_only = FALSE) {
-  table <- read.csv(file.path(commandArgs(TRUE)[1], file), FALSE, na.strings = "?", stringsAsFactors = TRUE)
+  table <- read.csv(Filter(file.exists, file.path(commandArgs(TRUE), file))[1], FALSE, na.strings = "?", stringsAsFactors = TRUE)
   names(table) <- paste0("c", seq_along(table) - 1)
   if (numbers_only) table <- Filter(is.numeric, table)
   # rpart drops these rows itself, which would shift the folds.
@@ -28,3 +28,6 @@ write_case("votes", "house-votes-84.data", "c0", "class")
 write_case("doors", "automobile.data", "c5", "class")
 write_case("price", "automobile.data", "c25", "anova", cp = 0)
 write_case("price-numbers", "automobile.data", "c25", "anova", cp = 0, numbers_only = TRUE)
+write_case("wine", "wine.data", "c13", "class")
+write_case("diabetes", "diabetes.data", "c10", "anova", cp = 0)
+write_case("diabetes-numbers", "complete.data", "c10", "anova", cp = 0, numbers_only = TRUE)
