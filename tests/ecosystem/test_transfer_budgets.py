@@ -11,10 +11,10 @@ from tests.support.catalogue import answers, each_estimator, make, problem
 # of any input that is on the host. Mostly they are the model, which comes down to be stored and
 # goes up to predict. No budget has room for another copy of the table, which is 77 kB.
 BUDGETS = {
-    "BoostClassifier": 22,
+    "BoostClassifier": 97,  # four fits, and the held-out scores of three
     "DecisionTreeClassifier": 14,
     "DecisionTreeRegressor": 17,
-    "DepthForest": 626,
+    "DepthForest": 92,
     "GaussianMixture": 109,
     "KMeans": 21,
     "KNeighborsClassifier": 37,
@@ -76,7 +76,6 @@ def test_tables(rig, put, name):
     check_budgets(rig, model, put(X, np.float32), put(y), predict)
 
 
-@pytest.mark.xfail(reason="labels are downloaded for each tree")
 def test_balanced_subsamples_cost_no_more_than_plain_ones(rig):
     X, y = map(rig.cupy.asarray, problem("RandomForestClassifier", n_rows=2000))
     moved = []
@@ -87,9 +86,7 @@ def test_balanced_subsamples_cost_no_more_than_plain_ones(rig):
     assert moved[1] <= moved[0] + 1000
 
 
-def test_depth_images(rig, put, request):
-    if put is np.asarray:
-        request.applymarker(pytest.mark.xfail(reason="the first batch is uploaded twice"))
+def test_depth_images(rig, put):
     figures = make_depth_figures(12, height=50, width=64, random_state=0)
     model = gpuml.DepthForest(
         n_estimators=2, max_depth=4, n_offsets=20, pixels_per_image=50, random_state=0

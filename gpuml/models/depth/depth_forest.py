@@ -334,6 +334,10 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         labels = frames.alike(labels, "labels")
         if len(labels) == 0:
             raise ValueError("depth holds no images.")
+        if frames.depth.dtype == np.uint16 and mask is None:  # The kernels read them as they are.
+            frames = replace(frames, depth=backend.contiguous(frames.depth))
+        if labels.itemsize == 1:  # Each tree reads them. Wider ones go up batch by batch.
+            labels = backend.contiguous(labels)
         usual_depth = known.usual_depth_ if known else frames.usual_depth(backend)
         unit = known.depth_unit_ if known else frames.unit_for(usual_depth)
         images = frames.in_units(backend, unit)
@@ -392,8 +396,12 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         backend, frames = self._backend_for(depth), DepthFrames.of(depth, mask)
         with backend.activate():
             batches = [*frames.batches()] or [slice(0, 0)]
-            frames.refuse_other_unit(backend, batches[0], self.usual_depth_)
-            images = (frames.in_units(backend, self.depth_unit_, batch) for batch in batches)
+            first = replace(frames, depth=backend.asarray(frames.depth[batches[0]]))  # Read twice.
+            first.refuse_other_unit(backend, batches[0], self.usual_depth_)
+            images = (
+                (frames if batch.start else first).in_units(backend, self.depth_unit_, batch)
+                for batch in batches
+            )
             parts = [deliver(compute(backend, batch), depth) for batch in images]
             result = parts[0] if len(parts) == 1 else namespace_of(parts[0]).concatenate(parts)
         return result[0] if frames.is_single else result

@@ -111,16 +111,20 @@ def probe_source(
     """A table whose columns are the offsets, and whose values are their responses' bins."""
     xp, n_columns = backend.xp, len(offsets)
     pixels = np.stack([sample.image, sample.row << 16 | sample.column], axis=1)
-    response_bins = np.searchsorted(thresholds, np.arange(-FAR, FAR + 1)).astype(np.uint8)
+    response_bins = xp.searchsorted(
+        xp.asarray(thresholds), xp.arange(-FAR, FAR + 1, dtype=np.int32)
+    )
     bin_numbers = to_ranks(np, np.arange(N_BINS, dtype=np.float32)).astype(np.int64)
     nothing, no_flags = xp.empty((0, 0), np.uint8), xp.zeros(n_columns, np.uint8)
     return BinnedTable(
         backend,
         values=xp.empty((0, n_columns), np.float32),
         codes=Codes(nothing, nothing, xp.zeros((n_columns, N_BINS), np.uint8), no_flags),
-        edges=backend.contiguous(np.tile(bin_numbers, (n_columns, 1))),
+        edges=xp.tile(xp.asarray(bin_numbers), (n_columns, 1)),
         traits=no_flags,
         n_bins=len(thresholds) + 1,
         has_categories=False,
-        probes=Probes(images, *map(backend.contiguous, (pixels, offsets, response_bins))),
+        probes=Probes(
+            images, *map(backend.contiguous, (pixels, offsets)), response_bins.astype(np.uint8)
+        ),
     )
