@@ -128,18 +128,18 @@ class Forest(Persistent):
 
     def keeping(self, kept: HostArray, **changes: Any) -> "Forest":
         """The forest of the nodes in a mask, after `changes` to whole fields."""
-        whole = replace(self, **changes)
+        changed = replace(self, **changes)
         by_node = ("feature", "threshold", "flags", "gain", "weight", "n_rows", "mean", "n_entries")
-        parts = {name: getattr(whole, name) for name in by_node}
+        parts = {name: getattr(changed, name) for name in by_node}
         sizes = np.add.reduceat(kept, self.roots, dtype=np.int64)
-        kept_entries = np.repeat(kept, whole.n_entries) if self.n_classes else kept[:0]
+        kept_entries = np.repeat(kept, changed.n_entries) if self.n_classes else kept[:0]
         return replace(
-            whole,
+            changed,
             tree_sizes=sizes[sizes > 0],
-            surrogates=self.surrogates and self.surrogates.keeping(kept, whole.feature == LEAF),
-            subsets=whole.subsets[kept[whole.flags & IS_SUBSET != 0]],
-            entry_class=whole.entry_class[kept_entries],
-            entry_weight=whole.entry_weight[kept_entries],
+            surrogates=self.surrogates and self.surrogates.keeping(kept, changed.feature == LEAF),
+            subsets=changed.subsets[kept[changed.flags & IS_SUBSET != 0]],
+            entry_class=changed.entry_class[kept_entries],
+            entry_weight=changed.entry_weight[kept_entries],
             **{name: part[kept] if len(part) else part for name, part in parts.items()},
         )
 

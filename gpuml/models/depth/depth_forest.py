@@ -379,7 +379,7 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
     ) -> bool:
         grown = list(shares)
         calibration, numbers = grown[0].calibration, range(len(plan.keys))
-        vars(self).update(calibration._asdict())
+        self.__dict__.update(calibration._asdict())
         self.forest_ = Forest.join([tree for share in grown for tree in share.trees])
         self.offsets_ = np.concatenate([plan.offsets(number, calibration) for number in numbers])
         return True

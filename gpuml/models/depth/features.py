@@ -114,6 +114,7 @@ def probe_source(
     response_bins = xp.searchsorted(
         xp.asarray(thresholds), xp.arange(-FAR, FAR + 1, dtype=np.int32)
     )
+    response_bins = response_bins.astype(np.uint8)
     bin_numbers = to_ranks(np, np.arange(N_BINS, dtype=np.float32)).astype(np.int64)
     nothing, no_flags = xp.empty((0, 0), np.uint8), xp.zeros(n_columns, np.uint8)
     return BinnedTable(
@@ -124,7 +125,5 @@ def probe_source(
         traits=no_flags,
         n_bins=len(thresholds) + 1,
         has_categories=False,
-        probes=Probes(
-            images, *map(backend.contiguous, (pixels, offsets)), response_bins.astype(np.uint8)
-        ),
+        probes=Probes(images, *map(backend.contiguous, (pixels, offsets, response_bins))),
     )

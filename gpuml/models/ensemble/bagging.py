@@ -206,7 +206,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         return self._keep_trees(plan.keys, [share.forest for share in grown], checksum, bags)
 
     def _keep_classes(self, classes: HostArray) -> None:
-        if not np.array_equal(classes, vars(self).setdefault("classes_", classes)):
+        if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
             raise ValueError("warm_start needs y to have the same classes as in the first fit.")
 
     def _start_fit(self) -> HostArray:

@@ -66,16 +66,16 @@ class SingleTree(TreeModel):
             The distinct `ccp_alphas` at which the unpruned tree loses splits, with the total cost
             (`impurities`) and the `n_leaves` of each subtree.
         """
-        whole = clone(self).set_params(ccp_alpha=0.0, cv_folds=None)
-        targets, weights = whole._fit(X, y, sample_weight)
-        tree, criterion = whole.forest_, whole._cost_criterion(targets)
+        unpruned = clone(self).set_params(ccp_alpha=0.0, cv_folds=None)
+        targets, weights = unpruned._fit(X, y, sample_weight)
+        tree, criterion = unpruned.forest_, unpruned._cost_criterion(targets)
         drops = cost_drops(tree, criterion)
         alphas = pruning.collapse_alphas(tree, drops)
         alphas, n_leaves, lost = pruning.subtree_sequence(alphas, drops)
         if tree.n_classes:
             cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
         else:
-            errors = to_host(targets.values) - to_host(whole.predict(X))
+            errors = to_host(targets.values) - to_host(unpruned.predict(X))
             cost = np.average(np.square(errors), weights=weights)
         return Bunch(ccp_alphas=alphas, impurities=cost + lost, n_leaves=n_leaves)
 
@@ -200,12 +200,10 @@ class SingleTree(TreeModel):
             held_out = None if folds is None else backend.asarray(keys[folds + 1])
 
             def tree_weights(batch: HostArray) -> Array:
-                whole = sampler(batch)
-                return (
-                    whole
-                    if held_out is None
-                    else whole * (backend.asarray(batch)[:, None] != held_out)
-                )
+                own = sampler(batch)
+                if held_out is not None:
+                    own *= backend.asarray(batch)[:, None] != held_out
+                return own
 
             source = self._binned(backend, rows)
             trees = grow_trees(source, targets, tree_weights, keys, growth)

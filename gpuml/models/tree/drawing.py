@@ -46,8 +46,8 @@ class TreeWords:
         self._children, self._labels = tree.left_children(), labels
         self._largest = class_totals(tree).largest() if tree.n_classes else None
         # Answers on a large offset need more digits to differ.
-        spread = np.ptp(tree.mean) if len(tree.mean) else 0
-        self._digits = 6 + (int(np.log10(np.abs(tree.mean).max() / spread + 1)) if spread else 0)
+        extent = np.ptp(tree.mean) if len(tree.mean) else 0
+        self._digits = 6 + (int(np.log10(np.abs(tree.mean).max() / extent + 1)) if extent else 0)
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
         waiting: list[tuple[int, tuple[bool, ...], str]] = [(0, (), "all rows")]

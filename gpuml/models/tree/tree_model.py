@@ -130,8 +130,8 @@ class TreeModel(Estimator):
         first = next(chunks)
         if len(first) == len(rows):
             return first
-        whole = rows.source.uncopied(ReadPlan(rows.encoding))
-        return spill(rows.backend, chain([first], chunks), len(rows), whole)
+        uncopied = rows.source.uncopied(ReadPlan(rows.encoding))
+        return spill(rows.backend, chain([first], chunks), len(rows), uncopied)
 
     def _encode(self, X: Any) -> Array:
         return apply_places(super()._encode(X), self.category_places_)

@@ -274,7 +274,7 @@ def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypa
 
 
 def test_a_level_cut_into_short_launches_gives_the_same_trees(emulated, monkeypatch):
-    monkeypatch.setattr("gpuml.kernels.trees.grow.cuda._STEPS_PER_LAUNCH", 1)
+    monkeypatch.setattr("gpuml.kernels.trees.grow.cuda._STEP_COST", 2**40)
     monkeypatch.setattr(launcher, "_multiprocessor_count", lambda *_: 2)
     X, y, weights = small_problem(150, 2)
     problem, launches = (X, y, weights, GINI, 2, OPEN, (), 3), noted_launches(monkeypatch)

@@ -1,5 +1,7 @@
 """The forests' options, against scikit-learn where it has the same one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import ensemble, tree
@@ -229,3 +231,28 @@ def expected_failures(estimator):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("classes_", lambda classes: classes[:2]),
+        ("tree_keys_", lambda keys: keys[1:]),
+        ("category_places_", lambda _: {0: np.zeros(3)}),
+        ("columns_with_nan_", lambda _: [99]),
+    ],
+)
+def test_an_attribute_that_does_not_fit_is_refused_by_name(name, edit):
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    model = RandomForestClassifier(3).fit(rows, np.arange(40) % 5)
+    setattr(model, name, edit(getattr(model, name)))
+    with pytest.raises(ValueError, match=name):
+        model.predict(rows)
+
+
+def test_a_leaf_with_a_surrogate_is_refused():
+    rows = np.arange(40.0)[:, None].repeat(2, axis=1)
+    forest = RandomForestClassifier(1, use_surrogates=True).fit(rows, rows[:, 0] > 20).forest_
+    moved = replace(forest.surrogates, counts=np.roll(forest.surrogates.counts, 1))
+    with pytest.raises(ValueError, match="surrogate"):
+        replace(forest, surrogates=moved).check()

@@ -14,6 +14,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import gpuml
 from gpuml import RandomForestClassifier, RandomForestRegressor
+from gpuml.kernels.trees.grow import cpu as grower
 from gpuml.runtime.backend import gpu_holding, resolve, to_host
 from tests.support import trees
 from tests.support.requirements import data_file
@@ -153,6 +154,30 @@ def test_ctrl_c_ends_a_long_fit_and_keeps_the_earlier_model():
     signal.signal(signal.SIGINT, previous)
     assert time.monotonic() - started < 20  # The whole fit takes minutes.
     assert np.array_equal(model.predict(X), expected)
+
+
+def test_ctrl_c_is_heard_while_a_small_tree_searches_subsets(monkeypatch):
+    """Its rows are few, but all its nodes would take minutes."""
+    random, ended = np.random.default_rng(0), threading.Event()
+    rows, y = random.integers(16, size=(20_000, 40)), random.integers(60, size=20_000)
+    model = gpuml.DecisionTreeClassifier(
+        categorical_features=range(40), max_categories=16, n_jobs=1, device="cpu"
+    ).fit(rows[:4], y[:4])
+
+    def interrupted(*arguments, run=grower.run_jobs):
+        assert threading.current_thread() is not threading.main_thread()
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        run(*arguments)
+        ended.set()
+
+    monkeypatch.setattr(grower, "run_jobs", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(rows, y)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert ended.wait(20)
 
 
 def test_verbose_shows_progress(device, capsys):

@@ -27,9 +27,9 @@ def reweight(
 def trimmed_units(backend: Backend, weights: Array, rate: float) -> Array:
     """uint32 weights for the grower, with 0 for the lightest rows that `rate` leaves out.
 
-    With the largest weight as 2**31 parts, rows are binned by their whole parts, in
-    2**MANTISSA_BITS steps to each doubling. The lightest bins are dropped while the rest keep at
-    least `rate` of the parts. What is kept is scaled to a sum near 2**30, and at least 1 each.
+    The weights, in fixed point with the largest at 2**31, go into a logarithmic histogram with
+    2**MANTISSA_BITS bins to each doubling. The lightest bins are dropped while the rest keep at
+    least `rate` of the total. What is kept is scaled to a sum near 2**30, and at least 1 each.
     """
     return backend.body(__name__).trimmed_units(backend, weights, rate)
 

@@ -1,7 +1,7 @@
 // Twin of cpu.py. The largest weight arrives in device memory, so that the host never waits.
 #include "../../_cuda/common.cuh"
 
-constexpr f64 SMALLEST = 1e-150, LARGEST = 1e150, PARTS = 2147483648.0, UNITS = 1073741824.0;
+constexpr f64 SMALLEST = 1e-150, LARGEST = 1e150, FIXED_ONE = 2147483648.0, UNITS = 1073741824.0;
 constexpr int N_WEIGHT_BINS = 2048, MANTISSA_BITS = 6, RESPONSE_RANGE = 16, SHARED_SUMS = 2048;
 
 KERNEL reweight(f64* weights, i64 n_rows, const i32* leaves, const u16* labels, const f64* factors,
@@ -18,29 +18,29 @@ KERNEL sum_leaves(const f64* weights, i64 n_rows, const f64* largest, const f64*
     const int n_shared = n_nodes <= SHARED_SUMS / 2 ? 2 * n_nodes : 0;
     for (int i = threadIdx.x; i < n_shared; i += blockDim.x) own_sums[i] = 0;
     __syncthreads();
-    const f64 to_parts = (f64)(1ll << 61) / n_rows / *largest;
+    const f64 to_fixed = (f64)(1ll << 61) / n_rows / *largest;
     for (i64 row = global_thread(); row < n_rows; row += grid_threads()) {
-        const f64 parts = weights[row] * to_parts;
+        const f64 fixed = weights[row] * to_fixed;
         u64* sums = (n_shared ? own_sums : all_sums) + 2ll * leaves[row];
-        add_in_halves(sums, (i64)parts);
-        add_in_halves(sums + 1, (i64)(parts * responses[row] * (1.0 / RESPONSE_RANGE)));
+        add_in_halves(sums, (i64)fixed);
+        add_in_halves(sums + 1, (i64)(fixed * responses[row] * (1.0 / RESPONSE_RANGE)));
     }
     __syncthreads();
     for (int i = threadIdx.x; i < n_shared; i += blockDim.x) atomicAdd(all_sums + i, own_sums[i]);
 }
 
-DEVICE int weight_bin(i64 parts) {
-    return (__double_as_longlong((f64)(parts + 1)) >> (52 - MANTISSA_BITS)) - (1023 << MANTISSA_BITS);
+DEVICE int weight_bin(i64 fixed) {
+    return (__double_as_longlong((f64)(fixed + 1)) >> (52 - MANTISSA_BITS)) - (1023 << MANTISSA_BITS);
 }
 
 KERNEL sum_weight_bins(const f64* weights, i64 n_rows, const f64* largest, u64* bin_sums) {
     __shared__ u64 sums[N_WEIGHT_BINS];
     for (int i = threadIdx.x; i < N_WEIGHT_BINS; i += blockDim.x) sums[i] = 0;
     __syncthreads();
-    const f64 to_parts = PARTS / *largest;
+    const f64 to_fixed = FIXED_ONE / *largest;
     for (i64 row = global_thread(); row < n_rows; row += grid_threads()) {
-        const i64 parts = weights[row] * to_parts;
-        add_in_halves(sums + weight_bin(parts), parts);
+        const i64 fixed = weights[row] * to_fixed;
+        add_in_halves(sums + weight_bin(fixed), fixed);
     }
     __syncthreads();
     for (int i = threadIdx.x; i < N_WEIGHT_BINS; i += blockDim.x)
@@ -56,8 +56,8 @@ KERNEL trim(const f64* weights, i64 n_rows, const f64* largest, const u64* above
     int last = 0;
     for (int step = N_WEIGHT_BINS / 2; step > 0; step /= 2)
         if ((f64)above[last + step - 1] < needed || rate >= 1) last += step;
-    const f64 to_parts = PARTS / *largest, weight = weights[row];
-    const f64 to_units = to_parts * (UNITS / (f64)(above[last] + n_rows));
-    const bool is_kept = weight_bin(weight * to_parts) >= N_WEIGHT_BINS - 1 - last && weight > 0;
+    const f64 to_fixed = FIXED_ONE / *largest, weight = weights[row];
+    const f64 to_units = to_fixed * (UNITS / (f64)(above[last] + n_rows));
+    const bool is_kept = weight_bin(weight * to_fixed) >= N_WEIGHT_BINS - 1 - last && weight > 0;
     units[row] = is_kept ? max((u32)(weight * to_units), 1u) : 0;
 }

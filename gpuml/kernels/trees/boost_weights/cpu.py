@@ -46,16 +46,16 @@ def leaf_sums(
 
 @kernel
 def _sum_leaves(
-    weights: HostArray, to_parts: float, responses: HostArray, leaves: HostArray, sums: HostArray
+    weights: HostArray, to_fixed: float, responses: HostArray, leaves: HostArray, sums: HostArray
 ) -> None:
     for row in range(len(weights)):
-        parts = weights[row] * to_parts
-        product = parts * responses[row] * (1 / RESPONSE_RANGE)
+        fixed = weights[row] * to_fixed
+        product = fixed * responses[row] * (1 / RESPONSE_RANGE)
         add_pair(
             advance(
                 pointer(sums), 2 * (leaves[row] * _N_ACCUMULATORS + (row & _N_ACCUMULATORS - 1))
             ),
-            int(parts),
+            int(fixed),
             int(product),
         )
 
@@ -68,27 +68,27 @@ def _reweight(weights: HostArray, leaves: HostArray, labels: HostArray, factors:
 
 
 @inlined
-def _weight_bin(parts: int) -> Any:
+def _weight_bin(fixed: int) -> Any:
     """The exponent and the first bits of the mantissa."""
-    return (reinterpret(np.float64(parts + 1), np.int64) >> 52 - MANTISSA_BITS) - (
+    return (reinterpret(np.float64(fixed + 1), np.int64) >> 52 - MANTISSA_BITS) - (
         1023 << MANTISSA_BITS
     )
 
 
 @kernel
 def _trim(
-    weights: HostArray, to_parts: float, rate: float, bin_sums: HostArray, units: HostArray
+    weights: HostArray, to_fixed: float, rate: float, bin_sums: HostArray, units: HostArray
 ) -> None:
     for row in range(len(weights)):
-        parts = int(weights[row] * to_parts)
-        pointer(bin_sums)[_weight_bin(parts)] += parts
+        fixed = int(weights[row] * to_fixed)
+        pointer(bin_sums)[_weight_bin(fixed)] += fixed
     total = kept = first_kept = 0
     for weight_bin in range(N_WEIGHT_BINS):
         total += bin_sums[weight_bin]
     for weight_bin in range(N_WEIGHT_BINS - 1, -1, -1):
         if kept < rate * total or rate >= 1:
             kept, first_kept = kept + bin_sums[weight_bin], weight_bin
-    to_units = to_parts * (2.0**30 / (kept + len(weights)))
+    to_units = to_fixed * (2.0**30 / (kept + len(weights)))
     for row in range(len(weights)):
-        is_kept = (_weight_bin(int(weights[row] * to_parts)) >= first_kept) & (weights[row] > 0)
+        is_kept = (_weight_bin(int(weights[row] * to_fixed)) >= first_kept) & (weights[row] > 0)
         units[row] = choose(is_kept, max(int(weights[row] * to_units), 1), 0)

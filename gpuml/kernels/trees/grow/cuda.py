@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for, multiprocessor_count
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import (
@@ -31,7 +32,7 @@ from gpuml.kernels.trees.grow.nodes import (
 from gpuml.runtime.backend import Array, HostArray, to_host
 
 
-def _defines(
+def defines_for(
     criterion: int, categories: bool, surrogates: bool, in_shared: bool, probes: bool = False
 ) -> dict[str, Any]:
     is_regression = criterion == SQUARED_ERROR
@@ -57,24 +58,24 @@ class BlockShape(NamedTuple):
 
 SOURCE = Path(__file__).with_name("grow.cu")
 VARIANTS = [
-    _defines(criterion, *extras, in_shared)
+    defines_for(criterion, *extras, in_shared)
     for criterion in (GINI, ENTROPY, SQUARED_ERROR)
     for extras in ((False, False), (True, False), (True, True))
     for in_shared in (True, False)
     if in_shared or criterion != SQUARED_ERROR
-] + [_defines(ENTROPY, False, False, in_shared, probes=True) for in_shared in (True, False)]
+] + [defines_for(ENTROPY, False, False, in_shared, probes=True) for in_shared in (True, False)]
 
-_SHARED_CELL_BYTES = 40 * 1024  # The kernel's own arrays take the rest of the default 48 KB.
+SHARED_CELL_BYTES = 40 * 1024  # The kernel's own arrays take the rest of the default 48 KB.
 _BLOCK_SHAPES = (
     BlockShape(256, 32, 9 * 1024),
     BlockShape(8192, 128, 36 * 1024),
-    BlockShape(2**30, 512, _SHARED_CELL_BYTES),
+    BlockShape(2**30, 512, SHARED_CELL_BYTES),
 )
 _SPLIT, _SEARCH, _SPLIT_BY_BEST, _ROUTE, _SPLIT_ROUTED = range(5)
 _MAX_SLOTS, _SHARED_FEATURES = 8, 256  # as in the kernel
 _THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even out the load
 _ROWS_WORTH_A_BLOCK = 2048
-_STEPS_PER_LAUNCH = 2**33  # histogram updates and scored cells; keeps a launch short
+_STEP_COST = 4  # of a histogram update or a scored cell, in float64 multiply-adds
 _BYTES_PER_ROW, _BYTES_PER_PENDING_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 8, 160, 64
 _FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
 
@@ -135,11 +136,11 @@ class _Batch:
         plane = source.n_bins + 1 + MAX_GROUPS * source.has_categories
         self.cells_per_slot = plane * (n_sums + (limits.min_samples_leaf > 1 or has_surrogates))
         self.cells_for_totals = 4 * (n_sums + 1)
-        self.cell = _defines(targets.criterion, False, False, False)["CELL"]
+        self.cell = defines_for(targets.criterion, False, False, False)["CELL"]
         min_bytes = (self.cells_per_slot + self.cells_for_totals) * self.cell.itemsize
-        self.in_shared = min_bytes <= _SHARED_CELL_BYTES
+        self.in_shared = min_bytes <= SHARED_CELL_BYTES
         extras = source.has_categories, has_surrogates, self.in_shared, bool(source.probes)
-        self.defines = _defines(targets.criterion, *extras)
+        self.defines = defines_for(targets.criterion, *extras)
         self.n_tried = self.n_columns if has_surrogates else limits.n_candidates
 
         unused = ((0, 0, 0), "u2"), (0, "i4"), (0, "f4"), (0, "u1")
@@ -186,11 +187,10 @@ class _Batch:
         keys, levels = self.backend.contiguous(tree_keys), []
         for depth in count():
             for shape, listed in lists.items():
-                step = self._nodes_per_launch(shape, len(listed))
-                for first in range(0, len(listed), step):
-                    if first:  # Ctrl-C cannot interrupt a wait, so none may cover many launches.
-                        self.backend.synchronize()
-                    self._split_nodes(shape, listed[first : first + step], nodes, keys, depth)
+                for own in paced(
+                    self.backend, len(listed), self._nodes_per_launch(shape, len(listed))
+                ):
+                    self._split_nodes(shape, listed[own], nodes, keys, depth)
             levels.append(nodes)
             if depth == self.limits.max_depth:
                 break
@@ -214,8 +214,8 @@ class _Batch:
         if self.source.has_categories and n_sums > 2:
             n_cuts += 2**self.limits.max_categories
         n_rows = min(shape.max_rows, self.samples.shape[1] // n_nodes)
-        steps_per_node = self.n_tried * (n_rows + n_cuts * n_sums)
-        return max(_STEPS_PER_LAUNCH // steps_per_node, 2 * self.n_multiprocessors)
+        cost = _STEP_COST * self.n_tried * (n_rows + n_cuts * n_sums)
+        return max(items_per_launch(cost, np.float64), 2 * self.n_multiprocessors)
 
     def _shares_of_rows(self, n_nodes: int) -> int:
         """The blocks for each node, or each node and group of columns, that fill the card."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, blocks_for
+from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.trees.grow import BinnedTable
 from gpuml.kernels.trees.predict import MAX_DENSE_WIDTH, NodeTable, Votes
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -19,7 +20,7 @@ VARIANTS = [
 _THREADS = 128
 _GROUP_BYTES = 16 * 2**20  # of nodes in one launch, so that they stay in the L2 cache
 _ROWS_WORTH_GROUPING = 2**16
-_STEPS_PER_LAUNCH = 2**33
+_STEP_COST = 4  # of a step down a tree, in float64 multiply-adds
 
 
 def _kernel(name: str, table: NodeTable, X: Array, dense_width: int = 0) -> Kernel:
@@ -78,17 +79,18 @@ def _walk(backend: Backend, kernel: Kernel, table: NodeTable, X: Array, **output
     staged_bytes = _THREADS * n_columns * X.itemsize
     is_staged = staged_bytes <= DEFAULT_SHARED_BYTES
     n_groups = blocks_for(table.nodes.nbytes, _GROUP_BYTES) if n_rows >= _ROWS_WORTH_GROUPING else 1
-    n_groups = max(n_groups, blocks_for(n_rows * n_trees * table.mean_depth, _STEPS_PER_LAUNCH))
-    group_size = 4 * blocks_for(n_trees, 4 * n_groups)  # A thread walks four trees at a time.
+    paced_trees = items_per_launch(_STEP_COST * n_rows * table.mean_depth, np.float64)
+    # A thread walks four trees at a time.
+    group_size = 4 * blocks_for(min(blocks_for(n_trees, n_groups), paced_trees), 4)
     rows = {"values": X, "n_rows": n_rows, "n_columns": n_columns, "is_staged": is_staged}
-    for first in range(0, n_trees, group_size):
+    for trees in paced(backend, n_trees, group_size):
         kernel.launch(
             backend,
             blocks_for(n_rows, _THREADS),
             _THREADS,
             staged_bytes * is_staged,
             table=_fields(table),
-            batch=rows | {"first_tree": first, "stop_tree": min(first + group_size, n_trees)},
+            batch=rows | {"first_tree": trees.start, "stop_tree": trees.stop},
             **outputs,
         )
 
