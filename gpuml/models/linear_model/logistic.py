@@ -198,7 +198,8 @@ class LogisticRegression(Classifier, NumericEstimator):
             if solver in _LBFGS_NAMES:
                 scaling = solver_scaling(examples, fit_intercept, max(lasso, ridge**0.5))
             else:  # Plain descent takes the columns as they are.
-                scaling = np.zeros(rows.n_columns, rows.dtype), *np.ones((2, rows.n_columns))
+                ones = np.ones(rows.n_columns)
+                scaling = np.zeros(rows.n_columns, rows.dtype), ones, ones
             self.input_centres_, scales, deviations = scaling
             self.input_deviations_ = deviations if solver in _LBFGS_NAMES else None
             with progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance:
