@@ -120,8 +120,8 @@ def main():
     chosen = [step for step in steps(is_small) if arguments.only in step.name]
     if not chosen:
         parser.error(f"no step has {arguments.only!r} in its name")
-    if len(chosen) == 1:
-        chosen = [chosen[0]._replace(ends_by=1.0, most=1.0)]
+    if is_small or len(chosen) == 1:  # The shares are for a whole run on a real card.
+        chosen = [step._replace(ends_by=1.0, most=1.0) for step in chosen]
     seconds = 60 * arguments.minutes - (time.monotonic() - started)
     outcomes = run(chosen, seconds, folder, f"{card}, {time.strftime('%Y-%m-%d')}")
     print(f"\nThe output of each step is in {folder.relative_to(ROOT)}.")

@@ -178,7 +178,7 @@ def resolve(
     data: Any = None,
     *,
     strict: bool = True,
-    is_slight: bool = False,
+    is_small: bool = False,
     fault_of: Callable[[Backend], str | None] = lambda backend: None,
 ) -> Backend:
     """Choose the backend for one public call.
@@ -186,12 +186,12 @@ def resolve(
     The order is `device`, `use_device`, GPUML_DEVICE, then "auto". Without an index, the GPU
     that holds `data` is preferred. Unless `strict`, a GPU that is absent gives way to the CPU
     with a warning, so that a model fitted on one predicts anywhere. "auto" keeps work that
-    `is_slight`, beside the cost of one trip to a GPU, on the CPU. `fault_of` may give a reason to
+    `is_small`, beside the cost of one trip to a GPU, on the CPU. `fault_of` may give a reason to
     refuse a GPU that works, which is an error under any name but "auto".
     """
     name = requested_device(device)
     resources = cores.thread_count(n_jobs), *memory.requested_share()
-    if name != "cpu" and not (is_slight and name == "auto"):
+    if name != "cpu" and not (is_small and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = cards.gpu_problem(index)
         if problem is None:

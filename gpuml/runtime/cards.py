@@ -55,8 +55,8 @@ def gpu_problem(index: int = 0) -> str | None:
     if index >= count:
         return f"there is no GPU with index {index}; this machine shows {count}."
     if ".".join(cupy.__version__.split(".")[:2]) not in CUPY_VERSIONS:
-        tested = " and ".join(CUPY_VERSIONS)
-        return f"CuPy is {cupy.__version__}, and gpuml is tested with {tested}. {_install_hint()}"
+        known = " or ".join(CUPY_VERSIONS)
+        return f"CuPy is {cupy.__version__}, and gpuml needs {known}. {_install_hint()}"
     with compiling():
         return _card_problem(cupy, index)
 

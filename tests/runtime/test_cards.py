@@ -86,7 +86,7 @@ def test_a_driver_that_is_too_old(emulated, monkeypatch):
 @pytest.mark.parametrize("version", ["13.6.0", "14.30.0", "15.0.0a1"])
 def test_an_untested_cupy(emulated, monkeypatch, version):
     monkeypatch.setattr(emulated.cupy, "__version__", version)
-    assert_falls_back(f"CuPy is {version}, and gpuml is tested with.*pip install")
+    assert_falls_back(f"CuPy is {version}, and gpuml needs.*pip install")
 
 
 def test_a_full_card(emulated):

@@ -30,7 +30,7 @@ from gpuml.models.known_answers import resolve_for
 from gpuml.runtime.backend import Array, Backend, HostArray, where_it_lies
 
 Cached = TypeVar("Cached")
-_SLIGHT_CELLS = 2**20
+_SMALL_MODEL_CELLS = 2**20
 
 
 class Estimator(Persistent, BaseEstimator):
@@ -138,9 +138,9 @@ class Estimator(Persistent, BaseEstimator):
             yield backend
         state[CACHE] = {}
 
-    def _resolve(self, data: Any, *, strict: bool, is_slight: bool = False) -> Backend:
+    def _resolve(self, data: Any, *, strict: bool, is_small: bool = False) -> Backend:
         n_jobs = self.__dict__.get("n_jobs")
-        return resolve_for(self, self.device, n_jobs, data, strict=strict, is_slight=is_slight)
+        return resolve_for(self, self.device, n_jobs, data, strict=strict, is_small=is_small)
 
     def _forget(self, *attributes: str) -> None:
         for name in attributes:
@@ -181,8 +181,8 @@ class Estimator(Persistent, BaseEstimator):
         self._require_fitted()
         table = in_memory_samples(X)
         is_lone = type(table) is np.ndarray and table.shape[:1] == (1,)
-        is_slight = is_lone and self._cells_read_per_row() <= _SLIGHT_CELLS
-        return self._resolve(table, strict=False, is_slight=is_slight)
+        is_small = is_lone and self._cells_read_per_row() <= _SMALL_MODEL_CELLS
+        return self._resolve(table, strict=False, is_small=is_small)
 
     def _cells_read_per_row(self) -> int:
         """Of the models that compare a row with many that they store."""

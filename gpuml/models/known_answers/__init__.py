@@ -39,11 +39,11 @@ def resolve_for(
     data: Any = None,
     *,
     strict: bool = True,
-    is_slight: bool = False,
+    is_small: bool = False,
 ) -> Backend:
     """As `resolve`, for an estimator or a public function, on a GPU only if its family passes."""
     fault_of = partial(_fault_of, user)
-    return resolve(device, n_jobs, data, strict=strict, is_slight=is_slight, fault_of=fault_of)
+    return resolve(device, n_jobs, data, strict=strict, is_small=is_small, fault_of=fault_of)
 
 
 def family_of(user: Any) -> str | None:

@@ -45,7 +45,7 @@ def _with_nan(X: HostArray) -> HostArray:
 def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, target = _table(max(n_rows, _LARGE_NODE), dtype)
     X, n_trees = _with_nan(X), 2 + min(n_rows // 1000, 98)
-    settings = {"max_depth": n_rows.bit_length() - 4, "random_state": 0}
+    settings: Any = {"max_depth": n_rows.bit_length() - 4, "random_state": 0}
     return [
         gpuml.RandomForestClassifier(n_trees, **settings).fit(X, labels).predict_proba(X),
         gpuml.RandomForestRegressor(n_trees, **settings).fit(X, target).predict(X),
@@ -116,7 +116,7 @@ def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
     answers = []
     # Steps in one block, steps replayed as a CUDA graph, and layers too wide for shared memory.
     for width, batch, count in ((8, 8, FEW_ROWS), (20, 9 + n_rows // 250, None), (4100, 12, 24)):
-        settings = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
+        settings: Any = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
         model = gpuml.MLPClassifier((width,), "tanh", solver="sgd", **settings)
         model.partial_fit(X[:count], labels[:count], classes=[0, 1, 2])
         answers.append(model.predict_proba(X[:count]))
@@ -126,15 +126,15 @@ def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
 def _pca(n_rows: int, dtype: Any) -> list[HostArray]:
     X = _table(n_rows, dtype, separation=12)[0]
     complete = gpuml.VariationalPCA(2, random_state=0).fit(X)
-    incomplete = gpuml.VariationalPCA(2, tol=1e-2, random_state=0).fit(_with_nan(X))
+    incomplete = gpuml.VariationalPCA(2, max_iter=3, random_state=0).fit(_with_nan(X))
     return [complete.inverse_transform(complete.transform(X)), incomplete.impute(_with_nan(X))]
 
 
 def _images(n_rows: int, _: Any) -> list[HostArray]:
     side = 2 * isqrt(n_rows)
     down, across = np.indices((side, side)) / side
-    noise = np.random.RandomState(0).randint(8, size=(side, side))
-    image = (120 + 110 * np.sin(5 * down + 1) * np.cos(7 * across) + noise).astype(np.uint8)
+    noise = np.random.RandomState(0).randint(24, size=(side, side))
+    image = (100 + 90 * np.sin(5 * down + 1) * np.cos(7 * across) + noise).astype(np.uint8)
     lost = (np.arange(image.size).reshape(image.shape) % 41 == 0) | (down == 0.5)
     return [gpuml.compress_image(image, 1).reconstruct(), gpuml.inpaint_image(image, lost, 1)]
 

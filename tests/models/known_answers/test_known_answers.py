@@ -76,13 +76,17 @@ def test_every_estimator_has_a_family():
 
 
 @each_family
-def test_a_sound_card_passes_without_asking_the_cpu(gpu, family, monkeypatch):
+def test_a_sound_card_passes_quickly_without_asking_the_cpu(gpu, family, monkeypatch):
     def only_on_the_card(name, device, *rest):
         assert device != "cpu"
         return answers(name, device, *rest)
 
     monkeypatch.setattr(known_answers, "answers", only_on_the_card)
+    rig.counters.reset()
     assert known_answers.examine(family, resolve(gpu)) is None
+    # At some 30 µs for a launch from Python and 100 µs for a wait, that is a tenth of a second.
+    assert rig.counters.launches < 3000
+    assert rig.counters.synchronisations < 150
 
 
 @each_family
