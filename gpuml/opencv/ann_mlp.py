@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml.files.opencv.networks import network_of
+from gpuml.files.opencv.networks import METHODS, layers_of, network_of
 from gpuml.models._base import params
 from gpuml.models._dense.forward import refuse_too_many_weights
 from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA, TARGET_RANGES
@@ -58,17 +58,11 @@ class ANN_MLP(StatModel):
             ml.ANN_MLP_RPROP, (ml.ANN_MLP_BACKPROP, ml.ANN_MLP_RPROP, ml.ANN_MLP_ANNEAL)
         ),
         "TermCriteria": criteria(_MAX_EPOCHS, 0.01),
-        "BackpropWeightScale": real(0.1),
-        "BackpropMomentumScale": real(0.1),
-        "RpropDW0": real(0.1),
-        "RpropDWPlus": real(1.2),
-        "RpropDWMinus": real(0.5),
-        "RpropDWMin": real(FLT_EPSILON),
-        "RpropDWMax": real(50),
-        "AnnealInitialT": real(10),
-        "AnnealFinalT": real(0.1),
-        "AnnealCoolingRatio": real(0.95),
-        "AnnealItePerStep": whole(10),
+        **{
+            name: whole(default) if isinstance(default, int) else real(default)
+            for table in METHODS.values()
+            for name, default, _ in table.values()
+        },
     }
 
     def __init__(self) -> None:
@@ -152,7 +146,7 @@ class ANN_MLP(StatModel):
         model = self._trained()
         index = params.whole_number("layerIdx", layerIdx, 0, model.n_layers_ + 1)
         if 0 < index < model.n_layers_:
-            return np.vstack([model.coefs_[index - 1], model.intercepts_[index - 1]], dtype=float)
+            return layers_of(model)[index - 1]
         scales, centres = model.target_scales_, model.target_centres_
         if index == 0:
             scales, centres = model.input_scales_, model.input_centres_

@@ -77,8 +77,6 @@ def handed_out(result: HostArray, buffer: Any = None, like: Any = None) -> Any:
     """A result in the caller's buffer if that fits, as a UMat for a UMat, and None if empty."""
     if result.size == 0:
         return None
-    if buffer is None and type(like) is np.ndarray:
-        return result
     if isinstance(buffer, np.ndarray):
         shape = buffer.shape if buffer.ndim != 1 else (len(buffer), 1)
         if (shape, buffer.dtype) == (result.shape, result.dtype) and buffer.flags.writeable:

@@ -19,7 +19,7 @@ from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
-_KMEANS_STARTS = _KMEANS_STEPS = 10
+_KMEANS_ATTEMPTS = _KMEANS_STEPS = 10
 
 Trained = tuple[bool, Any, Any, Any]
 
@@ -256,9 +256,9 @@ class EM(_Gaussians):
         probs : float64 ndarray of shape (1, n_clusters)
             The posterior probabilities.
         """
-        row = self._rows(as_mat(sample, "sample").reshape(1, -1))
-        total, label, posteriors = self._posterior_of_one(row)
-        return (total, label), handed_out(posteriors, probs, sample)
+        logs = self._log_joint(self._rows(as_mat(sample, "sample").reshape(1, -1)))
+        total = float(np.logaddexp.reduce(logs, None))
+        return (total, float(logs.argmax())), handed_out(np.exp(logs - total), probs, sample)
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         return self._mixture(data._train_rows(), {})
@@ -278,7 +278,7 @@ class EM(_Gaussians):
         n_steps, epsilon = limits_of(self._settings["TermCriteria"], ml.EM_DEFAULT_MAX_ITERS, 0)
         if not start:
             clusters = KMeans(
-                count, n_init=_KMEANS_STARTS, max_iter=_KMEANS_STEPS, random_state=seed
+                count, n_init=_KMEANS_ATTEMPTS, max_iter=_KMEANS_STEPS, random_state=seed
             )
             fit_within_budget(clusters, rows)
             start = {"means_init": clusters.cluster_centers_}
@@ -305,16 +305,7 @@ class EM(_Gaussians):
         variances: HostArray = covariances.diagonal(0, 1, 2)
         return 1 / (variances if kind == "diag" else variances.mean(axis=1))
 
-    def _posterior_of_one(self, row: HostArray) -> tuple[float, float, HostArray]:
-        logs = self._log_joint(row)
-        label = int(logs.argmax())
-        posteriors = np.exp(logs - logs.item(label))
-        total = np.add.reduce(posteriors, None)
-        return logs.item(label) + math.log(total), float(label), posteriors / total
-
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        if len(rows) == 1:
-            return self._posterior_of_one(rows)[1:]
         posteriors = self.estimator.predict_proba(rows)
         return float(posteriors[0].argmax()) if len(rows) else 0.0, posteriors
 

@@ -85,8 +85,7 @@ class KNearest(StatModel):
         neighborResponses, dist : float32 ndarray of shape (n_samples, k)
             The neighbours' responses, and their squared distances.
         """
-        count = k if type(k) is int and k > 0 else params.whole_number("k", k, 1)
-        distances, responses = self._neighbors(self._rows(samples), count)
+        distances, responses = self._neighbors(self._rows(samples), params.whole_number("k", k, 1))
         first, answers = self._combined(responses)
         return (
             first,
@@ -132,10 +131,6 @@ class KNearest(StatModel):
         if not self.isClassifier():
             return with_first(np.add.reduce(responses, 1, np.float64) / k)
         ordered = np.sort(responses, axis=1)
-        if count == 1:
-            values = ordered[0]
-            end = (values.searchsorted(values) - np.arange(k)).argmin()
-            return with_first(values[end : end + 1])
         starts = np.zeros(ordered.shape, np.int32)
         starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * np.arange(1, k)
         ends = (np.maximum.accumulate(starts, axis=1) - np.arange(k)).argmin(axis=1)

@@ -141,8 +141,7 @@ class DTrees(StatModel):
         """Each row's label, or its number."""
         return np.asarray(self.estimator.predict(self._filled(rows)))
 
-    def _label_sums(self, rows: HostArray) -> HostArray:
-        return self._predictions(rows)
+    _label_sums = _predictions  # over one tree
 
     def _labelled(self, labels: HostArray, flags: int) -> tuple[float, HostArray]:
         is_vote = flags & ml.DTREES_PREDICT_MASK == ml.DTREES_PREDICT_MAX_VOTE

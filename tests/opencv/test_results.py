@@ -287,6 +287,16 @@ def test_neighbours_take_updates_with_new_and_fractional_labels():
     assert model.predict(np.arange(4.0))[1].ravel().tolist() == labels
 
 
+@pytest.mark.parametrize("kind", ["DTrees", "SVMSGD"])
+def test_cheap_predictions_run_on_the_chosen_gpu_too(kind, emulated):
+    with gpuml.use_device("cpu"):
+        expected = (model := trained(ours, kind)).predict(QUERIES)
+    before = emulated.counters.bytes_to_device
+    with gpuml.use_device("cuda"):
+        assert_alike(model.predict(QUERIES), expected, 0)
+    assert emulated.counters.bytes_to_device - before >= QUERIES.nbytes
+
+
 def test_fixed_draws_are_those_of_one_generator():
     state, expected = 2**64 - 1, []
     for _ in range(1000):

@@ -27,7 +27,7 @@ _ACTIVATIONS = {
     "RELU": ("relu", (0.0, 0.0, 0.0, 0.0)),
     "LEAKYRELU": ("leaky_relu", (0.0, 0.0, 0.0, 0.0)),
 }
-_METHODS = {
+METHODS = {
     "BACKPROP": {
         "dw_scale": Setting("BackpropWeightScale", 0.1),
         "moment_scale": Setting("BackpropMomentumScale", 0.1),
@@ -46,7 +46,7 @@ _METHODS = {
         "itePerStep": Setting("AnnealItePerStep", 10),
     },
 }
-_METHOD = {"train_method": Setting("TrainMethod", 1, list(_METHODS))}
+_METHOD = {"train_method": Setting("TrainMethod", 1, list(METHODS))}
 _LINEAR_KEY, _CLASSES_KEY = "gpuml_linear_output", "gpuml_class_outputs"
 CLASS_OUTPUTS = ("softmax", "logistic", "squared_error")
 """The values of the setting ClassOutputs, which marks a classifier's network."""
@@ -86,7 +86,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 
     training = fields.child("training_params", is_optional=True)
     settings = training.child("term_criteria", is_optional=True).criteria(1000, 0.01)
-    for table in (_METHOD, *_METHODS.values()):
+    for table in (_METHOD, *METHODS.values()):
         settings |= training.settings(table)
     settings |= {"LayerSizes": np.array(sizes, np.int32), "ActivationFunction": (index, *given)}
     if _CLASSES_KEY in fields:
@@ -165,7 +165,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
 
     word, ranges = next((w, own[1]) for w, own in _ACTIVATIONS.items() if own[0] == activation[0])
     training = setting_nodes(_METHOD, settings)
-    training |= setting_nodes(_METHODS[training["train_method"]], settings)
+    training |= setting_nodes(METHODS[training["train_method"]], settings)
     training["term_criteria"] = criteria_nodes(settings, model.max_iter, 0.01)
     return {
         "layer_sizes": [model.n_features_in_, *(layer.shape[1] for layer in layers)],
