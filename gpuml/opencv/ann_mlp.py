@@ -12,7 +12,7 @@ from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA, TARG
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
 from gpuml.opencv.seeds import fixed_draws
-from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, limits_of, one_of, real, whole
+from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, integer, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
@@ -59,7 +59,7 @@ class ANN_MLP(StatModel):
         ),
         "TermCriteria": criteria(_MAX_EPOCHS, 0.01),
         **{
-            name: whole(default) if isinstance(default, int) else real(default)
+            name: integer(default) if isinstance(default, int) else real(default)
             for table in METHODS.values()
             for name, default, _ in table.values()
         },

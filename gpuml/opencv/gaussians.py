@@ -13,7 +13,7 @@ from gpuml.models.mixture.gaussian_mixture import GaussianMixture
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_mat, as_matrix, column, handed_out, is_absent
 from gpuml.opencv.seeds import next_seed
-from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, whole
+from gpuml.opencv.settings import Setting, criteria, integer, limits_of, one_of
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import Array, Backend, HostArray
@@ -139,7 +139,7 @@ class EM(_Gaussians):
     _NAME = "em"
     _DTYPES = (np.float32, np.float64)
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "ClustersNumber": whole(ml.EM_DEFAULT_NCLUSTERS, 1),
+        "ClustersNumber": integer(ml.EM_DEFAULT_NCLUSTERS, 1),
         "CovarianceMatrixType": one_of(1, range(len(COVARIANCE_TYPES))),
         "TermCriteria": criteria(ml.EM_DEFAULT_MAX_ITERS, 1e-6),
     }

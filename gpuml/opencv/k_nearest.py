@@ -9,7 +9,7 @@ from gpuml.models._base import params
 from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRegressor
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import handed_out
-from gpuml.opencv.settings import Setting, flag, one_of, whole
+from gpuml.opencv.settings import Setting, flag, integer, one_of
 from gpuml.opencv.stat_model import StatModel, configured, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime import limits
@@ -44,9 +44,9 @@ class KNearest(StatModel):
 
     _NAME = "knn"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "DefaultK": whole(10, 1),
+        "DefaultK": integer(10, 1),
         "IsClassifier": flag(True),
-        "Emax": whole(2**31 - 1),
+        "Emax": integer(2**31 - 1),
         "AlgorithmType": one_of(
             ml.KNEAREST_BRUTE_FORCE, (ml.KNEAREST_BRUTE_FORCE, ml.KNEAREST_KDTREE)
         ),

@@ -9,7 +9,7 @@ from gpuml.models.linear_model import logistic
 from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
-from gpuml.opencv.settings import Setting, criteria, limits_of, one_of, real, whole
+from gpuml.opencv.settings import Setting, criteria, integer, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, fit_within_budget, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
@@ -48,13 +48,13 @@ class LogisticRegression(StatModel):
     _NAME = "lr"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "LearningRate": real(0.001),
-        "Iterations": whole(1000),
+        "Iterations": integer(1000),
         "Regularization": one_of(1, PENALTIES),
         "TrainMethod": one_of(
             ml.LOGISTIC_REGRESSION_BATCH,
             (ml.LOGISTIC_REGRESSION_BATCH, ml.LOGISTIC_REGRESSION_MINI_BATCH),
         ),
-        "MiniBatchSize": whole(1),
+        "MiniBatchSize": integer(1),
         "TermCriteria": criteria(1000, 0.001),
     }
 

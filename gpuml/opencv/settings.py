@@ -22,7 +22,7 @@ class Setting(NamedTuple):
     """Raises ValueError with what the value must be."""
 
 
-def whole(default: int, least: float = -math.inf, clamp: Callable[[int], int] = int) -> Setting:
+def integer(default: int, least: float = -math.inf, clamp: Callable[[int], int] = int) -> Setting:
     def convert(value: Any) -> int:
         if not isinstance(value, Integral) or int(value) < least:
             raise ValueError("a whole number" + f" >= {least}" * (least > -math.inf))
@@ -66,7 +66,7 @@ def criteria(count: int, epsilon: float) -> Setting:
     def convert(value: Any) -> tuple[int, int, float]:
         try:
             kind, most, least = value
-            return whole(0).convert(kind), whole(0).convert(most), real(0).convert(least)
+            return integer(0).convert(kind), integer(0).convert(most), real(0).convert(least)
         except (TypeError, ValueError):
             raise ValueError("a tuple (type, count, epsilon)") from None
 

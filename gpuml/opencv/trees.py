@@ -13,7 +13,7 @@ from gpuml.models.tree.leaves import largest_classes
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import MISSING, handed_out
 from gpuml.opencv.seeds import next_seed
-from gpuml.opencv.settings import Setting, array, criteria, flag, limits_of, one_of, real, whole
+from gpuml.opencv.settings import Setting, array, criteria, flag, integer, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, class_weights, configured, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
@@ -26,11 +26,11 @@ _DISTINCT_SHARE = 0.632  # of a bootstrap's draws. OpenCV counts draws, and gpum
 
 def _defaults(depth: int, accuracy: float, folds: int, prunes: bool) -> dict[str, Setting]:
     return {
-        "MaxDepth": whole(depth, 0, lambda value: min(value, _MAX_DEPTH)),
-        "MinSampleCount": whole(10, clamp=lambda value: max(value, 1)),
+        "MaxDepth": integer(depth, 0, lambda value: min(value, _MAX_DEPTH)),
+        "MinSampleCount": integer(10, clamp=lambda value: max(value, 1)),
         "RegressionAccuracy": real(accuracy, 0, np.float32),
-        "MaxCategories": whole(10, 2, lambda value: min(value, 15)),
-        "CVFolds": whole(folds, 0, lambda value: value * (value > 1)),
+        "MaxCategories": integer(10, 2, lambda value: min(value, 15)),
+        "CVFolds": integer(folds, 0, lambda value: value * (value > 1)),
         "Use1SERule": flag(prunes),
         "TruncatePrunedTree": flag(prunes),
         "UseSurrogates": flag(False),
@@ -179,7 +179,7 @@ class RTrees(DTrees):
 
     _NAME = "rtrees"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(5, 0, 0, prunes=False) | {
-        "ActiveVarCount": whole(0),
+        "ActiveVarCount": integer(0),
         "CalculateVarImportance": flag(False),
         "TermCriteria": criteria(50, 0.1),
     }
@@ -296,7 +296,7 @@ class Boost(DTrees):
     _NAME = "boost"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(1, 0.01, 0, prunes=True) | {
         "BoostType": one_of(1, range(len(BOOST_VARIANTS))),
-        "WeakCount": whole(100, 1),
+        "WeakCount": integer(100, 1),
         "WeightTrimRate": real(0.95),
     }
 

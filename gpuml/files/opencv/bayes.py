@@ -19,7 +19,7 @@ _ROUNDING = 1e-6
 def read(fields: Fields) -> tuple[Any, Settings]:
     if fields.real("var_count") == 0:
         fields.refuse("var_count", "is 0, so it was not trained")
-    n, classes = fields.whole("var_count", 1), fields.labels("cls_labels")
+    n, classes = fields.integer("var_count", 1), fields.labels("cls_labels")
     count = len(classes)
     means, precisions = (fields.stacked(key, count, n) for key in ("avg", "inv_eigen_values"))
     axes, products = (
@@ -29,7 +29,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     counts = fields.stacked("count", count, n)[:, 0]
     if (precisions <= 0).any() or (counts <= 0).any():
         raise ValueError("its counts and inv_eigen_values are not all above zero")
-    settings = chosen_columns(fields, fields.whole("var_all", n))
+    settings = chosen_columns(fields, fields.integer("var_all", n))
     if len(settings.get("VarIdx", range(n))) != n:
         fields.refuse("var_idx", "does not fit var_count")
     priors = _priors(fields, np.log(precisions).sum(axis=1))
@@ -60,8 +60,8 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     used = (model.class_count_ > 0) & (model.priors_ > 0)
     counts, means, priors = model.class_count_[used], model.means_[used], model.priors_[used]
     # The sums serve only further training, which takes whole counts.
-    wholes = np.clip(np.rint(counts), 1, INT_MAX)[:, None]
-    scatters = model.scatters_[used] * (wholes / counts[:, None])[:, None]
+    int_counts = np.clip(np.rint(counts), 1, INT_MAX)[:, None]
+    scatters = model.scatters_[used] * (int_counts / counts[:, None])[:, None]
     axes, roots, _ = np.linalg.svd(model.precisions_cholesky_[used])
     n, chosen = model.n_features_in_, settings.get("VarIdx")
     return {
@@ -69,9 +69,9 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         "var_all": n if chosen is None else int(settings["NAllVars"]),
         **({} if chosen is None else {"var_idx": np.asarray(chosen, np.int32).reshape(1, n)}),
         "cls_labels": class_labels(model.classes_[used])[:, None],
-        "count": Records.of(np.repeat(wholes.astype(np.int32), n, axis=1)[:, None]),
-        "sum": Records.of((means * wholes)[:, None]),
-        "productsum": Records.of(scatters + wholes[:, None] * outer(means)),
+        "count": Records.of(np.repeat(int_counts.astype(np.int32), n, axis=1)[:, None]),
+        "sum": Records.of((means * int_counts)[:, None]),
+        "productsum": Records.of(scatters + int_counts[:, None] * outer(means)),
         "avg": Records.of(means[:, None]),
         "inv_eigen_values": Records.of(np.square(roots)[:, ::-1, None]),
         "cov_rotate_mats": Records.of(axes.mT[:, ::-1]),

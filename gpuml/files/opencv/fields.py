@@ -73,7 +73,7 @@ class Fields:
             return float(self.reals(key, 1)[0])
         return float(value)
 
-    def whole(self, key: str, least: int = INT_MIN, most: int = INT_MAX) -> int:
+    def integer(self, key: str, least: int = INT_MIN, most: int = INT_MAX) -> int:
         value = self.real(key)
         if value % 1 or not least <= value <= most:
             self.refuse(key, f"is {value:g}, not a whole number from {least:,} to {most:,}")
@@ -83,13 +83,13 @@ class Fields:
         """Its index among the options. OpenCV also reads that index itself."""
         value = self.raw(key)
         if not isinstance(value, str):
-            return self.whole(key, 0, len(options) - 1)
+            return self.integer(key, 0, len(options) - 1)
         if value not in options:
             self.refuse(key, f"is {value[:40]!r}, not one of {', '.join(options)}")
         return options.index(value)
 
     def reals(self, key: str, count: int | None = None, dtype: Any = np.float64) -> HostArray:
-        """A list, a matrix or a lone number, as a flat array of finite numbers."""
+        """A list, a matrix or a single number, as a flat array of finite numbers."""
         node = self.raw(key)
         if isinstance(node, dict):
             values = self.matrix(key, dtype=dtype).ravel()
@@ -105,7 +105,7 @@ class Fields:
             self.refuse(key, f"has {len(values):,} numbers where {count:,} belong")
         return values
 
-    def wholes(
+    def integers(
         self, key: str, count: int | None = None, least: int = INT_MIN, most: int = INT_MAX
     ) -> HostArray:
         values = self.reals(key, count)
@@ -114,7 +114,7 @@ class Fields:
         return values.astype(np.int32)
 
     def labels(self, key: str, count: int | None = None) -> HostArray:
-        values = self.wholes(key, count)
+        values = self.integers(key, count)
         if len(np.unique(values)) < max(len(values), 1):
             self.refuse(key, "does not list distinct classes")
         return values
@@ -125,16 +125,16 @@ class Fields:
             return self.reals(key, dtype=dtype).reshape(node.shape)
         own = self.child(key)
         if "sizes" in own:
-            sizes = [1, *own.wholes("sizes", least=0).tolist()]
+            sizes = [1, *own.integers("sizes", least=0).tolist()]
             shape = math.prod(sizes[:-1][:3]), sizes[-1]
         else:
-            shape = own.whole("rows", 0), own.whole("cols", 0)
+            shape = own.integer("rows", 0), own.integer("cols", 0)
         if isinstance(own.raw("data"), dict):
             own.refuse("data", "is not a list of numbers")
         stored = np.float32 if str(own.node.get("dt")) == "f" else dtype
         return own.reals("data", math.prod(shape), stored).astype(dtype, copy=False).reshape(shape)
 
-    def learnt(self, key: str, dtype: Any = np.float64) -> HostArray:
+    def trained_matrix(self, key: str, dtype: Any = np.float64) -> HostArray:
         """A matrix that training fills."""
         matrix = self.matrix(key, dtype)
         if matrix.size == 0:
@@ -148,7 +148,7 @@ class Fields:
 
     def criteria(self, unused_count: int = 0, unused_epsilon: float = 0.0) -> Settings:
         """TermCriteria, if this map has either of its halves."""
-        count = self.whole("iterations") if "iterations" in self else 0
+        count = self.integer("iterations") if "iterations" in self else 0
         epsilon = self.real("epsilon", 0.0)
         kind = _COUNT * (count > 0) + _EPS * (epsilon > 0)
         found = kind, count or unused_count, epsilon or unused_epsilon
@@ -158,7 +158,7 @@ class Fields:
         found: Settings = {}
         for key, (name, default, words) in table.items():
             if key in self:
-                read = self.real if isinstance(default, float) else self.whole
+                read = self.real if isinstance(default, float) else self.integer
                 found[name] = self.word(key, words) if words else type(default)(read(key))
         return found
 
@@ -196,7 +196,7 @@ def criteria_nodes(settings: Settings, count: int, epsilon: float) -> dict[str, 
 
 def chosen_columns(fields: Fields, n_all: int) -> Settings:
     """VarIdx and NAllVars, if the model uses only some columns of a row."""
-    chosen = fields.wholes("var_idx", None, 0, n_all - 1) if "var_idx" in fields else np.empty(0)
+    chosen = fields.integers("var_idx", None, 0, n_all - 1) if "var_idx" in fields else np.empty(0)
     if len(np.unique(chosen)) < len(chosen):
         fields.refuse("var_idx", "names a column twice")
     is_all = len(chosen) in (0, n_all) and (np.diff(chosen) > 0).all()

@@ -34,7 +34,7 @@ def fitted(
     return estimator
 
 
-def as_whole(values: HostArray, what: str, advice: str) -> HostArray:
+def as_integers(values: HostArray, what: str, advice: str) -> HostArray:
     """Classes or categories as int32."""
     for value in values.tolist():
         is_number = isinstance(value, int | float) and values.dtype.kind not in "mM"
@@ -44,7 +44,7 @@ def as_whole(values: HostArray, what: str, advice: str) -> HostArray:
 
 
 def class_labels(classes: HostArray) -> HostArray:
-    return as_whole(classes, "the class", "Train on classes numbered from 0")
+    return as_integers(classes, "the class", "Train on classes numbered from 0")
 
 
 def as_float32(values: HostArray, what: str) -> HostArray:

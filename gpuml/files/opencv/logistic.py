@@ -23,8 +23,8 @@ _DIVISOR_KEYS = {kind: f"gpuml_{kind}_divisor" for kind in ("multinomial", "ovr"
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    thetas, classes = fields.learnt("learnt_thetas"), fields.labels("o_labels")
-    codes = fields.wholes("n_labels", len(classes))
+    thetas, classes = fields.trained_matrix("learnt_thetas"), fields.labels("o_labels")
+    codes = fields.integers("n_labels", len(classes))
     if (np.sort(codes) != np.arange(len(codes))).any():
         fields.refuse("n_labels", "do not number the classes from 0")
     kind = "multinomial" if _DIVISOR_KEYS["multinomial"] in fields else "ovr"

@@ -22,9 +22,9 @@ _SPHERICAL = "gpuml_is_spherical"
 def read(fields: Fields) -> tuple[Any, Settings]:
     is_legacy = "covMatType" in fields  # OpenCV 2 kept its settings at the top.
     training = fields if is_legacy else fields.child("training_params")
-    type_key, means = "covMatType" if is_legacy else "cov_mat_type", fields.learnt("means")
+    type_key, means = "covMatType" if is_legacy else "cov_mat_type", fields.trained_matrix("means")
     count, n = means.shape
-    if training.whole("nclusters", 1) != count:
+    if training.integer("nclusters", 1) != count:
         fields.refuse("means", "do not fit nclusters")
     type_index = 0 if _SPHERICAL in fields else training.word(type_key, list(_TYPES))
     kind, weights = list(_TYPES.values())[type_index], fields.reals("weights", count)

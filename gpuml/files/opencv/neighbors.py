@@ -16,8 +16,8 @@ _ALGORITHM = {"gpuml_algorithm_type": Setting("AlgorithmType", 1)}
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    rows, k = fields.learnt("samples", np.float32), fields.whole("default_k", 1)
-    responses, votes = fields.reals("responses", len(rows)), fields.whole("is_classifier") != 0
+    rows, k = fields.trained_matrix("samples", np.float32), fields.integer("default_k", 1)
+    responses, votes = fields.reals("responses", len(rows)), fields.integer("is_classifier") != 0
     targets = {"targets_": responses}
     if votes:
         classes, codes = np.unique(responses, return_inverse=True)

@@ -57,7 +57,7 @@ Activation = tuple[str, float, float]
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    sizes = fields.wholes("layer_sizes", least=1).tolist()
+    sizes = fields.integers("layer_sizes", least=1).tolist()
     if len(sizes) < 2:
         fields.refuse("layer_sizes", "name fewer than two layers")
     refuse_too_many_weights(sizes)

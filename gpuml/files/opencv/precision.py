@@ -67,7 +67,7 @@ def _check_rows(rows: HostArray) -> None:
         is_varied = rows.min(axis=0) < rows.max(axis=0)
         error = np.square(as_float32(rows, "rows") - rows).mean(axis=0)[is_varied].sum()
         if error > _ROW_ERROR**2 * rows.var(axis=0).sum():
-            refuse("these rows, since float32 blurs the distances between them", RESCALE)
+            refuse("these rows, since float32 rounds away the distances between them", RESCALE)
 
 
 def _check_scores(term_sizes: HostArray, unit: float | HostArray = 1.0) -> None:

@@ -44,7 +44,7 @@ _PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
 # OpenCV refuses a file with any of these out of range, although no prediction uses them.
 _RANGES = {"C": (1e-300, 1e300), "nu": (1e-300, 1 - 1e-16), "p": (1e-300, 1e300)}
 _LARGEST_SIGMOID_INPUT, _LARGEST_KERNEL_VALUE = 44, 1e35
-_FUNCTIONS_KEY, _WHOLE, _REAL = "decision_functions", np.dtype(np.int32), np.dtype(np.float64)
+_FUNCTIONS_KEY, _INTEGER, _REAL = "decision_functions", np.dtype(np.int32), np.dtype(np.float64)
 
 
 class Functions(NamedTuple):
@@ -66,21 +66,21 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         **dict(zip(("kernel", "gamma", "coef0", "degree"), kernel, strict=True))
     )
     model.set_params(**{_PARAMETER_OF[key]: fields.real(key) for key in used})
-    n, own, n_groups = fields.whole("var_count", 1), {}, 1
+    n, own, n_groups = fields.integer("var_count", 1), {}, 1
     if estimator_class in (SVC, NuSVC):
-        n_groups = fields.whole("class_count", 2, limits.MAX_SVM_CLASSES)
+        n_groups = fields.integer("class_count", 2, limits.MAX_SVM_CLASSES)
         own = {"classes_": fields.labels("class_labels", n_groups)}
         own["class_weight_"] = np.ones(n_groups)
         if "class_weights" in fields:
             own["class_weight_"] = weights = fields.reals("class_weights", n_groups)
             settings["ClassWeights"] = fields.matrix("class_weights")
             model.class_weight = dict(zip(own["classes_"].tolist(), weights.tolist(), strict=True))
-    vectors = fields.stacked("support_vectors", fields.whole("sv_total", 1), n, np.float32)
+    vectors = fields.stacked("support_vectors", fields.integer("sv_total", 1), n, np.float32)
     if "uncompressed_support_vectors" in fields and fields.real("uncompressed_sv_total", 0):
-        count, key = fields.whole("uncompressed_sv_total"), "uncompressed_support_vectors"
+        count, key = fields.integer("uncompressed_sv_total"), "uncompressed_support_vectors"
         settings["UncompressedSupportVectors"] = fields.stacked(key, count, n, np.float32)
     if "var_all" in fields:
-        settings |= chosen_columns(fields, fields.whole("var_all", n))
+        settings |= chosen_columns(fields, fields.integer("var_all", n))
 
     functions, rhos = _read_functions(fields, n_groups, len(vectors))
     if kernel[0] == "linear":
@@ -191,11 +191,13 @@ def kernel_nodes(model: Any) -> dict[str, Any]:
 def _read_functions(fields: Fields, n_groups: int, n_vectors: int) -> tuple[Functions, HostArray]:
     """The functions and their rhos."""
     ones = np.ones(len(class_pairs(n_groups)), np.int64)
-    counts = fields.joined(_FUNCTIONS_KEY, ones, "sv_count").wholes("sv_count", None, 1, n_vectors)
+    counts = fields.joined(_FUNCTIONS_KEY, ones, "sv_count").integers(
+        "sv_count", None, 1, n_vectors
+    )
     alphas = fields.joined(_FUNCTIONS_KEY, counts, "alpha").reals("alpha")
     rows = np.arange(counts[0])
     if n_groups > 1:
-        rows = fields.joined(_FUNCTIONS_KEY, counts, "index").wholes(
+        rows = fields.joined(_FUNCTIONS_KEY, counts, "index").integers(
             "index", None, 0, n_vectors - 1
         )
     return Functions(counts, rows, alphas), fields.joined(_FUNCTIONS_KEY, ones, "rho").reals("rho")
@@ -257,8 +259,8 @@ def _by_pair(sizes: HostArray, duals: HostArray, places: HostArray) -> Functions
 
 def _records(functions: Functions, rhos: HostArray, n_groups: int) -> Records:
     def layout(count: int) -> dict[str, Any]:
-        node = {"sv_count": Slots(_WHOLE), "rho": Slots(_REAL), "alpha": Slots(_REAL, (count,))}
-        return node | ({"index": Slots(_WHOLE, (count,))} if n_groups > 1 else {})
+        node = {"sv_count": Slots(_INTEGER), "rho": Slots(_REAL), "alpha": Slots(_REAL, (count,))}
+        return node | ({"index": Slots(_INTEGER, (count,))} if n_groups > 1 else {})
 
     counts, rows, alphas = functions
     sizes = 2 + counts * min(n_groups, 2)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.files.opencv.fitting import FLT_MAX, as_whole, refuse
+from gpuml.files.opencv.fitting import FLT_MAX, as_integers, refuse
 from gpuml.files.opencv.storage.items import ranges
 from gpuml.files.opencv.storage.writing import OneLine, Records, Slots
 from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
@@ -23,7 +23,7 @@ _USUAL_SUBSTITUTE = -1  # for a category
 _FILL_IN = "Fill in missing values before training"
 # A node's layout. Otherwise 2 n lists n categories that go left, and 2 n + 1 that go right.
 _LEAF, _ORDERED = 0, 1
-_WHOLE, _SINGLE, _DOUBLE = (Slots(np.dtype(name)) for name in ("int32", "float32", "float64"))
+_INTEGER, _SINGLE, _DOUBLE = (Slots(np.dtype(name)) for name in ("int32", "float32", "float64"))
 
 
 class Splits(NamedTuple):
@@ -54,7 +54,7 @@ def splits_of(model: Any, given_substitutes: Any) -> Splits:
     for column, values in model.columns_.categories.items():
         nodes = np.flatnonzero(forest.feature == column)
         what = f"{model.columns_.place(column)} with its category"
-        values = as_whole(values, what, "Number the categories, and name categorical_features")
+        values = as_integers(values, what, "Number the categories, and name categorical_features")
         goes_left = _category_sides(model, column, nodes)
         missing_left = forest.flags[nodes] & MISSING_LEFT != 0
         if given_substitutes is None:
@@ -176,12 +176,12 @@ def tree_nodes(
 
 
 def _layout(key: int) -> dict[str, Any]:
-    node = {"depth": _WHOLE, "value": _DOUBLE, "norm_class_idx": _WHOLE}
+    node = {"depth": _INTEGER, "value": _DOUBLE, "norm_class_idx": _INTEGER}
     if key == _LEAF:
         return node
-    listing = {"not_in" if key % 2 else "in": Slots(_WHOLE.dtype, (key // 2,))}
+    listing = {"not_in" if key % 2 else "in": Slots(_INTEGER.dtype, (key // 2,))}
     test = {"le": _SINGLE} if key == _ORDERED else listing
-    return node | {"splits": [OneLine(var=_WHOLE, quality=_SINGLE, **test)]}
+    return node | {"splits": [OneLine(var=_INTEGER, quality=_SINGLE, **test)]}
 
 
 def _depth_first(forest: Forest) -> tuple[HostArray, HostArray]:

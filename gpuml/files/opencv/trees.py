@@ -55,14 +55,14 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     header, chosen = _read_header(fields)
     classes, trees = header.classes, [fields]
     if "nodes" not in fields:
-        count = fields.whole("ntrees", 1, limits.MAX_TREES)
+        count = fields.integer("ntrees", 1, limits.MAX_TREES)
         trees = [own.child(key) for own, key in fields.entries("trees", count)]
     if is_boosted := "BoostType" in settings:
         header = header._replace(classes=classes[:0])
     forest, places = read_trees(trees, header, is_pruned=settings.get("CVFolds", 0) > 1)
     if _DIRECTIONS_KEY in fields:
         n_nodes = len(forest.flags)
-        packed = fields.wholes(_DIRECTIONS_KEY, -(-n_nodes // 8), 0, 255).astype(np.uint8)
+        packed = fields.integers(_DIRECTIONS_KEY, -(-n_nodes // 8), 0, 255).astype(np.uint8)
         missing_left = np.unpackbits(packed, count=n_nodes) * np.uint8(MISSING_LEFT)
         (forest := replace(forest, flags=forest.flags & IS_SUBSET | missing_left)).check()
 
@@ -106,17 +106,20 @@ def _read_diagnostics(fields: Fields) -> Settings:
 def _read_header(fields: Fields) -> tuple[Header, Settings]:
     """OpenCV 2 described only the columns in use. Later files have all, and then the response."""
     is_legacy = fields.real("format", 0) < 3 and not any(key in fields for key in _MODERN_KEYS)
-    has_classes, kinds = fields.whole("is_classifier") != 0, fields.wholes("var_type", None, 0, 1)
-    n_all = fields.whole("var_all", 1, limits.MAX_COLUMNS) - (not is_legacy)
+    has_classes, kinds = (
+        fields.integer("is_classifier") != 0,
+        fields.integers("var_type", None, 0, 1),
+    )
+    n_all = fields.integer("var_all", 1, limits.MAX_COLUMNS) - (not is_legacy)
     chosen = chosen_columns(fields, n_all)
     used = chosen.get("VarIdx", np.arange(n_all))
     if len(kinds) != (len(used) if is_legacy else n_all + 1):
         fields.refuse("var_type", "does not fit var_all")
     is_categorical = (kinds if is_legacy else kinds[used]) != 0
-    values = fields.wholes("cat_map") if "cat_map" in fields else np.empty(0, np.int32)
+    values = fields.integers("cat_map") if "cat_map" in fields else np.empty(0, np.int32)
     spans, classes, substitutes = np.zeros((len(used), 2), np.int64), values[:0], None
     if is_legacy and (has_classes or is_categorical.any()):
-        counts = fields.wholes("cat_count", int(is_categorical.sum()) + has_classes, 1)
+        counts = fields.integers("cat_count", int(is_categorical.sum()) + has_classes, 1)
         bounds = np.append(0, np.cumsum(counts, dtype=np.int64))
         if bounds[-1] != len(values):
             fields.refuse("cat_map", "does not fit cat_count")
@@ -124,7 +127,7 @@ def _read_header(fields: Fields) -> tuple[Header, Settings]:
         classes = values[bounds[-2] :] if has_classes else classes
     elif not is_legacy:
         if is_categorical.any():
-            spans = fields.wholes("cat_ofs", None, 0, len(values))
+            spans = fields.integers("cat_ofs", None, 0, len(values))
             if len(spans) not in (2 * n_all, 2 * n_all + 2):
                 fields.refuse("cat_ofs", "does not fit var_all")
             spans = spans.reshape(-1, 2)[used]

@@ -96,7 +96,7 @@ def _element(name: str, node: Any, margin: str) -> Iterator[str]:
     if writing.is_scalar(node):
         yield f'"{node}"' if isinstance(node, str) and " " in node else writing.formatted(node)
     elif writing.is_flat(node):
-        # OpenCV would take a lone number for no list, which only a split's reader expects.
+        # OpenCV would take a single number for no list, which only a split's reader expects.
         is_item = node.shape == (1,) and name not in ("in", "not_in")
         yield f"<{_ITEM}>" if is_item else inner
         yield from writing.flat_pieces(node, " ", inner)
