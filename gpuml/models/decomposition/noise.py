@@ -90,7 +90,10 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
     """A floor lies a step below the components, and is as level as the Marchenko-Pastur law."""
     n, d = spectrum.n_rows, spectrum.n_columns
     squares = spectrum.values[: min(n - 1, d)] ** 2
-    if len(squares) < 2 or not overrates_noise(n, d, len(squares) - 1):
+    # A fixed prior switches no component off, so it would fit the floor too.
+    if settings.prior_var is not None or len(squares) < 2:
+        return None
+    if not overrates_noise(n, d, len(squares) - 1):
         return None
     ranks = np.arange(1, len(squares))
     rows, columns = n - 1 - ranks, d - ranks
@@ -104,8 +107,7 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
     rank = min(int(is_floor.argmax()) + 1, settings.n_components)
     if not (is_floor.any() and overrates_noise(n, d, rank)):
         return None
-    count = rank if settings.prior_var is None else settings.n_components
-    return replace(settings, n_components=count, noise_var=float(levels[rank - 1]))
+    return replace(settings, n_components=rank, noise_var=float(levels[rank - 1]))
 
 
 def fit_with_noise_held(
@@ -133,7 +135,7 @@ def fit_with_noise_held(
             held = replace(settings, n_components=count, noise_var=float(q.noise_var))
     fit, spectrum = fit_incomplete(backend, data, held, advance)
     is_high = len(fit.posterior.weights) * (n + d) > _HIGH_RANK * data.n_cells
-    is_open = held is settings and n_complete < 2 * d and is_high
+    is_open = held is settings and settings.prior_var is None and n_complete < 2 * d and is_high
     if is_open and (drawn := _drawn_completion(backend, data, settings.seed)) is not None:
         held = with_noise_held(spectrum_for(drawn, settings), settings)
         if held is not settings:
