@@ -32,8 +32,15 @@ class OwnTree(gpuml.DecisionTreeClassifier):
 
 def stored(archive, name):
     with zipfile.ZipFile(FOLDER / archive) as members:
-        expected = np.load(io.BytesIO(members.read(f"{name}.npy")))
+        expected = np.load(io.BytesIO(members.read(f"{name}.npy")), allow_pickle=True)
         return pickle.loads(members.read(f"{name}.pickle")), expected
+
+
+def assert_same(found, expected):
+    if expected.dtype == object:
+        np.testing.assert_array_equal(found, expected)
+    else:
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
 
 
 def modules_named_by(content):
@@ -50,7 +57,7 @@ def modules_named_by(content):
 @each_sample
 def test_a_stored_pickle_answers_as_when_it_was_made(archive, name):
     item, expected = stored(archive, name)
-    np.testing.assert_allclose(answer_of(name, item), expected, rtol=1e-5, atol=1e-6)
+    assert_same(answer_of(name, item), expected)
     if isinstance(item, BaseEstimator):
         assert clone(item).get_params().keys() == item.get_params().keys()
 
@@ -64,7 +71,7 @@ def test_a_stored_model_file_answers_as_when_it_was_made(archive, name, tmp_path
     gpuml.save(model, tmp_path / "again")
     for item in (model, gpuml.load(tmp_path / "again")):
         expected = stored(archive, name)[1]
-        np.testing.assert_allclose(answer_of(name, item), expected, rtol=1e-5, atol=1e-6)
+        assert_same(answer_of(name, item), expected)
 
 
 @each_sample
@@ -72,7 +79,7 @@ def test_a_new_pickle_names_no_module_that_may_move(archive, name):
     item, expected = stored(archive, name)
     again, named = modules_named_by(pickle.dumps(item))
     assert {module for module in named if module.startswith("gpuml")} == {"gpuml._persistence"}
-    np.testing.assert_allclose(answer_of(name, again), expected, rtol=1e-5, atol=1e-6)
+    assert_same(answer_of(name, again), expected)
 
 
 def test_each_format_version_has_stored_pickles():
