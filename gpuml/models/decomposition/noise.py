@@ -28,6 +28,7 @@ _LEAST_SURPRISE = 20.0  # Noise falls by a factor c with a chance of about c ** 
 _MOST_BIAS = 1.25  # of the learned noise variance
 _NO_SHARE = 1e-12  # of a column in the axes
 _SPARE_ROWS = 8  # beyond a square, for some rows to show a table's spectrum
+_LEAST_FREEDOM = 20  # cells beyond the unknowns, to measure the noise by
 _HIGH_RANK = 0.4  # of the rank whose unknowns are as many as the cells
 _DRAWS, _MOST_DRAWN_ROWS, _MOST_WORK, _RIDGE = 100, 2048, 2**28, 1e-11
 
@@ -139,7 +140,12 @@ def fit_with_noise_held(
     if is_open and (drawn := _drawn_completion(backend, data, settings.seed)) is not None:
         held = with_noise_held(spectrum_for(drawn, settings), settings)
         if held is not settings:
-            return fit_incomplete(backend, data, held, advance)
+            # A draw can show a floor that the cells do not have. Their residuals must confirm it.
+            second = fit_incomplete(backend, data, held, advance)
+            q = second[0].posterior
+            freedom = data.n_cells - d - len(q.weights) * (n - 1 + d - len(q.weights))
+            if freedom >= _LEAST_FREEDOM and data.residuals(q)[0] < 4 * freedom * q.noise_var:
+                return second
     return fit, spectrum
 
 

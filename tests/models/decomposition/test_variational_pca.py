@@ -216,6 +216,12 @@ def test_a_noise_floor_is_found_without_complete_rows_on_any_device(device):
     assert VariationalPCA(tol=1e-3).fit(X).effective_rank_ == 15
 
 
+def test_few_cells_are_not_given_a_noise_floor_that_they_lack():
+    for seed in range(6):
+        X = with_gaps(low_rank(30, 19, 5, 0.1, seed)[0], 0.25)
+        assert VariationalPCA(tol=1e-4).fit(X).effective_rank_ == 5
+
+
 def test_a_high_rank_is_found_beside_null_directions_and_under_a_cap(device):
     X, _ = low_rank(200, 50, 45, 0.01)
     for extra in (np.ones(200), X[:, 0]):
