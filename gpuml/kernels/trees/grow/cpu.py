@@ -12,7 +12,8 @@ import numpy as np
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import BinnedTable, Limits, Targets
 from gpuml.kernels.trees.grow.cpu_histogram import MIN_HISTOGRAM_ROWS, build_node_histograms
-from gpuml.kernels.trees.grow.cpu_state import (
+from gpuml.kernels.trees.grow.cpu_state import NO_SCORE, Problem, Work
+from gpuml.kernels.trees.grow.cpu_tree import (
     DEPTH,
     FIRST,
     FRAME,
@@ -22,16 +23,15 @@ from gpuml.kernels.trees.grow.cpu_state import (
     JOB_WORDS,
     KEY,
     NEXT_INDEX,
-    NO_SCORE,
     SCORE,
     SEARCH,
     SPLIT,
     STOP,
     TREE_WEIGHT,
-    Problem,
-    Work,
+    init_roots,
+    list_breadth_first,
+    run_jobs,
 )
-from gpuml.kernels.trees.grow.cpu_tree import init_roots, list_breadth_first, run_jobs
 from gpuml.kernels.trees.grow.nodes import (
     Nodes,
     assemble,

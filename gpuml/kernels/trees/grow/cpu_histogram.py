@@ -31,6 +31,7 @@ from gpuml.kernels.trees.grow.cpu_state import (
     MAX_SLOTS,
     ORDER_STRIDE,
     SLOT_GAP,
+    Bins,
     Column,
     Node,
     Problem,
@@ -274,8 +275,8 @@ def fill_histograms(
 
 
 @inlined
-def list_bins(problem: Problem, work: Work, slot: int) -> int:
-    """Put a slot's occupied bins into its order, rising, and return their number."""
+def list_bins(problem: Problem, work: Work, node: Node, slot: int) -> Bins:
+    """Put a slot's occupied bins into its order, rising."""
     order, count = slot_order(work, slot), 0
     for first in range(0, problem.n_bins, 64):
         occupied = take_flags(advance(work.bin_flags, slot * N_BINS + first))
@@ -284,13 +285,18 @@ def list_bins(problem: Problem, work: Work, slot: int) -> int:
             occupied &= occupied - 1
             count += 1
     work.order_sizes[slot] = count
-    return count
+    return Bins(slot_cells(problem, work, node, slot), order, count)
 
 
 @inlined
-def add_to_base(work: Work, node: Node, cells: Pointer, order: Pointer, count: int) -> None:
+def cell_at(node: Node, bins: Bins, position: int) -> Pointer:
+    return advance(bins.cells, bins.order[position] * node.n_channels)
+
+
+@inlined
+def add_to_base(work: Work, node: Node, bins: Bins, count: int) -> None:
     for position in range(count):
-        cell = advance(cells, order[position] * node.n_channels)
+        cell = cell_at(node, bins, position)
         for channel in range(node.n_channels):
             work.base[channel] += cell[channel]
 
@@ -368,12 +374,12 @@ def subtract_histograms(problem: Problem, histograms: Pointer, part: Pointer) ->
 
 
 @inlined
-def list_filled_bins(problem: Problem, cells: Pointer, order: Pointer) -> int:
+def list_filled_bins(problem: Problem, cells: Pointer, order: Pointer) -> Bins:
     count = 0
     for code in range(problem.n_bins):
         order[count] = code
         count += cells[2 * code] | cells[2 * code + 1] != 0
-    return count
+    return Bins(cells, order, count)
 
 
 @inlined

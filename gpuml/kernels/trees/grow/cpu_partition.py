@@ -113,11 +113,9 @@ def refine(
             _rebin(problem, work, node, done.n_pending, ranges)
             column, is_rebinned, work.offsets[0] = Column(work.local_codes, 1), True, 0
             fill_histograms(problem, work, node, done.n_pending, column, 1)
-            order, count = slot_order(work, 0), list_bins(problem, work, 0)
-            score, cut_position, left_weight = scan_cuts(
-                problem, work, scored, work.cells, order, count, True, 0.0
-            )
-            add_to_base(work, node, work.cells, order, cut_position)
+            bins = list_bins(problem, work, node, 0)
+            score, cut_position, left_weight = scan_cuts(problem, work, scored, bins, True, 0.0)
+            add_to_base(work, node, bins, cut_position)
             clear_histograms(problem, work, node, 1)
         if cut_position < 0:
             return Split(score, -1, 0, 0, 0, 0), 0, 0

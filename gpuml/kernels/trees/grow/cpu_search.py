@@ -32,7 +32,7 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     SQUARE_UNIT,
     SUM_RANGE,
     add_to_base,
-    cells_per_slot,
+    cell_at,
     clear_histograms,
     fill_histograms,
     fill_probe_histograms,
@@ -50,6 +50,7 @@ from gpuml.kernels.trees.grow.cpu_state import (
     NO_SCORE,
     SLOT_CELLS,
     TERM_TABLE_SIZE,
+    Bins,
     Column,
     Cut,
     Node,
@@ -148,35 +149,28 @@ def better_cut(best: Cut, score: float, position: int, left_weight: int) -> Cut:
 
 @inlined
 def scan_cuts(
-    problem: Problem,
-    work: Work,
-    node: Node,
-    cells: Pointer,
-    order: Pointer,
-    count: int,
-    from_base: bool,
-    penalty: float,
+    problem: Problem, work: Work, node: Node, bins: Bins, from_base: bool, penalty: float
 ) -> Cut:
-    """The best cut between `count` bins. With `from_base`, `work.base` lies to their left."""
+    """The best cut between the bins. With `from_base`, `work.base` lies to their left."""
     best = Cut(NO_SCORE, -1, 0)
     if node.n_sums > 2 or problem.criterion == ENTROPY:
         for channel in range(node.n_channels):
             work.left[channel] = work.base[channel] * from_base
-        for position in range(count - 1):
-            cell = advance(cells, order[position] * node.n_channels)
+        for position in range(bins.size - 1):
+            cell = cell_at(node, bins, position)
             score, left = score_after_moving(problem, work, node, cell, 1)
-            best = better_cut(best, _penalised(score, penalty, position, count), position, left)
+            best = better_cut(best, _penalised(score, penalty, position, bins.size), position, left)
         return best
     # Two sums stay in registers. Regression and most nodes of any tree come this way.
     first, second = work.base[0] * from_base, work.base[1] * from_base
     left_rows, totals = work.base[2] * from_base, (node.totals[0], node.totals[1])
-    if count > _FEW_BINS and penalty == 0:
-        return _scan_many(problem, work, node, cells, order, count, first, second, left_rows)
-    for position in range(count - 1):
-        cell = advance(cells, order[position] * node.n_channels)
+    if bins.size > _FEW_BINS and penalty == 0:
+        return _scan_many(problem, work, node, bins, first, second, left_rows)
+    for position in range(bins.size - 1):
+        cell = cell_at(node, bins, position)
         first, second, left_rows = first + cell[0], second + cell[1], left_rows + cell[2]
         score, left = _score_two_sums(problem, node, totals, first, second, left_rows)
-        best = better_cut(best, _penalised(score, penalty, position, count), position, left)
+        best = better_cut(best, _penalised(score, penalty, position, bins.size), position, left)
     return best
 
 
@@ -234,15 +228,7 @@ def _score_two_sums(
 
 @helper
 def _scan_many(
-    problem: Problem,
-    work: Work,
-    node: Node,
-    cells: Pointer,
-    order: Pointer,
-    count: int,
-    first: int,
-    second: int,
-    left_rows: int,
+    problem: Problem, work: Work, node: Node, bins: Bins, first: int, second: int, left_rows: int
 ) -> Cut:
     """The same scan in passes, so that the compiler can score several cuts at once."""
     firsts, seconds, rows = (
@@ -250,21 +236,21 @@ def _scan_many(
         advance(work.prefixes, N_BINS),
         advance(work.prefixes, 2 * N_BINS),
     )
-    for position in range(count - 1):
-        cell = advance(cells, order[position] * node.n_channels)
+    for position in range(bins.size - 1):
+        cell = cell_at(node, bins, position)
         first, second, left_rows = first + cell[0], second + cell[1], left_rows + cell[2]
         firsts[position], seconds[position], rows[position] = first, second, left_rows
     # These scores are never negative, so their bits are in the same order.
     totals, highest = (node.totals[0], node.totals[1]), -1
-    for at in range(count - 1):
+    for at in range(bins.size - 1):
         score, _ = _score_two_sums(problem, node, totals, firsts[at], seconds[at], rows[at])
         work.scores[at] = score
         highest = max(highest, reinterpret(score, np.int64))
     if highest < 0:
         return Cut(NO_SCORE, -1, 0)
-    best = count
-    for at in range(count - 1):
-        best = min(best, at if reinterpret(work.scores[at], np.int64) == highest else count)
+    best = bins.size
+    for at in range(bins.size - 1):
+        best = min(best, at if reinterpret(work.scores[at], np.int64) == highest else bins.size)
     score, left = _score_two_sums(problem, node, totals, firsts[best], seconds[best], rows[best])
     return Cut(score, best, left)
 
@@ -284,28 +270,25 @@ def gain_of(problem: Problem, work: Work, node: Node, score: float) -> float:
 
 
 @helper
-def order_categories(
-    problem: Problem, work: Work, node: Node, cells: Pointer, order: Pointer, count: int
-) -> None:
+def order_categories(problem: Problem, work: Work, node: Node, bins: Bins) -> None:
     """Rearrange `order`, so that a scan of its cuts finds the subset. With two sums, the order of
     the means holds the best one (Fisher, 1958; Breiman et al., 1984)."""
+    order, keys = bins.order, work.sort_keys
     if node.n_sums == 2:
-        for position in range(count):
-            cell = advance(cells, order[position] * node.n_channels)
-            work.sort_keys[position] = cell[1] / (
-                cell[0] + cell[1] if problem.n_classes else cell[0]
-            )
+        for position in range(bins.size):
+            cell = cell_at(node, bins, position)
+            keys[position] = cell[1] / (cell[0] + cell[1] if problem.n_classes else cell[0])
     else:
-        n_groups = _group_categories(problem, work, node, cells, order, count)
+        n_groups = _group_categories(problem, work, node, bins)
         subset = _best_subset(problem, work, node, n_groups)
-        for position in range(count):
-            work.sort_keys[position] = 1 - (subset >> wide(work.group_of[position]) & 1)
-    for position in range(1, count):
-        key, category, place = work.sort_keys[position], order[position], position
-        while place > 0 and work.sort_keys[place - 1] > key:
-            work.sort_keys[place], order[place] = work.sort_keys[place - 1], order[place - 1]
+        for position in range(bins.size):
+            keys[position] = 1 - (subset >> wide(work.group_of[position]) & 1)
+    for position in range(1, bins.size):
+        key, category, place = keys[position], order[position], position
+        while place > 0 and keys[place - 1] > key:
+            keys[place], order[place] = keys[place - 1], order[place - 1]
             place -= 1
-        work.sort_keys[place], order[place] = key, category
+        keys[place], order[place] = key, category
 
 
 @inlined
@@ -323,48 +306,44 @@ def _best_subset(problem: Problem, work: Work, node: Node, n_groups: int) -> int
 
 
 @inlined
-def _group_categories(
-    problem: Problem, work: Work, node: Node, cells: Pointer, order: Pointer, count: int
-) -> int:
+def _group_categories(problem: Problem, work: Work, node: Node, bins: Bins) -> int:
     """Fill in each position's group and the groups' cells: k-means on the class proportions."""
-    n_groups, rounds_left = count, 0
-    if count <= problem.limits.max_categories:
-        for position in range(count):
+    n_groups, rounds_left = bins.size, 0
+    if bins.size <= problem.limits.max_categories:
+        for position in range(bins.size):
             work.group_of[position] = position
     else:
-        n_groups = _seed_groups(problem, work, node, cells, order, count)
+        n_groups = _seed_groups(problem, work, node, bins)
         rounds_left = _CLUSTER_ROUNDS
     while True:
         for index in range(n_groups * node.n_channels):
             work.group_cells[index] = 0
-        for position in range(count):
-            cell = advance(cells, order[position] * node.n_channels)
+        for position in range(bins.size):
+            cell = cell_at(node, bins, position)
             group = advance(work.group_cells, work.group_of[position] * node.n_channels)
             for channel in range(node.n_channels):
                 group[channel] += cell[channel]
-        if rounds_left == 0 or not _reassign(work, node, cells, order, count, n_groups):
+        if rounds_left == 0 or not _reassign(work, node, bins, n_groups):
             return n_groups
         rounds_left -= 1
 
 
 @inlined
-def _seed_groups(
-    problem: Problem, work: Work, node: Node, cells: Pointer, order: Pointer, count: int
-) -> int:
+def _seed_groups(problem: Problem, work: Work, node: Node, bins: Bins) -> int:
     """Each seed is the category with the largest weight times distance to the seeds so far."""
     distances = work.sort_keys
     for n_groups in range(problem.limits.max_categories):
         seed, largest = 0, 0.0
-        for position in range(count):
-            weight = _weight_of(advance(cells, order[position] * node.n_channels), node.n_sums)
+        for position in range(bins.size):
+            weight = _weight_of(cell_at(node, bins, position), node.n_sums)
             priority = weight * (distances[position] if n_groups else 1.0)
             if priority > largest:
                 seed, largest = position, priority
         if largest == 0:
             return n_groups
-        centre = advance(cells, order[seed] * node.n_channels)
-        for position in range(count):
-            cell = advance(cells, order[position] * node.n_channels)
+        centre = cell_at(node, bins, seed)
+        for position in range(bins.size):
+            cell = cell_at(node, bins, position)
             distance = _distance(cell, centre, node.n_sums)
             if n_groups == 0 or distance < distances[position]:
                 distances[position], work.group_of[position] = distance, n_groups
@@ -372,12 +351,10 @@ def _seed_groups(
 
 
 @inlined
-def _reassign(
-    work: Work, node: Node, cells: Pointer, order: Pointer, count: int, n_groups: int
-) -> bool:
+def _reassign(work: Work, node: Node, bins: Bins, n_groups: int) -> bool:
     changed = False
-    for position in range(count):
-        cell = advance(cells, order[position] * node.n_channels)
+    for position in range(bins.size):
+        cell = cell_at(node, bins, position)
         nearest, least = 0, np.inf
         for group in range(n_groups):
             # An empty group's distance is NaN, which is never the least.
@@ -415,7 +392,8 @@ class _Found(NamedTuple):
     merit: float
     """What candidates are compared by: the score or, if they skip different rows, the gain."""
     missing_side: int
-    n_bins: int
+    bins: Bins
+    """In the order that `cut` refers to."""
 
 
 @inlined
@@ -477,31 +455,23 @@ def search_candidates(
             feature = work.features[partner]
             work.features[partner], candidates[slot] = candidates[slot], feature
             work.offsets[slot] = feature * column_step
-        first_cells, slot_size = work.cells, cells_per_slot(problem, node)
-        if has_histograms:
-            first_cells, slot_size = advance(histograms, n_drawn * COLUMN_CELLS), COLUMN_CELLS
-        elif problem.images_address:
+        if problem.images_address:
             fill_probe_histograms(problem, work, node, candidates, n_slots)
-        else:
+        elif not has_histograms:
             fill_histograms(problem, work, node, node.n_rows, table, n_slots)
-        found, best_slot = _Found(Cut(NO_SCORE, -1, 0), best_merit, MISSING_UNSEEN, 0), -1
+        has_winner = False
         for slot in range(n_slots):
-            cells, order = advance(first_cells, slot * slot_size), slot_order(work, slot)
-            count = (
-                list_filled_bins(problem, cells, order)
-                if has_histograms
-                else list_bins(problem, work, slot)
-            )
-            if count > 1 and not (is_extra and best_slot >= 0):
-                own = _search_slot(
-                    problem, work, node, cells, order, candidates[slot], count, penalty
-                )
-                if own.merit > found.merit:
-                    found, best_slot = own, slot
-        if best_slot >= 0:
-            cells, order = advance(first_cells, best_slot * slot_size), slot_order(work, best_slot)
-            best = _adopt(problem, work, node, cells, order, candidates[best_slot], found)
-            best_merit = found.merit
+            if has_histograms:
+                cells = advance(histograms, (n_drawn + slot) * COLUMN_CELLS)
+                bins = list_filled_bins(problem, cells, slot_order(work, slot))
+            else:
+                bins = list_bins(problem, work, node, slot)
+            if bins.size > 1 and not (is_extra and has_winner):
+                own = _search_slot(problem, work, node, bins, candidates[slot], penalty)
+                if own.merit > best_merit:
+                    found, feature, best_merit, has_winner = own, candidates[slot], own.merit, True
+        if has_winner:
+            best = _adopt(problem, work, node, feature, found)
         if not has_histograms:
             clear_histograms(problem, work, node, n_slots)
         n_drawn += n_slots
@@ -510,71 +480,55 @@ def search_candidates(
 
 @inlined
 def _search_slot(
-    problem: Problem,
-    work: Work,
-    node: Node,
-    cells: Pointer,
-    order: Pointer,
-    feature: int,
-    count: int,
-    penalty: float,
+    problem: Problem, work: Work, node: Node, bins: Bins, feature: int, penalty: float
 ) -> _Found:
-    traits, side = problem.traits[feature], MISSING_UNSEEN
+    (cells, order, count), traits, side = bins, problem.traits[feature], MISSING_UNSEEN
     has_missing = traits & HAS_MISSING != 0 and order[count - 1] == MISSING_BIN
     if has_missing and problem.limits.n_surrogates:
-        node, count = (
-            without(problem, work, node, advance(cells, MISSING_BIN * node.n_channels)),
-            count - 1,
-        )
+        node, count = without(problem, work, node, cell_at(node, bins, count - 1)), count - 1
     elif has_missing and not traits & CATEGORICAL:
         side = MISSING_GOES_RIGHT
         order[-1] = MISSING_BIN
     if traits & CATEGORICAL:
-        order_categories(problem, work, node, cells, order, count)
+        order_categories(problem, work, node, Bins(cells, order, count))
     else:
         penalty = 0.0
     best = Cut(NO_SCORE, -1, 0)
     for shift in range(1 if side == MISSING_UNSEEN else 2):
-        cut = scan_cuts(problem, work, node, cells, advance(order, -shift), count, False, penalty)
+        cut = scan_cuts(
+            problem, work, node, Bins(cells, advance(order, -shift), count), False, penalty
+        )
         if cut.score > best.score:
             best, side = cut, MISSING_GOES_LEFT if shift else side
     merit = best.score
     if problem.limits.n_surrogates and best.position >= 0:
         merit = gain_of(problem, work, node, best.score)
-    return _Found(best, merit, side, count)
+    return _Found(
+        best, merit, side, Bins(cells, advance(order, -(side == MISSING_GOES_LEFT)), count)
+    )
 
 
 @inlined
-def _adopt(
-    problem: Problem,
-    work: Work,
-    node: Node,
-    cells: Pointer,
-    order: Pointer,
-    feature: int,
-    found: _Found,
-) -> Split:
+def _adopt(problem: Problem, work: Work, node: Node, feature: int, found: _Found) -> Split:
     """Keep what the split will need once its histogram is gone."""
-    cut, order = found.cut, advance(order, -(found.missing_side == MISSING_GOES_LEFT))
+    cut, (cells, order, count) = found.cut, found.bins
     left_weight, traits = cut.left_weight, problem.traits[feature]
     if problem.limits.n_surrogates:
+        missing = advance(cells, MISSING_BIN * node.n_channels)
         for channel in range(node.n_channels):
-            is_there = traits & HAS_MISSING != 0
-            work.skipped[channel] = (
-                cells[MISSING_BIN * node.n_channels + channel] if is_there else 0
-            )
+            work.skipped[channel] = missing[channel] if traits & HAS_MISSING else 0
         node = without(problem, work, node, work.skipped)
     if traits & CATEGORICAL:
         # The lighter side is the one listed, so that categories not seen here join the heavier.
         if 2 * left_weight <= node.weight:
             _list_sides(work, order, 0, cut.position + 1)
         else:
-            _list_sides(work, order, cut.position + 1, found.n_bins)
+            _list_sides(work, order, cut.position + 1, count)
             left_weight = node.weight - left_weight
     elif traits & HAS_MIXED:
         for channel in range(node.n_channels):
             work.base[channel] = 0
-        add_to_base(work, node, cells, order, cut.position)
+        add_to_base(work, node, found.bins, cut.position)
     low_bin, high_bin = wide(order[cut.position]), wide(order[cut.position + 1])
     return Split(cut.score, wide(feature), low_bin, high_bin, left_weight, found.missing_side)
 

@@ -191,6 +191,14 @@ class Column(NamedTuple):
     row_stride: int
 
 
+class Bins(NamedTuple):
+    """One column's histogram, and its occupied bins in the order of a scan."""
+
+    cells: Pointer
+    order: Pointer
+    size: int
+
+
 class Cut(NamedTuple):
     """The best place found so far in an order of bins: after `position`."""
 
@@ -209,11 +217,3 @@ class Split(NamedTuple):
 
 
 MISSING_UNSEEN, MISSING_GOES_LEFT, MISSING_GOES_RIGHT = range(3)
-
-INDEX, DEPTH, KEY, HAS_HISTOGRAMS, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE, JOB_WORDS = range(
-    10
-)
-"""A job is a node to grow from. Its first four words are also a frame on the stack. If STOP is
-not 0, the node tries only the columns from FIRST to STOP."""
-FRAME = 4
-GROW, SPLIT, SEARCH = range(3)

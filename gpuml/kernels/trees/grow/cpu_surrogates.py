@@ -8,16 +8,10 @@ from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS
 from gpuml.kernels.trees.float_keys import infinite_rank, rank_at, rank_between
 from gpuml.kernels.trees.forest import IS_REVERSED, IS_SUBSET
 from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING
-from gpuml.kernels.trees.grow.cpu_histogram import (
-    clear_histograms,
-    fill_histograms,
-    list_bins,
-    slot_cells,
-    slot_order,
-)
+from gpuml.kernels.trees.grow.cpu_histogram import clear_histograms, fill_histograms, list_bins
 from gpuml.kernels.trees.grow.cpu_partition import NO_BIN, Progress, partition, set_ordered_sides
 from gpuml.kernels.trees.grow.cpu_search import layout_for, slots_that_fit
-from gpuml.kernels.trees.grow.cpu_state import Column, Node, Problem, Work
+from gpuml.kernels.trees.grow.cpu_state import Bins, Column, Node, Problem, Work
 from gpuml.kernels.trees.grow.nodes import (
     AGREEING,
     AGREEMENT,
@@ -68,13 +62,11 @@ def place_by_surrogates(
                 work.row_targets[i] = channel
             fill_histograms(problem, work, side, count, table, n_slots)
         for slot in range(n_slots):
-            count, other = list_bins(problem, work, slot), first + slot
-            cells, order = slot_cells(problem, work, side, slot), slot_order(work, slot)
+            (cells, order, count), other = list_bins(problem, work, side, slot), first + slot
             count -= problem.traits[other] & HAS_MISSING != 0 and order[count - 1] == MISSING_BIN
             if other != feature:
-                n_kept = _insert_surrogate(
-                    problem, cells, order, count, other, weights, records, n_kept
-                )
+                bins = Bins(cells, order, count)
+                n_kept = _insert_surrogate(problem, bins, other, weights, records, n_kept)
         clear_histograms(problem, work, side, n_slots)
 
     for i in range(done.n_pending):
@@ -96,15 +88,14 @@ def _side(node: Node, samples: Pointer, n_rows: int) -> Node:
 @inlined
 def _insert_surrogate(
     problem: Problem,
-    cells: Pointer,
-    order: Pointer,
-    count: int,
+    bins: Bins,
     feature: int,
     weights: tuple[int, int],
     records: Pointer,
     n_kept: int,
 ) -> int:
     """Put a column's best surrogate among the records, if it earns a place."""
+    cells, order, count = bins
     left = right = n_rows = larger_parts = 0
     for position in range(count):
         cell = advance(cells, order[position] * _CHANNELS)
@@ -112,7 +103,7 @@ def _insert_surrogate(
         larger_parts += max(cell[_LEFT], cell[_RIGHT])
     agreeing, flags, cut = larger_parts, IS_SUBSET, 0
     if not problem.traits[feature] & CATEGORICAL:
-        agreeing, flags, cut = _best_cut(cells, order, count, left, right, n_rows)
+        agreeing, flags, cut = _best_cut(bins, left, right, n_rows)
     majority, n_words = max(weights), problem.surrogate_words
     place = n_kept
     while place and records[(place - 1) * n_words + AGREEING] < agreeing:
@@ -144,12 +135,10 @@ def _insert_surrogate(
 
 
 @inlined
-def _best_cut(
-    cells: Pointer, order: Pointer, count: int, left: int, right: int, n_rows: int
-) -> tuple[int, int, int]:
+def _best_cut(bins: Bins, left: int, right: int, n_rows: int) -> tuple[int, int, int]:
     agreeing = flags = cut = lead = rows_below = 0
-    for position in range(count - 1):
-        cell = advance(cells, order[position] * _CHANNELS)
+    for position in range(bins.size - 1):
+        cell = advance(bins.cells, bins.order[position] * _CHANNELS)
         lead, rows_below = lead + cell[_LEFT] - cell[_RIGHT], rows_below + cell[_ROWS]
         better = max(right + lead, left - lead)
         if better > agreeing and min(rows_below, n_rows - rows_below) >= 2:

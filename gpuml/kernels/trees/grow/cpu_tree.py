@@ -35,23 +35,10 @@ from gpuml.kernels.trees.grow.cpu_search import (
     search_candidates,
 )
 from gpuml.kernels.trees.grow.cpu_state import (
-    DEPTH,
-    FIRST,
-    FRAME,
-    GROW,
-    HAS_HISTOGRAMS,
-    INDEX,
-    JOB_WORDS,
-    KEY,
     MISSING_GOES_LEFT,
     MISSING_GOES_RIGHT,
     MISSING_UNSEEN,
-    NEXT_INDEX,
     NO_SCORE,
-    SCORE,
-    SEARCH,
-    STOP,
-    TREE_WEIGHT,
     Column,
     Node,
     Problem,
@@ -62,6 +49,14 @@ from gpuml.kernels.trees.grow.cpu_surrogates import place_by_surrogates
 from gpuml.kernels.trees.grow.nodes import Nodes
 from gpuml.kernels.trees.hashing import FOR_CHILD, draw
 from gpuml.runtime.backend import HostArray
+
+INDEX, DEPTH, KEY, HAS_HISTOGRAMS, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE, JOB_WORDS = range(
+    10
+)
+"""A job is a node to grow from. Its first four words are also a frame on the stack. If STOP is
+not 0, the node tries only the columns from FIRST to STOP."""
+FRAME = 4
+GROW, SPLIT, SEARCH = range(3)
 
 
 @kernel
