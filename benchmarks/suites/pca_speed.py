@@ -62,7 +62,7 @@ def _camera(context):
         fit = partial(fitted, partial(gpuml.VariationalPCA, 256, **settings), X)
         yield (
             name,
-            race(fit, lambda m: m.inverse_transform(m.transform(X)), lambda m: m.n_components_),
+            race(fit, lambda m: m.inverse_transform(m.transform(X)), lambda m: m.effective_rank_),
         )
     compress = partial(gpuml.compress_image, camera(), 256)
     yield "PCA compression, camera", race(compress, lambda c: c.reconstruct().T, lambda c: c.rank)

@@ -8,6 +8,12 @@ from gpuml.runtime.backend import resolve
 from gpuml.runtime.memory import shared_among
 
 
+@pytest.fixture(autouse=True)
+def _empty_pool(emulated, monkeypatch):
+    """Earlier tests may have left arrays in CuPy's own."""
+    monkeypatch.setattr(emulated.cupy, "get_default_memory_pool", emulated.cupy.cuda.MemoryPool)
+
+
 def test_tasks_divide_the_budget_and_the_free_memory(emulated):
     alone = resolve("cuda").memory_budget()
     with shared_among(4):
