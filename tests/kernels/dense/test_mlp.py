@@ -1,5 +1,6 @@
 """Both bodies against a plain float64 network, and its finite differences."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -63,12 +64,12 @@ class Case:
         }
         return per_row[self.network.loss]() * self.targets[2]
 
-    def slope(self, weights, direction, rows=slice(None)):
+    def derivative(self, weights, direction, rows=slice(None)):
         ahead, behind = (self.losses(weights + h * direction)[rows].sum() for h in (1e-6, -1e-6))
         return (ahead - behind) / 2e-6
 
     def gradient(self, weights, rows=slice(None)):
-        return np.array([self.slope(weights, unit, rows) for unit in np.eye(len(weights))])
+        return np.array([self.derivative(weights, unit, rows) for unit in np.eye(len(weights))])
 
 
 @pytest.fixture(params=["tiles", "products"])
@@ -116,7 +117,7 @@ def test_float32_at_awkward_sizes(backend, sizes, n_rows):
     total, gradient = learner.gradient(weights, 0, n_rows)
     assert float(total) == pytest.approx(case.losses(case.weights).sum(), rel=1e-5)
     for direction in np.random.default_rng(1).normal(size=(3, len(case.weights))):
-        expected = case.slope(case.weights, direction)
+        expected = case.derivative(case.weights, direction)
         assert to_host(gradient) @ direction == pytest.approx(expected, rel=1e-3)
     for count in (0, n_rows):
         first = inputs._replace(rows=inputs.rows[:count])
@@ -137,13 +138,13 @@ def descend_plainly(case, rule, batch, order, rates):
         rows = order[step * batch : (step + 1) * batch]
         total += case.losses(weights)[rows].sum()
         decay = rule.penalty * weights * case.network.penalised(float)
-        slope = (case.gradient(weights, rows) + decay) / len(rows)
+        gradient = (case.gradient(weights, rows) + decay) / len(rows)
         if rule.is_adam:
-            mean, square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope**2
+            mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
             weights -= rate * mean / (np.sqrt(square) + rule.epsilon)
         else:
-            mean = 0.5 * mean - rate * slope
-            weights += 0.5 * mean - rate * slope if rule.is_nesterov else mean
+            mean = 0.5 * mean - rate * gradient
+            weights += 0.5 * mean - rate * gradient if rule.is_nesterov else mean
     return total, weights
 
 
@@ -171,6 +172,30 @@ def test_descent_follows_the_rule(backend, name, batch, n_rows, monkeypatch):
     expected_total, expected = descend_plainly(case, RULES[name], batch, order, rates)
     assert float(total) == pytest.approx(expected_total, rel=1e-6)
     np.testing.assert_allclose(to_host(weights), expected, atol=1e-6)
+
+
+def test_a_capture_that_another_thread_breaks_loses_nothing(rig, monkeypatch):
+    apply, errors = cuda_body._Descent._apply, []
+
+    def interrupted(*arguments):
+        if rig.cupy.cuda.get_current_stream().is_capturing() and not errors:
+            with ThreadPoolExecutor(1) as other:
+                errors.append(other.submit(rig.cupy.cuda.Device().synchronize).exception())
+        apply(*arguments)
+
+    monkeypatch.setattr(cuda_body._Descent, "_apply", interrupted)
+    test_descent_follows_the_rule(resolve("cuda"), "nesterov", 9, 58, monkeypatch)
+    assert "Capture" in str(errors[0])
+
+
+def test_subnormal_rows_are_scaled_before_they_can_vanish(backend):
+    network, levels = kernels.Network.of([1, 1], np.float32, SQUARED), np.arange(5.0)[:, None]
+    weights = np.zeros(network.offsets[-1], np.float32)
+    weights[0] = 1
+    given = np.ldexp(levels, -140), [2.0**-139], [2.0**120]
+    inputs = kernels.Inputs(*(backend.asarray(np.array(part, np.float32)) for part in given))
+    outputs = kernels.forward(backend, network, kernels.placed(backend, weights), inputs)
+    np.testing.assert_array_equal(to_host(outputs), np.ldexp(levels - 2, -20))
 
 
 def test_threads_do_not_change_a_bit():

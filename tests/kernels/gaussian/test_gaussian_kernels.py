@@ -258,3 +258,26 @@ def test_elkan_bounds_find_what_a_fresh_search_does(backend, dtype, n_columns):
         np.testing.assert_array_equal(to_host(assigner.nearest(placed)), to_host(fresh.labels))
         expected = ((Z - centres[:, None]) ** 2).sum(axis=2).min(axis=0)
         assert_close(assigner.distances(), expected, dtype)
+
+
+def test_gpu_halves_a_large_matrix_and_loses_no_accuracy(gpu, monkeypatch):
+    monkeypatch.setattr("gpuml.kernels.gaussian.cholesky.cuda._LARGEST_FOR_A_BLOCK", 9)
+    backend, roots = resolve(gpu), np.random.default_rng(0).normal(size=(35, 6))
+    test_factors(backend, 33)
+    matrix = roots @ roots.T + 1e-11 * np.eye(35)
+    factors, is_definite = map(to_host, inverse_factors(backend, backend.asarray(matrix[None])))
+    assert is_definite[0]
+    np.testing.assert_allclose(factors[0].T @ matrix @ factors[0], np.eye(35), atol=2e-3)
+
+
+def test_subnormal_rows_are_not_taken_for_zero(backend):
+    levels = np.random.default_rng(0).integers(-900, 900, (40, 3))
+    X, Z = backend.asarray(np.ldexp(levels, -140).astype(np.float32)), np.ldexp(levels - 7, -20)
+    scaler = AffineScaler(np.full(3, np.ldexp(7, -140)), np.full(3, 2.0**120)).on(backend)
+    labels, ones = backend.xp.zeros(40, np.int32), backend.xp.ones(40, np.float32)
+    assert_close(pack_rows(backend, X, scaler).values[0, :, :8].T, Z[:8], np.float32)
+    sums = sum_groups(backend, X, labels, 1, None, scaler.centre)
+    assert_close(sums.differences[0] * 2.0**120, Z.sum(axis=0), np.float64)
+    rows, anchors = mixture.Rows(X, scaler, ones), backend.xp.zeros((1, 3), np.float32)
+    moments = mixture.given_moments(backend, rows, labels, anchors, is_full=False)
+    assert_close(moments.products[0], (Z**2).sum(axis=0), np.float32)

@@ -47,3 +47,9 @@ def test_integers_and_one_that_is_not(dtype, last):
     is_exact = last == 2047 and HAS_AVX2
     np.testing.assert_allclose(products, expected, rtol=0, atol=0 if is_exact else 3e4)
     np.testing.assert_array_equal(sums, rows.sum(axis=0, dtype=float))
+
+
+@pytest.mark.parametrize("real", ["f4", "f8"])
+def test_subnormal_rows_are_summed(backend, real):
+    rows = np.ldexp(np.arange(12).reshape(4, 3), -140).astype("f4")
+    np.testing.assert_array_equal(run(backend, rows, np.zeros(3, real))[1], rows.sum(axis=0))
