@@ -117,6 +117,12 @@ def run_tasks(
     return results
 
 
+def interruptible(call: Callable[[], Result], cost: int) -> Result:
+    """One library call of `cost` multiply-adds that releases the GIL. If it is long, it runs on
+    another thread, so that the caller hears Ctrl-C. It is then left to finish there."""
+    return call() if cost < _MOST_COST else run_tasks(lambda _: call(), [0], 1, new_stop_flag())[0]
+
+
 def share_out(
     backend: Backend,
     work: Callable[[Backend, int, HostArray], Result],

@@ -249,7 +249,7 @@ class NeighborSearch(NumericEstimator):
         return self.n_samples_fit_ * self.columns_.count
 
     def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
-        metric, points = self._metric(), backend.contiguous(queries, np.float64)
+        metric, points = self._metric(), backend.contiguous(queries)
         tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
         kept: list[Any] = self._cached(backend, (metric, tree), list)
         if not kept:

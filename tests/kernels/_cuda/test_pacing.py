@@ -28,7 +28,7 @@ CHECKS = {
     "large k": lambda backend: knn.test_sizes(backend, Metric.EUCLIDEAN, 290, 3, 9, 150),
     "covariance": lambda backend: covariance.test_matches_plain_sums(backend, (33, 31), "f4", "f4"),
     "reconstruct": lambda backend: reconstruct.test_matches_a_plain_product(
-        backend, 130, 131, 3, np.float32, np.float32, 0
+        backend, 130, 131, 3, "f4", "f4", 0
     ),
     "gram": lambda backend: kernel_matrix.test_blocks_and_segments(backend, np.float32, 5),
     "network": lambda backend: mlp.test_float32_at_awkward_sizes(backend, [4, 3], 1700),

@@ -29,7 +29,7 @@ def check(backend, rows, queries, k, metric):
     expected = direct(rows, queries, k, metric)
     for tree in (False, True) if backend.name == "cpu" else (None,):
         index = build_index(backend, backend.contiguous(rows), metric, tree)
-        found = find_neighbors(backend, index, backend.contiguous(queries, float), k)
+        found = find_neighbors(backend, index, backend.contiguous(queries), k)
         np.testing.assert_array_equal(to_host(found[1]), expected[1])
         np.testing.assert_array_equal(to_host(found[0]), expected[0])
         if tree is False:  # The CPU has two scans, and takes one by the size of the work.

@@ -1,5 +1,4 @@
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from gpuml.kernels._cpu.simd import aligned_zeros, padded
 from gpuml.kernels._cpu.spin_barrier import run_phases
 from gpuml.kernels.dense.mlp import GAUSSIAN, Inputs, Network, Rule, Targets
 from gpuml.kernels.dense.mlp import cpu_kernels as compiled
-from gpuml.kernels.dense.mlp.cpu_kernels import BLOCK, STRIP, Buffers
+from gpuml.kernels.dense.mlp.cpu_kernels import BLOCK, STRIP, Workspace
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_spans
 
@@ -18,7 +17,6 @@ COPIES_OF_ROWS = 0
 _SMALLEST_TASK, _LARGEST_TASK, _SMALLEST_PART_OF_A_STEP = 2**21, 2**31, 2**18
 _CHUNKS, _MOST_BLOCKS_IN_A_CHUNK, _BYTES_OF_PARTIALS = 32, 32, 2**26
 _FEWEST_ROWS_TO_TRANSPOSE, _LARGEST_BATCH = 8, 2048
-_SHARED_COUNT = 2**20
 _CELLS_IN_A_BLOCK = 2**15
 _WORK_OF_A_ROW = 512  # beside that of its columns
 
@@ -29,10 +27,24 @@ def placed(backend: Backend, flat: HostArray) -> HostArray:
     return copy
 
 
-def _buffers(network: Network, n_rows: int, dtype: Any) -> Buffers:
-    starts = np.append(0, network.widths.cumsum()) * n_rows
-    values, sums, errors = aligned_zeros((3, starts[-1]), dtype)
-    return Buffers(values, sums if network.hidden.kind == GAUSSIAN else values, errors, starts)
+class _Workspaces:
+    """Buffers that threads borrow, so that a short call need not allocate and clear its own."""
+
+    def __init__(self, network: Network, n_rows: int, dtype: Any) -> None:
+        self._network, self._dtype = network, dtype
+        self._starts = np.append(0, network.widths.cumsum()) * n_rows
+        self._idle: list[tuple[HostArray, HostArray, HostArray]] = []
+
+    def take(self, weights: HostArray, transposes: HostArray) -> Workspace:
+        try:
+            buffers = self._idle.pop()
+        except IndexError:
+            values, sums, errors = aligned_zeros((3, self._starts[-1]), self._dtype)
+            buffers = values, sums if self._network.hidden.kind == GAUSSIAN else values, errors
+        return Workspace(self._network, weights, transposes, *buffers, self._starts)
+
+    def put_back(self, workspace: Workspace) -> None:
+        self._idle.append((workspace.values, workspace.sums, workspace.errors))
 
 
 def _is_narrow(network: Network) -> bool:
@@ -48,16 +60,6 @@ def _by_output(network: Network, flat: HostArray) -> HostArray:
     return matrix[:, : network.sizes[1]].T
 
 
-def _arange(count: int) -> HostArray:
-    """0, 1, 2 and so on. Streamed chunks, which each get a new learner, share one array."""
-    return _shared_arange()[:count] if count <= _SHARED_COUNT else np.arange(count, dtype=np.int32)
-
-
-@cache
-def _shared_arange() -> HostArray:
-    return np.arange(_SHARED_COUNT, dtype=np.int32)
-
-
 class Forward:
     def __init__(
         self,
@@ -67,18 +69,19 @@ class Forward:
         centres: HostArray,
         factors: HostArray,
     ) -> None:
-        self._backend, self._network, is_narrow = backend, network, _is_narrow(network)
-        self._weights = (
-            placed(backend, _by_output(network, weights)).ravel() if is_narrow else weights
-        )
+        self._backend, is_narrow = backend, _is_narrow(network)
+        self._weights = placed(
+            backend, _by_output(network, weights) if is_narrow else weights
+        ).ravel()
         self._n_outputs = int(network.sizes[-1])
         self._scaling = read_only(centres), read_only(factors)
         # Wide rows go through a few at a time, so that their copies stay in the cache.
         fewest = 3 if is_narrow else STRIP
         width = int(network.widths.max() if len(network.sizes) == 2 else network.widths[0])
-        self._block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
+        block = min(BLOCK, fewest * max(1, _CELLS_IN_A_BLOCK // (fewest * width)))
         self._work_each = len(self._weights) + 8 * width + _WORK_OF_A_ROW
-        self._idle_buffers: list[Buffers] = []
+        self._arange = np.arange(block, dtype=np.int32)
+        self._workspaces = _Workspaces(network, block, weights.dtype)
 
     def __call__(self, rows: HostArray) -> HostArray:
         out = np.empty((len(rows), self._n_outputs), rows.dtype)
@@ -87,13 +90,10 @@ class Forward:
         return out
 
     def _run(self, rows: HostArray, out: HostArray, start: int, stop: int) -> None:
-        try:
-            buffers = self._idle_buffers.pop()
-        except IndexError:
-            buffers = _buffers(self._network, self._block, rows.dtype)
-        inputs, order = Inputs(rows[start:stop], *self._scaling), _arange(self._block)
-        compiled.predict(self._network, self._weights, inputs, order, buffers, out[start:stop])
-        self._idle_buffers.append(buffers)
+        workspace = self._workspaces.take(self._weights, self._weights[:0])
+        inputs = Inputs(rows[start:stop], *self._scaling)
+        compiled.predict(workspace, inputs, self._arange, out[start:stop])
+        self._workspaces.put_back(workspace)
 
 
 class Learner:
@@ -103,14 +103,13 @@ class Learner:
         self._backend, self._network, self._dtype = backend, network, inputs.rows.dtype
         arrays = (read_only(array) for array in targets[:3])
         self._examples = Inputs(*map(read_only, inputs)), Targets._make((*arrays, *targets[3:]))
-        self._every_row = _arange(len(inputs.rows))
         self._transposes = aligned_zeros((network.offsets[-1] - network.offsets[1],), self._dtype)
         self._scratch_size = int(2 * padded(STRIP, self._dtype) * network.widths[1:].max())
         self._is_narrow = _is_narrow(network)
-        self._idle_buffers: list[tuple[Buffers, HostArray]] = []
+        self._workspaces = _Workspaces(network, BLOCK, self._dtype)
 
     def gradient(self, weights: HostArray, start: int, stop: int) -> tuple[Any, HostArray]:
-        return self._gradient(weights, self._every_row[start:stop])
+        return self._gradient(weights, np.arange(start, stop, dtype=np.int32))
 
     def descend(
         self,
@@ -121,41 +120,32 @@ class Learner:
         order: HostArray,
         rates: HostArray,
     ) -> Any:
-        network = self._network
         if batch > _LARGEST_BATCH:
-            return self._descend_by_chunks(weights, state, rule, batch, order, rates)
-        transposes = (
-            self._transposes if batch >= _FEWEST_ROWS_TO_TRANSPOSE else self._transposes[:0]
-        )
-        compiled.transpose_weights(network, weights, self._transposes)
+            total = np.float64(0)
+            for step, rate in enumerate(rates):
+                rows = order[step * batch : (step + 1) * batch]
+                loss, gradient = self._gradient(weights, rows)
+                gradient, total = gradient.astype(self._dtype), total + loss
+                compiled.update(self._network, weights, (rule, state, rate, len(rows)), gradient)
+            return total
+        transposes = self._transposes[: None if batch >= _FEWEST_ROWS_TO_TRANSPOSE else 0]
+        workspace = _Workspaces(self._network, batch, self._dtype).take(weights, transposes)
+        compiled.transpose_weights(self._network, weights, transposes)
         worth = batch * len(weights) // _SMALLEST_PART_OF_A_STEP
         n_tasks = 1 if rule.updates_first else max(1, min(self._backend.n_threads, worth))
-        scratches = aligned_zeros((n_tasks, self._scratch_size), self._dtype)
-        buffers, losses = _buffers(network, batch, self._dtype), np.zeros(batch)
-        fixed = network, weights, transposes, self._examples, state, rule
+        scratches, losses = (
+            aligned_zeros((n_tasks, self._scratch_size), self._dtype),
+            np.zeros(batch),
+        )
+        take_steps = partial(compiled.take_steps, workspace, self._examples, rule, state)
         n_steps = max(1, _LARGEST_TASK // (max(batch, 32) * len(weights)))
         for first in range(0, len(rates), n_steps):
-            own = order[first * batch : (first + n_steps) * batch], rates[first : first + n_steps]
-            arguments: tuple[Any, ...] = (*fixed, *own, buffers, losses, scratches)
-            run_phases(partial(compiled.take_steps, *arguments), n_tasks)
+            rows = order[first * batch : (first + n_steps) * batch]
+            run_phases(
+                partial(take_steps, rows, rates[first : first + n_steps], losses, scratches),
+                n_tasks,
+            )
         return losses.sum()
-
-    def _descend_by_chunks(
-        self,
-        weights: HostArray,
-        state: HostArray,
-        rule: Rule,
-        batch: int,
-        order: HostArray,
-        rates: HostArray,
-    ) -> Any:
-        total = np.float64(0)
-        for step, rate in enumerate(rates):
-            rows = order[step * batch : (step + 1) * batch]
-            loss, gradient = self._gradient(weights, rows)
-            gradient, total = gradient.astype(self._dtype), total + loss
-            compiled.update(self._network, weights, state, rule, rate, len(rows), gradient)
-        return total
 
     def _gradient(self, weights: HostArray, order: HostArray) -> tuple[Any, HostArray]:
         """Chunks depend on the number of rows alone, and their sums are added in order."""
@@ -179,21 +169,14 @@ class Learner:
         n_chunks = -(-len(order) // chunk)
         losses = np.zeros((n_chunks, BLOCK))
         partials = aligned_zeros((n_chunks, len(weights)), self._dtype)
-        add: Callable[..., None] = partial(
-            compiled.sum_chunks, self._network, weights, self._transposes
-        )
-        if self._is_narrow:
-            add = partial(compiled.sum_linear_chunks, self._network, weights)
+        add = compiled.sum_narrow_chunks if self._is_narrow else compiled.sum_chunks
 
         def work(start: int, stop: int) -> None:
-            try:
-                workspace = self._idle_buffers.pop()
-            except IndexError:
-                scratch = aligned_zeros((self._scratch_size,), self._dtype)
-                workspace = _buffers(self._network, BLOCK, self._dtype), scratch
-            own, rows = slice(start, stop), order[start * chunk : stop * chunk]
-            add(self._examples, rows, chunk, workspace, losses[own], partials[own])
-            self._idle_buffers.append(workspace)
+            workspace = self._workspaces.take(weights, self._transposes)
+            rows, out = order[start * chunk : stop * chunk], (losses[start:], partials[start:])
+            scratch = aligned_zeros((self._scratch_size,), self._dtype)
+            add(workspace, self._examples, rows, chunk, scratch, out)
+            self._workspaces.put_back(workspace)
 
         cost = 3 * chunk * int(self._network.offsets[-1])
         run_spans(work, n_chunks, cost, self._backend.n_threads, 3 * _SMALLEST_TASK)

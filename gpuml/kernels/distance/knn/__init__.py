@@ -22,7 +22,7 @@ def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None
 
 
 def find_neighbors(backend: Backend, index: Any, queries: Array, k: int) -> tuple[Array, Array]:
-    """The k nearest rows to each finite, C-contiguous float64 query, nearest first.
+    """The k nearest rows to each finite, C-contiguous float32 or float64 query, in order.
 
     Returns float64 distances and int32 rows, both (queries, k), for 1 <= k <= rows. Euclidean
     distances are squared. The cosine distance from or to a row of zeros is 1.

@@ -34,4 +34,4 @@ def _tree_wins(backend: Backend, rows: HostArray, metric: Metric) -> bool:
 def find_neighbors(
     backend: Backend, index: Scan | Tree, queries: HostArray, k: int
 ) -> tuple[HostArray, HostArray]:
-    return index.find(backend, queries, k)
+    return index.find(backend, queries.astype(np.float64, copy=False), k)

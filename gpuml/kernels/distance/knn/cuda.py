@@ -73,6 +73,12 @@ def _search(
     run = 1 if n_queries <= 2 * _QUERY_THREADS else 8
     is_manhattan = bound.metric == Metric.MANHATTAN
     defines = {"REAL": index.rows.dtype, "IS_MANHATTAN": is_manhattan, "QUERY_RUN": run}
+    if queries.dtype == np.float32:  # `astype` would turn subnormal numbers into zero.
+        cells, queries = {"given": queries, "count": queries.size}, xp.empty(queries.shape)
+        grid = blocks_for(queries.size, _FILTER_THREADS)
+        Kernel(SOURCE, "widen_queries", **defines).launch(
+            backend, grid, _FILTER_THREADS, **cells, queries=queries
+        )
     values, offsets, _ = bound.pack(backend, queries)
     values = values if is_manhattan else values * -2
     counts = xp.empty(n_queries, np.int32)

@@ -25,6 +25,10 @@ struct Piece {
     bool is_filtered, is_last;
 };
 
+KERNEL widen_queries(const f32* __restrict__ given, i64 count, f64* queries) {
+    if (global_thread() < count) queries[global_thread()] = widen(given[global_thread()]);
+}
+
 // A block sums F (see bounds.py) for QUERIES queries and a panel of rows, and lists the places
 // where it is within the query's threshold. A thread has QUERY_RUN queries and two runs of rows.
 // Neighbouring blocks share the panel, so that each is read from memory once.

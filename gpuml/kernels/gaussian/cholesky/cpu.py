@@ -5,6 +5,7 @@ import numpy as np
 from gpuml.kernels._cpu.intrinsics import Pointer, pointer
 from gpuml.kernels._cpu.jit import helper, kernel, read_only
 from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.threads import interruptible
 
 # For matrices up to this size, it pays to avoid the LAPACK routines that wake BLAS's threads:
 # those go on spinning for a tenth of a second, on the cores that the next pass needs.
@@ -33,7 +34,7 @@ def eigen_pairs(backend: Backend, matrices: HostArray) -> tuple[HostArray, HostA
         values, vectors, *_, failures = zip(*map(lapack.dsyevr, matrices), strict=True)
         if not any(failures):
             return np.stack(values), np.stack(vectors)
-    return np.linalg.eigh(matrices)
+    return interruptible(lambda: np.linalg.eigh(matrices), 8 * matrices.size * matrices.shape[1])
 
 
 @kernel
