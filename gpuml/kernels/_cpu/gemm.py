@@ -138,9 +138,10 @@ def _block_in_memory(term: Term, n_rows: int, n_vectors: int, widens: bool) -> A
         is_integer = isinstance(vector_type.dtype, types.Integer)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            m, k, a, a_row, a_step, b, b_step, c, c_row, adds = cgutils.unpack_tuple(
+            m, k, a, a_row, a_step, b, b_step, c, c_row, adds, ahead = cgutils.unpack_tuple(
                 builder, values[0]
             )
+            ahead = None if operands[-1] == types.none else ahead
             last, zeros = builder.sub(m, _I64(1)), vector_type.llvm()(None)
             is_there = [builder.icmp_signed("<", _I64(row), m) for row in range(n_rows)]
             # Rows past the last repeat it.
@@ -156,7 +157,7 @@ def _block_in_memory(term: Term, n_rows: int, n_vectors: int, widens: bool) -> A
                     for address, running in chain(*cells):
                         builder.store(builder.load(address, align=1), running)
             a_rows = [builder.gep(a, [builder.mul(row, a_row)]) for row in rows]
-            _emit_micro_kernel(builder, term, sums, k, (a_rows, a_step), (b, b_step))
+            _emit_micro_kernel(builder, term, sums, k, (a_rows, a_step), (b, b_step), ahead)
             for flag, row_cells in zip(is_there, cells, strict=True):
                 with builder.if_then(flag) if widens else nullcontext():
                     for address, running in row_cells:
@@ -192,6 +193,7 @@ def _matrix_of(term: Term, name: str, wide_rows: int = 6, widens: bool = False) 
         c: Pointer,
         c_row: int,
         adds: bool,
+        ahead: Pointer = None,
     ) -> None:
         column = 0
         while column < n:
@@ -207,7 +209,7 @@ def _matrix_of(term: Term, name: str, wide_rows: int = 6, widens: bool = False) 
             right = advance(b, column)
             for row in range(0, m, height):
                 left, out = advance(a, row * a_row), advance(c, row * c_row + column)
-                operands = (m - row, k, left, a_row, a_step, right, b_step, out, c_row, adds)
+                operands = (m - row, k, left, a_row, a_step, right, b_step, out, c_row, adds, ahead)
                 if height == 1:
                     one_row(operands)
                 elif n_vectors == 4:
@@ -226,7 +228,8 @@ def _matrix_of(term: Term, name: str, wide_rows: int = 6, widens: bool = False) 
 
 multiply = _matrix_of(_product, "multiply")
 """c[i * c_row + j] is set to, or if `adds` raised by, the sum over t < k of
-a[i * a_row + t * a_step] * b[t * b_step + j], for i < m and j < n rounded up to whole vectors."""
+a[i * a_row + t * a_step] * b[t * b_step + j], for i < m and j < n rounded up to whole vectors.
+Each register block prefetches the `k` cache lines from `ahead` on, if that is given."""
 add_products = _matrix_of(_product, "add_products", widens=True)
 """As `multiply`, but it always adds the finished sums, to a `c` of float64. The operands may be
 int32 that each hold two int16."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.gemm import STRIP_BYTES, STRIP_ROWS, add_products
-from gpuml.kernels._cpu.intrinsics import advance, pointer, prefetch
+from gpuml.kernels._cpu.intrinsics import advance, pointer
 from gpuml.kernels._cpu.jit import inlined, kernel, read_only
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks
@@ -22,7 +22,6 @@ _LEAST_PART_ROWS = 1024  # Each part has its own matrix to clear and to add.
 _MOST_PARTS = 32
 _PARTS_BYTES = 24 * 2**20
 _BLOCK_CELLS = 2**20  # Strided rows are copied this many at a time.
-_MOST_LINES = 80  # that are prefetched at once
 
 
 class _Task(NamedTuple):
@@ -144,20 +143,21 @@ def _as_integer(value: Any) -> tuple[Any, Any]:
 
 @inlined
 def _multiply_panels(task: _Task, depth: int, upcoming: HostArray) -> None:
-    """The upcoming rows are fetched from memory a few lines at a time, behind the arithmetic."""
+    """The upcoming rows are fetched from memory behind the arithmetic."""
     n_panels, _, width = task.panels.shape
-    n_columns, line, ahead = upcoming.shape[1], simd.lane_count(upcoming), 0
-    n_lines = min(2 * STRIP_ROWS * len(upcoming) // (line * n_panels) + 1, _MOST_LINES)
+    n_columns, step, fetched = upcoming.shape[1], depth * simd.lane_count(upcoming), 0
     for panel in range(task.group, n_panels, task.n_groups):
         right, n = pointer(task.panels[panel]), min(width, n_columns - panel * width)
         for first in range(panel * width, n_columns, width):
             for i in range(0, min(width, n_columns - first), STRIP_ROWS):
                 left = advance(pointer(task.panels), first * _DEPTH + i)
                 out = advance(pointer(task.products[panel]), (first + i) * width)
-                for _ in range(min(n_lines, (upcoming.size - ahead) // line)):
-                    prefetch(advance(pointer(upcoming), ahead))
-                    ahead += line
-                add_products(STRIP_ROWS, n, depth, left, 1, width, right, width, out, width, True)
+                operands = STRIP_ROWS, n, depth, left, 1, width, right, width, out, width, True
+                if fetched < upcoming.size:
+                    add_products(*operands, advance(pointer(upcoming), fetched))
+                else:
+                    add_products(*operands, None)
+                fetched += step
 
 
 @kernel
