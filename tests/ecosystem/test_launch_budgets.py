@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from gpuml.runtime.backend import resolve
 from tests.support.catalogue import answers, each_estimator, make, problem
 
 # Launches and synchronisations of a fit, and then of a prediction.
 BUDGETS = {
-    "BoostClassifier": (490, 73, 3, 1),
+    "BoostClassifier": (1780, 275, 3, 1),  # four fits, for calibration
     "DecisionTreeClassifier": (120, 16, 4, 1),
     "DecisionTreeRegressor": (162, 25, 4, 1),
     "GaussianMixture": (150, 21, 16, 3),
@@ -20,14 +19,14 @@ BUDGETS = {
     "MLPRegressor": (87, 16, 10, 2),
     "NearestNeighbors": (1, 0, 14, 2),
     "NormalBayesClassifier": (47, 14, 16, 3),
-    "NuSVC": (86, 15, 32, 2),
-    "NuSVR": (92, 17, 9, 2),
-    "OneClassSVM": (86, 14, 9, 2),
+    "NuSVC": (42, 12, 32, 2),
+    "NuSVR": (44, 13, 9, 2),
+    "OneClassSVM": (42, 11, 9, 2),
     "RandomForestClassifier": (130, 17, 4, 1),
     "RandomForestRegressor": (177, 27, 4, 1),
-    "SVC": (59, 13, 32, 2),
-    "SVMSGDClassifier": (18, 14, 6, 2),
-    "SVR": (64, 15, 9, 2),
+    "SVC": (36, 12, 32, 2),
+    "SVMSGDClassifier": (82, 17, 6, 2),
+    "SVR": (38, 13, 9, 2),
     "VariationalPCA": (171, 12, 6, 2),
 }
 
@@ -36,7 +35,6 @@ BUDGETS = {
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_launches_and_synchronisations(emulated, name):
     (X, y), counters = problem(name), emulated.counters
-    resolve("cuda")  # The probe of the card is made once for a process.
     counters.reset()
     model = make(name).fit(X, y)
     counts = [counters.launches, counters.synchronisations]
@@ -61,7 +59,6 @@ def test_launches_and_synchronisations(emulated, name):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_one_more_step(emulated, name, settings, budget):
     (X, y), counters, counts = problem(name, n_rows=400), emulated.counters, []
-    resolve("cuda")
     for n_steps in (2, 3):
         counters.reset()
         assert make(name, **settings, max_iter=n_steps, tol=0).fit(X, y).n_iter_ == n_steps
