@@ -34,7 +34,7 @@ _ELKAN_TASK_COST = 2**27  # Tasks are small, because their times differ.
 
 
 def pack_centres(backend: Backend, centres: HostArray, scaler: AffineScaler, out: Centres) -> None:
-    inputs = map(read_only, (centres, *scaler))
+    inputs = read_only(centres), read_only(scaler.centre), read_only(scaler.scale)
     _pack_centres(*inputs, largest_coordinate(out.values.dtype), out)
 
 

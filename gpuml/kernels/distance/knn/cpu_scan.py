@@ -81,12 +81,12 @@ class _Candidates(NamedTuple):
         count, capacity = len(queries), 3 * k + _MOST_TIES + _SPARE
         thresholds = np.full(count + -count % TILE, -np.inf, np.float32)
         thresholds[:count] = np.inf
+        counts = np.zeros(count, np.int64), np.full(count, 2 * k + _SPARE)
+        lists = np.empty((count, capacity), np.float32), np.empty((count, capacity), np.int32)
+        keys = np.empty(capacity), np.empty(capacity), np.empty(capacity, np.int32)
+        stack = np.empty(STACK_SIZE, np.int64)
         return cls(
-            *(k, capacity, read_only(queries), margins, thresholds),
-            *(np.zeros(count, np.int64), np.full(count, 2 * k + _SPARE)),
-            *(np.empty((count, capacity), dtype) for dtype in (np.float32, np.int32)),
-            *(np.empty(capacity, dtype) for dtype in (np.float64, np.float64, np.int32)),
-            np.empty(STACK_SIZE, np.int64),
+            k, capacity, read_only(queries), margins, thresholds, *counts, *lists, *keys, stack
         )
 
 
@@ -115,7 +115,7 @@ class Scan:
             self._sketches = self._sketcher.bound.pack(backend, sketches, order)
             self._panel_centres = self._sketches.values[:, :LEADING].mean(axis=2)
         panels = bound.pack(backend, rows, order)
-        self._index = _Index(*rows.shape, int(metric), read_only(rows), order, *panels)
+        self._index = _Index(len(rows), rows.shape[1], int(metric), read_only(rows), order, *panels)
         self._constants = bound.scale, bound.distance_scale, *bound.errors()
         length = max(_SEQUENTIAL_BYTES // panels.values[0].nbytes, 1)
         starts = length * scattered_order(np, -(-len(panels.values) // length))
