@@ -22,7 +22,6 @@ _HERE = Path(__file__).parent
 _CUPY_SETTINGS = {
     "CUPY_COMPILE_WITH_PTX": "1",
     "CUPY_ACCELERATORS": "",  # CUB's reductions come as machine code.
-    "CUPY_NVRTC_USE_PCH": "1",  # Precompiled headers halve the time for each of CuPy's kernels.
     "CUPY_CACHE_DIR": str(CACHE / "cupy"),
 }
 
