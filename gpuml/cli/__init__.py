@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="gpuml", description=gpuml.__doc__)
     parser.add_argument("--version", action="version", version=f"gpuml {gpuml.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command in _COMMANDS:
         command.register(commands)
     arguments = parser.parse_args(argv)

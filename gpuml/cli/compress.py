@@ -7,11 +7,7 @@ from typing import Any
 
 import gpuml
 from gpuml.cli import options, plots
-from gpuml.cli.overwriting import (
-    check_outputs,
-    is_own_compressed_image,
-    is_own_image,
-)
+from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
@@ -41,11 +37,9 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from gpuml.data.images.files import read_image
 
-    outputs = [(arguments.output, is_own_compressed_image), (arguments.plot, is_own_image)]
-    check_outputs(outputs, [arguments.image], arguments.force)
     if arguments.plot:
         plots.require_matplotlib()
-    with options.chosen_device(arguments), ExitStack() as stack:
+    with guarding_files(arguments), options.chosen_device(arguments), ExitStack() as stack:
         image, notes, *_ = read_image(arguments.image)
         input_bytes = arguments.image.stat().st_size  # A pipe has none.
         is_capped = arguments.rank is None and arguments.psnr is None and input_bytes > _SMALL_FILE

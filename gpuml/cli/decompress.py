@@ -6,10 +6,7 @@ from typing import Any
 
 import gpuml
 from gpuml.cli import options
-from gpuml.cli.overwriting import (
-    check_outputs,
-    is_own_image,
-)
+from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import say
 from gpuml.files.atomic import replacing
 
@@ -28,8 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     from gpuml.models.image.compressed_image import CompressedImage
 
     format_of(arguments.output)
-    check_outputs([(arguments.output, is_own_image)], [arguments.file], arguments.force)
-    with options.chosen_device(arguments):
+    with guarding_files(arguments), options.chosen_device(arguments):
         saved = gpuml.load(arguments.file)
         if not isinstance(saved, CompressedImage):
             raise ValueError(f"{arguments.file} holds a {type(saved).__name__}, not an image.")

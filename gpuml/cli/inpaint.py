@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gpuml
 from gpuml.cli import options
-from gpuml.cli.overwriting import (
-    check_outputs,
-    is_own_image,
-)
+from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
 
@@ -40,10 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
     from gpuml.data.images import arrays as images
     from gpuml.data.images import files as image_files
 
-    output = arguments.output or _default_output(arguments.image)
+    output = arguments.output = arguments.output or _default_output(arguments.image)
     image_files.format_of(output)
-    check_outputs([(output, is_own_image)], [arguments.image, arguments.mask], arguments.force)
-    with options.chosen_device(arguments):
+    with guarding_files(arguments), options.chosen_device(arguments):
         file = image_files.read_image(arguments.image)
         image = images.as_image(file.pixels)
         mask = _lined_up(image_files.read_mask(arguments.mask), file, arguments)
@@ -51,8 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
         if not mask.any():
             raise ValueError(f"{arguments.mask} is all black. Paint the missing pixels white.")
         filled = gpuml.inpaint_image(image, mask, arguments.rank, verbose=sys.stderr.isatty())
-    with replacing(output) as stream:
-        image_files.write_image(filled, output, stream)
+        with replacing(output) as stream:
+            image_files.write_image(filled, output, stream)
     for text in file.notes:
         note(text)
     say(f"Filled in {mask.sum():,} pixels ({mask.mean():.1%}), and saved the image to {output}")

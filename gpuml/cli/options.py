@@ -23,9 +23,7 @@ def chosen_device(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--force", action="store_true", help="replace files that gpuml did not write"
-    )
+    parser.add_argument("--force", action="store_true", help="replace any file but an input")
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:

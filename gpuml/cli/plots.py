@@ -44,7 +44,7 @@ def training_picture(report: Report, truth: HostArray, predicted: HostArray, row
 
 def _png(figure: Any, dpi: int) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=dpi, metadata={"Software": images.CREATOR})
+    figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()
 
 

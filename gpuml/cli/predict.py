@@ -17,10 +17,7 @@ import numpy as np
 
 import gpuml
 from gpuml.cli import options
-from gpuml.cli.overwriting import (
-    check_outputs,
-    is_own_predictions,
-)
+from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note
 from gpuml.files.atomic import replacing
 
@@ -59,10 +56,12 @@ def _cleaning_up_if_terminated() -> Iterator[None]:
 
 @_cleaning_up_if_terminated()
 def run(arguments: argparse.Namespace) -> None:
-    inputs = [arguments.model, arguments.data]
-    check_outputs([(arguments.output, is_own_predictions)], inputs, arguments.force)
     # The rows are spooled to a file, since a pipe cannot take them back after an error.
-    with options.chosen_device(arguments), tempfile.TemporaryFile(prefix="gpuml-") as spool:
+    with (
+        guarding_files(arguments),
+        options.chosen_device(arguments),
+        tempfile.TemporaryFile(prefix="gpuml-") as spool,
+    ):
         model = gpuml.load(arguments.model)
         if not hasattr(model, "predict_proba" if arguments.proba else "predict"):
             what = "probabilities for --proba" if arguments.proba else "predictions"

@@ -8,11 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuml.cli import options, plots, report, saving
 from gpuml.cli.models import MODELS, build_model, drop_row_outputs
-from gpuml.cli.overwriting import (
-    check_outputs,
-    is_own_image,
-    is_own_model,
-)
+from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
 from gpuml.files import has_opencv_name
@@ -54,11 +50,9 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.seed < 0:
         raise ValueError(f"--seed must not be negative, but it is {arguments.seed}.")
-    outputs = [(arguments.output, is_own_model), (arguments.plot, is_own_image)]
-    check_outputs(outputs, [arguments.data, arguments.test], arguments.force)
     if arguments.plot:
         plots.require_matplotlib()
-    with options.chosen_device(arguments):
+    with guarding_files(arguments), options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
         model = build_model(arguments.model, train.task or TASKS[0], arguments.set, arguments.seed)
         if has_opencv_name(arguments.output):

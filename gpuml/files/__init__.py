@@ -12,7 +12,7 @@ from gpuml.models._base import fitted_state
 __all__ = ["load", "save"]
 
 _OPENCV_SUFFIX = re.compile(r"\.(xml|json|ya?ml)(\.gz)?\Z", re.IGNORECASE)
-OPENCV_OPENING = re.compile(  # gzip, UTF-16, or one of the three syntaxes
+_OPENCV_OPENING = re.compile(  # gzip, UTF-16, or one of the three syntaxes
     rb"\x1f\x8b|\xff\xfe|\xfe\xff|(\xef\xbb\xbf)?\s*(%YAML|---|<\?xml|<opencv_storage|\{)"
 )
 
@@ -105,7 +105,7 @@ def load(path: str | os.PathLike[str], node_name: str | None = None) -> Any:
 def is_opencv_file(path: str | os.PathLike[str]) -> bool:
     with Path(path).open("rb") as stream:
         head = stream.read(256)
-    return bool(OPENCV_OPENING.match(head)) or (has_opencv_name(path) and head[:2] != b"PK")
+    return bool(_OPENCV_OPENING.match(head)) or (has_opencv_name(path) and head[:2] != b"PK")
 
 
 def has_opencv_name(path: object) -> bool:

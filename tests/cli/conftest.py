@@ -9,7 +9,7 @@ from gpuml.cli import main
 
 
 @pytest.fixture
-def gpuml(capsys, tmp_path, monkeypatch):
+def gpuml(capsys, tmp_path, tmp_path_factory, monkeypatch):
     """Runs the command in a folder that holds shop.csv, where the town and size decide `bought`."""
     random = np.random.default_rng(0)
     table = pd.DataFrame(
@@ -22,6 +22,7 @@ def gpuml(capsys, tmp_path, monkeypatch):
     table["bought"] = np.where((table["town"] == "Bern") | (table["size"] > 7), "yes", "no")
     table.to_csv(tmp_path / "shop.csv", index=False)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
     def run(*arguments):
         words = arguments[0].split() + [str(argument) for argument in arguments[1:]]

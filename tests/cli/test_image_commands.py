@@ -55,9 +55,9 @@ def test_inpaint(gpuml):
         ("compress shop.csv -o x", "not an image"),
         ("compress photo.png -o photo.png", "named twice"),
         ("compress photo.png -o photo.png --force", "named twice"),
-        ("compress photo.png -o mask.png", "something else"),
-        ("compress photo.png --plot mask.png", "something else"),
-        ("train shop.csv -o alpha.gpuml", "something else"),
+        ("compress photo.png -o mask.png", "--force"),
+        ("compress photo.png --plot mask.png", "--force"),
+        ("train shop.csv -o alpha.gpuml", "--force"),
         ("compress photo.png -o x --rank 500 --plot x.png", "from 1 to 120"),
         ("compress photo.png -o x --rank 5 --psnr 30", "not allowed"),
         ("decompress photo.png -o x.png", "not a gpuml model"),
@@ -83,11 +83,11 @@ def test_the_demo_compresses_a_photograph(gpuml):
     assert "rank:  64\nPSNR:  2" in gpuml("demo").out
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif", "tiff", "jpg", "jpeg", "bmp", "npy"])
+@pytest.mark.parametrize("suffix", ["png", "tif", "jpg", "bmp", "npy"])
 def test_a_picture_is_replaced_only_if_gpuml_wrote_it(gpuml, suffix):
     assert [gpuml("compress photo.png --rank 2 -o photo.gpuml").code for _ in "12"] == [0, 0]
     command, path = f"decompress photo.gpuml -o out.{suffix}", Path(f"out.{suffix}")
-    assert [gpuml(command).code for _ in "12"] == [0, suffix in ("bmp", "npy")]
+    assert [gpuml(command).code for _ in "12"] == [0, 0]
     np.save(path, PHOTO) if suffix == "npy" else Image.fromarray(PHOTO).save(path)
     photograph = path.read_bytes()
     assert ("--force" in gpuml(command).err, path.read_bytes()) == (True, photograph)

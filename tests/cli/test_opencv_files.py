@@ -92,5 +92,5 @@ def test_only_a_lone_model_is_replaced_and_only_by_a_model(gpuml, numbers):
         ("train numbers.csv", "camera: 3\n"),
     ]:
         Path("m.yml").write_text(text)
-        assert "holds something else" in gpuml(f"{command} -o m.yml").err
+        assert "--force" in gpuml(f"{command} -o m.yml").err
         assert Path("m.yml").read_text() == text

@@ -124,19 +124,21 @@ def test_only_earlier_predictions_are_replaced_without_force(gpuml):
     gpuml("train shop.csv --set n_estimators=1 -o m")
     command = "predict m shop.csv -o out.csv"
     assert [gpuml(command, *more).code for more in (["--proba"], [], [])] == [0, 0, 0]
-    for content in (
-        b"a|b|y\n1|2|x\n",
-        b"names\nAda\n",
-        b"A long title, and more\na,b\n",
-        b"prediction,truth\n1,2\n",
-        b"prediction\nyes\nno,checked\n",
-        b"prediction\r\nyes\r\n",
-        b"\xff\0",
-    ):
+    ours = Path("out.csv").read_bytes()
+    Path("kept.csv").write_bytes(ours)
+    assert "--force" in gpuml("predict m shop.csv -o kept.csv").err
+    assert "--force" in gpuml("train shop.csv -o out.csv").err
+    for content in (b"a|b|y\n1|2|x\n", b"prediction\nyes\n", ours.replace(b"yes", b"YES", 1)):
         Path("out.csv").write_bytes(content)
         assert ("--force" in gpuml(command).err, Path("out.csv").read_bytes()) == (True, content)
     assert gpuml(command, "--force").code == 0
     assert len(pd.read_csv("out.csv")) == 300
+
+
+def test_without_a_cache_an_output_is_written_but_not_replaced(gpuml, monkeypatch):
+    monkeypatch.setattr("gpuml.runtime.disk_cache.user_folder", lambda: Path("shop.csv"))
+    command = "train shop.csv --model tree -o m"
+    assert [gpuml(command, *more).code for more in ([], [], ["--force"])] == [0, 1, 0]
 
 
 def test_a_later_file_must_have_the_same_units_and_centuries(gpuml):
@@ -167,7 +169,7 @@ def test_a_libsvm_file_need_not_have_every_feature(gpuml):
         ("m new.csv", "Bern,1,no,\n", "ends in a separator"),
         ("m shop.csv --proba", "", "gives no probabilities"),
         ("shop.csv m", "", "not a gpuml model"),
-        ("m new.csv -o shop.csv", "Bern,1,no\n", "holds something else"),
+        ("m new.csv -o shop.csv", "Bern,1,no\n", "--force"),
         ("m shop.csv -o m", "", "named twice"),
         ("m shop.csv -o ./shop.csv", "", "named twice"),
     ],

@@ -132,8 +132,8 @@ def test_control_characters_never_reach_the_terminal(gpuml):
         ("shop.csv --label-map maybe=no", "OLD=NEW"),
         ("shop.csv --encoding runes", "not a known text encoding"),
         ("shop.csv -o shop.csv", "named twice"),
-        ("shop.csv -o notes.txt", "holds something else"),
-        ("shop.csv --plot notes.txt", "holds something else"),
+        ("shop.csv -o notes.txt", "--force"),
+        ("shop.csv --plot notes.txt", "--force"),
         ("shop.csv -o absent/m", "does not exist"),
     ],
 )

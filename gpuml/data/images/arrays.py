@@ -11,8 +11,6 @@ from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, namespace_of
 
 DTYPES = ("uint8", "uint16", "float32", "float64")
-CREATOR = "Written by gpuml"
-"""In the metadata of the image files that we write, so that we know which may be replaced."""
 
 
 def as_image(image: Any) -> Array:

@@ -9,7 +9,6 @@ from typing import BinaryIO
 import numpy as np
 import tifffile
 from PIL import Image, UnidentifiedImageError
-from PIL.PngImagePlugin import PngInfo
 
 from gpuml.data.images import arrays as images
 from gpuml.data.images.decoding import ImageFile, decode_picture, decode_tiff
@@ -82,14 +81,11 @@ def write_image(image: HostArray, path: Path, stream: BinaryIO) -> None:
             pixels,
             photometric="rgb" if images.colour_channels(image.shape) == 3 else "minisblack",
             extrasamples=["unassalpha"] * images.has_alpha(image.shape),
-            software=images.CREATOR,
             metadata=None,
         )
         stream.write(content.getbuffer())
     else:
-        (text := PngInfo()).add_text("Software", images.CREATOR)
-        options = {"quality": _JPEG_QUALITY, "comment": images.CREATOR, "pnginfo": text}
-        Image.fromarray(pixels).save(stream, name, **options)  # Each format takes its own.
+        Image.fromarray(pixels).save(stream, name, quality=_JPEG_QUALITY)  # Only JPEG has one.
 
 
 def read_mask(path: Path) -> ImageFile:

@@ -19,7 +19,7 @@ from gpuml.files.opencv.kinds import KINDS, Stored, kind_of
 from gpuml.files.opencv.storage import read_tree, write_tree
 from gpuml.files.opencv.storage.writing import Records
 
-__all__ = ["Stored", "from_node", "is_one_model", "read", "to_node", "write"]
+__all__ = ["Stored", "from_node", "read", "to_node", "write"]
 
 _NODE_NAME = re.compile(r"[A-Za-z_][-\w]*", re.ASCII)
 _WRITER_KEY, _ATTRIBUTES_KEY = "gpuml_format", "gpuml_attributes"
@@ -53,16 +53,6 @@ def write(path: str | os.PathLike[str], stored: Stored, node_name: str | None = 
         raise ValueError(f"A node's name has only letters, digits, _ and -, unlike {name!r}.")
     # That ending asks OpenCV for another spelling of the same numbers.
     write_tree(os.fspath(path).removesuffix("?base64"), {name: _node(stored)})
-
-
-def is_one_model(path: str | os.PathLike[str]) -> bool:
-    """Whether the file holds a model that gpuml wrote, and nothing beside it."""
-    try:
-        with reported(os.fspath(path)):
-            nodes = list(read_tree(path).values())
-    except ValueError:
-        return False
-    return len(nodes) == 1 and kind_of(nodes[0]) is not None and _WRITER_KEY in nodes[0]
 
 
 def from_node(node: dict[str, Any]) -> Stored:

@@ -304,15 +304,6 @@ def test_imputing_and_clipping_are_kept_for_gpuml(model, tmp_path):
     np.testing.assert_allclose(gpuml.load(path).predict(rows), model.predict(rows), atol=1e-4)
 
 
-def test_only_a_lone_model_of_gpumls_is_known_as_its_own(in_cv2, tmp_path):
-    in_cv2(oracle.train, "KNearest", "two", {}, [path := tmp_path / "model.yml"])
-    assert not opencv.is_one_model(path)
-    gpuml.save(gpuml.load(path), path)
-    assert opencv.is_one_model(path)
-    in_cv2(oracle.append_notes, path)
-    assert not opencv.is_one_model(path)
-
-
 X, SCORE = oracle.table()
 TWO, MANY = oracle.targets("two", SCORE), oracle.targets("many", SCORE)
 HOLED = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
