@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuml.data.encoding.cells import parse_scalar
-from gpuml.data.tables.matching import listing
+from gpuml.data.tables.matching import listing, loose_value
 from gpuml.data.train_data import TrainData
 
 
@@ -41,8 +41,8 @@ def align_test_labels(train: TrainData, test: TrainData, *, from_file: bool) -> 
     present = set(map(str, labels))
     unseen = sorted(present - known.keys())
     if from_file and len(unseen) == len(present):
-        by_key = {_loosely(text): text for text in known}
-        rules = [f"{text}={by_key[_loosely(text)]}" for text in unseen if _loosely(text) in by_key]
+        by_key = {loose_value(text): text for text in known}
+        rules = [f"{old}={new}" for old in unseen if (new := by_key.get(loose_value(old)))]
         fix = " ".join(f"--label-map {shlex.quote(rule)}" for rule in rules[:8])
         raise ValueError(
             f"No test label matches a training label, so there is no error rate. The test file has "
@@ -52,7 +52,3 @@ def align_test_labels(train: TrainData, test: TrainData, *, from_file: bool) -> 
     if not unseen:
         return []
     return [f"Test labels that training never saw count as errors: {listing(unseen)}."]
-
-
-def _loosely(label: str) -> str:
-    return label.casefold().strip(" .'\"")

@@ -177,7 +177,7 @@ def test_a_libsvm_file_need_not_have_every_feature(gpuml):
 def test_a_mistake_gets_one_line_and_overwrites_nothing(gpuml, arguments, text, message):
     gpuml("train shop.csv --target noise --set n_estimators=1 -o m")
     Path("new.csv").write_text(text)
-    Path("out.csv").write_text("prediction\nearlier\n")
+    gpuml("predict m shop.csv -o out.csv")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     done = gpuml(f"predict -o out.csv {arguments}")
     assert (done.code, done.out, done.err.count("\n")) == (1, "", 1)

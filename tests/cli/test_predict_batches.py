@@ -99,7 +99,7 @@ def test_a_late_mistake_leaves_no_output(in_batches, values, cells, message):
 
 
 @pytest.mark.parametrize("last", [np.nan, "big"])
-@pytest.mark.parametrize("output", ["", "-o out.csv"])
+@pytest.mark.parametrize("output", ["", "-o out.csv --force"])
 def test_parquet_in_batches(in_batches, last, output):
     save(KNeighborsRegressor(1).fit(pd.DataFrame({"x": [0.0, 1.0]}), [5, 7]), "m")
     table = pd.DataFrame({"x": np.arange(5000) % 2}).astype(str)

@@ -115,7 +115,7 @@ def test_control_characters_never_reach_the_terminal(gpuml):
     ("arguments", "message"),
     [
         ("absent.csv", "absent.csv: No such file"),
-        (".", "Is a directory"),
+        (".", "a folder with no Parquet"),
         ("shop.csv --target colour", "'colour' is not a column"),
         ("shop.csv --target 4", "columns 0 to 3"),
         ("shop.csv --task regression", "data row 1 has 'no'"),

@@ -72,6 +72,8 @@ def decode_tiff(stream: IO[bytes], name: str) -> ImageFile:
 
     with tifffile.TiffFile(stream, name="image.tif") as tiff:
         pages: list[Any] = [page.aspage() for page in tiff.pages]
+        if not pages:
+            raise ValueError(f"{name} is truncated, or holds no image.")
         page, *others = [one for one in pages if not (one.is_reduced or one.is_mask)] or pages[:1]
         _refuse_frames(page.imagedepth + len(others), name)
         limits.refuse_above(limits.MAX_IMAGE_PIXELS, page.imagewidth * page.imagelength, "pixels")

@@ -16,41 +16,58 @@ from gpuml.runtime.memory import require_host_memory
 
 _NUMBER = r"[-+]?[\d.]+([eE][-+]?\d+)?"
 _LIBSVM_ROW = re.compile(rf"\s*{_NUMBER}(,\d+)*(\s+(qid|\d+):{_NUMBER})*\s*")
+_ARFF_DATA = re.compile(r"^\s*@data.*", re.IGNORECASE | re.MULTILINE)
+_ARFF_ATTRIBUTE = re.compile(r"^\s*@attribute", re.IGNORECASE | re.MULTILINE)
+_ARFF_CELL = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,\t]*)""")
 _NO_TIME = re.compile(r":(?![0-5]\d(\s|\Z))")  # a colon other than that of 12:30
 
 
-def is_arff(opening: list[str]) -> bool:
+def is_arff(opening: list[str], suffixes: list[str]) -> bool:
     lines = (line.strip().lower() for line in opening if line.strip())
-    return next((line for line in lines if line[0] != "%"), "").startswith("@relation")
+    first = next((line for line in lines if line[0] != "%"), "")
+    return ".arff" in suffixes or first.startswith("@relation")
 
 
-def is_libsvm(opening: list[str]) -> bool:
+def is_libsvm(opening: list[str], suffixes: list[str]) -> bool:
     rows = [row for line in opening if (row := line.partition("#")[0].strip())]
-    return all(map(_LIBSVM_ROW.fullmatch, rows)) and any(map(_NO_TIME.search, rows))
+    is_named = not {".svm", ".libsvm", ".svmlight"}.isdisjoint(suffixes)
+    return all(map(_LIBSVM_ROW.fullmatch, rows)) and (is_named or any(map(_NO_TIME.search, rows)))
 
 
 def read_arff(text: str, options: ReadOptions) -> FrameFile:
     from scipy.io import arff
 
+    header, *data = _ARFF_DATA.split(text, maxsplit=1)
+    rows = _quoted_rows("".join(data), len(_ARFF_ATTRIBUTE.findall(header)))
     try:
-        frame = pd.DataFrame(arff.loadarff(io.StringIO(text))[0])
-    except (
-        ValueError,
-        OSError,
-        IndexError,
-        NotImplementedError,
-        StopIteration,
-        csv.Error,
-    ) as error:
+        frame = pd.DataFrame(arff.loadarff(io.StringIO(f"{header}\n@data\n{rows}"))[0])
+    except (ValueError, OSError, IndexError, NotImplementedError, csv.Error) as error:
         raise ValueError(
-            "it is ARFF that SciPy cannot read, which takes no strings, sparse rows or values "
-            f"beyond ASCII ({str(error) or 'no @data'}). Save it as CSV."
+            "it is ARFF that SciPy cannot read, which takes no strings or values beyond ASCII "
+            f"({error}). Save it as CSV."
         ) from None
     for name in frame.select_dtypes(object):
         texts = frame[name].str.decode("ascii").replace("?", None).astype("category")
         is_whole = texts.cat.categories.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
         frame[name] = texts.cat.rename_categories(int) if is_whole else texts
     return _file_of(frame, options)
+
+
+def _quoted_rows(text: str, width: int) -> str:
+    """SciPy ignores surplus cells, and expects every row to be quoted as the first is."""
+    writer = csv.writer(quoted := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n")
+    rows = (line for line in map(str.strip, text.split("\n")) if line and line[0] != "%")
+    for number, row in enumerate(rows, 1):
+        cells = ["".join(groups).strip() for groups in _ARFF_CELL.findall(row)]
+        if len(cells) != width or row[0] == "{":
+            raise ValueError(
+                f"data row {number} does not have one cell for each of the {width} attributes. "
+                "ARFF's sparse rows and weights cannot be read."
+            )
+        writer.writerow(cells)
+    if not quoted.tell():
+        raise ValueError("it is ARFF with no rows after @data.")
+    return quoted.getvalue()
 
 
 def read_libsvm(text: str, options: ReadOptions, columns: Columns | None) -> FrameFile:

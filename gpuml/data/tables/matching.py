@@ -2,6 +2,7 @@
 
 from collections import Counter
 from typing import Any
+from unicodedata import normalize
 
 from gpuml.data.encoding.cells import Kind, parse_scalar
 from gpuml.data.encoding.columns import Columns
@@ -27,10 +28,10 @@ def match_columns(
 def confirm_target(file: TableFile, at: int, classes: Any) -> None:
     """If the extra column were an identifier, every other would be read one place off."""
     if classes is not None:
-        known, has_others = set(map(_loose_value, classes)), False
+        known, has_others = set(map(loose_value, classes)), False
         for batch in file.batches({at: "category"}):
             values = batch[at].dropna().unique()
-            found = {_loose_value(value) for value in values if not is_missing(str(value))}
+            found = {loose_value(value) for value in values if not is_missing(str(value))}
             has_others = bool(found or has_others) and not found & known
             if found & known:
                 break
@@ -101,5 +102,6 @@ def _match_positions(file: TableFile, layout: TableLayout) -> tuple[list[int], i
     )
 
 
-def _loose_value(label: Any) -> Any:
-    return parse_scalar(str(label).casefold().strip(" ."))
+def loose_value(label: Any) -> Any:
+    """What is equal for labels that differ only in spelling, as Yes and yes. do."""
+    return parse_scalar(normalize("NFKC", str(label)).casefold().strip(" .'\""))

@@ -15,6 +15,11 @@ CURRENCY = re.compile(  # and per cent: the units that may stand on either side,
 _FIRST_YEARS = (None, *range(1700, 2101))
 
 
+def singular(unit: str) -> str:
+    """Years and year are one unit, but ms and m are two."""
+    return re.sub(r"(?<=[a-z]{2})s\Z", "", unit)
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """Each option settles something that is otherwise worked out from the file."""
@@ -87,9 +92,10 @@ class TableLayout(Persistent):
 
     def require_unit(self, label: str | int, unit: str) -> None:
         """Raise if a later file's column has another unit than it had in this one. A currency on
-        numbers that were bare is harmless, but a word may be a factor, as in 5k."""
-        trained = dict(self.units).get(label)
-        if unit != trained and (trained or not CURRENCY.fullmatch(unit)):
+        numbers that were bare is harmless, but 5k and 5% have a factor."""
+        trained = dict(self.units).get(label, "")
+        is_harmless = not trained and unit != "%" and CURRENCY.fullmatch(unit)
+        if singular(unit) != singular(trained) and not is_harmless:
             raise ValueError(
                 f"column {label!r} is in {unit!r}, but in training it was "
                 f"{f'in {trained!r}' if trained else 'bare numbers'}. Convert it."

@@ -31,7 +31,9 @@ def parquet_frames(path: Path, batch_cells: int | None) -> Generator[Any, None, 
         first, keys = next(iter(parts.items()))
         with _opened(first) as file:
             empty = _with_keys(file.schema_arrow.empty_table(), keys)
-        yield _frame(empty)
+        head = _frame(empty)
+        head.attrs = {"has_index": True} if head.shape[1] < empty.num_columns else {}
+        yield head
         n_rows = batch_cells and max(batch_cells // max(empty.num_columns, 1), _FEWEST_ROWS)
         tables = (
             table for part in parts for table in _tables(part, parts[part], empty.schema, n_rows)

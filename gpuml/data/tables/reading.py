@@ -20,15 +20,15 @@ from gpuml.data.encoding.columns import Columns
 from gpuml.data.tables import arff_libsvm, parquet
 from gpuml.data.tables.delimited.column_types import mostly
 from gpuml.data.tables.delimited.file import DelimitedFile, open_delimited
-from gpuml.data.tables.delimited.numbers import NULLS, is_missing, looks_like_number, unit_of
+from gpuml.data.tables.delimited.numbers import NULLS, has_unit, is_missing
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
 from gpuml.data.tables.options import CURRENCY, ReadOptions, TableLayout
 from gpuml.data.tables.table_file import FrameFile, TableFile
 from gpuml.data.tables.text import opening_lines, text_blocks
 from gpuml.data.tasks import Task, likely_task
 
-_AMOUNT = re.compile(r"\D{1,4} [-+]?[\d.,' ]*[.,]\d\d|[-+]?[\d.,]*\d \S{1,12}( \S{1,3})?")
-_FEW_LABELS = 16
+_FEW_LABELS, _FEW_UNITS, _FIRST_ROWS = 16, 8, 20
+_INDEX_NOTE = "Left out the first column: with no name, it is taken for an index. Name it if not."
 _DIGITS = re.compile(r"-?[0-9]+")
 
 
@@ -56,13 +56,14 @@ def read_training_table(
         declared = {_position(file, width, name, "--categorical") for name in options.categorical}
         if 0 not in (target_at, *declared) and _starts_with_index(file):
             positions.remove(0)
-            file.notes.append("Left out the first column: with no name, it is taken for an index.")
+            file.notes += [_INDEX_NOTE] * (not file.is_blank(0))
+        file.notes += ["Left out pandas' index, which has no name."] * file.has_hidden_index
         if not positions:
             raise ValueError("it has one column. If it has more, give --separator.")
         kinds: dict[int, Kind | None] = {
             at: "category" if at in declared else None for at in positions
         }
-        samples = file.columns(kinds)
+        samples = _with_identifiers(file, file.columns(kinds))
         samples.columns = [label_of(file, at) for at in positions]
         response = None
         if target_at is not None:
@@ -144,16 +145,16 @@ def _open_table(
     try:
         with ExitStack() as stack:
             file: TableFile
-            if source.suffix.lower() in parquet.SUFFIXES:
+            if source.suffix.lower() in parquet.SUFFIXES or source.is_dir():
                 frames = partial(parquet.parquet_frames, source, batch_cells)
                 file = FrameFile(frames, options, is_whole=not batch_cells)
             else:
                 blocks = stack.enter_context(closing(text_blocks(source, options.encoding)))
                 opening, rest = opening_lines(blocks, options.skip_rows or 0)
                 is_unstated = options.separator is None and options.skip_rows is None
-                if is_unstated and (".arff" in source.suffixes or arff_libsvm.is_arff(opening)):
+                if is_unstated and arff_libsvm.is_arff(opening, source.suffixes):
                     file = arff_libsvm.read_arff("".join([*opening, *rest]), options)
-                elif is_unstated and arff_libsvm.is_libsvm(opening):
+                elif is_unstated and arff_libsvm.is_libsvm(opening, source.suffixes):
                     file = arff_libsvm.read_libsvm("".join([*opening, *rest]), options, columns)
                 else:
                     file = stack.enter_context(
@@ -243,18 +244,25 @@ def _read_target(file: TableFile, at: int, task: Task | None, options: ReadOptio
     if None not in whole.values():
         labels = pd.Series(pd.array([*map(whole.get, distinct), None], "Int64")[written().codes])
         return labels.astype("category") if are_identifiers else labels
-    is_varied = len(distinct) > max(_FEW_LABELS, len(written()) // 10)
-    if task is None and is_varied and mostly(_has_unit, distinct):
-        raise ValueError(
-            f"the target, {file.place(at)}, looks like numbers with units: {listing(distinct)}. "
-            "Convert it to one unit, or give --task classification."
-        )
+    if task is None:
+        _check_units(distinct, f"the target, {file.place(at)},", "--task classification")
     if unclear := [word for word in words if word.lower() != "none"]:
         raise ValueError(
             f"the target {unclear[0]!r} could be a class or a missing label. Give --missing "
             f"{unclear[0]!r} if it is missing, or --missing '?' if it is a class."
         )
     return pd.Series(written(), dtype=object)
+
+
+def _with_identifiers(file: TableFile, samples: Any) -> Any:
+    """Identifiers that float64 cannot tell apart become categories."""
+    is_long = (samples[:_FIRST_ROWS].select_dtypes("number").abs() >= 2**53).any()
+    for at in is_long.index[is_long]:
+        exact = file.columns({at: "category"})[at].where(samples[at].notna())
+        are_merged = samples[at].astype(float).nunique() < exact.nunique()
+        if are_merged and _are_identifiers(samples[at], exact.cat.categories.tolist):
+            samples[at] = exact.cat.remove_unused_categories()
+    return samples
 
 
 def _are_identifiers(values: Any, distinct: Callable[[], Any]) -> bool:
@@ -285,17 +293,28 @@ def _doubts(samples: Any, labels: list[Any]) -> list[str]:
             counts = Counter(keys)
             if alike := [v for v, k in zip(values, keys, strict=True) if counts[k] > 1 < len(k)]:
                 notes.append(f"Column {label!r} has categories that look alike: {listing(alike)}.")
-            if mostly(_has_unit, values):
+            if _check_units(values, f"column {label!r}", "--categorical"):
                 notes.append(
                     f"Column {label!r} is read as categories, but looks like numbers with units: "
-                    f"{listing(values)}. Convert it to one unit, or give --categorical."
+                    f"{listing(values)}. Make them plain numbers, or give --categorical."
                 )
     return notes
 
 
-def _has_unit(text: str) -> bool:
-    is_amount = looks_like_number(text) and CURRENCY.search(text)
-    return bool(is_amount or unit_of(text) or _AMOUNT.fullmatch(text))
+def _check_units(categories: list[str], place: str, option: str) -> bool:
+    """Whether they look like numbers with units. A few serve as well as categories, but many would
+    lose their order and never recur, and are refused."""
+    if not mostly(has_unit, categories):
+        return False
+    units = sorted({re.sub(r"[-+\d.,']", "", text).strip() for text in categories})
+    if len(units) > _FEW_UNITS or {"A", "B"} <= set(units):  # addresses, or seats such as 12A
+        return False
+    if len(categories) > _FEW_LABELS:
+        raise ValueError(
+            f"{place} holds numbers with units that cannot be read ({listing(units)}). Make them "
+            f"plain numbers in one unit, or give {option}."
+        )
+    return True
 
 
 def _unseen_notes(labels: list[Any], unseen: dict[int, list[Any]]) -> list[str]:

@@ -18,6 +18,7 @@ class TableFile:
     names: list[str] | None
     width: int
     default_target = -1
+    has_hidden_index = False
     units: dict[int, str]
     """By position, what was dropped from the numbers of the columns that have been read."""
     notes: list[str]
@@ -54,7 +55,8 @@ class FrameFile(TableFile):
     ) -> None:
         self._options, self._frames = options, frames
         with closing(frames()) as first:
-            self.names = list(next(first).columns)
+            empty = next(first)
+            self.names, self.has_hidden_index = list(empty.columns), "has_index" in empty.attrs
             self._whole = next(first) if is_whole else None
         self.width, self.notes, self.units = len(self.names), [], {}
 

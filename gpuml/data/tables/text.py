@@ -36,7 +36,7 @@ def text_blocks(source: Path, encoding: str) -> Generator[str, None, None]:
     except UnicodeError:
         raise ValueError(
             f"it is not {encoding.removesuffix('-sig')} text. Give its encoding with --encoding "
-            "(cp1252 or utf-16, for example)."
+            "(cp1252 or utf-16, for example). Of binary formats, only .parquet is read."
         ) from None
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None

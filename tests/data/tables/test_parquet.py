@@ -1,5 +1,6 @@
 """Parquet files and folders as pandas, Dask and Spark write them."""
 
+from contextlib import nullcontext
 from datetime import datetime
 
 import pandas as pd
@@ -90,7 +91,8 @@ def test_an_index_is_not_taken_for_the_target(tmp_path):
     unnamed = FRAME.set_axis(pd.MultiIndex.from_arrays([[1, 1, 2, 2], [7, 3, 5, 1]]))
     for frame in (unnamed, FRAME.set_index("town"), FRAME.set_index(["town", "code"])):
         frame.to_parquet(tmp_path / "t.parquet")
-        data = TrainData.from_file(tmp_path / "t.parquet")
+        with pytest.warns(UserWarning, match="index") if frame is unnamed else nullcontext():
+            data = TrainData.from_file(tmp_path / "t.parquet")
         assert (data.names, data.y.tolist()) == (list(FRAME)[:-1], FRAME["y"].tolist())
 
 

@@ -115,6 +115,12 @@ SAME = {
     "day first": with_dates(r"\3/\2/\1"),
     "month first": with_dates(r"\2/\3/\1"),
     "dotted dates": with_dates(r"\3.\2.\1"),
+    "BigQuery": with_dates(r"\1-\2-\3 00:00:00 UTC"),
+    "Oracle": with_dates(lambda day: f"{pd.Timestamp(day[0]):%d-%b-%y} 12.00.00.000000 AM".upper()),
+    "Stata": with_dates(lambda day: f"{pd.Timestamp(day[0]):%d%b%Y}".lower()),
+    "SAS": with_dates(lambda day: f"{pd.Timestamp(day[0]):%d%b%Y}:00:00:00".upper()),
+    "plural units": re.sub(r",(14|1500|7),", r",\1 days,", CLEAN).replace(",3,", ",3 day,"),
+    "per cent": CLEAN.replace("1234.5", "1234.5%").replace("75", "75%").replace("0.5", "0.5 %"),
     "time zones": with_dates(r"\1-\2-\3T02:00:00+02:00"),
 }
 
@@ -204,6 +210,11 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
         ("a,y\n0.5,1,u\n0.7,1,v\n", "line 1 does not have the 3 cells"),
         ("a,b,c\n" + "u,2,3\n" * 20 + "v", "line 22 does not have the 3 cells"),
         ("@relation r\n@attribute s string\n@data\nu\n", "ARFF that SciPy cannot read"),
+        ("@relation r\n@attribute a real\n@attribute b real\n@data\n1,2\n1,5,2\n", "data row 2"),
+        ("@relation r\n@attribute a real\n@attribute b real\n@data\n{0 1, 1 2}\n", "sparse"),
+        ("@relation r\n@attribute a real\n", "no rows"),
+        ("n,y\n5%,a\n0.2,b\n7%,a\n", "% and bare numbers"),
+        ("n,x,y\nu,1,2\nu,2,3\nu Total,3,5\nv,1,2\nGrand Total,4,7\n", "subtotals.*'u Total'"),
         ("1 2:1 1:1\n", "LIBSVM format"),
         ("1,2 1:1\n3 2:1\n", "LIBSVM format"),
         ("x,y\n" + "".join(f"1,{n} kg\n1,{n} lb\n" for n in range(9)), "numbers with units"),
@@ -311,6 +322,32 @@ def test_numbers_with_units_are_not_categories_in_silence(read, values):
     assert read(text, header=True, categorical="n").notes == []
 
 
+@pytest.mark.parametrize(
+    "forms", [["{} kg", "{} g"], ["€{}K", "€{}M"], ["{}.50 CR", "{}.50 DR"], ["RM{}.50", "RM{}.75"]]
+)
+def test_many_numbers_in_units_that_cannot_be_read_are_refused(read, forms):
+    text = "n,y\n" + "".join(f"{form.format(n)},a\n" for form in forms for n in range(20))
+    with pytest.raises(ValueError, match=r"'n' holds numbers with units.*--categorical"):
+        read(text, header=True)
+    assert read(text, header=True, categorical="n").X["n"].nunique() == 40
+
+
+@pytest.mark.parametrize("form", ["{n}{seat}", "{n} {street}way St", "E{n}.9", "C{n}"])
+def test_codes_and_addresses_are_not_taken_for_units(read, form):
+    codes = [form.format(n=n, seat="ABC"[n % 3], street=chr(65 + n % 20)) for n in range(40)]
+    data = read("n,y\n" + "".join(f"{code},a\n" for code in codes), header=True)
+    assert (cells(data), data.notes) == ({"n": codes}, [])
+
+
+def test_long_identifiers_stay_apart_and_times_stay_numbers(read):
+    rows = [(2**62 + row % 2, (170 + row % 3) * 10**16, "ab"[row % 2]) for row in range(12)]
+    frame = pd.DataFrame(rows, columns=["id", "nanoseconds", "y"])
+    assert read(frame.to_csv(index=False) + "NA,NA,a\n").missing_mask[-1].all()
+    for data in (read(frame.to_csv(index=False)), read(frame.to_parquet(), "t.parquet")):
+        assert data.variable_types == ["category", "number"]
+        assert DecisionTreeClassifier().fit(data).score(frame, frame["y"]) == 1
+
+
 def test_a_bank_statement(read):
     rows = "".join(f'"{day}.03.2025";"{"ab"[day % 2]}";"-{day},25";\n' for day in range(10, 30))
     data = read(
@@ -335,10 +372,10 @@ def test_a_zip_of_one_table(read, tmp_path):
 def test_arff_keeps_its_declared_types(read):
     data = read(
         "% Weather\n@RELATION w\n@attribute sky {sun, 'no sun'}\n@attribute heat real\n"
-        "@attribute zone {1, 2}\n@attribute play {0, 1}\n@data\n'no sun',1.5,2,1\n?,?,1,0\n"
+        "@attribute zone {1, 2}\n@attribute play {0, 1}\n@data\n?,?,1,0\n'no sun', 1.5,2,1\n%\n"
     )
-    assert cells(data) == {"sky": ["no sun", None], "heat": [1.5, None], "zone": [2, 1]}
-    assert (data.variable_types, data.y.tolist()) == (["category", "number", "category"], [1, 0])
+    assert cells(data) == {"sky": [None, "no sun"], "heat": [None, 1.5], "zone": [1, 2]}
+    assert (data.variable_types, data.y.tolist()) == (["category", "number", "category"], [0, 1])
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
@@ -408,9 +445,9 @@ def test_amounts_in_two_currencies_are_not_taken_for_one(tmp_path):
 def test_a_model_refuses_a_file_in_other_units(read):
     model = DecisionTreeClassifier().fit(read("n,mass,y\n1,5 kg,a\n1,9 kg,b\n"))
     assert model.score(read("mass,n,y\n5 kg,$1,a\n9 kg,$1,b\n")) == 1
-    for text in ("mass,n,y\n5 lb,1,a\n9 lb,1,b\n", "mass,n,y\n5,1k,a\n9,2k,b\n"):
+    for rows in ("5 lb,1,a\n9 lb,1,b", "5,1k,a\n9,2k,b", "5,1%,a\n9,2%,b"):
         with pytest.raises(ValueError, match="but in training it was"):
-            model.predict(read(text))
+            model.predict(read(f"mass,n,y\n{rows}\n"))
 
 
 def test_a_model_refuses_a_file_read_without_its_conventions(read):

@@ -130,6 +130,7 @@ class ColumnTyper:
         after only some may be a factor, as in 900 and 1.2k."""
         affixes = self._store.affixes(at)
         currencies = sorted(filter(CURRENCY.fullmatch, affixes))
+        currencies += ["bare numbers"] * ({"%", ""} <= affixes)  # Is 0.2 meant as 20%?
         if len(currencies) > 1:
             raise ValueError(
                 f"{self._place(at)} mixes amounts in {' and '.join(currencies)}. Convert them."

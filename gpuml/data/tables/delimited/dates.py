@@ -14,13 +14,15 @@ _DAYS = (
     *(f"%d{mark}%m{mark}%{year}" for mark in "/-." for year in "Yy"),
     *(f"%m{mark}%d{mark}%{year}" for mark in "/-" for year in "Yy"),
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d%b%Y"),
 )
 _LAST_SURE_YEAR = 2039  # strptime takes 40 to 68 for the future, but they are often years of birth.
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_TIMES: tuple[str, ...] = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_TIMES += (" %I.%M.%S.%f %p", ":%H:%M:%S")  # Oracle's and SAS's
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
-    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})([ T]\d\d?:\d\d.*)?"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
+    r"|\d\d(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\d{4})([ T:]\d\d?(:|\.\d\d\.)\d\d.*)?"
 )
 
 
@@ -36,6 +38,8 @@ def read_dates(texts: Sequence[str], date_format: str, first_year: int | None = 
     """The times in UTC, with NaT where the format fails. Years of two digits fall in the hundred
     from `first_year` on."""
     cells = pd.Series(texts, dtype=object)
+    if date_format == ISO:
+        cells = cells.str.removesuffix(" UTC")  # as BigQuery writes them
     times = pd.to_datetime(cells, format=date_format, utc=True, errors="coerce")
     times = times.dt.tz_localize(None)
     if first_year is not None and "%y" in date_format:

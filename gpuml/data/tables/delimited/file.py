@@ -18,6 +18,7 @@ from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tables.table_file import TableFile
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(total[es]?|sum(me)?|gesamt):?", re.IGNORECASE)
+_SUBTOTAL = re.compile(r"(sub|.+ )total:?", re.IGNORECASE)
 
 
 class DelimitedFile(TableFile):
@@ -93,11 +94,14 @@ class DelimitedFile(TableFile):
         is_total = _TOTAL.fullmatch(last[at] or "") and store.stop > 3
         if not is_total or np.count_nonzero(store.texts(at) == last[at]) > 1:
             return
+        labels = store.texts(at, range(store.stop - 1)).categories
+        if subtotal := next(filter(_SUBTOTAL.fullmatch, labels), None):
+            raise ValueError(f"it has rows of subtotals, such as {subtotal!r}. Remove them.")
         # A full row whose numbers are no sums is data: Total is also the name of a company.
         tables = [store.numbers(list(range(self.width)), mark, range(store.stop)) for mark in ".,"]
         values = np.nan_to_num(np.hstack(tables), posinf=0)
         has_sum = np.isclose(values[-1], values[:-1].sum(axis=0), 0.01)[values[-1] != 0]
-        if not all(last) or has_sum.any() or not len(has_sum):
+        if " " in str(last[at]) or not all(last) or has_sum.any() or not len(has_sum):
             store.stop -= 1
             self.notes.append(f"Left out the last row, which starts with {last[at]!r}.")
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuml.data.tables.delimited.dates import looks_like_date
-from gpuml.data.tables.options import CURRENCY
+from gpuml.data.tables.options import CURRENCY, singular
 from gpuml.runtime.backend import HostArray
 
 MISSING_WORDS = ("na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
@@ -22,6 +22,10 @@ _NUMBERLIKE = re.compile(
 )
 _WITH_UNIT = re.compile(
     r"[-+\u2212]?[\d.,' ]*\d ?(?P<unit>(?:sq |fl )?(?:[^\W\d]|[°/]){1,12}(?:(?<=m)[23])?)\.?"
+)
+_AMOUNT = re.compile(  # such as $1.5M, RON 1.50, RM1.50 and 1e-3 m/s2
+    rf"[-+]?({CURRENCY.pattern}) ?[\d.,]*\d ?\w*|(\D{{1,4}} |[A-Z]{{2,3}})[-+]?[\d.,' ]*[.,]\d\d"
+    r"|[-+]?[\d.,]*\d([eE][-+]?\d+)? \S{1,12}( \S{1,3})?"
 )
 _TYPOGRAPHY = {"\u2212": "-", "\u2009": " ", "\u2019": "'"}
 _FIRST_FEW = 256
@@ -46,11 +50,18 @@ def unit_of(text: str) -> str | None:
     return match["unit"] if match and match["unit"] not in ("st", "nd", "rd", "th") else None
 
 
+def has_unit(text: str) -> bool:
+    """Whether it is a number with any kind of unit, also one that cannot be read."""
+    is_money = looks_like_number(text) and CURRENCY.search(text)
+    return bool(is_money or unit_of(text) or _AMOUNT.fullmatch(text))
+
+
 def affixes(cells: Any, marks: list[str]) -> list[str]:
-    """The distinct texts that stand beside the numbers in Arrow text; "" for a bare number."""
-    present = _without(cells, cells, marks).drop_null()
+    """The distinct texts that stand beside the numbers in Arrow text; "" for a bare number
+    other than zero."""
+    present = _without(cells, cells, [*marks, "0", "-"]).drop_null()
     found = pc.utf8_trim(present, f"0123456789.,' +-(){''.join(_TYPOGRAPHY)}").unique().to_pylist()
-    return [text for text in found if not is_missing(text) and text != "?"]
+    return [singular(text) for text in found if not is_missing(text) and text != "?"]
 
 
 def read_numbers(cells: Any, notation: str | None, marks: list[str], unit: str = "") -> HostArray:
@@ -77,7 +88,7 @@ def _plain_numerals(cells: Any, decimal: str, unit: str) -> Any:
     for character, plain in _TYPOGRAPHY.items():
         cells = _replaced(cells, character, plain)
     if unit:
-        pattern = rf" *(?i:\Q{unit}\E)" + r"\.?" * unit[-1].isalpha() + " *"
+        pattern = rf" *(?i:\Q{singular(unit)}\E)" + r"s?\.?" * unit[-1].isalpha() + " *"
         cells = pc.replace_substring_regex(cells, rf"\A({pattern}-|-{pattern})\z", "0")  # $ -
         cells = pc.replace_substring_regex(cells, pattern, "")
     if _may_hold(cells, "(") or pc.any(pc.ends_with(cells, "-")).as_py():
