@@ -90,14 +90,12 @@ class Estimator(Persistent, BaseEstimator):
         return tags
 
     def __setattr__(self, name: str, value: Any) -> None:
-        state = self.__dict__
-        if not name.endswith("_"):
-            return super().__setattr__(name, value)
-        if IS_DRAFT not in state:
+        state, is_fitted = self.__dict__, name.endswith("_")
+        if is_fitted and IS_DRAFT not in state:
             value = fitted_state.assigned(name, value, state.get(name))
         super().__setattr__(name, value)
-        state.pop(CACHE, None)  # Whatever was checked or built with the old value is stale.
-        return None
+        if is_fitted:  # Whatever was checked or built with the old value is stale.
+            state.pop(CACHE, None)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
