@@ -6,11 +6,14 @@ from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpuml.runtime.backend import HostArray
 
 _PER_LINE, _PER_PIECE = 8, 2**16
 _MATRIX_TYPES = {"int32": "i", "float32": "f", "float64": "d"}
+_SINGLE, _DOUBLE, _OTHER = 1, 2, 3  # Kinds of numeral; an integer is 0.
+_WORDS = {"inf": ".Inf", "-inf": "-.Inf", "nan": ".Nan"}
 
 
 class OneLine(dict[str, Any]):
@@ -96,12 +99,12 @@ def is_flat(node: Any) -> bool:
 
 
 def formatted(value: Any) -> str:
-    return _format(value.dtype) if isinstance(value, Slots) else str(value)
+    return _placeholder(value.dtype) if isinstance(value, Slots) else str(value)
 
 
 def flat_pieces(values: HostArray | Slots, separator: str, line_break: str) -> Iterator[str]:
     """Numbers in short lines, since OpenCV reads a line into a buffer of limited size."""
-    field, count = _format(values.dtype), values.shape[0]
+    field, count = _placeholder(values.dtype), values.shape[0]
     line = (field + separator) * (_PER_LINE - 1) + field + line_break
     for start in range(0, count, _PER_PIECE):
         n_full, n_last = divmod(min(count - start, _PER_PIECE) - 1, _PER_LINE)
@@ -111,13 +114,27 @@ def flat_pieces(values: HostArray | Slots, separator: str, line_break: str) -> I
         yield piece
 
 
-def _format(dtype: np.dtype[Any]) -> str:
-    """Each loses no bit. OpenCV reads bare digits as an int32, which nine of them fit."""
-    return "%d" if dtype.kind != "f" else "%.9g" if dtype.itemsize == 4 else "%r"
+def _placeholder(dtype: np.dtype[Any]) -> str:
+    return chr(_SINGLE if dtype == np.float32 else _DOUBLE)
 
 
 def _filled_in(template: str, values: HostArray) -> str:
-    text = template % tuple(values.tolist())
-    if not np.isfinite(values).all():
-        text = text.replace("inf", ".Inf").replace("nan", ".Nan")
-    return text
+    """Arrow prints the shortest numerals that lose no bit, and gathers them between the text."""
+    codes = np.frombuffer(template.encode("ascii"), np.uint8)
+    places = np.flatnonzero(codes <= _DOUBLE)
+    bounds = np.concatenate([[0], np.column_stack([places, places + 1]).ravel(), [len(codes)]])
+    order = np.arange(len(bounds) - 1)
+    parts = [pa.LargeStringArray.from_buffers(len(order), *map(pa.py_buffer, (bounds, codes)))]
+    sizes = np.abs(values, dtype=float)
+    # OpenCV reads bare digits as an int32, and rounds a float32 twice, which can miss a tiny one.
+    is_plain = (values >= -(2**31)) & (values < 2.0**31) & ((sizes > 1e-20) | (sizes == 0))
+    kinds = np.where(is_plain, codes[places] * (sizes != np.rint(sizes)), _OTHER)
+    for kind, dtype in enumerate((np.int32, np.float32, np.float64, np.float64)):
+        own = np.flatnonzero(kinds == kind)
+        order[2 * own + 1] = sum(map(len, parts)) + np.arange(len(own))
+        numbers = values[own].astype(dtype)
+        if kind == _OTHER:
+            numbers = [_WORDS.get(text, text) for text in map(repr, numbers.tolist())]
+        parts.append(pa.array(numbers).cast(pa.large_string()))
+    _, ends, text = pa.concat_arrays(parts).take(order).buffers()
+    return str(text[: np.frombuffer(ends, np.int64)[len(order)]], "ascii")
