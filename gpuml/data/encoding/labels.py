@@ -20,7 +20,11 @@ def encode_labels(backend: Backend, y: Any, n_rows: int) -> tuple[HostArray, Arr
     if labels.dtype.kind in "biuf":
         classes, xp = classes_among_numbers(labels), namespace_of(labels)
         with where_it_lies(labels):
-            codes = xp.searchsorted(xp.asarray(classes), labels)
+            if xp is np and _are_small(classes, len(labels)):
+                table = np.searchsorted(classes, np.arange(int(classes[-1]) + 1))
+                codes = table.astype(np.int32).take(labels)
+            else:
+                codes = xp.searchsorted(xp.asarray(classes), labels)
     else:
         classes, codes = _encode_objects(labels)
         limits.refuse_above(limits.MAX_CLASSES, len(classes), "classes in y")
@@ -116,11 +120,15 @@ def _factors_from_mapping(class_weight: Mapping[Any, Any], classes: HostArray) -
 
 def _distinct(labels: Array) -> HostArray:
     """Small whole numbers are counted, which is several times faster than hashing them."""
-    if isinstance(labels, np.ndarray) and labels.dtype.kind == "i" and len(labels):
-        is_small = labels.min() >= 0 and int(labels.max()) < len(labels)
-        if is_small:
-            return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)
+    if _are_small(labels, len(labels)):
+        return np.flatnonzero(np.bincount(labels)).astype(labels.dtype)
     return to_host(namespace_of(labels).unique(labels))
+
+
+def _are_small(labels: Array, limit: int) -> bool:
+    """Whether they are host integers that can index a table of this length."""
+    is_integer = isinstance(labels, np.ndarray) and labels.dtype.kind == "i" and len(labels) > 0
+    return bool(is_integer and labels.min() >= 0 and int(labels.max()) < limit)
 
 
 def _refuse_continuous(labels: Array) -> None:
