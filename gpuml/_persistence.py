@@ -30,7 +30,7 @@ _IN_PICKLES = {
     **IN_MODEL_FILES,
     "BatchedData": "gpuml.data.train_data",
     "TrainData": "gpuml.data.train_data",
-    "Waiting": "gpuml.opencv.stat_model",
+    "Waiting": "gpuml.opencv.updates",
 }
 _DROP_IN = "gpuml.opencv"
 

@@ -1,6 +1,5 @@
 """`NormalBayesClassifier` and `EM`."""
 
-import copy
 import math
 from collections import Counter
 from typing import Any, ClassVar
@@ -16,6 +15,7 @@ from gpuml.opencv.seeds import next_seed
 from gpuml.opencv.settings import Setting, criteria, integer, limits_of, one_of
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
+from gpuml.opencv.updates import Updatable
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 COVARIANCE_TYPES = ("spherical", "diag", "full")
@@ -36,7 +36,7 @@ class _Gaussians(StatModel):
         return np.asarray(self.estimator._map_posterior(rows, joint))
 
 
-class NormalBayesClassifier(_Gaussians):
+class NormalBayesClassifier(Updatable, _Gaussians):
     """A Gaussian for each class (QDA), as `cv2.ml.NormalBayesClassifier`.
 
     Covariances are full, and priors equal. `predict` gives an int32 column of labels, or
@@ -92,17 +92,19 @@ class NormalBayesClassifier(_Gaussians):
         labels = column(codes if flags & ml.STAT_MODEL_RAW_OUTPUT else classes[codes], np.int32)
         return 0.0, handed_out(labels, outputs, inputs), handed_out(densities, outputProbs, inputs)
 
-    def _fit(self, data: TrainData, flags: int) -> Any:
-        rows, labels = data._train_rows(), data._train_labels()
-        model = bayes.NormalBayesClassifier(priors="uniform")
-        counts = Counter(dict(zip(*np.unique_counts(labels), strict=True)))
-        if self.isTrained() and flags & ml.STAT_MODEL_UPDATE_MODEL:
-            model = copy.copy(self.estimator)
+    def _targets(self, data: TrainData) -> HostArray:
+        return data._train_labels()
+
+    def _partial_fit(self, model: Any, rows: HostArray, targets: HostArray) -> Any:
+        counts = Counter(dict(zip(*np.unique_counts(targets), strict=True)))
+        if model is None:
+            model = bayes.NormalBayesClassifier(priors="uniform")
+        else:
             counts.update(dict(zip(model.classes_, model.class_count_, strict=True)))
         # OpenCV has no shrinkage, but without it a class of so few rows has no density.
         is_singular = min(counts.values()) <= rows.shape[1]
         model.shrinkage = bayes.NormalBayesClassifier().shrinkage * is_singular
-        return model.partial_fit(rows, labels)
+        return model.partial_fit(rows, targets)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
         labels = self.estimator.predict(rows)

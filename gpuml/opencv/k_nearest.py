@@ -10,13 +10,13 @@ from gpuml.models.neighbors.predictors import KNeighborsClassifier, KNeighborsRe
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import handed_out
 from gpuml.opencv.settings import Setting, flag, integer, one_of
-from gpuml.opencv.stat_model import StatModel, configured, with_first
-from gpuml.opencv.train_data import TrainData
+from gpuml.opencv.stat_model import configured, with_first
+from gpuml.opencv.updates import Updatable
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
 
-class KNearest(StatModel):
+class KNearest(Updatable):
     """Exact k nearest neighbours, as `cv2.ml.KNearest`.
 
     `predict` gives a float32 column of the neighbours' commonest response, or of their
@@ -94,12 +94,11 @@ class KNearest(StatModel):
             handed_out((distances * distances).astype(np.float32), dist, samples),
         )
 
-    def _fit(self, data: TrainData, flags: int) -> Any:
-        rows, targets, model = data._train_rows(), data._train_targets(), self.estimator
-        if model is None or not flags & ml.STAT_MODEL_UPDATE_MODEL:
+    def _partial_fit(self, model: Any, rows: HostArray, targets: HostArray) -> Any:
+        if model is None:
             return self._fitted(rows, targets)
         if hasattr(model, "classes_") and not _are_classes(targets, model.classes_):
-            targets = np.append(self._responses(slice(None)), targets)
+            targets = np.append(model.classes_[model.targets_], targets)
             return self._fitted(np.concatenate([model.rows_, rows]), targets)
         model.partial_fit(rows, targets)
         return configured(model, n_neighbors=min(self._settings["DefaultK"], model.n_samples_fit_))
@@ -149,4 +148,5 @@ def _are_classes(targets: HostArray, known: HostArray) -> bool:
     if targets.dtype.kind == "f" and not np.array_equal(targets, np.rint(targets)):
         return False
     most = limits.MAX_CLASSES
-    return len(targets) + len(known) <= most or len(np.union1d(targets, known)) <= most
+    bound = min(len(targets), float(targets.max()) - float(targets.min()) + 1)
+    return bound + len(known) <= most or len(np.union1d(targets, known)) <= most

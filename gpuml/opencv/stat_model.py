@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -13,7 +13,6 @@ from gpuml._warnings import silenced
 from gpuml.files import opencv as files
 from gpuml.opencv import file_storage
 from gpuml.opencv.arrays import as_mat, column, handed_out
-from gpuml.opencv.constants import ROW_SAMPLE, STAT_MODEL_UPDATE_MODEL
 from gpuml.opencv.errors import raise_as_cv2
 from gpuml.opencv.glossary import GLOSSARY
 from gpuml.opencv.settings import Setting, accessors, described
@@ -21,13 +20,6 @@ from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 Path = str | os.PathLike[str]
-
-
-class Waiting(NamedTuple):
-    """In pickles of format version 1: an estimator or None, and the updates that it lacks."""
-
-    model: Any
-    batches: tuple[tuple[HostArray, HostArray], ...]
 
 
 @raise_as_cv2
@@ -243,16 +235,6 @@ class StatModel(Persistent):
         weights = data._part(data._weight_column()[:, 0], test).astype(np.float64)
         error = np.float32(np.average(losses.mean(axis=1), weights=weights))
         return float(error), handed_out(answers.astype(np.float32), resp)
-
-    @classmethod
-    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
-        if "_held" in state:
-            model = cls()
-            model._settings, (model.estimator, batches) = state["_settings"], state.pop("_held")
-            if batches:
-                rows, responses = map(np.concatenate, zip(*batches, strict=True))
-                model.train(TrainData(rows, ROW_SAMPLE, responses), STAT_MODEL_UPDATE_MODEL)
-            state["estimator"] = model.estimator
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         """A fitted estimator. It may add to `_facts`."""

@@ -52,7 +52,7 @@ class Draft:
         if continues or getattr(model, "warm_start", False):
             verify(model, freeze=False)
         self._model = model
-        self._draft = _with_state(model, {**model.__dict__, CACHE: {}, IS_DRAFT: True})
+        self._draft = with_state(model, {**model.__dict__, CACHE: {}, IS_DRAFT: True})
 
     def __enter__(self) -> Any:
         return self._draft
@@ -78,7 +78,7 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def query(self: "Estimator", /, *args: Any, **kwargs: Any) -> Any:
-        snapshot = _with_state(self, self.__dict__)
+        snapshot = with_state(self, self.__dict__)
         verify(snapshot)
         rows = args[0] if args else kwargs.get("X", kwargs.get("depth"))
         if type(rows) is np.ndarray:
@@ -138,7 +138,7 @@ def assigned(name: str, value: Any, old: Any) -> Any:
 def _check(model: "Estimator") -> None:
     """`check_loaded` may convert attributes, so it runs on a draft."""
     state = model.__dict__
-    draft = _with_state(model, {**state, CACHE: {}, IS_DRAFT: True})
+    draft = with_state(model, {**state, CACHE: {}, IS_DRAFT: True})
     try:
         for value in _fitted(model).values():
             if dataclasses.is_dataclass(value):
@@ -221,7 +221,7 @@ def _holds_arrays(items: Any) -> bool:
     return isinstance(next(iter(items), None), np.ndarray)
 
 
-def _with_state(model: "Estimator", state: dict[str, Any]) -> "Estimator":
+def with_state(model: "Estimator", state: dict[str, Any]) -> "Estimator":
     twin = object.__new__(type(model))
     object.__setattr__(twin, "__dict__", state)
     return twin
