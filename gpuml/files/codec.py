@@ -62,7 +62,7 @@ def encode(value: Any, arrays: list[HostArray], place: str) -> Any:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": "record", "class": type(value).__name__, "fields": named(fields)}
     fitted_state.verify(value, freeze=False)  # A file that would not load is not written.
-    declared = _fitted_names(value.__class__)
+    declared = fitted_state.fitted_names(value.__class__)
     return {
         "type": "estimator",
         "class": type(value).__name__,
@@ -118,7 +118,7 @@ def _restored(cls: Any, state: dict[str, Any], saved_params: Iterable[str]) -> A
     params = state.keys() & {*cls._get_param_names(), *saved_params}
     estimator = cls(**{name: state[name] for name in params})
     fitted = {name: value for name, value in state.items() if name not in params}
-    unknown = fitted.keys() - _fitted_names(estimator.__class__)
+    unknown = fitted.keys() - fitted_state.fitted_names(estimator.__class__)
     if unknown:
         raise ValueError(f"a {type(estimator).__name__} has no attribute {min(unknown)!r}")
     _check_types(estimator, fitted)
@@ -147,8 +147,3 @@ def _check_types(owner: Any, values: dict[str, Any]) -> None:
 def _annotations(cls: type) -> dict[str, Any]:
     own = (inspect.get_annotations(base).items() for base in reversed(cls.__mro__))
     return {name: declared for items in own for name, declared in items}
-
-
-@cache
-def _fitted_names(cls: type) -> set[str]:
-    return {name for name in _annotations(cls) if name.endswith("_") and not name.startswith("_")}

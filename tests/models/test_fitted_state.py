@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -207,3 +208,32 @@ def test_a_warning_points_at_the_users_line():
     with pytest.warns(ConvergenceWarning) as caught:
         make("LogisticRegression", max_iter=1).fit(*problem(CLASSIFIERS[0]))
     assert caught[0].filename == __file__
+
+
+def test_a_subclass_keeps_its_own_attributes_and_the_callers_rows_writable():
+    @dataclass
+    class Note:
+        text: str
+
+    class Remembering(gpuml.KMeans):
+        def fit(self, X, y=None):
+            super().fit(X)
+            self.rows_, self.note_ = X, Note("mine")
+            return self
+
+    rows = np.arange(12.0).reshape(6, 2)
+    model = Remembering(2, device="cpu").fit(rows)
+    assert np.array_equal(model.predict(rows), model.labels_)
+    assert model.rows_ is rows
+    assert rows.flags.writeable
+
+
+def test_an_optional_attribute_can_be_set_to_none():
+    rows, labels = (
+        np.array([[0, 0.1], [1, 0.3], [0, 0.2], [1, 5], [0, 6], [1, 7]]),
+        [0, 0, 0, 1, 1, 1],
+    )
+    model = gpuml.NormalBayesClassifier(device="cpu").fit(rows, labels)
+    assert model.binary_values_ is not None
+    model.binary_values_ = None
+    assert model.predict(rows).tolist() == labels

@@ -1,5 +1,7 @@
 """Where cv2 is deterministic and right, the numbers are its numbers."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -219,6 +221,19 @@ def test_bayes_updated_by_single_rows_is_one_fit():
             model.train(ours.TrainData_create(bad, 0, label), ours.STAT_MODEL_UPDATE_MODEL)
     whole.train(X, ours.ROW_SAMPLE, y)
     assert_alike(model.predictProb(QUERIES), whole.predictProb(QUERIES))
+
+
+@pytest.mark.parametrize("kind", ["KNearest", "NormalBayesClassifier"])
+def test_updates_reach_copies_once_and_leave_an_earlier_estimator_alone(kind):
+    (X, y), model = blobs(3, 60), getattr(ours, kind).create()
+    model.train(X[:50], ours.ROW_SAMPLE, y[:50])
+    earlier = model.estimator
+    model.train(ours.TrainData_create(X[50:], 0, y[50:]), ours.STAT_MODEL_UPDATE_MODEL)
+    later = pickle.loads(pickle.dumps(model)).estimator, model.estimator, model.estimator
+    counts = [
+        len(e.rows_) if kind == "KNearest" else e.class_count_.sum() for e in (earlier, *later)
+    ]
+    assert counts == [50, 60, 60, 60]
 
 
 def test_neighbours_added_by_single_rows_keep_their_order():

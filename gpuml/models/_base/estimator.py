@@ -90,7 +90,7 @@ class Estimator(Persistent, BaseEstimator):
         return tags
 
     def __setattr__(self, name: str, value: Any) -> None:
-        state, is_fitted = self.__dict__, name.endswith("_")
+        state, is_fitted = self.__dict__, name in fitted_state.fitted_names(self.__class__)
         if is_fitted and IS_DRAFT not in state:
             value = fitted_state.assigned(name, value, state.get(name))
         super().__setattr__(name, value)

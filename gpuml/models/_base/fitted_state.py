@@ -8,7 +8,8 @@ nothing.
 
 import dataclasses
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
+from inspect import get_annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,14 @@ def verify(model: "Estimator", *, freeze: bool = True) -> None:
     _mark(model, is_frozen=freeze)
 
 
+@cache
+def fitted_names(cls: type) -> frozenset[str]:
+    """Those that gpuml's classes declare. Attributes that a user adds are left alone."""
+    bases = (base for base in cls.__mro__ if base.__module__.startswith("gpuml."))
+    names = (name for base in bases for name in get_annotations(base))
+    return frozenset(name for name in names if name.endswith("_") and not name.startswith("_"))
+
+
 def is_marked(model: "Estimator") -> bool:
     return _CHECKED in model.__dict__.get(CACHE, ())
 
@@ -127,7 +136,7 @@ def assigned(name: str, value: Any, old: Any) -> Any:
     """A user's value for a fitted array, which may be a list or lie on a GPU, as NumPy."""
     if isinstance(old, list) and _holds_arrays(old) and isinstance(value, list | tuple):
         return [assigned(name, item, old[0]) for item in value]
-    if not isinstance(old, np.ndarray):
+    if value is None or not isinstance(old, np.ndarray):
         return value
     array = to_host(value)
     if old.dtype.kind == "f" and array.dtype.kind in "biu" and name != "classes_":
@@ -180,12 +189,9 @@ def _freeze(model: "Estimator", read_only: Callable[[Any], Any], spared: tuple[s
             value[:] = map(frozen, value)
         elif type(value) is dict:
             value.update({key: frozen(item) for key, item in value.items()})
-        elif dataclasses.is_dataclass(value):
-            for field in dataclasses.fields(value):
-                if isinstance(item := getattr(value, field.name), np.ndarray | dict):
-                    object.__setattr__(value, field.name, frozen(item))
-                elif dataclasses.is_dataclass(item):
-                    frozen(item)
+        else:
+            for name in getattr(value, "__dataclass_fields__", ()):
+                vars(value)[name] = frozen(getattr(value, name))
         return value
 
     spared = (*spared, *_writable(model))
@@ -214,7 +220,8 @@ def _writable(model: "Estimator") -> list[str]:
 
 
 def _fitted(model: "Estimator") -> dict[str, Any]:
-    return {k: v for k, v in list(model.__dict__.items()) if k[-1] == "_" and k[0] != "_"}
+    state = model.__dict__
+    return {name: state[name] for name in fitted_names(model.__class__) if name in state}
 
 
 def _holds_arrays(items: Any) -> bool:
