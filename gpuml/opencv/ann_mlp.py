@@ -5,19 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuml.files.opencv.networks import METHODS, layers_of, network_of
+from gpuml.files.opencv.fitting import FLT_EPSILON
+from gpuml.files.opencv.networks import ACTIVATIONS, METHOD, METHODS, layers_of, network_of
 from gpuml.models._base import params
 from gpuml.models._dense.forward import refuse_too_many_weights
 from gpuml.models.neural_network.activations import DEFAULT_ALPHA_AND_BETA, TARGET_RANGES
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import as_labels, as_mat
 from gpuml.opencv.seeds import fixed_draws
-from gpuml.opencv.settings import FLT_EPSILON, Setting, criteria, integer, limits_of, one_of, real
+from gpuml.opencv.settings import Setting, as_in_files, criteria, limits_of
 from gpuml.opencv.stat_model import StatModel, configured, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
-ACTIVATIONS = ("identity", "symmetric_sigmoid", "gaussian", "relu", "leaky_relu")
 _MAX_EPOCHS = 1000
 
 
@@ -54,15 +54,8 @@ class ANN_MLP(StatModel):
     _NAME = "ann_mlp"
     _DTYPES = (np.float32, np.float64)
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "TrainMethod": one_of(
-            ml.ANN_MLP_RPROP, (ml.ANN_MLP_BACKPROP, ml.ANN_MLP_RPROP, ml.ANN_MLP_ANNEAL)
-        ),
+        **as_in_files(METHOD, *METHODS.values()),
         "TermCriteria": criteria(_MAX_EPOCHS, 0.01),
-        **{
-            name: integer(default) if isinstance(default, int) else real(default)
-            for table in METHODS.values()
-            for name, default, _ in table.values()
-        },
     }
 
     def __init__(self) -> None:
@@ -184,7 +177,8 @@ class ANN_MLP(StatModel):
     def _untrained(self, rows: HostArray, targets: HostArray, flags: int) -> Any:
         """A network with OpenCV's initial weights and its scaling, which ignores sample weights."""
         kind, *given = self._settings["ActivationFunction"]
-        name, scales_inputs = ACTIVATIONS[kind], not flags & ml.ANN_MLP_NO_INPUT_SCALE
+        name, _ = list(ACTIVATIONS.values())[kind]
+        scales_inputs = not flags & ml.ANN_MLP_NO_INPUT_SCALE
         scales_targets = not flags & ml.ANN_MLP_NO_OUTPUT_SCALE
         usual = DEFAULT_ALPHA_AND_BETA[name]
         model = network_of(

@@ -5,18 +5,18 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
+from gpuml.files.opencv import svm_sgd
+from gpuml.files.opencv.logistic import SETTINGS as LOGISTIC_SETTINGS
 from gpuml.models.linear_model import logistic
-from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column
-from gpuml.opencv.settings import Setting, criteria, integer, limits_of, one_of, real
+from gpuml.opencv.settings import Setting, as_in_files, criteria, limits_of, one_of
 from gpuml.opencv.stat_model import StatModel, fit_within_budget, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
 PENALTIES = {-1: None, 0: "l1", 1: "l2"}
 _MAX_SGD_STEPS = 100_000_000
-_SIGNS = np.array([-1, 1], np.int32)
 
 
 class LogisticRegression(StatModel):
@@ -47,14 +47,9 @@ class LogisticRegression(StatModel):
 
     _NAME = "lr"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "LearningRate": real(0.001),
-        "Iterations": integer(1000),
-        "Regularization": one_of(1, PENALTIES),
-        "TrainMethod": one_of(
-            ml.LOGISTIC_REGRESSION_BATCH,
-            (ml.LOGISTIC_REGRESSION_BATCH, ml.LOGISTIC_REGRESSION_MINI_BATCH),
-        ),
-        "MiniBatchSize": integer(1),
+        **as_in_files(LOGISTIC_SETTINGS),
+        "Regularization": one_of(ml.LOGISTIC_REGRESSION_REG_L2, PENALTIES),
+        "TrainMethod": one_of(ml.LOGISTIC_REGRESSION_BATCH, range(2)),
         "TermCriteria": criteria(1000, 0.001),
     }
 
@@ -73,10 +68,8 @@ class LogisticRegression(StatModel):
 
     def _fit(self, data: TrainData, flags: int) -> Any:
         rows, settings = data._train_rows(), self._settings
-        is_batch, rate = (
-            settings["TrainMethod"] == ml.LOGISTIC_REGRESSION_BATCH,
-            settings["LearningRate"],
-        )
+        is_batch = settings["TrainMethod"] == ml.LOGISTIC_REGRESSION_BATCH
+        rate = settings["LearningRate"]
         size = len(rows) if is_batch else min(settings["MiniBatchSize"], len(rows))
         if rate <= 0 or size < 1:
             raise ValueError("LearningRate and MiniBatchSize must be above 0.")
@@ -131,11 +124,7 @@ class SVMSGD(StatModel):
 
     _NAME = "svmsgd"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
-        "SvmsgdType": one_of(ml.SVMSGD_ASGD, (ml.SVMSGD_SGD, ml.SVMSGD_ASGD)),
-        "MarginType": one_of(ml.SVMSGD_SOFT_MARGIN, (ml.SVMSGD_SOFT_MARGIN, ml.SVMSGD_HARD_MARGIN)),
-        "MarginRegularization": real(1e-5, precision=np.float32),
-        "InitialStepSize": real(0.05, precision=np.float32),
-        "StepDecreasingPower": real(0.75, precision=np.float32),
+        **as_in_files(svm_sgd.SETTINGS, precision=np.float32),
         "TermCriteria": criteria(100_000, 1e-5),
     }
 
@@ -173,20 +162,12 @@ class SVMSGD(StatModel):
                 raise ValueError("SVMSGD needs two classes, such as -1 and 1.")
             self._facts["LeastPositive"] = most
         n_steps, epsilon = limits_of(settings["TermCriteria"], _MAX_SGD_STEPS, 0)
-        return SVMSGDClassifier(
-            alpha=settings["MarginRegularization"],
-            eta0=settings["InitialStepSize"],
-            power_t=settings["StepDecreasingPower"],
-            average=settings["SvmsgdType"] == ml.SVMSGD_ASGD,
-            margin="hard" if settings["MarginType"] == ml.SVMSGD_HARD_MARGIN else "soft",
-            max_iter=n_steps,
-            tol=epsilon,
-            random_state=0,  # As in OpenCV, the same samples give the same model.
-        ).fit(data._train_rows(), self._comparable(targets))
+        # As in OpenCV, the same samples give the same model.
+        estimator = svm_sgd.estimator_for(settings, max_iter=n_steps, tol=epsilon, random_state=0)
+        return estimator.fit(data._train_rows(), self._comparable(targets))
 
     def _comparable(self, responses: HostArray) -> HostArray:
-        signs: HostArray = _SIGNS[(responses >= self._facts.get("LeastPositive", 0)).view(np.uint8)]
-        return signs
+        return np.where(responses >= self._facts.get("LeastPositive", 0), np.int32(1), -1)
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
-        return 0.0, column(_SIGNS.take(self.estimator.decision_function(rows) >= 0))
+        return 0.0, 2 * column(self.estimator.decision_function(rows) >= 0) - 1

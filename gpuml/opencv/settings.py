@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml.files.opencv import fields
 from gpuml.opencv.arrays import as_mat, is_absent
 from gpuml.opencv.constants import TERM_CRITERIA_COUNT as COUNT
 from gpuml.opencv.constants import TERM_CRITERIA_EPS as EPS
 from gpuml.opencv.glossary import SETTINGS
-
-FLT_EPSILON = float(np.finfo(np.float32).eps)
 
 
 class Setting(NamedTuple):
@@ -71,6 +70,17 @@ def criteria(count: int, epsilon: float) -> Setting:
             raise ValueError("a tuple (type, count, epsilon)") from None
 
     return Setting((COUNT | EPS, count, epsilon), convert)
+
+
+def as_in_files(*tables: dict[str, fields.Setting], precision: Any = float) -> dict[str, Setting]:
+    """Settings with the names, defaults and options that these tables of file keys give."""
+    found = {}
+    for name, default, words in (entry for table in tables for entry in table.values()):
+        if isinstance(default, float):
+            found[name] = real(default, precision=precision)
+        else:
+            found[name] = one_of(default, range(len(words))) if words else integer(default)
+    return found
 
 
 def limits_of(term: tuple[int, int, float], count: int, epsilon: float) -> tuple[int, float]:

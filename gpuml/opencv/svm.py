@@ -7,34 +7,21 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
+from gpuml.files.opencv.fitting import FLT_EPSILON
+from gpuml.files.opencv.svm import KERNELS, PARAMETER_OF, TYPES
 from gpuml.models._base import params
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.one_class import OneClassSVM
-from gpuml.models.svm.svc import SVC, NuSVC
-from gpuml.models.svm.svr import SVR, NuSVR
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import column, handed_out
 from gpuml.opencv.param_grid import ParamGrid, folds_of, values_of
-from gpuml.opencv.settings import FLT_EPSILON, Setting, array, criteria, limits_of, one_of, real
+from gpuml.opencv.settings import Setting, array, criteria, limits_of, one_of, real
 from gpuml.opencv.stat_model import StatModel, class_weights, fit_within_budget
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
-KERNELS = ("linear", "poly", "rbf", "sigmoid", "chi2", "intersection")
-
-# By type and by kernel: the settings in use, which training keeps. It resets the others.
-_TYPES: dict[int, tuple[Any, dict[str, str]]] = {
-    ml.SVM_C_SVC: (SVC, {"C": "C"}),
-    ml.SVM_NU_SVC: (NuSVC, {"Nu": "nu"}),
-    ml.SVM_ONE_CLASS: (OneClassSVM, {"Nu": "nu"}),
-    ml.SVM_EPS_SVR: (SVR, {"C": "C", "P": "epsilon"}),
-    ml.SVM_NU_SVR: (NuSVR, {"C": "C", "Nu": "nu"}),
-}
-_KERNEL_SETTINGS = {
-    "linear": (),
-    "poly": ("Gamma", "Coef0", "Degree"),
-    "sigmoid": ("Gamma", "Coef0"),
-}
+_TYPES = dict(enumerate(TYPES.values(), ml.SVM_C_SVC))
+_KERNELS = dict(enumerate(KERNELS.values()))
 _GRIDS = {
     "C": (0.1, 500, 5),
     "Gamma": (1e-5, 0.6, 15),
@@ -80,7 +67,7 @@ class SVM(StatModel):
     _NAME = "svm"
     _SETTINGS: ClassVar[dict[str, Setting]] = {
         "Type": one_of(ml.SVM_C_SVC, _TYPES),
-        "KernelType": one_of(KERNELS.index("rbf"), range(len(KERNELS))),
+        "KernelType": one_of(ml.SVM_RBF, _KERNELS),
         **{name: real(name in ("C", "Gamma")) for name in _GRIDS},
         "ClassWeights": array(),
         "TermCriteria": criteria(1000, FLT_EPSILON),
@@ -120,7 +107,7 @@ class SVM(StatModel):
             return None
         if self._is_linear():
             return (self._sign() * self.estimator.coef_).astype(np.float32)
-        return self._vectors()
+        return _support_vectors(self.estimator)
 
     def getUncompressedSupportVectors(self) -> Any:
         """Return a linear model's real support vectors, or None for another kernel."""
@@ -255,7 +242,7 @@ class SVM(StatModel):
         used = _settings_in_use(settings)
         settings |= {name: float(name == "Gamma") for name in _GRIDS if name not in used}
         if model.kernel == "linear":
-            self._facts["UncompressedSupportVectors"] = self._vectors(model)
+            self._facts["UncompressedSupportVectors"] = _support_vectors(model)
         return model
 
     def _predict(self, rows: HostArray, flags: int) -> tuple[float, HostArray]:
@@ -274,17 +261,17 @@ class SVM(StatModel):
         """Of two classes, OpenCV's function is positive for the first."""
         return -1 if len(self.estimator.n_support_) == 2 else 1
 
-    def _vectors(self, model: Any = None) -> Any:
-        """In the order of the training rows."""
-        model = model or self.estimator
-        order = np.argsort(model.support_, kind="stable")
-        return handed_out(model.support_vectors_[order].astype(np.float32))
+
+def _support_vectors(model: Any) -> Any:
+    """In the order of the training rows."""
+    order = np.argsort(model.support_, kind="stable")
+    return handed_out(model.support_vectors_[order].astype(np.float32))
 
 
 def _settings_in_use(settings: dict[str, Any]) -> dict[str, str]:
-    """Each with the estimator's name for it."""
-    names = _KERNEL_SETTINGS.get(KERNELS[settings["KernelType"]], ("Gamma",))
-    return _TYPES[settings["Type"]][1] | {name: name.lower() for name in names}
+    """Those of the type and of the kernel, each with the estimator's name for it."""
+    keys = _TYPES[settings["Type"]][1] + _KERNELS[settings["KernelType"]][1]
+    return {key.capitalize(): PARAMETER_OF.get(key, key) for key in keys}
 
 
 def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, min_tolerance: float) -> Any:
@@ -302,4 +289,4 @@ def _estimator(settings: dict[str, Any], targets: Any, n_rows: int, min_toleranc
     options["tol"] = max(epsilon, min_tolerance if count >= n_rows else _DEFAULT_TOLERANCE)
     # SMO that is cut short can be worse than chance, so the count can only raise its limit.
     options["max_iter"] = max(_MIN_STEP_LIMIT, 100 * n_rows, count)
-    return _TYPES[settings["Type"]][0](kernel=KERNELS[settings["KernelType"]], **options)
+    return _TYPES[settings["Type"]][0](kernel=_KERNELS[settings["KernelType"]][0], **options)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuml._warnings import silenced
 from gpuml.files.opencv.tree_writing import with_missing_as_category
+from gpuml.files.opencv.trees import BOOST_SETTINGS, BOOST_TYPES
 from gpuml.models.ensemble.boost_classifier import BoostClassifier
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -13,12 +14,20 @@ from gpuml.models.tree.leaves import largest_classes
 from gpuml.opencv import constants as ml
 from gpuml.opencv.arrays import MISSING, handed_out
 from gpuml.opencv.seeds import next_seed
-from gpuml.opencv.settings import Setting, array, criteria, flag, integer, limits_of, one_of, real
+from gpuml.opencv.settings import (
+    Setting,
+    array,
+    as_in_files,
+    criteria,
+    flag,
+    integer,
+    limits_of,
+    real,
+)
 from gpuml.opencv.stat_model import StatModel, class_weights, configured, with_first
 from gpuml.opencv.train_data import TrainData
 from gpuml.runtime.backend import HostArray
 
-BOOST_VARIANTS = ("discrete", "real", "logit", "gentle")
 _UNLIMITED, _MAX_DEPTH = 2**31 - 1, 25
 _MAX_TREES = 10_000
 _DISTINCT_SHARE = 0.632  # of a bootstrap's draws. OpenCV counts draws, and gpuml distinct rows.
@@ -222,9 +231,8 @@ class RTrees(DTrees):
             answers = forest.mean
             if self.isClassifier():
                 answers = self.estimator.classes_[largest_classes(forest)]
-            table = answers[self.estimator.apply(self._filled(rows)) + forest.roots].astype(
-                np.float32
-            )
+            leaves = self.estimator.apply(self._filled(rows)) + forest.roots
+            table = answers[leaves].astype(np.float32)
         return handed_out(table, results, samples)
 
     def _fit(self, data: TrainData, flags: int) -> Any:
@@ -295,9 +303,8 @@ class Boost(DTrees):
 
     _NAME = "boost"
     _SETTINGS: ClassVar[dict[str, Setting]] = _defaults(1, 0.01, 0, prunes=True) | {
-        "BoostType": one_of(1, range(len(BOOST_VARIANTS))),
+        **as_in_files(BOOST_SETTINGS),
         "WeakCount": integer(100, 1),
-        "WeightTrimRate": real(0.95),
     }
 
     def isClassifier(self) -> bool:
@@ -306,7 +313,7 @@ class Boost(DTrees):
     def _estimator(self, is_classifier: bool, n_rows: int, n_columns: int) -> Any:
         variant, rate = self._settings["BoostType"], self._settings["WeightTrimRate"]
         return BoostClassifier(
-            BOOST_VARIANTS[variant],
+            list(BOOST_TYPES.values())[variant],
             self._settings["WeakCount"],
             weight_trim_rate=rate if 0 < rate < 1 else 1.0,
             calibrate=False,

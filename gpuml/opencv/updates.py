@@ -38,6 +38,10 @@ class Updatable(StatModel):
     def estimator(self, model: Any) -> None:
         self._held: Waiting = model if isinstance(model, Waiting) else Waiting(model)
 
+    def isTrained(self) -> bool:
+        model, batches = self._held
+        return model is not None or bool(batches)
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_held": (self.estimator, ())}
 

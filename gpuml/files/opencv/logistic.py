@@ -9,7 +9,7 @@ from gpuml.files.opencv.fitting import as_float32, class_labels, fitted
 from gpuml.files.opencv.kinds import Settings
 from gpuml.models.linear_model.logistic import LogisticRegression
 
-_SETTINGS = {
+SETTINGS = {
     "alpha": Setting("LearningRate", 0.001),
     "iterations": Setting("Iterations", 1000),
     "norm": Setting("Regularization", 1),
@@ -28,7 +28,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     if (np.sort(codes) != np.arange(len(codes))).any():
         fields.refuse("n_labels", "do not number the classes from 0")
     kind = "multinomial" if _DIVISOR_KEYS["multinomial"] in fields else "ovr"
-    settings, n = fields.settings(_SETTINGS), thetas.shape[1] - 1
+    settings, n = fields.settings(SETTINGS), thetas.shape[1] - 1
     if _DIVISOR_KEYS[kind] in fields:
         settings["Divisor"] = divisor = fields.real(_DIVISOR_KEYS[kind])
         if divisor <= 0:
@@ -53,7 +53,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     divisor = settings.get("Divisor", USUAL_DIVISOR if is_softmax else 1)
     return {
         "classifier": "Logistic Regression Classifier",
-        **setting_nodes(_SETTINGS, settings),
+        **setting_nodes(SETTINGS, settings),
         **({_DIVISOR_KEYS[model.multi_class_]: divisor} if divisor != 1 else {}),
         "learnt_thetas": as_float32(thetas / np.float64(divisor), "weights"),
         "n_labels": np.arange(count, dtype=np.int32)[:, None],

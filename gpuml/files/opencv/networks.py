@@ -20,7 +20,7 @@ from gpuml.models.neural_network.regressor import MLPRegressor
 from gpuml.runtime.backend import HostArray
 
 # Each activation's name in gpuml, and the ranges of targets in training and in further training.
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "IDENTITY": ("identity", (0.0, 0.0, 0.0, 0.0)),
     "SIGMOID_SYM": ("symmetric_sigmoid", (-0.95, 0.95, -0.98, 0.98)),
     "GAUSSIAN": ("gaussian", (0.05, 1.0, 0.02, 1.0)),
@@ -46,7 +46,7 @@ METHODS = {
         "itePerStep": Setting("AnnealItePerStep", 10),
     },
 }
-_METHOD = {"train_method": Setting("TrainMethod", 1, list(METHODS))}
+METHOD = {"train_method": Setting("TrainMethod", 1, list(METHODS))}
 _LINEAR_KEY, _CLASSES_KEY = "gpuml_linear_output", "gpuml_class_outputs"
 CLASS_OUTPUTS = ("softmax", "logistic", "squared_error")
 """The values of the setting ClassOutputs, which marks a classifier's network."""
@@ -61,11 +61,9 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     if len(sizes) < 2:
         fields.refuse("layer_sizes", "name fewer than two layers")
     refuse_too_many_weights(sizes)
-    index = fields.word("activation_function", list(_ACTIVATIONS))
-    name, given = (
-        list(_ACTIVATIONS.values())[index][0],
-        [fields.real(f"f_param{n}", 0.0) for n in (1, 2)],
-    )
+    index = fields.word("activation_function", list(ACTIVATIONS))
+    name, _ = list(ACTIVATIONS.values())[index]
+    given = [fields.real(f"f_param{n}", 0.0) for n in (1, 2)]
     alpha, beta = (
         usual if abs(value) < FLT_EPSILON or name in ("identity", "relu") else value
         for value, usual in zip(given, DEFAULT_ALPHA_AND_BETA[name], strict=True)
@@ -86,7 +84,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 
     training = fields.child("training_params", is_optional=True)
     settings = training.child("term_criteria", is_optional=True).criteria(1000, 0.01)
-    for table in (_METHOD, *METHODS.values()):
+    for table in (METHOD, *METHODS.values()):
         settings |= training.settings(table)
     settings |= {"LayerSizes": np.array(sizes, np.int32), "ActivationFunction": (index, *given)}
     if _CLASSES_KEY in fields:
@@ -163,8 +161,8 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     if "ClassOutputs" in settings:
         extras[_CLASSES_KEY] = settings["ClassOutputs"]
 
-    word, ranges = next((w, own[1]) for w, own in _ACTIVATIONS.items() if own[0] == activation[0])
-    training = setting_nodes(_METHOD, settings)
+    word, ranges = next((w, own[1]) for w, own in ACTIVATIONS.items() if own[0] == activation[0])
+    training = setting_nodes(METHOD, settings)
     training |= setting_nodes(METHODS[training["train_method"]], settings)
     training["term_criteria"] = criteria_nodes(settings, model.max_iter, 0.01)
     return {

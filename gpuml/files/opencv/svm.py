@@ -1,5 +1,6 @@
 """SVM. OpenCV's function for a pair of classes is positive for the first, also with only two."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
 # Each type's estimator, and the parameters that it uses. The first has the constant 100.
-_TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
+TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "C_SVC": (SVC, ("C",)),
     "NU_SVC": (NuSVC, ("nu",)),
     "ONE_CLASS": (OneClassSVM, ("nu",)),
@@ -32,7 +33,7 @@ _TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "NU_SVR": (NuSVR, ("C", "nu")),
 }
 _FIRST_TYPE = 100
-_KERNELS = {
+KERNELS = {
     "LINEAR": ("linear", ()),
     "POLY": ("poly", ("degree", "gamma", "coef0")),
     "RBF": ("rbf", ("gamma",)),
@@ -40,7 +41,7 @@ _KERNELS = {
     "CHI2": ("chi2", ("gamma",)),
     "INTER": ("intersection", ("gamma",)),
 }
-_PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
+PARAMETER_OF = {"C": "C", "nu": "nu", "p": "epsilon"}
 # OpenCV refuses a file with any of these out of range, although no prediction uses them.
 _RANGES = {"C": (1e-300, 1e300), "nu": (1e-300, 1 - 1e-16), "p": (1e-300, 1e300)}
 _LARGEST_SIGMOID_INPUT, _LARGEST_KERNEL_VALUE = 44, 1e35
@@ -56,16 +57,16 @@ class Functions(NamedTuple):
 
 
 def read(fields: Fields) -> tuple[Any, Settings]:
-    type_index = fields.word("svm_type" if "svm_type" in fields else "svmType", list(_TYPES))
-    estimator_class, used = list(_TYPES.values())[type_index]
+    type_index = fields.word("svm_type" if "svm_type" in fields else "svmType", list(TYPES))
+    estimator_class, used = list(TYPES.values())[type_index]
     kernel, settings = _read_kernel(fields.child("kernel"))
-    settings |= {key.capitalize(): fields.real(key, 0.0) for key in _PARAMETER_OF}
+    settings |= {key.capitalize(): fields.real(key, 0.0) for key in PARAMETER_OF}
     settings |= fields.child("term_criteria", is_optional=True).criteria()
     settings["Type"] = _FIRST_TYPE + type_index
     model = estimator_class(
         **dict(zip(("kernel", "gamma", "coef0", "degree"), kernel, strict=True))
     )
-    model.set_params(**{_PARAMETER_OF[key]: fields.real(key) for key in used})
+    model.set_params(**{PARAMETER_OF[key]: fields.real(key) for key in used})
     n, own, n_groups = fields.integer("var_count", 1), {}, 1
     if estimator_class in (SVC, NuSVC):
         n_groups = fields.integer("class_count", 2, limits.MAX_SVM_CLASSES)
@@ -110,8 +111,8 @@ def read(fields: Fields) -> tuple[Any, Settings]:
 
 
 def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, float], Settings]:
-    index = fields.word("type", list(_KERNELS))
-    name, used = list(_KERNELS.values())[index]
+    index = fields.word("type", list(KERNELS))
+    name, used = list(KERNELS.values())[index]
     unused = {"gamma": 1.0, "coef0": 0.0, "degree": 0.0}
     values = unused | {
         key: fields.real(key, 1.0 if name == "intersection" else None) for key in used
@@ -125,13 +126,13 @@ def _read_kernel(fields: Fields) -> tuple[tuple[str, float, float, float], Setti
 
 
 def write(model: Any, settings: Settings) -> dict[str, Any]:
-    type_name = next(name for name, (own, _) in _TYPES.items() if isinstance(model, own))
+    type_name = next(name for name, (own, _) in TYPES.items() if isinstance(model, own))
     kernel, n_groups = kernel_nodes(model), len(model.n_support_)
     if n_groups > 2 and model.break_ties:
         refuse("votes whose ties are broken by margins", "Set break_ties=False")
     node: dict[str, Any] = {"svmType": type_name, "kernel": kernel}
-    for key in _TYPES[type_name][1]:
-        node[key] = float(np.clip(getattr(model, _PARAMETER_OF[key]), *_RANGES[key]))
+    for key in TYPES[type_name][1]:
+        node[key] = float(np.clip(getattr(model, PARAMETER_OF[key]), *_RANGES[key]))
     steps = model.max_iter if model.max_iter > 0 else INT_MAX
     node["term_criteria"] = criteria_nodes(settings, steps, max(model.tol, FLT_EPSILON))
     node["var_count"] = model.n_features_in_
@@ -173,14 +174,13 @@ def kernel_nodes(model: Any) -> dict[str, Any]:
     name, gamma, coef0, degree = model.kernel_
     if name == "precomputed":
         refuse("a precomputed kernel", "Train with one of the named kernels")
-    word, used = next((word, used) for word, (own, used) in _KERNELS.items() if own == name)
+    word, used = next((word, used) for word, (own, used) in KERNELS.items() if own == name)
     values = {"degree": degree, "gamma": 1 if name == "intersection" else gamma, "coef0": coef0}
     for key in used:
         if key != "coef0" and values[key] <= 0:
             refuse(f"a {key} of {values[key]}", f"Train with a {key} above 0")
-    largest = gamma * np.square(model.support_vectors_, dtype=float).sum(1).max(initial=0) + abs(
-        coef0
-    )
+    squared_length = np.square(model.support_vectors_, dtype=float).sum(1).max(initial=0)
+    largest = gamma * squared_length + abs(coef0)
     if (name == "sigmoid" and largest > _LARGEST_SIGMOID_INPUT) or (
         name == "poly" and largest > _LARGEST_KERNEL_VALUE ** (1 / max(degree, 1))
     ):
@@ -191,16 +191,12 @@ def kernel_nodes(model: Any) -> dict[str, Any]:
 def _read_functions(fields: Fields, n_groups: int, n_vectors: int) -> tuple[Functions, HostArray]:
     """The functions and their rhos."""
     ones = np.ones(len(class_pairs(n_groups)), np.int64)
-    counts = fields.joined(_FUNCTIONS_KEY, ones, "sv_count").integers(
-        "sv_count", None, 1, n_vectors
-    )
-    alphas = fields.joined(_FUNCTIONS_KEY, counts, "alpha").reals("alpha")
-    rows = np.arange(counts[0])
+    joined = partial(fields.joined, _FUNCTIONS_KEY)
+    counts = joined(ones, "sv_count").integers("sv_count", None, 1, n_vectors)
+    alphas, rows = joined(counts, "alpha").reals("alpha"), np.arange(counts[0])
     if n_groups > 1:
-        rows = fields.joined(_FUNCTIONS_KEY, counts, "index").integers(
-            "index", None, 0, n_vectors - 1
-        )
-    return Functions(counts, rows, alphas), fields.joined(_FUNCTIONS_KEY, ones, "rho").reals("rho")
+        rows = joined(counts, "index").integers("index", None, 0, n_vectors - 1)
+    return Functions(counts, rows, alphas), joined(ones, "rho").reals("rho")
 
 
 def _as_weights(vectors: HostArray, functions: Functions) -> tuple[HostArray, Functions]:

@@ -9,7 +9,7 @@ from gpuml.files.opencv.fitting import as_float32, fitted, refuse
 from gpuml.files.opencv.kinds import Settings
 from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier
 
-_SETTINGS = {
+SETTINGS = {
     "svmsgdType": Setting("SvmsgdType", 1, ("SGD", "ASGD")),
     "marginType": Setting("MarginType", 0, ("SOFT_MARGIN", "HARD_MARGIN")),
     "marginRegularization": Setting("MarginRegularization", 1e-5),
@@ -23,16 +23,20 @@ _PARAMETERS = {
 }
 
 
-def read(fields: Fields) -> tuple[Any, Settings]:
-    settings = fields.settings(_SETTINGS) | fields.child("term_criteria").criteria()
-    model = SVMSGDClassifier(
+def estimator_for(settings: Settings, **options: Any) -> SVMSGDClassifier:
+    return SVMSGDClassifier(
         average=bool(settings.get("SvmsgdType", 1)),
         margin="hard" if settings.get("MarginType") else "soft",
         **{own: settings[name] for name, own in _PARAMETERS.items() if name in settings},
+        **options,
     )
+
+
+def read(fields: Fields) -> tuple[Any, Settings]:
+    settings = fields.settings(SETTINGS) | fields.child("term_criteria").criteria()
     weights = fields.matrix("weights").reshape(1, -1)
     return fitted(
-        model,
+        estimator_for(settings),
         weights.size,
         "float32",
         classes_=np.array([-1, 1], np.int32),
@@ -50,7 +54,7 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
     own = {name: getattr(model, parameter) for name, parameter in _PARAMETERS.items()}
     own |= {"SvmsgdType": model.average, "MarginType": model.margin == "hard"}
     return {
-        **setting_nodes(_SETTINGS, own | settings),
+        **setting_nodes(SETTINGS, own | settings),
         "term_criteria": criteria_nodes(settings, model.max_iter, model.tol),
         "shift": float(as_float32(model.intercept_, "a shift")[0]),
         "weights": as_float32(model.coef_, "weights"),

@@ -224,20 +224,14 @@ def _subsets(
             limits.refuse_above(limits.MAX_OPENCV_CATEGORY_GROUPS, goes_left.shape[1], what)
             places[column] = groups.ravel().astype(np.float32)
         bits[own, : goes_left.shape[1]] = goes_left
-    words = (
-        np.packbits(bits[np.isnan(thresholds)], axis=1, bitorder="little")
-        .view("<u4")
-        .astype(np.uint32)
-    )
-    return words, missing_left, thresholds, places
+    words = np.packbits(bits[np.isnan(thresholds)], axis=1, bitorder="little").view("<u4")
+    return words.astype(np.uint32), missing_left, thresholds, places
 
 
 def _by_places(goes_left: HostArray, places: HostArray) -> tuple[HostArray, HostArray]:
     """Each split as bits for the places rounded up, with NaN; or else as a threshold on them."""
-    bins, bits = (
-        np.ceil(places).astype(np.int64),
-        np.zeros((len(goes_left), 32 * SUBSET_WORDS), bool),
-    )
+    bins = np.ceil(places).astype(np.int64)
+    bits = np.zeros((len(goes_left), 32 * SUBSET_WORDS), bool)
     bits[:, _looked_up(np.arange(bits.shape[1]), bins, "has a place for a category")] = goes_left
     is_subset = (bits[:, bins] == goes_left).all(axis=1)
     thresholds = np.where(goes_left, places, -1).max(axis=1)

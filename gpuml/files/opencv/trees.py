@@ -21,7 +21,7 @@ from gpuml.models.tree.leaves import largest_classes
 from gpuml.runtime import limits
 from gpuml.runtime.backend import HostArray
 
-_BOOST_TYPES = {
+BOOST_TYPES = {
     "DiscreteAdaboost": "discrete",
     "RealAdaboost": "real",
     "LogitBoost": "logit",
@@ -37,8 +37,8 @@ _SETTINGS = {
     "cross_validation_folds": Setting("CVFolds", 0),
 }
 _FOREST_SETTINGS = {"nactive_vars": Setting("ActiveVarCount", 0)}
-_BOOST_SETTINGS = {
-    "boosting_type": Setting("BoostType", 1, list(_BOOST_TYPES)),
+BOOST_SETTINGS = {
+    "boosting_type": Setting("BoostType", 1, list(BOOST_TYPES)),
     "weight_trimming_rate": Setting("WeightTrimRate", 0.95),
 }
 _MODERN_KEYS = ("cat_ofs", "missing_subst", "class_labels")
@@ -49,7 +49,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     training = fields.child("training_params", is_optional=True)
     settings = training.settings(_SETTINGS)
     for holder in (fields, training):  # OpenCV 2 kept these at the top.
-        settings |= holder.settings(_FOREST_SETTINGS | _BOOST_SETTINGS)
+        settings |= holder.settings(_FOREST_SETTINGS | BOOST_SETTINGS)
     if "priors" in training:
         settings["Priors"] = training.matrix("priors")
     header, chosen = _read_header(fields)
@@ -69,7 +69,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
     own: dict[str, Any] = {"classes_": classes} if len(classes) else {}
     model: Any
     if is_boosted:
-        variant = list(_BOOST_TYPES.values())[settings["BoostType"]]
+        variant = list(BOOST_TYPES.values())[settings["BoostType"]]
         model, settings["WeakCount"] = BoostClassifier(variant, len(trees)), len(trees)
         own = {"classes_": classes[:2], "leaf_scores_": forest.mean}  # OpenCV ignores the others.
         own["log_odds_per_score_"] = VARIANTS[variant].LOG_ODDS_PER_SCORE
@@ -81,9 +81,8 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         model.n_estimators = len(trees)
         own |= {"tree_keys_": np.zeros(len(trees), np.uint64), "bag_check_": 0}
         settings |= _read_diagnostics(fields)
-        if len(shares := settings.get("VarImportance", ())) == chosen.get(
-            "NAllVars", forest.n_features
-        ):
+        shares = settings.get("VarImportance", ())
+        if len(shares) == chosen.get("NAllVars", forest.n_features):
             own["oob_importances_"] = shares[chosen.get("VarIdx", slice(None)), 0].astype(float)
     model.max_depth = max(settings.get("MaxDepth", 0), 0) or None
     model.min_samples_split = max(settings.get("MinSampleCount", 1), 1) + 1
@@ -106,10 +105,8 @@ def _read_diagnostics(fields: Fields) -> Settings:
 def _read_header(fields: Fields) -> tuple[Header, Settings]:
     """OpenCV 2 described only the columns in use. Later files have all, and then the response."""
     is_legacy = fields.real("format", 0) < 3 and not any(key in fields for key in _MODERN_KEYS)
-    has_classes, kinds = (
-        fields.integer("is_classifier") != 0,
-        fields.integers("var_type", None, 0, 1),
-    )
+    has_classes = fields.integer("is_classifier") != 0
+    kinds = fields.integers("var_type", None, 0, 1)
     n_all = fields.integer("var_all", 1, limits.MAX_COLUMNS) - (not is_legacy)
     chosen = chosen_columns(fields, n_all)
     used = chosen.get("VarIdx", np.arange(n_all))
@@ -215,8 +212,8 @@ def _training_nodes(model: Any, settings: Settings) -> dict[str, Any]:
     if isinstance(model.min_samples_split, int):
         own["MinSampleCount"] = model.min_samples_split - 1
     if isinstance(model, BoostClassifier):
-        table |= _BOOST_SETTINGS
-        own["BoostType"] = list(_BOOST_TYPES.values()).index(model.variant)
+        table |= BOOST_SETTINGS
+        own["BoostType"] = list(BOOST_TYPES.values()).index(model.variant)
         own["WeightTrimRate"] = model.weight_trim_rate
     elif not isinstance(model, SingleTree):
         table |= _FOREST_SETTINGS

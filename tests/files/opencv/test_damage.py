@@ -91,7 +91,8 @@ def test_a_quoted_word_is_not_taken_for_a_position(folder, tmp_path):
 def test_every_bit_passes_both_ways(in_cv2, dtype, suffix, tmp_path):
     ours, theirs = (tmp_path / f"{name}.{suffix}" for name in ("ours", "theirs"))
     finite = samples(dtype)[-20_000:] + 0  # Only the sign of a zero may be lost.
-    for values in (finite[None], np.array([[np.inf, -np.inf, np.nan, 0] * 9], dtype)):
+    edges = [np.inf, -np.inf, np.nan, 0, 2**31, -(2**31), 3e9, 7.038531e-26]
+    for values in (finite[None], np.array([edges * 5], dtype)):
         write_tree(ours, {"matrix": values})
         copied = in_cv2(oracle.copy_matrix, ours, theirs)
         assert np.where(np.isnan(copied), np.nan, copied).tobytes() == values.tobytes()

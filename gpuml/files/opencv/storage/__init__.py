@@ -35,9 +35,8 @@ def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def write_tree(path: str | os.PathLike[str], tree: dict[str, Any]) -> None:
     name = os.fspath(path).lower()
-    syntax = {".xml": xml_text, ".json": json_text}.get(
-        Path(name.removesuffix(".gz")).suffix, yaml_text
-    )
+    suffix = Path(name.removesuffix(".gz")).suffix
+    syntax = {".xml": xml_text, ".json": json_text}.get(suffix, yaml_text)
     with replacing(path) as stream:
         sink: AbstractContextManager[Any] = nullcontext(stream)
         if name.endswith(".gz"):  # With no name and no date, equal models give equal files.

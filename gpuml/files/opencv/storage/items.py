@@ -19,7 +19,7 @@ _FIRST_RUN = 2  # The parsers take true and false for 1 and 0.
 
 @dataclass
 class Items:
-    """Item i is `layouts[which[i]]`. If it was extracted of a text, a layout's numbers are
+    """Item i is `layouts[which[i]]`. If it was extracted from a text, a layout's numbers are
     positions among the values, counted from the item's start."""
 
     layouts: list[Any]
@@ -72,10 +72,8 @@ class Layouts(dict[str, Any]):
 
     def items_in(self, text: str, span: slice) -> Items | None:
         """None unless it is a list whose items all begin alike."""
-        template, values = split_numbers(text, span, has_commas=self._has_commas) or (
-            "",
-            np.empty(0),
-        )
+        split = split_numbers(text, span, has_commas=self._has_commas)
+        template, values = split or ("", np.empty(0))
         opening = template[: max(template.find(PLACEHOLDER), 0)].strip()
         if not opening:
             return None
