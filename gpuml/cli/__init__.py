@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -48,6 +49,7 @@ def run() -> NoReturn:
     """The whole process. Searching the libraries' many objects for cycles, as they are imported
     and again at the end, would take a quarter of a short run."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to remove temporary files
     status = main()
     gc.freeze()
     sys.exit(status)

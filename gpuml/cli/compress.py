@@ -51,8 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
             stack.enter_context(replacing(arguments.plot)).write(plots.rank_picture(image, result))
         if arguments.output:
             gpuml.save(result, arguments.output)
-    for text in notes:
-        note(text)
+    note(*notes)
     is_on_disk = arguments.output and arguments.output.is_file()
     n_bytes = arguments.output.stat().st_size if is_on_disk else result.nbytes
     _report(result, n_bytes, image.nbytes)

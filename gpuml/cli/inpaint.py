@@ -49,8 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         filled = gpuml.inpaint_image(image, mask, arguments.rank, verbose=sys.stderr.isatty())
         with replacing(output) as stream:
             image_files.write_image(filled, output, stream)
-    for text in file.notes:
-        note(text)
+    note(*file.notes)
     say(f"Filled in {mask.sum():,} pixels ({mask.mean():.1%}), and saved the image to {output}")
 
 

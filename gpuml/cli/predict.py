@@ -4,12 +4,9 @@ import argparse
 import csv
 import re
 import shutil
-import signal
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,20 +38,6 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-@contextmanager
-def _cleaning_up_if_terminated() -> Iterator[None]:
-    """`kill` and `timeout` would leave a copy of the user's table in the temporary folder."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-@_cleaning_up_if_terminated()
 def run(arguments: argparse.Namespace) -> None:
     # The rows are spooled to a file, since a pipe cannot take them back after an error.
     with (
@@ -73,8 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         output = arguments.output
         with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
             shutil.copyfileobj(spool, stream)
-    for text in notes:
-        note(text)
+    note(*notes)
 
 
 def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[bytes]) -> list[str]:

@@ -14,5 +14,6 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
-def note(text: str) -> None:
-    print(f"note: {printable(text)}", file=sys.stderr)
+def note(*texts: str) -> None:
+    for text in texts:
+        print(f"note: {printable(text)}", file=sys.stderr)

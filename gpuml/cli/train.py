@@ -67,8 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
                 stack.enter_context(replacing(arguments.plot)).write(picture)
             if arguments.output:
                 saving.save_or_keep(model, arguments.output)
-    for text in notes:
-        note(text)
+    note(*notes)
     if arguments.json:
         print(outcome.as_json())
         return

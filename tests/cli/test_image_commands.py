@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +79,17 @@ def test_a_mistake_gets_one_line_and_changes_no_file(gpuml, command, cause):
     assert cause in done.err
     assert done.err.count("\n") == 1
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_image_commands_do_not_wait_for_scikit_learn_to_load(gpuml):
+    code = """if True:
+        import sys
+        from gpuml.cli import main
+        assert not main("compress photo.png --rank 2 -o x --device cpu".split())
+        assert not main("decompress x -o x.png --device cpu".split())
+        import gpuml.models.image.inpainting
+        assert not {"sklearn", "pandas"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_demo_compresses_a_photograph(gpuml):

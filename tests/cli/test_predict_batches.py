@@ -1,7 +1,7 @@
 """`gpuml predict` gives the same output and messages however its file is cut into batches."""
 
 import os
-import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -133,16 +133,14 @@ def test_numbers_that_wait_in_a_file_do_not_gather_in_memory(gpuml, monkeypatch)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Its kill gives no chance to clean up.")
-def test_a_terminated_command_leaves_no_files(gpuml, monkeypatch):
+def test_a_terminated_command_leaves_no_files(gpuml):
     echo([0, 1])
     write([0, 1])
-    before = set(Path().iterdir()), signal.getsignal(signal.SIGTERM)
-
-    def terminated(*arguments):
-        assert signal.getsignal(signal.SIGTERM) != before[1]
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
-    monkeypatch.setattr(predict, "_results", terminated)
-    assert gpuml("predict m new.csv -o out.csv").code == 130
-    assert (set(Path().iterdir()), signal.getsignal(signal.SIGTERM)) == before
+    before = set(Path().iterdir())
+    code = (
+        "import signal; from gpuml.cli import predict, run\n"
+        "predict._results = lambda *_: signal.raise_signal(signal.SIGTERM)\nrun()"
+    )
+    command = [sys.executable, "-c", code, "predict", "m", "new.csv", "-o", "out.csv"]
+    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(Path.cwd())}, check=False)
+    assert (done.returncode, set(Path().iterdir())) == (130, before)

@@ -145,7 +145,7 @@ class ArraySource(LocalSource):
 
     def __init__(self, X: Any, y: Any = None, weights: Any = None, start: int = 0) -> None:
         super().__init__()
-        self.batch = batch_of(X, y, weights, start)
+        self.batch = _batch_of(X, y, weights, start)
 
     def batches(self) -> Iterator[Batch]:
         yield self.batch
@@ -168,7 +168,7 @@ class ArraySource(LocalSource):
         return self.batch if fits else None
 
 
-def batch_of(X: Any, y: Any, weights: Any, start: int = 0) -> Batch:
+def _batch_of(X: Any, y: Any, weights: Any, start: int = 0) -> Batch:
     """The arguments of `fit`, in forms that can be sliced, with their lengths checked."""
     # These two are converted a chunk at a time instead.
     needs_copy = isinstance(X, np.ndarray) and (np.ma.isMaskedArray(X) or not X.dtype.isnative)
@@ -220,7 +220,7 @@ class BatchSource(LocalSource):
         n_rows, given = 0, None
         for table, y, weights in self._read():
             # Copies, since the next batch may be read into the same buffers while this one waits.
-            batch = batch_of(table, y, weights, n_rows)
+            batch = _batch_of(table, y, weights, n_rows)
             batch = Batch(batch.table, _copied(batch.y), _copied(batch.weights), n_rows)
             if len(batch.table) == 0:
                 continue

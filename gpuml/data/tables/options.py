@@ -71,14 +71,15 @@ class TableLayout(Persistent):
     first_year: int | None = None
     has_fractions: bool = True
     """Whether the file showed that a point in a plain number is a decimal mark."""
-    units: Sequence[tuple[str | int, str]] = ()
-    """The label of each column whose numbers had a currency or unit, with that unit."""
+    units: Sequence[tuple[str | int, str]] | None = None
+    """The label of each column whose numbers had a currency or unit, with that unit. None if
+    they were not recorded."""
 
     def require_conventions_of(self, trained: "TableLayout | None") -> None:
         """Raise if this file may have been read otherwise than the training file was."""
         if trained is None:
             return
-        for label, unit in self.units:
+        for label, unit in self.units or ():
             trained.require_unit(label, unit)
         options = ["decimal=','"] * (trained.decimal == "," and self.decimal is None)
         options += [f"missing={trained.missing}"] * bool(set(trained.missing) - set(self.missing))
@@ -93,9 +94,9 @@ class TableLayout(Persistent):
     def require_unit(self, label: str | int, unit: str) -> None:
         """Raise if a later file's column has another unit than it had in this one. A currency on
         numbers that were bare is harmless, but 5k and 5% have a factor."""
-        trained = dict(self.units).get(label, "")
-        is_harmless = not trained and unit != "%" and CURRENCY.fullmatch(unit)
-        if singular(unit) != singular(trained) and not is_harmless:
+        trained = dict(self.units or ()).get(label, "")
+        has_factor = not CURRENCY.fullmatch(unit) or (unit == "%" and self.units is not None)
+        if singular(unit) != singular(trained) and (trained or has_factor):
             raise ValueError(
                 f"column {label!r} is in {unit!r}, but in training it was "
                 f"{f'in {trained!r}' if trained else 'bare numbers'}. Convert it."
@@ -107,7 +108,7 @@ class TableLayout(Persistent):
         texts = [
             *self.date_formats,
             *self.missing,
-            *dict(self.units).values(),
+            *dict(self.units or ()).values(),
             self.target_name or "",
         ]
         if not (

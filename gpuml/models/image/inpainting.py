@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
@@ -105,6 +104,8 @@ def _estimate(backend: Backend, plane: Array, missing: Array, count: int, advanc
     settings = Settings(min(count, *samples.shape), max_iter=_MAX_ITER, tol=_TOL)
     fit, _ = fit_incomplete(backend, IncompleteData(backend, samples), settings, advance)
     if not fit.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
         message = f"The filling was still changing after {_MAX_ITER} iterations. Try a lower rank."
         warn(message, ConvergenceWarning)
     q = fit.posterior

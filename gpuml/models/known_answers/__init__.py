@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import silenced
 from gpuml.models.known_answers.problems import FAMILIES, FEW_ROWS
@@ -59,6 +58,8 @@ def answers(family: str, device: str, dtype: Any, n_rows: int = FEW_ROWS) -> lis
     other settings do not reach the problem."""
 
     def solve() -> list[HostArray]:
+        from sklearn.exceptions import ConvergenceWarning
+
         _is_solving.set(True)
         np.seterr(all="ignore")  # The verdict is all that a user should hear of a faulty card.
         with use_device(device), use_memory_budget(_NO_BUDGET), silenced(ConvergenceWarning):

@@ -450,6 +450,12 @@ def test_a_model_refuses_a_file_in_other_units(read):
             model.predict(read(f"mass,n,y\n{rows}\n"))
 
 
+def test_a_model_from_before_units_were_recorded_takes_per_cent(read):
+    model = DecisionTreeClassifier().fit(data := read("n,y\n5%,a\n9%,b\n"))
+    del vars(model.table_layout_)["units"]
+    assert model.score(read("n,y\n5%,a\n9%,b\n"), data.y) == 1
+
+
 def test_a_model_refuses_a_file_read_without_its_conventions(read):
     training = read("price;y\n1,5;low\n-9;low\n1.200;high\n1.500,5;high\n", missing=["-9"])
     model, later = DecisionTreeClassifier().fit(training), "price;y\n1.300;high\n2.100;high\n"
