@@ -189,8 +189,6 @@ def _with_scaling_inside(model: Any, centres: HostArray, scales: HostArray) -> A
             "input_centres_": centres + scales * model.input_centres_,
             "input_scales_": scales * model.input_scales_,
         }
-        if model.input_bounds_ is not None:
-            changes["input_bounds_"] = centres + scales * model.input_bounds_
     elif name == "LogisticRegression":
         weights = model.coef_ / scales
         changes = {"coef_": weights, "intercept_": model.intercept_ - weights @ centres}
@@ -205,4 +203,6 @@ def _with_scaling_inside(model: Any, centres: HostArray, scales: HostArray) -> A
         }
     else:
         refuse(f"the scaling in front of a {name}", "Scale the table and fit the estimator itself")
+    if getattr(model, "input_bounds_", None) is not None:
+        changes["input_bounds_"] = centres + scales * model.input_bounds_
     return _changed(model, **changes)

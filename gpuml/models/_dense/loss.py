@@ -1,6 +1,6 @@
 """A network's loss on its examples: gradients as sums over chunks, and minibatch steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +21,10 @@ from gpuml.kernels.dense.mlp import (
 )
 from gpuml.models._dense.examples import Examples, ExampleSet, Selection
 from gpuml.models._dense.forward import kernel_scaling
+from gpuml.models.preprocessing.scaler import clipped
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _BYTES_BESIDE_ROWS = 32  # for each row: its code, target, weight and place in the order
-
-Clip = Callable[[Backend, Array], Array]
-"""Copies rows with their outliers pulled in. It can be pickled."""
 
 
 def training_rows(
@@ -46,10 +44,11 @@ class LossSpec(NamedTuple):
     target_range: tuple[float, float]
     """The targets of a wrong class's output and of the right one's."""
     mean_weight: float
-    clip: Clip | None
+    bounds: HostArray | None
+    """What the rows are clipped to."""
 
     def inputs(self, backend: Backend, rows: Array) -> Inputs:
-        rows = rows if self.clip is None else self.clip(backend, rows)
+        rows = clipped(backend, rows, self.bounds)
         return Inputs(rows, *kernel_scaling(backend, self.centres, self.scales, rows.dtype))
 
     def learner(self, backend: Backend, examples: Examples) -> Learner:
@@ -74,12 +73,12 @@ class TrainingLoss:
         network: Network,
         centres: HostArray,
         scales: HostArray,
+        bounds: HostArray | None = None,
         target_range: tuple[float, float] = (0.0, 1.0),
-        clip: Clip | None = None,
     ) -> None:
         self.backend, self.examples, self.n_rows = examples.backend, examples, examples.n_rows
         mean_weight = examples.total_weight / self.n_rows
-        self.spec = LossSpec(network, centres, scales, target_range, mean_weight, clip)
+        self.spec = LossSpec(network, centres, scales, target_range, mean_weight, bounds)
 
     def gradient(self, weights: Array) -> tuple[Array, Array]:
         """The loss of all the examples, and its gradient."""

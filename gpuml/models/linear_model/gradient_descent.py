@@ -48,5 +48,5 @@ def descend(
             if not np.isfinite(largest):
                 raise ValueError("Gradient descent diverged. Lower learning_rate, or scale X.")
             if largest <= tol:
-                return Result(point, step, True, largest)
-    return Result(point, max_iter, False, largest)
+                return Result(point, step, True)
+    return Result(point, max_iter, False)

@@ -16,7 +16,7 @@ from gpuml.kernels.dense.lbfgs_step import CHANGE, POINT, STEP, SUBGRADIENT, Ite
 from gpuml.runtime.backend import Array, Backend, to_host
 
 DEFAULT_TOL = 1e-4
-VALUE_FLOOR = 0.01
+_VALUE_FLOOR = 0.01
 """Smaller values are known no better, in absolute terms, than this one."""
 _MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _RESTART_RATIO = 0.01  # A value that falls this far makes the stored pairs useless.
@@ -54,8 +54,6 @@ class Result(NamedTuple):
     point: Array
     n_iter: int
     has_converged: bool
-    max_subgradient: float
-    value: float = math.nan
     is_rounding_limited: bool = False
     """Whether it stopped where finer arithmetic might gain more."""
 
@@ -136,7 +134,7 @@ def minimise(
         point, subgradient = iterate.vectors[POINT], iterate.vectors[SUBGRADIENT]
         value, _, _, norm = iterate.stats
         if value < objective.min_resolved:
-            return Result(point, iteration, False, norm, value, is_rounding_limited=True)
+            return Result(point, iteration, False, is_rounding_limited=True)
         if iteration == refresh_at:
             earned = _EVALUATIONS_PER_ITERATION * (iteration + 1)
             precondition = objective.preconditioner(point, min(earned, _steps_left(norms, tol)))
@@ -153,7 +151,7 @@ def minimise(
             decrement = -float(subgradient @ direction)
         norms.append(norm)
         if norm <= tol and decrement <= tol * tol * max(value, min(10 * value, 1), min_scale):
-            return Result(point, iteration, True, norm, value)
+            return Result(point, iteration, True)
         if iteration == max_iter:
             break
         found = _line_search(xp, objective.evaluate, objective.noise, iterate, direction, orthant)
@@ -163,11 +161,11 @@ def minimise(
         elif found is not None:
             history.add(iterate := found)
         elif not history.clear():
-            has_converged = decrement <= objective.noise**0.5 * max(value, VALUE_FLOOR)
+            has_converged = decrement <= objective.noise**0.5 * max(value, _VALUE_FLOOR)
             is_limited = norm > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
-            return Result(point, iteration, has_converged, norm, value, is_limited)
+            return Result(point, iteration, has_converged, is_limited)
         advance(1)
-    return Result(point, max_iter, False, norm, value)
+    return Result(point, max_iter, False)
 
 
 def _shifted(objective: Objective, iterate: Iterate) -> Iterate:
@@ -207,7 +205,7 @@ def _line_search(
     much more. So the search goes on for as long as the value might still be halved.
     """
     value, length = start.stats.value, 1.0
-    resolution = noise * max(value, VALUE_FLOOR)
+    resolution = noise * max(value, _VALUE_FLOOR)
     found, least, short, long, kink = None, value, None, None, math.inf
     for _ in range(_MAX_TRIALS):
         point = start.vectors[POINT] + (direction if length == 1 else length * direction)

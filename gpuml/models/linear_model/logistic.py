@@ -1,6 +1,7 @@
 """Logistic regression."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -19,7 +20,6 @@ from gpuml.data.encoding.labels import (
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes, classes_of
-from gpuml.data.streaming.sources import RowSource
 from gpuml.kernels.dense.mlp import LOGISTIC, SOFTMAX, Network
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
@@ -28,18 +28,20 @@ from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
 from gpuml.models._dense import forward
 from gpuml.models._dense.examples import ExampleSet, Selection, class_targets
-from gpuml.models._dense.loss import training_rows
+from gpuml.models._dense.loss import TrainingLoss, training_rows
 from gpuml.models.linear_model.gradient_descent import descend
 from gpuml.models.linear_model.lbfgs import DEFAULT_TOL, Result, minimise
-from gpuml.models.linear_model.logistic_problem import LogisticProblem, solver_scaling
+from gpuml.models.linear_model.logistic_objective import LogisticObjective
 from gpuml.models.linear_model.predictor import LinearPredictor
-from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.models.preprocessing.scaler import Scaler, check_bounds, clipped, divisors
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.blas import serial_blas
 
 _MULTI_CLASS = ("multinomial", "ovr")
 # scikit-learn's solvers all seek the optimum that L-BFGS finds here, with any penalty.
 _LBFGS_NAMES = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-_MAX_ITER = 1000
-_LARGEST_ORDINARY = 1e12
+_FEWEST_TERMS_FOR_THREADS = 2**14  # in an evaluation; BLAS keeps less on one thread by itself
+_WIDEST_SCALE = 100  # times a column's median absolute deviation
 
 
 @documented()
@@ -104,12 +106,15 @@ class LogisticRegression(Classifier, NumericEstimator):
         and probabilities have its dtype, which is that of the fitted table.
     input_deviations_ : ndarray of shape (n_features,) or None
         The training columns' standard deviations, if L-BFGS measured them.
+    input_bounds_ : ndarray of shape (2, n_features) or None
+        The low and high values that rows are clipped to, if L-BFGS met fill values.
     $columns_
 
     Notes
     -----
     Unlike in scikit-learn, `max_iter` is 1000, and every solver name leads to one optimum:
-    "liblinear" does not penalise the intercept. There is no `dual` or `intercept_scaling`.
+    "liblinear" does not penalise the intercept. There is no `dual` or `intercept_scaling`. Fill
+    values such as 99999999 are clipped, where an exact fit would lose their whole column.
 
     Examples
     --------
@@ -146,6 +151,7 @@ class LogisticRegression(Classifier, NumericEstimator):
     multi_class_: str
     input_centres_: HostArray
     input_deviations_: HostArray | None = None
+    input_bounds_: HostArray | None = None
 
     def __init__(
         self,
@@ -158,7 +164,7 @@ class LogisticRegression(Classifier, NumericEstimator):
         class_weight: Any = None,
         multi_class: str = "multinomial",
         solver: str = "lbfgs",
-        max_iter: int = _MAX_ITER,
+        max_iter: int = 1000,
         learning_rate: float = 0.1,
         batch_size: int = 32,
         shuffle: bool = True,
@@ -186,7 +192,7 @@ class LogisticRegression(Classifier, NumericEstimator):
         with self._fitting(X) as backend:
             solver = params.choice("solver", self.solver, (*_LBFGS_NAMES, "batch", "minibatch"))
             self.multi_class_ = params.choice("multi_class", self.multi_class, _MULTI_CLASS)
-            fit_intercept = params.flag("fit_intercept", self.fit_intercept)
+            params.flag("fit_intercept", self.fit_intercept)
             tol = params.real_number("tol", self.tol, 0)
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
             source = self._learn_source(backend, X, y, sample_weight)
@@ -194,35 +200,32 @@ class LogisticRegression(Classifier, NumericEstimator):
             self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
             examples = self._examples(rows)
-            lasso, ridge = self._strengths(examples.total_weight)
+            solve: Callable[..., Result] = minimise
             if solver in _LBFGS_NAMES:
-                scaling = solver_scaling(examples, fit_intercept, max(lasso, ridge**0.5))
+                scales, robust_scales = self._learn_scaling(examples)
             else:  # Plain descent takes the columns as they are.
-                ones = np.ones(rows.n_columns)
-                scaling = np.zeros(rows.n_columns, rows.dtype), ones, ones
-            self.input_centres_, scales, deviations = scaling
-            self.input_deviations_ = deviations if solver in _LBFGS_NAMES else None
+                solve, scales = self._plain_descent(examples.n_rows), np.ones(rows.n_columns)
+                self.input_centres_, robust_scales = np.zeros(rows.n_columns, rows.dtype), scales
+                self.input_deviations_ = self.input_bounds_ = None
+
+            def read_again(dtype: str) -> ExampleSet:
+                encoding = self._encoding()._replace(columns=replace(self.columns_, dtype=dtype))
+                again = training_rows(backend, source, encoding, self.input_bounds_ is not None)
+                return ExampleSet(again, examples.selection)
+
+            if is_heavy_tailed := (robust_scales < scales).any():
+                self.columns_ = replace(self.columns_, dtype="float64")
+            if is_heavy_tailed or self.input_bounds_ is not None:
+                examples = read_again(self.columns_.dtype)
             with progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance:
-                problem = LogisticProblem(
-                    partial(self._read_again, backend, source, examples.selection),
-                    self._network,
-                    (lasso, ridge),
-                    fit_intercept,
-                    self.input_centres_,
-                    self._initial_point(),
-                    minimise if solver in _LBFGS_NAMES else self._plain_descent(examples.n_rows),
-                    tol,
-                    max_iter,
-                    advance,
-                )
-                if (scales < deviations).any():
-                    self.columns_ = replace(self.columns_, dtype="float64")
-                    result, falls_short = problem.solved_beside_outliers(scales, deviations)
-                else:
-                    result, falls_short = problem.solved(examples, scales), False
-            if falls_short and max_iter >= _MAX_ITER:
-                self._report_outlier(examples, int((deviations / scales).argmax()))
-            elif not result.has_converged:
+                run = partial(self._run, partial(solve, advance=advance))
+                result = run(examples, scales, Result(self._initial_point(), 0, False), tol)
+                if is_heavy_tailed:  # The standard deviation hides what the usual values can gain.
+                    finer = run(examples, robust_scales, result, tol / _WIDEST_SCALE)
+                    result = finer if finer.has_converged else result._replace(point=finer.point)
+                elif result.is_rounding_limited and rows.dtype == np.float32:
+                    result = run(read_again("float64"), scales, result, tol)
+            if not result.has_converged:
                 message = f"No convergence after {result.n_iter} iterations, with {max_iter=}."
                 warn(message, ConvergenceWarning)
             self._keep_result(result)
@@ -302,6 +305,7 @@ class LogisticRegression(Classifier, NumericEstimator):
         checks.finite_array(self.input_centres_, (n_columns,), "centres (input_centres_)")
         if self.input_deviations_ is not None:
             checks.finite_array(self.input_deviations_, (n_columns,), "input_deviations_")
+        check_bounds("input_", self.input_bounds_, n_columns)
 
     def _network(self, dtype: Any = None) -> Network:
         n_outputs = len(self.classes_) if len(self.classes_) > 2 else 1
@@ -322,17 +326,40 @@ class LogisticRegression(Classifier, NumericEstimator):
         check_largest_weight(examples.total_weight)
         return examples
 
-    def _read_again(
+    def _learn_scaling(self, examples: ExampleSet) -> tuple[HostArray, HostArray]:
+        """The columns' standard deviations, and scales that are less where a tail inflates those.
+        They only precondition the solver."""
+        scaler = Scaler.of(examples.rows, examples.moments(), fills_only=True)
+        scales, mads = scaler.scales, np.where(scaler.mads > 0, scaler.mads, scaler.scales)
+        if not self.fit_intercept:
+            scales, mads = np.hypot(scales, scaler.centres), np.hypot(mads, scaler.medians)
+        lasso, ridge = self._strengths(examples.total_weight)  # No smaller scale matters.
+        widest = np.maximum(_WIDEST_SCALE * mads, max(lasso, ridge**0.5))
+        is_inflated, scales = scales > widest, divisors(scales, examples.rows.dtype)
+        centres = np.where(is_inflated, scaler.medians, scaler.centres) * self.fit_intercept
+        self.input_centres_ = centres.astype(examples.rows.dtype)
+        self.input_deviations_, self.input_bounds_ = scales, scaler.bounds
+        return scales, np.where(is_inflated, widest, scales)
+
+    def _run(
         self,
-        backend: Backend,
-        source: RowSource,
-        selection: Selection,
-        dtype: Any,
-        is_clipped: bool,
-    ) -> ExampleSet:
-        columns = replace(self.columns_, dtype=np.dtype(dtype).name)
-        encoding = self._encoding()._replace(columns=columns)
-        return ExampleSet(training_rows(backend, source, encoding, is_clipped), selection)
+        solve: Callable[..., Result],
+        examples: ExampleSet,
+        scales: HostArray,
+        start: Result,
+        tol: float,
+    ) -> Result:
+        """Both results' points are (outputs, columns + 1) on the host, about the centres."""
+        backend, network = examples.backend, self._network(examples.rows.dtype)
+        loss = TrainingLoss(examples, network, self.input_centres_, scales, self.input_bounds_)
+        strengths, units = self._strengths(examples.total_weight), np.append(scales, 1)
+        objective = LogisticObjective(loss, strengths, bool(self.fit_intercept))
+        point = objective.centred(backend.asarray(start.point * units)).ravel()
+        is_small = objective.n_rows * point.size < _FEWEST_TERMS_FOR_THREADS
+        with nullcontext() if is_small else serial_blas(), np.errstate(all="ignore"):
+            result = solve(backend, objective, point, tol, int(self.max_iter) - start.n_iter)
+        point = objective.centred(to_host(result.point).reshape(objective.shape)) / units
+        return result._replace(point=point, n_iter=start.n_iter + result.n_iter)
 
     def _plain_descent(self, n_rows: int) -> Callable[..., Result]:
         solve = partial(descend, rate=checks.positive("learning_rate", self.learning_rate))
@@ -342,20 +369,6 @@ class LogisticRegression(Classifier, NumericEstimator):
         if params.flag("shuffle", self.shuffle):
             np.random.default_rng(params.seed(self.random_state)).shuffle(order)
         return partial(solve, batching=(order, size))
-
-    def _report_outlier(self, examples: ExampleSet, column: int) -> None:
-        """Name the column's farthest value, in an error if it is huge."""
-        centre = float(self.input_centres_[column])
-        found = examples.rows.map(_farthest, examples.selection, column, centre)
-        _, row, value = max(found, key=lambda farthest: farthest[0])
-        message = (
-            f"{self.columns_.place(column)} holds {value:.3g} in row {row}, so far from its usual "
-            "values that rounding keeps the fit from its optimum. If that marks a missing value, "
-            "replace it. Otherwise clip or transform the column."
-        )
-        if abs(value) > _LARGEST_ORDINARY:
-            raise ValueError(message)
-        warn(message, ConvergenceWarning)
 
     def _strengths(self, total_weight: float) -> tuple[float, float]:
         if self.penalty is None or np.array_equal(self.C, np.inf):
@@ -396,7 +409,10 @@ class LogisticRegression(Classifier, NumericEstimator):
 
     def _map(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         self._require_fitted()
-        return self._map_rows(X, compute, 16 * (sum(self.coef_.shape) + 16), refuses_bad_cells=True)
+        bounds, row_bytes = self.input_bounds_, 16 * (sum(self.coef_.shape) + 16)
+        if bounds is None:
+            return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
+        return self._map_rows(X, lambda on, rows: compute(on, clipped(on, rows, bounds)), row_bytes)
 
     def _predictor(self, backend: Backend) -> LinearPredictor:
         arrays = self.coef_, self.intercept_, self.input_centres_
@@ -412,14 +428,3 @@ class LogisticRegression(Classifier, NumericEstimator):
 
 def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:
     return class_totals(class_codes(backend, chunk, classes), chunk.weights, len(classes))
-
-
-def _farthest(
-    backend: Backend, chunk: Chunk, selection: Selection, column: int, centre: float
-) -> tuple[float, int, float]:
-    """The greatest distance from the centre, with its row and value."""
-    values, distances = chunk.X[:, column].astype(np.float64), backend.xp.zeros(len(chunk))
-    index, _ = selection.indices(backend, chunk)
-    distances[index] = backend.xp.abs(values[index] - centre)
-    row = int(distances.argmax())
-    return float(distances[row]), chunk.start + row, float(values[row])

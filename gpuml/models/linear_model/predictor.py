@@ -32,10 +32,10 @@ class LinearPredictor:
         dtype: Any,
     ) -> None:
         self._backend, self._weights, self._centres, self._dtype = backend, weights, centres, dtype
-        self._centred_intercepts = intercepts + weights @ centres
         if len(weights) == 1:
             self._lone = backend.contiguous(weights[0], np.float64), float(intercepts[0])
         else:
+            self._centred_intercepts = intercepts + weights @ centres
             network = Network.of(weights.shape[::-1], dtype, SQUARED)
             layer = [weights.T], [self._centred_intercepts]
             flat = forward.flat_weights(backend, network, *layer, dtype)
@@ -57,7 +57,7 @@ class LinearPredictor:
     def best_classes(self, rows: Array) -> Array:
         """Of rows in `dtype`. A lone function is positive for the second of two classes."""
         codes = None
-        if rows.shape[1] <= _COLUMNS_PER_CLASS * max(len(self._weights), 2):
+        if len(self._weights) > 1 and rows.shape[1] <= _COLUMNS_PER_CLASS * len(self._weights):
             backend, (scaler, functions) = self._backend, self._as_centroids
             codes = highest_scores(backend, Unpacked(backend.contiguous(rows), scaler), functions)
         return forward.best_classes(self.scores(rows)) if codes is None else codes
@@ -65,10 +65,8 @@ class LinearPredictor:
     @cached_property
     def _as_centroids(self) -> tuple[AffineScaler, Centres]:
         """For k-means' assignment kernel, which finds the best score without storing the others.
-        It takes a function for each class, in coordinates where no weight is above 1."""
+        It takes the functions in coordinates where no weight is above 1."""
         backend, weights, intercepts = self._backend, self._weights, self._centred_intercepts
-        if len(weights) == 1:
-            weights, intercepts = np.vstack([0 * weights, weights]), np.append(0, intercepts)
         factors = scale_for(np.abs(weights).max(axis=0), np.float64)
         functions = Centres.of_functions(backend, weights * factors, intercepts, self._dtype)
         return AffineScaler(self._centres.astype(np.float64), 1 / factors).on(backend), functions

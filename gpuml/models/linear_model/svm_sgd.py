@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import decode_labels, encode_labels
-from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.svm.sgd import descend
@@ -16,7 +15,7 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.supervised import Classifier
 from gpuml.models.linear_model.predictor import LinearPredictor
-from gpuml.models.preprocessing.scaler import Scaler, divisors
+from gpuml.models.preprocessing.scaler import divisors, winsorised
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _STEPS_PER_ROUND = 4096
@@ -130,12 +129,11 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
             if weights is not None:
                 rows, codes, weights = (array[weights > 0] for array in (rows, codes, weights))
             checks.several_classes(self.classes_[int(codes.min()) : int(codes.max()) + 1])
-            scaler = Scaler.of(ChunkedRows.of_matrix(backend, rows, weights))
-            rows, signs = scaler.clipped(backend, rows), 2.0 * codes - 1
-            scale = 1 / float(divisors(np.sqrt(np.square(scaler.scales).mean()), np.float64))
-            point = self._descend(backend, rows, signs, weights, scaler.centres, scale)
+            rows, centres, variances = winsorised(backend, rows, weights)
+            signs, scale = 2.0 * codes - 1, 1 / float(divisors(variances.mean() ** 0.5, np.float64))
+            point = self._descend(backend, rows, signs, weights, centres, scale)
             self.coef_ = point[None, :-1] * scale
-            self.intercept_ = point[-1] - self.coef_ @ scaler.centres
+            self.intercept_ = point[-1] - self.coef_ @ centres
             if self.margin == "hard":
                 scores = self._scores(backend, rows)
                 innermost = scores[signs > 0].min() + scores[signs < 0].max()

@@ -28,15 +28,16 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._dense import forward
 from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader
-from gpuml.models._dense.loss import Clip, TrainingLoss, training_rows
+from gpuml.models._dense.loss import TrainingLoss, training_rows
 from gpuml.models.neural_network import activations
 from gpuml.models.neural_network.epochs import hold_out, run_epochs
 from gpuml.models.neural_network.solvers import Training
-from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped, divisors
+from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped, divisors, is_clear
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
 SCALING_ROWS = 1000  # `partial_fit` refines the scaling until it has seen this many
+_FIRST_ROWS, _FIRST_SCALE = 8, 1000  # So few rows give no scale to judge a code by.
 
 
 @documented()
@@ -163,6 +164,7 @@ class Perceptron(NumericEstimator):
             if params.flag("early_stopping", self.early_stopping) and is_partial:
                 raise ValueError("partial_fit does not support early_stopping=True.")
             if is_new:
+                self.loss_curve_, self.t_ = [], 0
                 self.activation_ = activations.checked_activation(
                     self.activation, self.activation_alpha, self.activation_beta
                 )
@@ -172,17 +174,15 @@ class Perceptron(NumericEstimator):
             rows = training_rows(backend, source, self._encoding())
             targets, n_outputs = self._learn_targets(rows, is_new, is_partial, classes)
             sizes = [rows.n_columns, *self._hidden_sizes(), n_outputs]
-            key = [params.seed(self.random_state), 0 if is_new else self.t_]
+            key = [params.seed(self.random_state), self.t_]
             random = np.random.default_rng(key)
             if is_new:
                 self._initialise(sizes, random)
             elif sizes != self._sizes():
                 raise ValueError(f"The fitted network has layers of {self._sizes()}, not {sizes}.")
-            clip = None
             if (bounds := self._learn_scaling(rows, is_new, is_partial)) is not None:
-                clip = partial(clipped, bounds=bounds)
                 rows = training_rows(backend, source, self._encoding(), is_clipped=True)
-            self._optimise(ExampleSet(rows, Selection("all", targets)), clip, random, is_partial)
+            self._optimise(ExampleSet(rows, Selection("all", targets)), bounds, random, is_partial)
         return self
 
     def _initialise(self, sizes: list[int], random: Any) -> None:
@@ -191,39 +191,58 @@ class Perceptron(NumericEstimator):
         activation = activations.activation_of(*self.activation_)
         self._keep_layers(activations.initial_weights(random, sizes, activation, self.init))
         self.solver_state_ = "", 0, np.zeros((2, forward.weight_count(sizes)))
-        self.loss_curve_, self.t_ = [], 0
 
     def _learn_scaling(self, rows: ChunkedRows, is_new: bool, is_partial: bool) -> HostArray | None:
         """The bounds to clip these rows to. Only a new `fit` keeps its own for later calls, since
-        a small batch can show a gap by chance."""
-        is_open = is_new or (is_partial and self.input_moments_ is not None)
-        if not params.flag("scale_inputs", self.scale_inputs) or not (is_open or len(rows) > 2):
+        a small batch does not show the range of the real values."""
+        moments = self.input_moments_ if is_partial else None
+        is_open = is_new or (moments is not None and moments[0].min() < SCALING_ROWS)
+        if not params.flag("scale_inputs", self.scale_inputs) or (
+            not is_open and (chunk := rows.kept_chunk()) is not None and is_clear(chunk.X)
+        ):
             return self.input_bounds_
-        scaler = Scaler.of(rows)
+        scaler = self._scaler(rows, is_partial, self.input_centres_, self.input_scales_, moments)
         if is_open:
             batch = len(rows), scaler.centres, scaler.scales**2
-            means, scales, self.input_moments_ = running_scaling(
-                self.input_moments_, batch, is_partial
-            )
+            means, scales, self.input_moments_ = running_scaling(moments, batch, is_partial)
             self.input_centres_ = means.astype(rows.dtype)
             self.input_scales_ = divisors(scales, rows.dtype)
         if is_new and not is_partial:
             self.input_bounds_ = scaler.bounds
-        return self.input_bounds_ if scaler.bounds is None else scaler.bounds
+        if scaler.bounds is None or self.input_bounds_ is None:
+            return self.input_bounds_ if scaler.bounds is None else scaler.bounds
+        return np.where(np.isfinite(self.input_bounds_), self.input_bounds_, scaler.bounds)
+
+    def _scaler(
+        self,
+        rows: ChunkedRows,
+        is_partial: bool,
+        centres: HostArray,
+        scales: HostArray,
+        moments: HostArray | None,
+    ) -> Scaler:
+        """Of inputs or targets, given their scaling so far."""
+        if not is_partial:
+            return Scaler.of(rows, fills_only=True)
+        if self.t_ < _FIRST_ROWS:
+            scales = np.maximum(scales, _FIRST_SCALE)
+        elif moments is not None:  # A constant column takes any value.
+            scales = np.where(moments[2] > 0, scales, np.inf)
+        return Scaler.of_batch(rows, centres, scales)
 
     def _optimise(
-        self, examples: ExampleSet, clip: Clip | None, random: Any, is_partial: bool
+        self, examples: ExampleSet, bounds: HostArray | None, random: Any, is_partial: bool
     ) -> None:
         n_epochs = 1 if is_partial else params.whole_number("max_iter", self.max_iter, 1)
         network, validate = self._network(), None
         if self.early_stopping:
             examples, held_out = hold_out(examples, self.validation_fraction, random)
-            validate = partial(self._validate, self._training_loss(held_out, clip))
+            validate = partial(self._validate, self._training_loss(held_out, bounds))
         indices = network.places()
         state, n_steps = np.zeros((2, network.offsets[-1]), examples.rows.dtype), 0
         if is_partial and self.solver_state_[0] == self.solver:
             _, n_steps, state[:, indices] = self.solver_state_
-        training = self._training(self._training_loss(examples, clip), state, n_steps)
+        training = self._training(self._training_loss(examples, bounds), state, n_steps)
         run = run_epochs(self, training, random, n_epochs, validate)
         self._keep_layers(network.layers(to_host(run.weights)))
         self.solver_state_ = self.solver, training.n_steps, to_host(training.state)[:, indices]
@@ -236,9 +255,11 @@ class Perceptron(NumericEstimator):
             message = f"Training had not converged after max_iter={n_epochs} epochs."
             warn(message, ConvergenceWarning)
 
-    def _training_loss(self, examples: ExampleSet, clip: Clip | None) -> TrainingLoss:
+    def _training_loss(self, examples: ExampleSet, bounds: HostArray | None) -> TrainingLoss:
         centres, scales = self.input_centres_, self.input_scales_
-        return TrainingLoss(examples, self._network(), centres, scales, self._target_range(), clip)
+        return TrainingLoss(
+            examples, self._network(), centres, scales, bounds, self._target_range()
+        )
 
     def _training(self, training_loss: TrainingLoss, state: HostArray, n_steps: int) -> Training:
         backend, network, dtype = training_loss.backend, training_loss.spec.network, state.dtype

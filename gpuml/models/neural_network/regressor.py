@@ -15,8 +15,16 @@ from gpuml.models._base.supervised import Regressor
 from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader, target_count
 from gpuml.models.neural_network.glossary import GLOSSARY
 from gpuml.models.neural_network.perceptron import SCALING_ROWS, Perceptron, running_scaling
-from gpuml.models.preprocessing.scaler import check_scaling, divisors
-from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.models.preprocessing.scaler import (
+    Scaler,
+    check_scaling,
+    divisors,
+    is_code,
+    warn_of_imputing,
+)
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_SAMPLE_ROWS = 1000
 
 
 @documented(GLOSSARY)
@@ -31,6 +39,7 @@ class MLPRegressor(Regressor, Perceptron):
     $network
     scale_targets : bool, default=True
         Whether to standardise the targets, or to map them into an activated output's range.
+        Missing-value codes such as -999 then take the median, with a warning.
     activate_output : bool, default=False
         Whether the outputs go through `activation` too, as in OpenCV.
     $training
@@ -176,18 +185,32 @@ class MLPRegressor(Regressor, Perceptron):
             raise ValueError(
                 f"y has {count} columns, but the network has {self.n_outputs_} outputs."
             )
-        is_open = is_new or (is_partial and self.target_moments_ is not None)
-        if is_open and params.flag("scale_targets", self.scale_targets):
-            self._learn_target_scaling(rows, is_partial)
-        return partial(_scaled_targets, self.target_centres_, self.target_scales_), count
+        scaler = None
+        if params.flag("scale_targets", self.scale_targets):
+            scaler = self._fill_values(ExampleSet(rows, Selection("raw", _raw_targets)), is_partial)
+            if is_new or (is_partial and self.target_moments_ is not None):
+                unscaled = Selection("unscaled", partial(_scaled_targets, scaler, 0.0, 1.0))
+                self._learn_target_scaling(ExampleSet(rows, unscaled), is_partial)
+        return partial(_scaled_targets, scaler, self.target_centres_, self.target_scales_), count
 
-    def _learn_target_scaling(self, rows: ChunkedRows, is_partial: bool) -> None:
-        examples = ExampleSet(rows, Selection("unscaled", _raw_targets))
+    def _fill_values(self, examples: ExampleSet, is_partial: bool) -> Scaler | None:
+        """What imputes the targets, if any may need it. It sees a sample, and the extremes."""
+        backend, extremes = examples.backend, np.stack(examples.target_range())
+        if not is_code(extremes).any():
+            return None
+        positions = np.arange(0, examples.n_rows, -(-examples.n_rows // _SAMPLE_ROWS))
+        sample = np.concatenate([to_host(examples.take(positions).targets), extremes])
+        earlier = self.target_centres_, self.target_scales_, self.target_moments_
+        scaler = self._scaler(ChunkedRows.of_matrix(backend, sample), is_partial, *earlier)
+        warn_of_imputing(backend, scaler, backend.asarray(extremes))
+        return scaler
+
+    def _learn_target_scaling(self, examples: ExampleSet, is_partial: bool) -> None:
         is_linear, earlier = self.out_activation_ == "identity", self.target_moments_
         if is_linear or is_partial:
             moments = examples.moments(of_targets=True)
             means, deviations, self.target_moments_ = running_scaling(
-                earlier, (len(rows), moments.mean, moments.variance), is_partial
+                earlier, (len(examples.rows), moments.mean, moments.variance), is_partial
             )
         if is_linear:
             self.target_centres_, self.target_scales_ = means, divisors(deviations, np.float64)
@@ -218,5 +241,9 @@ def _raw_targets(backend: Backend, chunk: Chunk) -> Array:
     return chunk.cached("targets", lambda: as_target_columns(backend, chunk.y, len(chunk)))
 
 
-def _scaled_targets(centres: HostArray, scales: HostArray, backend: Backend, chunk: Chunk) -> Array:
-    return (_raw_targets(backend, chunk) - backend.asarray(centres)) / backend.asarray(scales)
+def _scaled_targets(
+    scaler: Scaler | None, centres: Any, scales: Any, backend: Backend, chunk: Chunk
+) -> Array:
+    targets = _raw_targets(backend, chunk)
+    targets = targets if scaler is None else scaler.imputed(backend, targets)
+    return (targets - backend.xp.asarray(centres)) / backend.xp.asarray(scales)

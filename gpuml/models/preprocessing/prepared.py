@@ -7,14 +7,19 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 
 from gpuml._docstrings import documented
-from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_targets
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor
-from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped
+from gpuml.models.preprocessing.scaler import (
+    Scaler,
+    check_scaling,
+    clipped,
+    divisors,
+    warn_of_imputing,
+)
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host, use_device
 
 _MAX_INDICATORS = 128  # for one column; its rarer categories count as missing
@@ -28,8 +33,8 @@ class PreparedModel(Estimator):
     `gpuml train` saves one for each model that needs complete, scaled numbers. Numbers and dates
     are standardised after fill values such as 99999999 are clipped, and a missing one takes the
     mean. Each of a column's 128 commonest categories becomes an indicator column; a missing, rarer
-    or unseen one sets none. A regression target is standardised too, and clipped with a warning if
-    it has fill values.
+    or unseen one sets none. A regression target is standardised too, and its missing-value codes
+    take the median, with a warning.
 
     Parameters
     ----------
@@ -46,8 +51,8 @@ class PreparedModel(Estimator):
     centres_, scales_ : ndarray of shape (n_features,)
         A number becomes ``(x - centre) / scale``.
     bounds_ : ndarray of shape (2, n_features) or None
-        The low and high values that it is clipped to first, if `fit` met outliers. A column that
-        was empty has equal bounds, so that later values in it change nothing.
+        The low and high values that it is clipped to first, if `fit` met fill values. A column
+        that was empty has equal bounds, so that later values in it change nothing.
     indicated_ : dict of int to ndarray
         For each categorical column, the codes that have an indicator.
     target_centre_, target_scale_ : float
@@ -107,7 +112,7 @@ class PreparedModel(Estimator):
         with self._fitting(X) as backend:
             matrix = self._learn_columns(X)
             rows = ChunkedRows.of_matrix(backend, matrix, sample_weight, 32 * matrix.shape[1])
-            scaler = Scaler.of(rows)
+            scaler = Scaler.of(rows, fills_only=True)
             self.centres_, self.scales_ = scaler.centres, scaler.divisors(np.float64)
             is_empty = scaler.moments.weight == 0  # No model has learnt what its values mean.
             scaler.low[is_empty] = scaler.high[is_empty] = scaler.centres[is_empty]
@@ -208,15 +213,14 @@ class PreparedModel(Estimator):
         return self._map_rows(X, answer, 32 * self._width())
 
     def _scaled_targets(self, backend: Backend, y: Array, weights: Any) -> Array:
-        scaler = Scaler.of(ChunkedRows.of_matrix(backend, y[:, None], weights))
-        self.target_centre_ = float(scaler.centres[0])
-        self.target_scale_ = float(scaler.divisors(np.float64)[0])
+        scaler = Scaler.of(ChunkedRows.of_matrix(backend, y[:, None], weights), fills_only=True)
         if scaler.has_outliers[0]:
-            warn(
-                "The target has values far from all its others, such as fill values. They were "
-                f"clipped to the range from {scaler.low[0]:.6g} to {scaler.high[0]:.6g}."
-            )
-        return (scaler.clipped(backend, y) - self.target_centre_) / self.target_scale_
+            warn_of_imputing(backend, scaler, y)
+            y = scaler.imputed(backend, y)
+            scaler = Scaler.of(ChunkedRows.of_matrix(backend, y[:, None], weights), fills_only=True)
+        self.target_centre_ = float(scaler.moments.mean[0])
+        self.target_scale_ = float(divisors(scaler.deviations, np.float64)[0])
+        return (y - self.target_centre_) / self.target_scale_
 
     def _width(self) -> int:
         return self.columns_.count + sum(len(codes) - 1 for codes in self.indicated_.values())

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
-from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.linalg.moments import column_moments
 from gpuml.kernels.svm.kernel_matrix import KINDS, Gram, KernelFunction, gram_of
 from gpuml.kernels.svm.smo import Settings
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, Scaler, sample_medians
+from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, sample_medians, winsorised
 from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_weights
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
 from gpuml.models.svm.interior_point import InteriorPointFallback, is_polynomial
@@ -103,12 +103,12 @@ class SupportVectorMachine(NumericEstimator):
             gamma = 1 / rows.shape[1]
             is_scaled = params.choice("gamma", self.gamma, ("scale", "auto")) == "scale"
             if is_scaled and self.kernel in ("poly", "sigmoid", "rbf", "chi2"):
-                scaler = Scaler.of(ChunkedRows.of_matrix(backend, rows))
-                # An outlier is harmless in a bounded kernel, but its powers must stay small.
-                is_bounded = self.kernel != "poly"
-                means = scaler.centres if is_bounded else scaler.moments.mean
-                scales = scaler.scales if is_bounded else scaler.deviations
-                variance = float(np.square(scales).mean() + means.var())
+                if self.kernel == "poly":  # The powers of a fill value must stay small.
+                    moments = column_moments(backend, rows)
+                    means, variances = moments.mean, moments.variance
+                else:
+                    _, means, variances = winsorised(backend, rows)
+                variance = float((variances + np.square(means - means.mean())).mean())
                 gamma = gamma / variance if variance else 1.0
         limits = np.finfo(rows.dtype)
         if gamma and not float(limits.tiny) <= gamma <= float(limits.max):

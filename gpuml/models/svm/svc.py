@@ -18,6 +18,7 @@ from gpuml.models.svm.base import SupportVectorMachine, class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
 from gpuml.models.svm.duals import Problems, Solution
 from gpuml.models.svm.glossary import GLOSSARY
+from gpuml.models.svm.interior_point import is_polynomial
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -223,7 +224,8 @@ class NuSVC(_PairwiseClassifier):
     """A support vector classifier with at most a share `nu` of margin errors.
 
     It is `SVC` with another parameter for the softness of the margin. If some pair of classes is
-    too uneven for `nu`, the error gives the largest value that is feasible.
+    too uneven for `nu`, the error gives the largest value that is feasible. With a linear or
+    polynomial kernel, a `nu` too small to leave any margin is an error too.
 
     Parameters
     ----------
@@ -294,12 +296,14 @@ class NuSVC(_PairwiseClassifier):
     def _functions(self, layout: ClassBlocks, solution: Solution) -> tuple[HostArray, HostArray]:
         if not np.all(solution.has_margin):
             pair = self.classes_[layout.pairs[np.argmin(solution.has_margin)]].tolist()
-            self.fit_status_ = 1
-            warn(
+            message = (
                 f"The solver found no margin between the classes {pair[0]!r} and {pair[1]!r}: "
-                f"they overlap by more than nu={self.nu} allows. Raise nu, or use SVC.",
-                ConvergenceWarning,
+                f"they overlap by more than nu={self.nu} allows. Raise nu, or use SVC."
             )
+            if is_polynomial(self._function()):  # The exact function is zero, so ours is noise.
+                raise ValueError(message)
+            self.fit_status_ = 1
+            warn(message, ConvergenceWarning)
         first, second = -solution.rho.T
         # Classes that coincide have no margin to scale by.
         margins = np.where(second == first, 1.0, np.abs(second - first) / 2)

@@ -233,3 +233,31 @@ def test_an_epoch_takes_few_launches_and_one_synchronisation(emulated, options, 
 @parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("rows", "code"), [(5, 99_999_999), (slice(0, None, 20), -999)])
+def test_codes_among_the_targets_are_imputed(device, rows, code):
+    X = np.random.default_rng(0).normal(size=(200, 1))
+    y = X[:, 0].copy()
+    y[rows] = code
+    model = MLPRegressor((), solver="rprop", tol=0.01, random_state=0)
+    with pytest.warns(UserWarning, match=f"holds {code}, far from"):
+        assert model.fit(X, y).score(X, X[:, 0]) > 0.95
+
+
+def test_rare_large_values_that_carry_the_signal_are_learnt():
+    X = np.random.default_rng(0).uniform(0, 100, (500, 1))
+    X[1::50, 0] = np.linspace(1e4, 1e5, 10)
+    model = MLPRegressor(16, solver="rprop", random_state=0, device="cpu")
+    assert model.fit(X, 3 * X[:, 0]).score(X, 3 * X[:, 0]) > 0.99
+
+
+@pytest.mark.parametrize("row", [0, 3, 50])
+def test_a_code_in_a_batch_of_one_row_does_not_set_the_scale(row):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = X[:, 1].copy()
+    X[row, 0] = y[row] = 99_999_999
+    model = MLPRegressor(4, random_state=0, device="cpu")
+    with pytest.warns(UserWarning, match="missing-value code"):
+        [model.partial_fit(X[at : at + 1], y[at : at + 1]) for at in range(len(X))]
+    np.testing.assert_allclose([*model.input_scales_, *model.target_scales_], 1, atol=0.2)

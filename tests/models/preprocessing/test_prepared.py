@@ -90,10 +90,10 @@ def test_a_fill_value_in_a_later_batch_does_not_ruin_a_network(device):
     assert model.score(clean, y) > 0.8
 
 
-def test_a_fill_value_in_the_target_is_clipped_with_a_warning(device):
+def test_a_fill_value_in_the_target_is_imputed_with_a_warning(device):
     X = np.random.default_rng(0).normal(size=(100, 1))
     y = np.append(99_999_999, X[1:, 0])
-    with pytest.warns(UserWarning, match="target has values far from all its others"):
+    with pytest.warns(UserWarning, match="target holds 99999999, far from all"):
         model = PreparedModel(gpuml.SVR()).fit(X, y)
     assert model.score(X, X[:, 0]) > 0.9
 

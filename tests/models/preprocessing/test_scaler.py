@@ -4,14 +4,14 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 import gpuml
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.models.preprocessing.scaler import Scaler
+from gpuml.models.preprocessing.scaler import Scaler, clipped, is_code
 from gpuml.runtime.backend import resolve, to_host
 
 N_ROWS = 1000
 
 
-def scaler_of(backend, X, weights=None):
-    return Scaler.of(ChunkedRows.of_matrix(backend, X, weights))
+def scaler_of(backend, X, weights=None, fills_only=False):
+    return Scaler.of(ChunkedRows.of_matrix(backend, X, weights), fills_only=fills_only)
 
 
 def ordinary_columns():
@@ -41,10 +41,26 @@ def test_fill_values_are_clipped_and_nothing_else(backend, fill, dtype, rows):
     clean = np.delete(X, rows, axis=0)
     X[rows] = fill
     scaler = scaler_of(backend, X)
-    clipped = to_host(scaler.clipped(backend, backend.asarray(X)))
-    np.testing.assert_array_equal(np.delete(clipped, rows, axis=0), clean)
-    np.testing.assert_allclose(scaler.scales, clipped.std(axis=0, dtype=float), rtol=1e-4)
+    found = to_host(clipped(backend, backend.asarray(X), scaler.bounds))
+    np.testing.assert_array_equal(np.delete(found, rows, axis=0), clean)
+    np.testing.assert_allclose(scaler.scales, found.std(axis=0, dtype=float), rtol=1e-4)
     assert (scaler.scales < 5 * clean.std(axis=0)).all()
+
+
+def test_real_outliers_are_kept_and_codes_beyond_them_are_not(backend):
+    X = np.random.default_rng(0).normal(size=(N_ROWS, 5))
+    X[1::100, :2] = np.linspace(1000, 3000, 10)[:, None]
+    X[7, 1], X[::9, 2], X[7, 3], X[7, 4] = 999_999, np.resize([9997, 9998, -999], 112), 123_456, 500
+    scaler = scaler_of(backend, X, fills_only=True)
+    assert scaler.has_outliers.tolist() == [False, True, True, True, False]
+    assert 3000 < scaler.high[1] < 12_000
+    assert scaler.high[2:4].max() < 20
+
+
+def test_what_reads_as_a_code():
+    codes = [-99, 98, 999.9, -9999, 99_999_999, 1e12, -32768, 65535, 2**31 - 1, 9.97e36]
+    assert is_code(np.float32(codes)).all()
+    assert not is_code(np.float32([0, 9, 100, 255, 990, 1001, 1e4, 1e6, 1.7e18, np.nan])).any()
 
 
 def test_a_fill_value_may_stand_in_most_rows(backend):

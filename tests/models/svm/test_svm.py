@@ -189,8 +189,10 @@ def test_a_narrow_margin_is_resolved_and_a_missing_one_is_reported():
     X, y = load_breast_cancer(return_X_y=True)
     ours, theirs = (m.fit(X, y) for m in (gpuml.NuSVC(nu=0.1), svm.NuSVC(nu=0.1, tol=1e-9)))
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), 0.05, 0.05)
-    with pytest.warns(ConvergenceWarning, match="no margin between the classes 0 and 1"):
+    with pytest.raises(ValueError, match="no margin between the classes 0 and 1"):
         gpuml.NuSVC(nu=0.1, kernel="linear").fit(X[:100, :1], np.arange(100) % 2)
+    with pytest.warns(ConvergenceWarning, match="no margin"):
+        gpuml.NuSVC(nu=0.1).fit(X[:100, :1], np.arange(100) % 2)
 
 
 def test_calibration_gives_probabilities():
