@@ -61,7 +61,7 @@ def test_thousands_of_classes_train_or_are_refused_at_once():
 @pytest.mark.parametrize(
     "model",
     [
-        gpuml.SVC(kernel="poly", gamma=1, max_iter=10**15),
+        gpuml.SVC(kernel="poly", gamma=1, coef0=-1, max_iter=10**15),  # SMO alone takes it
         gpuml.LogisticRegression(solver="batch", max_iter=10**9, tol=0),
         gpuml.MLPClassifier(batch_size=1, max_iter=10**9, n_iter_no_change=np.inf),
     ],

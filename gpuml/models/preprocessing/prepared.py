@@ -113,7 +113,7 @@ class PreparedModel(Estimator):
             matrix = self._learn_columns(X)
             rows = ChunkedRows.of_matrix(backend, matrix, sample_weight, 32 * matrix.shape[1])
             scaler = Scaler.of(rows, fills_only=True)
-            self.centres_, self.scales_ = scaler.centres, scaler.divisors(np.float64)
+            self.centres_, self.scales_ = scaler.centres, divisors(scaler.scales, np.float64)
             is_empty = scaler.moments.weight == 0  # No model has learnt what its values mean.
             scaler.low[is_empty] = scaler.high[is_empty] = scaler.centres[is_empty]
             self.bounds_ = scaler.bounds

@@ -40,8 +40,7 @@ class Scaler(NamedTuple):
 
     centres: HostArray
     scales: HostArray
-    """With `centres`, the standard deviations and means of the clipped columns. A constant column
-    has a scale of exactly zero."""
+    """Like `centres`, of the clipped columns. A constant column's is exactly zero."""
     low: HostArray
     high: HostArray
     """The bounds for clipping, two to four times as far from the median as the farthest inlier.
@@ -60,7 +59,8 @@ class Scaler(NamedTuple):
     def of(
         cls, rows: ChunkedRows, moments: Moments | None = None, *, fills_only: bool = False
     ) -> "Scaler":
-        """A caller that has the columns' `moments` already saves a pass."""
+        """A caller that has the columns' `moments` already saves a pass. With `fills_only`, real
+        outliers are left as they are."""
         sample = sample_rows(rows, SAMPLE_ROWS)
         n_outliers = _SAMPLED_FILLS if fills_only else _SAMPLED_OUTLIERS
         medians, ranges, mads, n_distinct = _sample_statistics(sample, n_outliers)
@@ -70,7 +70,8 @@ class Scaler(NamedTuple):
         widest = np.where(n_distinct < _FEW_VALUES, _FEW_VALUES * ranges, ranges)
         widest[ranges == 0] = _SMALL_DEVIATION
         has_underflowed = (deviations == 0) & (n_distinct > 1)
-        suspects = np.flatnonzero(~(deviations <= widest * (1 + fills_only)) | has_underflowed)
+        widest *= 1 + fills_only  # Their range leaves out more of the sample.
+        suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
         for start in range(0, len(suspects), _COLUMNS_PER_PASS):
             scaler._winsorise(rows, suspects[start : start + _COLUMNS_PER_PASS], fills_only)
         return scaler
@@ -109,9 +110,6 @@ class Scaler(NamedTuple):
     def bounds(self) -> HostArray | None:
         """`low` and `high` as one array for a model to keep, or None if there are no outliers."""
         return np.stack([self.low, self.high]) if self.has_outliers.any() else None
-
-    def divisors(self, dtype: Any) -> HostArray:
-        return divisors(self.scales, dtype)
 
     def imputed(self, backend: Backend, y: Array) -> Array:
         """Targets with the median for each fill value. Clipped, they would bias the answers."""

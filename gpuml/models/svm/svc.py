@@ -295,12 +295,14 @@ class NuSVC(_PairwiseClassifier):
 
     def _functions(self, layout: ClassBlocks, solution: Solution) -> tuple[HostArray, HostArray]:
         if not np.all(solution.has_margin):
-            pair = self.classes_[layout.pairs[np.argmin(solution.has_margin)]].tolist()
+            pair = self.classes_[layout.pairs[at := np.argmin(solution.has_margin)]].tolist()
             message = (
                 f"The solver found no margin between the classes {pair[0]!r} and {pair[1]!r}: "
-                f"they overlap by more than nu={self.nu} allows. Raise nu, or use SVC."
+                f"they overlap by more than nu={self.nu} allows, or X is tiny. Raise nu, scale X, "
+                "or use SVC."
             )
-            if is_polynomial(self._function()):  # The exact function is zero, so ours is noise.
+            # The exact function is then zero, so that the solver's steps have left only noise.
+            if is_polynomial(self._function()) and solution.steps[at]:
                 raise ValueError(message)
             self.fit_status_ = 1
             warn(message, ConvergenceWarning)
