@@ -24,6 +24,8 @@ class Waiting(NamedTuple):
 class Updatable(StatModel):
     """A model that takes more samples."""
 
+    _held: Waiting
+
     @property
     def estimator(self) -> Any:
         """The fitted gpuml estimator with all updates so far, or None before training."""
@@ -36,7 +38,7 @@ class Updatable(StatModel):
 
     @estimator.setter
     def estimator(self, model: Any) -> None:
-        self._held: Waiting = model if isinstance(model, Waiting) else Waiting(model)
+        self._held = model if isinstance(model, Waiting) else Waiting(model)
 
     def isTrained(self) -> bool:
         model, batches = self._held

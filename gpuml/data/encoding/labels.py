@@ -22,7 +22,7 @@ def encode_labels(backend: Backend, y: Any, n_rows: int) -> tuple[HostArray, Arr
         with where_it_lies(labels):
             if xp is np and _are_small(classes, len(labels)):
                 table = np.searchsorted(classes, np.arange(int(classes[-1]) + 1))
-                codes = table.astype(np.int32).take(labels)
+                codes: Array = table.astype(np.int32).take(labels)
             else:
                 codes = xp.searchsorted(xp.asarray(classes), labels)
     else:

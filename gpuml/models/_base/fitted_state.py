@@ -109,12 +109,14 @@ def verify(model: "Estimator", *, freeze: bool = True) -> None:
     _mark(model, is_frozen=freeze)
 
 
-@cache
-def fitted_names(cls: type) -> frozenset[str]:
-    """Those that gpuml's classes declare. Attributes that a user adds are left alone."""
+def _declared(cls: type) -> frozenset[str]:
     bases = (base for base in cls.__mro__ if base.__module__.startswith("gpuml."))
     names = (name for base in bases for name in get_annotations(base))
     return frozenset(name for name in names if name.endswith("_") and not name.startswith("_"))
+
+
+fitted_names: Callable[[type], frozenset[str]] = cache(_declared)
+"""Those that gpuml's classes declare. Attributes that a user adds are left alone."""
 
 
 def is_marked(model: "Estimator") -> bool:

@@ -132,7 +132,7 @@ def _filled_in(template: str, values: HostArray) -> str:
     for kind, dtype in enumerate((np.int32, np.float32, np.float64, np.float64)):
         own = np.flatnonzero(kinds == kind)
         order[2 * own + 1] = sum(map(len, parts)) + np.arange(len(own))
-        numbers = values[own].astype(dtype)
+        numbers: Any = values[own].astype(dtype)
         if kind == _OTHER:
             numbers = [_WORDS.get(text, text) for text in map(repr, numbers.tolist())]
         parts.append(pa.array(numbers).cast(pa.large_string()))
