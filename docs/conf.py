@@ -1,5 +1,7 @@
 """Sphinx settings. `make docs` builds the manual and the API reference into build/docs."""
 
+import re
+
 import gpuml
 
 project, release = "gpuml", gpuml.__version__
@@ -20,5 +22,13 @@ def _is_left_out(app, what, name, member, skip, options):
     return skip or not is_method or (name.startswith("set_") and name.endswith(("_request", "put")))
 
 
+def _escape_underscores(app, what, name, member, options, lines):
+    """To reStructuredText, a bare name that ends in an underscore is a link."""
+    parts = re.split(r"(``.*?``|`.*?`|^ *(?:>>>|\.\.\.) .*$)", "\n".join(lines), flags=re.M)
+    parts[::2] = [re.sub(r"(?<=[a-z])_\b(?!\*)", r"\\_", prose) for prose in parts[::2]]
+    lines[:] = "".join(parts).split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", _escape_underscores, priority=900)
     app.connect("autodoc-skip-member", _is_left_out)

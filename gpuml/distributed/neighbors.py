@@ -5,7 +5,6 @@ from typing import Any
 
 import dask
 import numpy as np
-from sklearn.base import clone
 
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_table
@@ -22,7 +21,8 @@ from gpuml.distributed.cluster import Placement, current_client, for_workers, sh
 from gpuml.distributed.predicting import in_block
 from gpuml.distributed.source import DaskSource, Part
 from gpuml.kernels.distance.knn import search_bytes
-from gpuml.models.neighbors.search import NeighborSearch, neighbor_count
+from gpuml.models._base import fitted_state
+from gpuml.models.neighbors.search import NearestNeighbors, NeighborSearch, neighbor_count
 from gpuml.models.neighbors.slabs import Nearest, finished, merged
 from gpuml.runtime.backend import HostArray, resolve, to_host
 
@@ -43,6 +43,7 @@ class _Shard:
     def __init__(self, job: _Job, part: Part) -> None:
         self.start, self.model = part.batch.start, for_workers(job.model)
         self.model.rows_ = to_host(job.model._encoding().matrix_of(part.batch, checked=False))
+        fitted_state.accept(self.model)
 
     def __sizeof__(self) -> int:
         return 2 * int(self.model.rows_.nbytes)
@@ -94,8 +95,10 @@ def kneighbors(
     require_fixed_order(X, "X", "the neighbours' indices")
     require_fixed_order(queries, "queries", "their neighbours")
     client, placement, host = current_client(), Placement.of(estimator), resolve("cpu")
-    model, is_own = for_workers(clone(estimator)), queries is None
-    model._check_params()
+    estimator._check_params()
+    search = NearestNeighbors()  # A classifier or regressor would need its targets.
+    search.set_params(**{k: v for k, v in estimator.get_params().items() if hasattr(search, k)})
+    model, is_own = for_workers(search), queries is None
     source = model._learn_source(host, DaskSource(client, placement, X, None, None), None, None)
     n_rows = len(ChunkedRows(host, source, model._encoding(), 0, is_reread=False))
     k = neighbor_count(model.n_neighbors if n_neighbors is None else n_neighbors, n_rows, is_own)
