@@ -31,6 +31,9 @@ _IN_PICKLES = {
     "BatchedData": "gpuml.data.train_data",
     "TrainData": "gpuml.data.train_data",
     "Waiting": "gpuml.opencv.updates",
+    # A pipeline may hold these, in a FunctionTransformer.
+    "compress_image": "gpuml",
+    "inpaint_image": "gpuml",
 }
 _DROP_IN = "gpuml.opencv"
 
@@ -48,6 +51,8 @@ _MOVED_MODULES = (
     "models.networks.classifier",
     "models.networks.regressor",
     "models.pca.compressed_image",
+    "models.pca.compression",
+    "models.pca.inpainting",
     "models.pca.variational_pca",
     "models.prepared",
     "models.trees.boost_classifier",

@@ -95,6 +95,11 @@ def test_an_old_pickle_loads_in_a_program_that_has_not_imported_gpuml():
     assert done.stdout.split() == [b"SVC"], done.stderr
 
 
+def test_an_old_pickle_may_name_an_image_function():
+    assert pickle.loads(b"cgpuml.models.pca.compression\ncompress_image\n.") is gpuml.compress_image
+    assert pickle.loads(b"cgpuml.models.pca.inpainting\ninpaint_image\n.") is gpuml.inpaint_image
+
+
 def test_a_pickle_from_a_later_version_asks_for_an_upgrade(monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(_persistence, "FORMAT_VERSION", 99)
