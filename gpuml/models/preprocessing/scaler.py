@@ -154,8 +154,11 @@ def is_code(values: Array) -> Array:
 
 
 def is_clear(X: Array) -> bool:
-    """Whether a quick scan shows that a small table has no fill values."""
-    return X.size <= _SCANNED_CELLS and X.min() > -_LEAST_FILL and bool(X.max() < _LEAST_FILL)
+    """Whether a quick scan shows that a small table has no fill values that would stand out in it.
+    A 99 does not beside real values in the hundreds, as of pixels."""
+    if X.size > _SCANNED_CELLS or not X.min() > -_LEAST_FILL:
+        return False
+    return (most := float(X.max())) < _LEAST_FILL or 100 <= most < 900 + _LEAST_FILL
 
 
 def winsorised(
