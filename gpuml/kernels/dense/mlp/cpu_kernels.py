@@ -172,7 +172,7 @@ def _forward(w: Workspace, inputs: Inputs, order: Pointer, count: int, top: int)
                 values[row + size] = 1
 
 
-@helper
+@inlined
 def _forward_narrow(w: Workspace, inputs: Inputs, order: Pointer, count: int) -> None:
     """Vectors run along the rows, because one across the outputs would be all but empty."""
     values, sums = _rows_of(w, w.values, 0, 0), _rows_of(w, w.sums, 1, 0)
