@@ -91,7 +91,7 @@ GLOSSARY = {
         input_centres_, input_scales_ : ndarray of shape (n_features,)
             The network sees ``(X - input_centres_) / input_scales_``.
         input_bounds_ : ndarray of shape (2, n_features) or None
-            The low and high values that X is clipped to first, if `fit` met outliers.
+            The low and high values that X is clipped to first, if `fit` met fill values.
         input_moments_ : ndarray of shape (3, n_features) or None
             The counts, means and sums of squares from which `partial_fit` refines the scaling.
         activation_ : tuple

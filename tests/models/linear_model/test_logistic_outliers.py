@@ -104,3 +104,14 @@ def test_values_that_are_mostly_tiny_are_no_outliers():
     X[:, 0] = expit(60 * (X[:, 0] - 1))
     fitted = LogisticRegression().fit(X.astype(np.float32), y)
     np.testing.assert_allclose(fitted.coef_, exact(X, y).coef_, atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:This model clips")
+@pytest.mark.parametrize("name", ["model.gpuml", "model.yml"])
+def test_the_bounds_survive_a_file(name, tmp_path):
+    X, y = table(2)
+    X[5::50, 0] = 99_999_999
+    fitted = LogisticRegression().fit(X, y)
+    gpuml.save(fitted, tmp_path / name)
+    loaded = gpuml.load(tmp_path / name)
+    np.testing.assert_allclose(loaded.predict_proba(X), fitted.predict_proba(X), atol=1e-5)
