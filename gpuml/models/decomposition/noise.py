@@ -14,15 +14,16 @@ from dataclasses import replace
 import numpy as np
 
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.models.decomposition.initialisation import noise_edge, solve
+from gpuml.models.decomposition.initialisation import least_noise_var, noise_edge, solve
 from gpuml.models.decomposition.iteration import Fit
 from gpuml.models.decomposition.missing import IncompleteData, fit_incomplete
 from gpuml.models.decomposition.posterior import Settings
 from gpuml.models.decomposition.spectrum import Spectrum, decompose
-from gpuml.runtime.backend import Backend, namespace_of, to_host
+from gpuml.runtime.backend import Backend, HostArray, namespace_of, to_host
 
 _DIRECTIONS_PER_NULL = 8  # With this many that vary for each null one, the rank is not low.
 _LEAST_PLATEAU, _LEAST_STEP = 3, 3.0  # Noise shows as level singular values below a step.
+_LEAST_ASPECT = 10  # of the table that a floor leaves, for its Marchenko-Pastur band to be narrow
 _NULL_STEP = 20.0  # down to directions that are null but for rounding
 _LEAST_SURPRISE = 20.0  # Noise falls by a factor c with a chance of about c ** -(its freedom).
 _MOST_BIAS = 1.25  # of the learned noise variance
@@ -60,7 +61,8 @@ def _beside_nulls(
 ) -> Settings | None:
     """The directions beyond `rank` are null, or unless they `are_exact` may be the noise itself."""
     n, values = spectrum.n_rows, spectrum.values[:rank]
-    n_varying = int(((spectrum.axes[:rank] ** 2).sum(axis=0) > _NO_SHARE).sum())
+    varies = to_host((spectrum.axes[:rank] ** 2).sum(axis=0) > _NO_SHARE)
+    n_varying = int(varies.sum())
     n_dependent = min(n - 1, n_varying) - rank
     # The nulls are dependent columns if the data is tall, and dependent rows if it is wide.
     n_rows, n_columns = (n, rank) if n_varying < n else (rank + 1, n_varying)
@@ -70,14 +72,31 @@ def _beside_nulls(
         return held
     solution = solve(rest, Settings(rank))
     found, least_plateau = solution.rank, _LEAST_PLATEAU + (0 if are_exact else n_dependent)
-    are_few = rank >= _DIRECTIONS_PER_NULL * max(n_dependent, 1)
-    are_constants = found > 0 and n_dependent == 0
     shows_noise = (
         0 < found <= rank - least_plateau and values[found - 1] > _LEAST_STEP * values[found]
     )
-    if shows_noise or (are_exact and (are_few or are_constants)):
+    has_step = (values[:-1] > _LEAST_STEP * values[1:])[:found].any()
+    is_generic = are_exact and n_dependent > 1 and _are_generic(spectrum, rank, varies)
+    are_few = rank >= _DIRECTIONS_PER_NULL * max(n_dependent, 1) and (has_step or not is_generic)
+    if shows_noise or (are_exact and (are_few or (found > 0 and n_dependent == 0))):
         return replace(settings, noise_var=solution.noise_var)
+    if is_generic and overrates_noise(n, n_varying, rank):
+        return replace(settings, noise_var=least_noise_var(spectrum))
     return None
+
+
+def _are_generic(spectrum: Spectrum, rank: int, varies: HostArray) -> bool:
+    """Whether the columns, or a wide table's rows, are in general position in the null space, as in
+    a product of thin factors. Duplicates, totals and one-hot codes give parallel or zero ones."""
+    if spectrum.left is None:
+        vectors = to_host(spectrum.axes[:rank])[:, varies]
+    else:  # Centring makes a null direction of its own.
+        n = spectrum.n_rows
+        vectors = np.r_[to_host(spectrum.left[:rank]), np.full((1, n), n**-0.5)]
+    squares, some = 1 - (vectors**2).sum(axis=0), slice(0, None, vectors.shape[1] // 16 + 1)
+    minors = squares[some, None] * squares - (vectors[:, some].T @ vectors) ** 2
+    np.fill_diagonal(minors[:, some], 1)
+    return bool((minors > _NO_SHARE * squares.mean() ** 2).all())
 
 
 def _is_rounding(spectrum: Spectrum, rank: int) -> bool:
@@ -101,14 +120,19 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
     energies = np.cumsum(squares[:0:-1])[::-1] + spectrum.energy_beyond(len(squares))
     levels = energies / (rows * columns)
     edges = np.maximum(levels * (np.sqrt(rows) + np.sqrt(columns)) ** 2, spectrum.resolution)
-    steps = np.sqrt(np.maximum(squares[:-1] / edges, 1))
-    is_step = (steps > _LEAST_STEP) & (rows * columns * np.log(steps) > _LEAST_SURPRISE)
-    is_floor = is_step & (squares[1:] > 0) & (squares[1:] < 2 * edges)
-    is_floor &= np.minimum(rows, columns) >= least_length
-    rank = min(int(is_floor.argmax()) + 1, settings.n_components)
-    if not (is_floor.any() and overrates_noise(n, d, rank)):
-        return None
-    return replace(settings, n_components=rank, noise_var=float(levels[rank - 1]))
+    lengths, lows = np.minimum(rows, columns), levels * (np.sqrt(rows) - np.sqrt(columns)) ** 2
+    # Where the band is narrow, a floor that keeps to it is no chance, and the step down to it may
+    # take as many singular values as it has itself.
+    is_level = (np.cumsum(squares[1:] < 1.1 * edges) == 1) & (squares[-1] > 0.9 * lows)
+    is_level &= (lengths > _LEAST_PLATEAU) & (rows * columns > _LEAST_ASPECT * lengths**2)
+    for above, is_floor in ((ranks, squares[1:] < 2 * edges), (ranks - lengths, is_level)):
+        steps = np.sqrt(np.maximum(squares[np.maximum(above - 1, 0)] / edges, 1))
+        is_floor &= (steps > _LEAST_STEP) & (rows * columns * np.log(steps) > _LEAST_SURPRISE)
+        for first in ranks[is_floor & (squares[1:] > 0) & (lengths >= least_length)].tolist():
+            rank = min(first, settings.n_components)
+            held = replace(settings, n_components=rank, noise_var=float(levels[rank - 1]))
+            return held if overrates_noise(n, d, rank) else None
+    return None
 
 
 def fit_with_noise_held(

@@ -44,6 +44,8 @@ class Spectrum:
     """The least squared singular value that is more than rounding."""
     epsilon: float = 0.0
     """The relative precision of the cells."""
+    left: Array = None
+    """(values, rows): the left singular vectors, if there are more columns than rows."""
 
     @property
     def n_columns(self) -> int:
@@ -94,14 +96,15 @@ def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum 
         axes = xp.zeros((count, rows.n_columns))
         return Spectrum(len(rows), first.astype(np.float64), np.zeros(count), axes, 0, least)
     precision = float(np.finfo(real).eps)
-    squares, axes = leading_eigenpairs(backend, gram, count, real, seed)
+    squares, vectors = leading_eigenpairs(backend, gram, count, real, seed)
     # The cells' own rounding is not even noise, so it must not be taken for components.
     epsilon = float(np.finfo(rows.dtype).eps)
     resolution = max(ROUNDING * precision, epsilon**2) * total
     values = np.sqrt(np.where(squares > resolution, squares, 0))
-    if wide is not None:
-        axes = wide.combined(axes.astype(real)) / divisors(backend, values)[:, None]
-    return Spectrum(len(rows), mean, values, axes, total, resolution, epsilon)
+    if wide is None:
+        return Spectrum(len(rows), mean, values, vectors, total, resolution, epsilon)
+    axes = wide.combined(vectors.astype(real)) / divisors(backend, values)[:, None]
+    return Spectrum(len(rows), mean, values, axes, total, resolution, epsilon, vectors)
 
 
 def _is_finite(backend: Backend, chunk: Chunk) -> bool:

@@ -21,6 +21,7 @@ from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.likelihood import mean_and_count
 from gpuml.models._base.progress import progress_bar
+from gpuml.models._base.weight_checks import finite_array
 from gpuml.models.decomposition.complete import fit_complete
 from gpuml.models.decomposition.iteration import Fit
 from gpuml.models.decomposition.latent import LatentSpace
@@ -314,9 +315,7 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             "latent_covariance_": (count, count),
         }
         for name, shape in shapes.items():
-            array = getattr(self, name)
-            if array.shape != shape or array.dtype.kind != "f" or not np.isfinite(array).all():
-                raise ValueError(f"{name} must be finite floats of the shape {shape}.")
+            finite_array(getattr(self, name), shape, name)
         params.whole_number("len(components_)", count, 1)
         params.real_number("noise_variance_", self.noise_variance_, np.finfo(float).tiny)
 

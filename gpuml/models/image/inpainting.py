@@ -13,7 +13,7 @@ from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.decomposition.missing import IncompleteData, fit_incomplete
 from gpuml.models.decomposition.posterior import Settings
-from gpuml.models.image import interpolation as neighbours
+from gpuml.models.image import interpolation
 from gpuml.models.image.compressed_image import real_type
 from gpuml.models.known_answers import resolve_for
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, to_host, where_it_lies
@@ -81,14 +81,14 @@ def inpaint_image(
         if not missing.any():
             return deliver(known, pixels)
         holes = to_host(missing)
-        chosen, filled = neighbours.beyond_the_model(holes), known
+        chosen, filled = interpolation.beyond_the_model(holes), known
         if (holes & ~chosen).any():
             parts = [
                 _estimate(backend, plane, missing, count, advance) for plane in images.planes(known)
             ]
             filled = xp.where(where, images.from_planes(parts, pixels.shape), known)
         if chosen.any():
-            neighbours.interpolate(backend, filled, holes, chosen)
+            interpolation.interpolate(backend, filled, holes, chosen)
         return deliver(filled, pixels)
 
 

@@ -23,7 +23,7 @@ def low_rank(n_rows=120, n_columns=20, rank=3, noise=0.1, seed=0):
     return truth + random.normal(0, noise, truth.shape), truth
 
 
-def with_gaps(X, share=0.3):
+def with_missing(X, share=0.3):
     return np.where(np.random.default_rng(1).random(X.shape) < share, np.nan, X)
 
 
@@ -78,8 +78,8 @@ def test_data_without_noise_or_without_spread(device, dtype):
     assert model.effective_rank_ == 3
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-5)
     same = np.full((6, 4), 0.1, dtype)
-    for rows in (same, with_gaps(same)):
-        assert_allclose(VariationalPCA(2).fit(rows).impute(with_gaps(same)), same, rtol=1e-6)
+    for rows in (same, with_missing(same)):
+        assert_allclose(VariationalPCA(2).fit(rows).impute(with_missing(same)), same, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -89,9 +89,9 @@ def test_data_without_noise_or_without_spread(device, dtype):
         {"n_components": 3, "weight_prior_var": 1, "mean_prior_var": np.eye(20), "noise_std": 0.1},
     ],
 )
-def test_fills_gaps(device, settings):
+def test_fills_missing_cells(device, settings):
     X, truth = low_rank()
-    rows = with_gaps(X)
+    rows = with_missing(X)
     model = VariationalPCA(**settings).fit(rows)
     filled, missing = model.impute(rows), np.isnan(rows)
     assert model.effective_rank_ == 3
@@ -116,7 +116,7 @@ NULLS = {
 @pytest.mark.parametrize("share", [0, 0.001, 0.2])
 def test_null_directions_do_not_set_the_noise(device, kind, share):
     change, most = NULLS[kind]
-    model = VariationalPCA().fit(with_gaps(change(low_rank(500)[0]), share))
+    model = VariationalPCA().fit(with_missing(change(low_rank(500)[0]), share))
     assert 3 <= model.effective_rank_ <= most
     assert model.noise_variance_ == pytest.approx(0.01, rel=0.15)
     assert np.diff(model.lower_bounds_).min(initial=0) > -1e-7
@@ -147,7 +147,7 @@ def test_low_rank_without_noise_keeps_its_rank(case):
             assert VariationalPCA().fit(rows).effective_rank_ == case[2]
 
 
-def test_one_gap_gives_nearly_the_bound_of_complete_data():
+def test_one_missing_cell_gives_nearly_the_bound_of_complete_data():
     X, _ = low_rank()
     whole = VariationalPCA().fit(X)
     X[5, 5] = np.nan
@@ -159,7 +159,7 @@ def test_one_gap_gives_nearly_the_bound_of_complete_data():
 @pytest.mark.parametrize("shape", [(60, 12), (12, 60)])
 @pytest.mark.parametrize("share", [0, 0.1])
 def test_chunks_change_nothing(device, monkeypatch, shape, share):
-    X = with_gaps(low_rank(*shape)[0], share)
+    X = with_missing(low_rank(*shape)[0], share)
     whole = VariationalPCA().fit(X)
     expected = whole.inverse_transform(whole.transform(X))
     monkeypatch.setattr(Backend, "memory_budget", lambda self: 4000)
@@ -168,7 +168,7 @@ def test_chunks_change_nothing(device, monkeypatch, shape, share):
 
 
 def test_device_arrays_stay_there(gpu):
-    X = resolve(gpu).asarray(with_gaps(low_rank()[0]))
+    X = resolve(gpu).asarray(with_missing(low_rank()[0]))
     model = VariationalPCA().fit(X)
     results = *model.transform(X, True), model.impute(X), model.inverse_transform(X[:0, :3])
     assert all(gpu_holding(result) == 0 for result in results)
@@ -178,7 +178,7 @@ def test_device_arrays_stay_there(gpu):
 
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_an_iteration_reads_back_a_few_numbers(emulated, share):
-    X = emulated.cupy.asarray(with_gaps(low_rank(600)[0], share))
+    X = emulated.cupy.asarray(with_missing(low_rank(600)[0], share))
     emulated.counters.reset()
     model = VariationalPCA().fit(X)
     assert emulated.counters.synchronisations <= (2 * model.n_iter_ + 16 if share else 12)
@@ -206,19 +206,37 @@ def test_tables_keep_their_names():
     ],
 )
 def test_finds_a_high_rank_above_a_clear_noise_floor(shape, rank, share):
-    model = VariationalPCA().fit(with_gaps(low_rank(*shape, rank, 0.01)[0], share))
+    model = VariationalPCA().fit(with_missing(low_rank(*shape, rank, 0.01)[0], share))
     assert model.effective_rank_ == rank
     assert np.sqrt(model.noise_variance_) == pytest.approx(0.01, rel=0.15)
 
 
+@pytest.mark.parametrize("case", [(200, 50, 45), (50, 200, 40), (1000, 50, 45)])
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_finds_a_high_rank_without_noise_or_without_a_sharp_step(case, noise):
+    for seed in range(3):
+        model = VariationalPCA().fit(low_rank(*case, noise, seed)[0])
+        assert model.effective_rank_ == case[2]
+        assert np.sqrt(model.noise_variance_) == pytest.approx(noise, rel=0.1, abs=1e-5)
+
+
+def test_several_derived_columns_are_not_taken_for_low_rank_without_noise(device):
+    X = np.random.default_rng(0).normal(0, np.linspace(1, 2, 40), (300, 40))
+    for extra in (X[:, :4], X.reshape(-1, 4, 10).sum(2), np.c_[X.sum(1), X[:, 9:].sum(1), X[:, 0]]):
+        rows = np.c_[X, extra]
+        assert VariationalPCA().fit(rows / rows.std(axis=0)).effective_rank_ < 10
+    assert VariationalPCA().fit(np.c_[X, X[:, :4]].T).effective_rank_ < 25
+    assert VariationalPCA().fit(low_rank(40, 90, 35, 0)[0]).effective_rank_ == 35
+
+
 def test_a_noise_floor_is_found_without_complete_rows_on_any_device(device):
-    X = with_gaps(low_rank(60, 20, 15, 0.01)[0], 0.07)
+    X = with_missing(low_rank(60, 20, 15, 0.01)[0], 0.07)
     assert VariationalPCA(tol=1e-3).fit(X).effective_rank_ == 15
 
 
 def test_few_cells_are_not_given_a_noise_floor_that_they_lack():
     for seed in range(6):
-        X = with_gaps(low_rank(30, 19, 5, 0.1, seed)[0], 0.25)
+        X = with_missing(low_rank(30, 19, 5, 0.1, seed)[0], 0.25)
         assert VariationalPCA(tol=1e-4).fit(X).effective_rank_ == 5
 
 
@@ -241,7 +259,7 @@ def test_a_rounded_total_does_not_set_the_noise(device):
 
 def test_a_fit_cut_short_warns():
     with pytest.warns(ConvergenceWarning, match="max_iter=3"):
-        assert not VariationalPCA(max_iter=3).fit(with_gaps(low_rank()[0])).converged_
+        assert not VariationalPCA(max_iter=3).fit(with_missing(low_rank()[0])).converged_
 
 
 @pytest.mark.parametrize(
@@ -273,7 +291,7 @@ def test_infinity_in_new_rows_is_named(device, method):
 
 
 def test_saving_and_loading(tmp_path):
-    X = with_gaps(low_rank()[0])
+    X = with_missing(low_rank()[0])
     model = VariationalPCA(3, weight_prior_var=np.diag([1.0, 2, 3])).fit(X)
     gpuml.save(model, tmp_path / "pca")
     assert_array_equal(gpuml.load(tmp_path / "pca").impute(X), model.impute(X))
