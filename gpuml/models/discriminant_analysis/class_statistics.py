@@ -23,12 +23,15 @@ from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_ho
 
 _CONSTANT = 1e-7  # A class's deviation this small a share of the values is rounding.
 _FOLD = 32
+_UNBOUNDED = [[-np.inf], [np.inf]]
+_LEAST_BOUND = 32  # standard deviations from the mean, for a fill value
+_FEWEST_EARLIER = 8  # rows, to judge a small batch by
 _FAR_APART, _WIDEST = 30, 10  # in deviations of the median class
 
 
-class _Outliers(NamedTuple):
-    """The columns that have outliers, the bounds of their inliers, and by class what replaces the
-    others: NaN to keep them."""
+class Fills(NamedTuple):
+    """The columns that have fill values, the bounds of their inliers, and by class what replaces
+    the others: NaN to keep them."""
 
     columns: Array
     low: Array
@@ -43,21 +46,55 @@ class _Outliers(NamedTuple):
 
 
 def class_moments(
-    rows: ChunkedRows, classes: HostArray, scaler: Scaler | None = None, *, impute: bool = False
+    rows: ChunkedRows,
+    classes: HostArray,
+    centre: HostArray | None = None,
+    fills: Fills | None = None,
 ) -> Moments:
-    """With `impute`, the scaler's outliers take the mean of their class's inliers. Those of a class
-    that consists mostly of them are its true values, and stay."""
-    centre, outliers = None if scaler is None else scaler.medians, None
-    if scaler is not None and impute and len(columns := np.flatnonzero(scaler.has_outliers)):
-        outliers = _Outliers(columns, scaler.low[columns], scaler.high[columns])
-        totals, sums = map(
-            to_host, rows.total(_inlier_sums, classes, outliers, rows.largest_weight)
-        )
-        weights, sums = np.split(sums, 2, axis=1)
-        is_usual = (weights > 0) & (2 * weights >= totals[:, None])
-        outliers = outliers._replace(replacements=sums / np.where(is_usual, weights, np.nan))
-    parts = rows.map(_chunk_moments, classes, centre, outliers)
+    parts = rows.map(_chunk_moments, classes, centre, fills)
     return reduce(Moments.merged, (part for part in parts if part is not None))
+
+
+def fill_values(
+    rows: ChunkedRows, classes: HostArray, scaler: Scaler, binary: HostArray | None
+) -> Fills | None:
+    """They take the mean of their class's inliers. Those of a two-valued column, or of a class that
+    unlike others mostly lies out there, are true values."""
+    columns = np.flatnonzero(scaler.has_outliers & (binary is None or np.isinf(binary[0])))
+    if not len(columns):
+        return None
+    fills = Fills(columns, scaler.low[columns], scaler.high[columns])
+    totals, sums = map(to_host, rows.total(_inlier_sums, classes, fills, rows.largest_weight))
+    weights, sums = np.hsplit(sums, 2)
+    rates = 1 - weights / np.where(totals > 0, totals, np.nan)[:, None]
+    is_far = rates > np.maximum(0.5, 1.5 * np.nanmin(rates, axis=0)).clip(max=1 - 1e-9)
+    means = sums / np.where(weights > 0, weights, 1)
+    return fills._replace(replacements=np.where(is_far, np.nan, means))
+
+
+def fill_values_after(rows: ChunkedRows, earlier: Moments) -> Fills | None:
+    """Those of a small batch, judged by the earlier rows and replaced by their class means."""
+    known = pooled(earlier)
+    is_measured = (known.variance > 0) & (earlier.weight.sum() >= _FEWEST_EARLIER)
+    scaler = Scaler.of_batch(rows, known.mean, np.where(is_measured, known.variance**0.5, np.inf))
+    if not len(columns := np.flatnonzero(scaler.has_outliers)):
+        return None
+    means = np.where(earlier.weight > 0, earlier.mean[:, columns], np.nan)
+    low, high = _widened(np.stack([scaler.low, scaler.high]), known)[:, columns]
+    return Fills(columns, low, high, means)
+
+
+def fill_bounds(
+    fills: Fills | None, earlier: HostArray | None, moments: Moments
+) -> HostArray | None:
+    """As `NormalBayesClassifier.input_bounds_`, from the last batch and the `moments` of all."""
+    if fills is None and earlier is None:
+        return None
+    bounds = np.repeat(_UNBOUNDED, moments.mean.shape[1], 1) if earlier is None else earlier.copy()
+    if fills is not None:
+        are_kept = np.isnan(fills.replacements).any(axis=0)
+        bounds[:, fills.columns] = np.where(are_kept, _UNBOUNDED, [fills.low, fills.high])
+    return _widened(bounds, pooled(moments)) if np.isfinite(bounds).any() else None
 
 
 def placed(moments: Moments, places: HostArray, n_classes: int) -> Moments:
@@ -96,19 +133,22 @@ def shrinkage_units(moments: Moments) -> HostArray:
 
 
 def binary_values(rows: ChunkedRows, scaler: Scaler) -> HostArray | None:
-    """As `NormalBayesClassifier.binary_values_`. Outliers do not count."""
-    columns = np.flatnonzero((scaler.ranges == 0) | scaler.has_outliers)
-    if not len(columns):
+    """As `NormalBayesClassifier.binary_values_`."""
+    if not len(columns := np.flatnonzero(scaler.ranges == 0)):
         return None
-    bounds = _Outliers(columns, scaler.low[columns], scaler.high[columns])
-    medians = scaler.medians[columns] if scaler.has_outliers.any() else None
-    values = np.repeat([[-np.inf], [np.inf]], rows.n_columns, axis=1)
-    values[:, columns] = _two_values(np.concatenate(list(rows.map(_chunk_values, bounds, medians))))
+    values = np.repeat(_UNBOUNDED, rows.n_columns, axis=1)
+    values[:, columns] = _two_values(np.concatenate(list(rows.map(_chunk_values, columns))))
     return values if np.isfinite(values).any() else None
 
 
 def merged_values(first: HostArray | None, second: HostArray | None) -> HostArray | None:
     return None if first is None or second is None else _two_values(np.concatenate([first, second]))
+
+
+def _widened(bounds: HostArray, columns: Moments) -> HostArray:
+    """One batch may show less of a heavy tail than the other rows do."""
+    low, high = columns.mean + np.outer([-_LEAST_BOUND, _LEAST_BOUND], columns.variance**0.5)
+    return np.stack([np.minimum(bounds[0], low), np.maximum(bounds[1], high)])
 
 
 def _degrees_of_freedom(counts: HostArray) -> HostArray:
@@ -127,23 +167,17 @@ def _two_values(X: Array) -> HostArray:
     return to_host(xp.stack([xp.where(is_binary, low, -np.inf), xp.where(is_binary, high, np.inf)]))
 
 
-def _chunk_values(
-    backend: Backend, chunk: Chunk, bounds: _Outliers, medians: HostArray | None
-) -> HostArray:
-    if medians is None:
-        X = backend.xp.take(chunk.X, backend.asarray(bounds.columns), axis=1)
-    else:
-        X, is_inlier = bounds.split(backend, chunk.X)
-        X = backend.xp.where(is_inlier, X, backend.asarray(medians))
+def _chunk_values(backend: Backend, chunk: Chunk, columns: HostArray) -> HostArray:
+    X = backend.xp.take(chunk.X, backend.asarray(columns), axis=1)
     X = X if chunk.weights is None else X[chunk.weights > 0]
     return _two_values(X) if len(X) else np.empty(X.shape)
 
 
 def _inlier_sums(
-    backend: Backend, chunk: Chunk, classes: HostArray, outliers: _Outliers, weight_unit: float
+    backend: Backend, chunk: Chunk, classes: HostArray, fills: Fills, weight_unit: float
 ) -> tuple[Array, Array]:
     """Each class's weight, and side by side the weights and the sums of its inliers."""
-    xp, (values, is_inlier) = backend.xp, outliers.split(backend, chunk.X)
+    xp, (values, is_inlier) = backend.xp, fills.split(backend, chunk.X)
     terms = backend.contiguous(xp.concatenate([is_inlier, values * is_inlier], axis=1))
     codes, weights = class_codes(backend, chunk, classes), relative_weights(chunk, weight_unit)
     return sum_groups(backend, terms, codes, len(classes), weights, xp.zeros(terms.shape[1]))[:2]
@@ -154,7 +188,7 @@ def _chunk_moments(
     chunk: Chunk,
     classes: HostArray,
     centre: HostArray | None,
-    outliers: _Outliers | None,
+    fills: Fills | None,
 ) -> Moments | None:
     """One pass for the means, about `centre` or else the heaviest row, and one about the means."""
     xp, X, weights = backend.xp, chunk.X, chunk.weights
@@ -165,11 +199,11 @@ def _chunk_moments(
         class_codes(backend, chunk, classes),
         None if weights is None else weights / unit,
     )
-    if outliers is not None:
-        X, (values, is_inlier) = X.copy(), outliers.split(backend, X)
-        means = backend.asarray(outliers.replacements)[codes]
+    if fills is not None:
+        X, (values, is_inlier) = X.copy(), fills.split(backend, X)
+        means = backend.asarray(fills.replacements)[codes]
         values = xp.where(is_inlier | xp.isnan(means), values, means)
-        X[:, backend.asarray(outliers.columns)] = values.astype(X.dtype)
+        X[:, backend.asarray(fills.columns)] = values.astype(X.dtype)
     heaviest = 0 if weights is None else int(weights.argmax())
     origin = backend.contiguous(X[heaviest] if centre is None else centre, np.float64)
     counts, sums, squares = sum_groups(backend, X, codes, len(classes), weights, origin)

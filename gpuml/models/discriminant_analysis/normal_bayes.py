@@ -17,7 +17,7 @@ from gpuml.models.cluster.base import checked_array, checked_points, checked_pro
 from gpuml.models.discriminant_analysis import class_statistics as statistics
 from gpuml.models.mixture.covariances import Regulariser, outer, refuse_too_many_cells, regularised
 from gpuml.models.mixture.density import DensityEstimator, Gaussians
-from gpuml.models.preprocessing.scaler import Scaler
+from gpuml.models.preprocessing.scaler import SMALL_BATCH, Scaler, check_bounds
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 
@@ -55,6 +55,9 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
     binary_values_ : ndarray of shape (2, n_features) or None
         The lower and the upper value of each column that has at most two, and infinities for
         the other columns. None if there is no such column, or no shrinkage.
+    input_bounds_ : ndarray of shape (2, n_features) or None
+        The low and high bounds of the columns that had fill values, and infinities for the
+        others. In prediction, a value beyond them takes its column's mean.
     $columns_
 
     Notes
@@ -78,6 +81,7 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
     class_count_: HostArray
     scatters_: HostArray
     binary_values_: HostArray | None = None
+    input_bounds_: HostArray | None = None
 
     def __init__(
         self,
@@ -113,8 +117,8 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
     ) -> Self:
         """Add rows, which may bring new classes.
 
-        The model is that of one fit on all batches, except that fill values are recognised
-        within each batch.
+        The model is that of one fit on all batches, except that a fill value takes the mean
+        that its class has in the batch, or in the earlier rows if the batch is small.
 
         Parameters
         ----------
@@ -164,6 +168,14 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
             raise ValueError("class_count_ must not be negative, nor zero wherever priors_ is not.")
         if (values := self.binary_values_) is not None:
             checked_points("binary_values_", np.where(np.isinf(values), 0, values), (2, n))
+        check_bounds("input_", self.input_bounds_, n)
+
+    def _imputed(self, backend: Backend, rows: Array) -> Array:
+        if self.input_bounds_ is None:
+            return rows
+        xp, (low, high) = backend.xp, backend.asarray(self.input_bounds_)
+        means = backend.asarray(statistics.pooled(self._moments()).mean, rows.dtype)
+        return xp.where(((rows < low) | (rows > high)) & xp.isfinite(rows), means, rows)
 
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: Any, *, append: bool) -> Self:
         with self._fitting_batch(X, append=append) as backend:
@@ -178,25 +190,43 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
             known = self.classes_ if append else None
             classes = classes_with(backend, classes_of(rows), known, classes)
             refuse_too_many_cells(len(classes), self.n_features_in_)
-            moments, values = self._measure(rows, classes)
+            earlier = None
             if append:
                 places = np.searchsorted(classes, self.classes_)
-                moments = statistics.placed(self._moments(), places, len(classes)).merged(moments)
+                earlier = statistics.placed(self._moments(), places, len(classes))
+            moments, values, fills = self._measure(rows, classes, earlier)
+            if earlier is not None:
+                moments = earlier.merged(moments)
                 values = statistics.merged_values(self.binary_values_, values)
             self.classes_, self.binary_values_ = classes, values
+            self.input_bounds_ = statistics.fill_bounds(fills, self.input_bounds_, moments)
             self._update(backend, moments)
         return self
 
-    def _measure(self, rows: ChunkedRows, classes: HostArray) -> tuple[Moments, HostArray | None]:
-        """The class moments and the binary values of a batch. Ordinary rows are summed once."""
+    def _measure(
+        self, rows: ChunkedRows, classes: HostArray, earlier: Moments | None
+    ) -> tuple[Moments, HostArray | None, statistics.Fills | None]:
+        """A batch's class moments, binary values and fill values. Ordinary rows are summed once."""
         moments = statistics.class_moments(rows, classes)
-        pooled = statistics.pooled(moments)
-        scaler = Scaler.of(rows, pooled)
+        scaler, binary, fills = (
+            Scaler.of(rows, statistics.pooled(moments), fills_only=True),
+            None,
+            None,
+        )
+        if self.shrinkage:
+            binary = statistics.binary_values(rows, scaler)
+            if earlier is not None and len(rows) < SMALL_BATCH:
+                fills = statistics.fill_values_after(rows, earlier)
+            else:
+                fills = statistics.fill_values(rows, classes, scaler, binary)
         resolutions = np.minimum(scaler.scales, statistics.shrinkage_units(moments))
-        if self._promoted(scaler.deviations, resolutions) or scaler.has_outliers.any():
+        if self._promoted(scaler.deviations, resolutions) or scaler.has_outliers.any() or fills:
             rows = self._chunked(rows.backend, rows.source, n_copies=2)
-            moments = statistics.class_moments(rows, classes, scaler, impute=self.shrinkage > 0)
-        return moments, statistics.binary_values(rows, scaler) if self.shrinkage else None
+            centre = scaler.medians.copy()
+            if fills:  # A lone row's median may be the fill value itself.
+                centre[fills.columns] = centre[fills.columns].clip(fills.low, fills.high)
+            moments = statistics.class_moments(rows, classes, centre, fills)
+        return moments, binary, fills
 
     def _update(self, backend: Backend, moments: Moments) -> None:
         self.class_count_, self.means_, self.scatters_ = moments.weight[:, 0], *moments[1:]
@@ -209,9 +239,10 @@ class NormalBayesClassifier(Classifier, DensityEstimator):
         covariances /= outer(units)
         added, ones = np.full(len(units), float(self.shrinkage)), backend.xp.ones(len(units))
         if self.binary_values_ is not None:
-            # Dequantisation: the variance of uniform noise over the step between the two values.
+            # Dequantisation by uniform noise over the step between the two values. Among many rows
+            # it is narrower, so that a value unseen in a class costs log n and outweighs any prior.
             steps = np.nan_to_num(self.binary_values_[1] - self.binary_values_[0], posinf=0)
-            added += (steps / units) ** 2 / 12
+            added += (steps / units) ** 2 / max(12, 2 * np.log(self.class_count_.sum()))
         how = Regulariser(
             backend.asarray(added) if self.shrinkage else None, ones, self.columns_.dtype
         )

@@ -130,6 +130,10 @@ class DensityEstimator(ChunkedEstimator):
         """In the units of X, on the host."""
         raise NotImplementedError
 
+    def _imputed(self, backend: Backend, rows: Array) -> Array:
+        """The rows to answer for, without any values that the fit took for missing."""
+        return rows
+
     def _check_whiteners(self) -> None:
         """Kernels read only upper triangles, so a user's other factors are replaced by those."""
         factors = self.precisions_cholesky_
@@ -148,6 +152,7 @@ class DensityEstimator(ChunkedEstimator):
             affine, components, shift, shared = self._cached(
                 backend, "density", lambda: self._on(backend)
             )
+            rows = self._imputed(backend, rows)
             found = posterior(backend, Unpacked(rows, affine), components, best_only=best_only)
             if shared is not None and not best_only:
                 columns, centre, whiteners = shared

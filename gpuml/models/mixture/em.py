@@ -2,7 +2,7 @@
 `Moments` add up. All state stays on the device, in scaled units."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked, s
 from gpuml.kernels.gaussian.em import Moments, Rows, expected_moments
 from gpuml.kernels.gaussian.parameters import Estimates, estimate
 from gpuml.models.cluster.base import distance_scales, relative_weights
-from gpuml.models.mixture.covariances import Regulariser, regularised
+from gpuml.models.mixture.covariances import Regulariser, diagonals, is_full, regularised
 from gpuml.models.mixture.density import Gaussians, log_volume
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _SAMPLE_CELLS, _FEWEST_ROWS, _MOST_ROWS = 2**18, 64, 4096
 _SPACING = 8  # rows; fewer lie close together by chance
+_RESIDUAL_WIDTH = 100  # deviations, which puts the floor at a hundredth of the residual variance
+_RIDGE = 1e-14
 
 
 class Mixture(NamedTuple):
@@ -44,7 +46,7 @@ class MStep:
         backend, scale = rows.backend, scale_for(scaler.deviations, rows.dtype)
         affine = AffineScaler(scaler.medians, scale)
         self.affine, self.log_volume = affine.on(backend), log_volume(affine)
-        widths = _mode_widths(rows) if reg_covar is None else np.inf
+        widths = _narrowest_widths(rows, covariance_type) if reg_covar is None else np.inf
         units = np.minimum(scaler.scales, widths)
         if covariance_type == "spherical":  # One variance serves all columns.
             units[:] = np.minimum(distance_scales(scaler), widths).max()
@@ -117,10 +119,11 @@ def weighted_rows(backend: Backend, chunk: Chunk, affine: AffineScaler, weight_u
     return chunk.cached("weighted rows", rows)
 
 
-def _mode_widths(rows: ChunkedRows) -> HostArray:
+def _narrowest_widths(rows: ChunkedRows, covariance_type: str) -> HostArray:
     """For each column, how wide its values would spread if all lay as densely as in its narrowest
     mode, from the smallest m-spacing of a sample. It is above the standard deviation unless the
-    column has narrow clusters, which a floor in units of that deviation would merge."""
+    column has narrow clusters, which a floor in units of that deviation would merge. Likewise if
+    the other columns nearly determine it, as a start time does an end time."""
     xp, count = rows.backend.xp, min(max(_SAMPLE_CELLS // rows.n_columns, _FEWEST_ROWS), _MOST_ROWS)
     sample = rows.take(np.arange(0, len(rows), -(-len(rows) // count)))
     X = sample.X if sample.weights is None else sample.X[sample.weights > 0]
@@ -129,7 +132,20 @@ def _mode_widths(rows: ChunkedRows) -> HostArray:
     values = xp.sort(rows.backend.contiguous(X.T, np.float64), axis=1)
     spacings = values[:, _SPACING:] - values[:, :-_SPACING]
     n_distinct = 1 + (values[:, 1:] > values[:, :-1]).sum(axis=1)
-    return to_host(xp.where(spacings > 0, spacings, np.inf).min(axis=1) * n_distinct)
+    widths = xp.where(spacings > 0, spacings, np.inf).min(axis=1) * n_distinct
+    if is_full(covariance_type) and X.dtype == np.float64 and len(X) > 2 * rows.n_columns:
+        widths = xp.minimum(widths, _RESIDUAL_WIDTH * _residual_deviations(xp, X))
+    return to_host(widths)
+
+
+def _residual_deviations(xp: Any, X: Array) -> Array:
+    """Of each column's regression on the others, or infinity where only rounding is left."""
+    centred, ridge = X - X.mean(axis=0), _RIDGE * X.shape[1]
+    deviations = xp.sqrt((centred**2).mean(axis=0))
+    centred /= xp.where(deviations > 0, deviations, np.inf)
+    correlations = centred.T @ centred / len(X) + ridge * xp.eye(X.shape[1])
+    shares = 1 / diagonals(xp.linalg.inv(correlations)[None])[0]
+    return xp.where(shares > 100 * ridge, deviations * xp.sqrt(xp.abs(shares)), np.inf)
 
 
 def _moments_under(

@@ -46,7 +46,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
     reg_covar : float or None, default=None
         A number is added to the covariances' diagonals. None instead floors their eigenvalues
         at 1e-6 (1e-5 for float32), in units of each column's robust standard deviation, or of
-        the width of its narrowest cluster if that is far less.
+        the width of its narrowest cluster, or of what the other columns leave unexplained, if
+        that is far less.
     max_iter : int, default=100
         The most iterations in a run. A fit that reaches it warns. With 0 the start is kept.
     n_init : int, default=1

@@ -30,7 +30,7 @@ _SMALL_DEVIATION = 64  # Fill values are large, so a column with no range is sea
 _GAP_OCTAVES, _WIDE_GAP_OCTAVES = 4, 14
 _LEAST_FILL = 95  # in magnitude
 _SCANNED_CELLS = 2**19  # With more, a scan for large values costs more than the sample.
-_SMALL_BATCH, _FAR_SCALES = 16, 64
+SMALL_BATCH, _FAR_SCALES = 16, 64
 _N_EXPONENTS, _EXPONENT_BIAS, _MANTISSA_BITS = 2048, 1023, 52  # of float64
 _COLUMNS_PER_PASS = 1024
 
@@ -81,7 +81,7 @@ class Scaler(NamedTuple):
         """For fill values in one batch of many. A few rows show no gap, so their codes are judged
         by the centres and scales of earlier ones, and clipped to the batch's other values."""
         scaler = cls.of(rows, fills_only=True)
-        if len(rows) < _SMALL_BATCH:
+        if len(rows) < SMALL_BATCH:
             X = to_host(rows.matrix("the batch"))
             distances, is_coded = np.abs(X - centres), is_code(X)
             usual = np.maximum(scales, (distances * ~is_coded).max(axis=0))

@@ -126,6 +126,65 @@ def test_bayes_takes_a_fill_value_for_missing(device, dtype, fill, row):
     assert model.score(X, Y) > 0.98
 
 
+@pytest.mark.parametrize("share", [0.1, 0.7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bayes_takes_fill_values_for_missing_in_prediction_too(device, dtype, share):
+    rows = X.astype(dtype)
+    rows[np.random.default_rng(1).random(400) < share, 1] = -9999
+    model = NormalBayesClassifier().fit(rows, Y)
+    assert min(model.score(rows, Y), model.score(X, Y)) > 0.9
+    rows[7, 1] = -np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["constant", "varying"])
+def test_rare_large_values_that_mark_a_class_are_kept(spread):
+    random = np.random.default_rng(0)
+    rows, labels = random.normal(0, [spread, 1], (3000, 2)), np.arange(3000) // 10 % 50 == 1
+    marked = np.flatnonzero(labels)[::3]
+    rows[marked, 0] = random.normal(5000, 500 * spread, len(marked))
+    model = NormalBayesClassifier().fit(rows, labels)
+    np.testing.assert_allclose(model.covariances_[1], np.cov(rows[labels].T))
+    assert model.predict(rows[marked]).all()
+
+
+def test_small_batches_of_skewed_columns_lose_no_values():
+    rows, model = np.exp(2 * X.astype(float)), NormalBayesClassifier()
+    for batch in np.split(np.arange(400), 80):
+        model.partial_fit(rows[batch], Y[batch])
+    np.testing.assert_allclose(model.covariances_[1], np.cov(rows[1::2].T))
+
+
+@pytest.mark.parametrize("size", [1, 5, 20])
+@pytest.mark.parametrize("fill", [-999, 9.97e36])
+def test_bayes_finds_fill_values_in_small_batches(fill, size):
+    rows, model = X[:100].copy(), NormalBayesClassifier()
+    rows[[40, 61], 0] = fill
+    for batch in np.split(np.arange(100), 100 // size):
+        model.partial_fit(rows[batch], Y[batch])
+    np.testing.assert_allclose(model.covariances_[1], np.cov(X[1:100:2].T), atol=0.15)
+    assert model.score(rows, Y[:100]) > 0.95
+
+
+def test_an_indicator_can_mark_a_very_rare_class():
+    labels = np.arange(5000) % 1000 == 1
+    rows = np.c_[labels, np.random.default_rng(0).normal(size=5000)]
+    assert NormalBayesClassifier().fit(rows, labels).score(rows, labels) == 1
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_start_and_end_times_keep_the_variance_of_their_difference(device, kind):
+    random = np.random.default_rng(0)
+    start = random.uniform(1.7e9, 1.73e9, 500)
+    rows = np.c_[start, start + random.normal(600, 60, 500), np.ones(500)]
+    covariance = GaussianMixture(covariance_type=kind).fit(rows).covariances_.reshape(3, 3)
+    difference = np.array([-1, 1, 0])
+    assert difference @ covariance @ difference == pytest.approx(
+        (rows @ difference).var(), rel=0.01
+    )
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_small_far_class_is_no_fill_value(device, dtype):
     rows, labels = X.astype(dtype), Y.copy()

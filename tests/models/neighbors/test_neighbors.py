@@ -1,5 +1,6 @@
 """The neighbour estimators, beside scikit-learn and on inputs that break other libraries."""
 
+import copy
 import pickle
 import tracemalloc
 
@@ -80,6 +81,25 @@ def test_partial_fit_adds_rows_classes_and_precision(device):
     with pytest.raises(ValueError, match="not in classes"):
         model.partial_fit(X[:1], ["eel"], classes=["ant"])
     assert model.n_samples_fit_ == len(model.targets_) == 200
+
+
+def test_copies_pickles_and_failed_batches_do_not_disturb_the_stored_rows():
+    y = TARGETS[:, 0]
+    model = KNeighborsRegressor().fit(X[:50], y[:50]).partial_fit(X[50:60], y[50:60])
+    twins = [copy.copy(model), pickle.loads(pickle.dumps(model)), model]
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(X[:2] * [[1], [np.nan]], y[:2])
+    for start in (60, 70):
+        for at, twin in enumerate(twins):
+            twin.partial_fit(X[start + at :][:1], y[start + at :][:1])
+    for at, twin in enumerate(twins):
+        kept = np.r_[:60, 60 + at, 70 + at]
+        np.testing.assert_array_equal(np.c_[twin.rows_, twin.targets_], np.c_[X, y][kept])
+
+
+def test_subnormal_float32_queries_are_not_taken_for_zero(device):
+    rows = np.float32(np.arange(8.0)[:, None] * 1e-42)
+    assert KNeighborsRegressor(1).fit(rows, range(8)).predict(rows).tolist() == list(range(8))
 
 
 def test_a_float64_query_is_not_rounded_to_the_rows(device):
