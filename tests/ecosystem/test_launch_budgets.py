@@ -10,7 +10,7 @@ BUDGETS = {
     "BoostClassifier": (1780, 275, 3, 1),  # four fits, for calibration
     "DecisionTreeClassifier": (120, 16, 4, 1),
     "DecisionTreeRegressor": (162, 25, 4, 1),
-    "GaussianMixture": (150, 21, 16, 3),
+    "GaussianMixture": (155, 21, 16, 3),
     "KMeans": (73, 13, 14, 3),
     "KNeighborsClassifier": (1, 1, 21, 1),
     "KNeighborsRegressor": (6, 3, 19, 1),

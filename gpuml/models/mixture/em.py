@@ -2,7 +2,7 @@
 `Moments` add up. All state stays on the device, in scaled units."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked, s
 from gpuml.kernels.gaussian.em import Moments, Rows, expected_moments
 from gpuml.kernels.gaussian.parameters import Estimates, estimate
 from gpuml.models.cluster.base import distance_scales, relative_weights
-from gpuml.models.mixture.covariances import Regulariser, diagonals, is_full, regularised
+from gpuml.models.mixture.covariances import Regulariser, is_full, outer, regularised
 from gpuml.models.mixture.density import Gaussians, log_volume
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -132,20 +132,20 @@ def _narrowest_widths(rows: ChunkedRows, covariance_type: str) -> HostArray:
     values = xp.sort(rows.backend.contiguous(X.T, np.float64), axis=1)
     spacings = values[:, _SPACING:] - values[:, :-_SPACING]
     n_distinct = 1 + (values[:, 1:] > values[:, :-1]).sum(axis=1)
-    widths = xp.where(spacings > 0, spacings, np.inf).min(axis=1) * n_distinct
+    widths = to_host(xp.where(spacings > 0, spacings, np.inf).min(axis=1) * n_distinct)
     if is_full(covariance_type) and X.dtype == np.float64 and len(X) > 2 * rows.n_columns:
-        widths = xp.minimum(widths, _RESIDUAL_WIDTH * _residual_deviations(xp, X))
-    return to_host(widths)
+        centred = X - X.sum(axis=0) / len(X)
+        residuals = _residual_deviations(to_host(centred.T @ centred) / len(X))
+        widths = np.minimum(widths, _RESIDUAL_WIDTH * residuals)
+    return widths
 
 
-def _residual_deviations(xp: Any, X: Array) -> Array:
+def _residual_deviations(covariance: HostArray) -> HostArray:
     """Of each column's regression on the others, or infinity where only rounding is left."""
-    centred, ridge = X - X.mean(axis=0), _RIDGE * X.shape[1]
-    deviations = xp.sqrt((centred**2).mean(axis=0))
-    centred /= xp.where(deviations > 0, deviations, np.inf)
-    correlations = centred.T @ centred / len(X) + ridge * xp.eye(X.shape[1])
-    shares = 1 / diagonals(xp.linalg.inv(correlations)[None])[0]
-    return xp.where(shares > 100 * ridge, deviations * xp.sqrt(xp.abs(shares)), np.inf)
+    deviations, ridge = np.sqrt(np.diag(covariance)), _RIDGE * len(covariance)
+    correlations = covariance / outer(np.where(deviations > 0, deviations, np.inf))
+    shares = 1 / np.diag(np.linalg.inv(correlations + ridge * np.eye(len(covariance))))
+    return np.where(shares > 100 * ridge, deviations * np.sqrt(np.abs(shares)), np.inf)
 
 
 def _moments_under(
