@@ -181,6 +181,9 @@ class Forest(Persistent):
             ((self.n_entries == 0) != is_split).any() or self.entry_class.max() >= self.n_classes
         ):
             raise ValueError("a leaf's classes are out of range")
+        owners = np.repeat(np.arange(len(self.n_entries)), self.n_entries)
+        if (np.bincount(owners, self.entry_weight)[owners] != self.weight[owners]).any():
+            raise ValueError("a leaf's classes do not add up to its weight")
         if self.surrogates is None:
             return
         self.surrogates.check()

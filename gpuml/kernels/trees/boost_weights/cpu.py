@@ -13,9 +13,7 @@ from gpuml.kernels.trees.boost_weights import (
 )
 from gpuml.runtime.backend import Backend, HostArray
 
-_N_ACCUMULATORS = (
-    4  # Neighbouring rows add to different sums, so that none waits for the one before.
-)
+_N_ACCUMULATORS = 4  # Neighbouring rows add to different sums, so that none waits for another.
 
 
 def reweight(
@@ -51,13 +49,8 @@ def _sum_leaves(
     for row in range(len(weights)):
         fixed = weights[row] * to_fixed
         product = fixed * responses[row] * (1 / RESPONSE_RANGE)
-        add_pair(
-            advance(
-                pointer(sums), 2 * (leaves[row] * _N_ACCUMULATORS + (row & _N_ACCUMULATORS - 1))
-            ),
-            int(fixed),
-            int(product),
-        )
+        cell = leaves[row] * _N_ACCUMULATORS + (row & _N_ACCUMULATORS - 1)
+        add_pair(advance(pointer(sums), 2 * cell), int(fixed), int(product))
 
 
 @kernel

@@ -112,10 +112,8 @@ def _total_classes(
     if problem.n_classes == 2:  # Sums in memory would each wait for the one before.
         both = second = 0
         for code in range(problem.n_bins * has_histograms):
-            both, second = (
-                both + histograms[2 * code] + histograms[2 * code + 1],
-                second + histograms[2 * code + 1],
-            )
+            both += histograms[2 * code] + histograms[2 * code + 1]
+            second += histograms[2 * code + 1]
         for i in range(0 if has_histograms else n_rows):
             sample = samples[i]
             work.row_targets[i] = label = wide(problem.labels[sample & ROW_MASK])
@@ -216,12 +214,11 @@ def square_sums(problem: Problem, node: Node, scaled_weight: float) -> tuple[int
     the responses brought into [0, 1]. `scaled_weight` is the one that `node.scale` was made for."""
     weights = responses = 0
     to_unit = node.scale * scaled_weight / SUM_RANGE
-    for i in range(node.n_rows):
-        sample = node.samples[i]
-        weights += (sample >> 32) * (sample >> 32)
-        if not problem.n_classes:
-            response = (problem.responses[sample & ROW_MASK] - node.lowest) * to_unit
-            responses += int((sample >> 32) * response * response * SQUARE_UNIT)
+    for i in range(node.n_rows):  # A loop of its own is vectorised.
+        weights += (node.samples[i] >> 32) * (node.samples[i] >> 32)
+    for i in range(0 if problem.n_classes else node.n_rows):
+        response = (problem.responses[node.samples[i] & ROW_MASK] - node.lowest) * to_unit
+        responses += int((node.samples[i] >> 32) * response * response * SQUARE_UNIT)
     return weights, responses
 
 
@@ -385,11 +382,8 @@ def list_filled_bins(problem: Problem, cells: Pointer, order: Pointer) -> Bins:
 @inlined
 def _place_probes(problem: Problem, work: Work, sample: int, n_probes: int) -> Any:
     """Fill in where the first offsets in `work.probe_offsets` lead, and return the row's image."""
-    pixel, width, height = (
-        advance(problem.pixels, 2 * (sample & ROW_MASK)),
-        problem.width,
-        problem.height,
-    )
+    pixel = advance(problem.pixels, 2 * (sample & ROW_MASK))
+    width, height = problem.width, problem.height
     image = advance(pointer_at(problem.images_address, np.uint16), wide(pixel[0]) * width * height)
     column, row = pixel[1] & 0xFFFF, pixel[1] >> 16
     reach = np.float32(1) / np.float32(image[row * width + column])

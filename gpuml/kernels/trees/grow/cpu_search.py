@@ -181,7 +181,7 @@ def _penalised(score: float, penalty: float, position: int, count: int) -> float
     return score - penalty * (math.sqrt((position + 1) * (count - position - 1)) - 1)
 
 
-@helper
+@inlined
 def category_penalty(problem: Problem, work: Work, node: Node, tree_weight: int) -> float:
     """The factor on sqrt(m * (k - m)) - 1 in the penalty of `grow_trees`, in units of the score.
 
@@ -231,11 +231,8 @@ def _scan_many(
     problem: Problem, work: Work, node: Node, bins: Bins, first: int, second: int, left_rows: int
 ) -> Cut:
     """The same scan in passes, so that the compiler can score several cuts at once."""
-    firsts, seconds, rows = (
-        work.prefixes,
-        advance(work.prefixes, N_BINS),
-        advance(work.prefixes, 2 * N_BINS),
-    )
+    firsts, seconds = work.prefixes, advance(work.prefixes, N_BINS)
+    rows = advance(seconds, N_BINS)
     for position in range(bins.size - 1):
         cell = cell_at(node, bins, position)
         first, second, left_rows = first + cell[0], second + cell[1], left_rows + cell[2]

@@ -50,9 +50,8 @@ from gpuml.kernels.trees.grow.nodes import Nodes
 from gpuml.kernels.trees.hashing import FOR_CHILD, draw
 from gpuml.runtime.backend import HostArray
 
-INDEX, DEPTH, KEY, HAS_HISTOGRAMS, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE, JOB_WORDS = range(
-    10
-)
+JOB_WORDS = 9
+INDEX, DEPTH, KEY, HAS_HISTOGRAMS, NEXT_INDEX, TREE_WEIGHT, FIRST, STOP, SCORE = range(JOB_WORDS)
 """A job is a node to grow from. Its first four words are also a frame on the stack. If STOP is
 not 0, the node tries only the columns from FIRST to STOP."""
 FRAME = 4
@@ -64,10 +63,8 @@ def init_roots(weights: HostArray, samples: HostArray, node_arrays: Nodes, jobs:
     """List each tree's rows that have weight, as the node of its job."""
     nodes, n_rows = pointers(node_arrays), weights.shape[1]
     for tree in range(len(weights)):
-        own_weights, own = (
-            advance(pointer(weights), tree * n_rows),
-            advance(pointer(samples), tree * n_rows),
-        )
+        own_weights = advance(pointer(weights), tree * n_rows)
+        own = advance(pointer(samples), tree * n_rows)
         count = total = 0
         for row in range(n_rows):
             weight = wide(own_weights[row])

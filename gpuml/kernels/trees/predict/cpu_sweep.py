@@ -150,12 +150,8 @@ def _sweep_codes(
     count, n_undecided = _list_splits(table, 0, by_column.shape[1], leftward), 0
     for number in range(count):
         node = splits[0, number, _NODE]
-        column, threshold, code, step = (
-            feature_of(table, node),
-            table.nodes[2 * node],
-            0,
-            N_BINS // 2,
-        )
+        column, threshold = feature_of(table, node), table.nodes[2 * node]
+        code, step = 0, N_BINS // 2
         while step:
             is_below = flip_top_bit(edges[column, code + step - 1], table.nodes) < threshold
             code += step * (edges[column, code + step] != NO_EDGE and is_below)

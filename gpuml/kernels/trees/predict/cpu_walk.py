@@ -288,10 +288,8 @@ def add_permutation_losses(
     has_surrogates = table_arrays.surrogate_starts.size > 0
     for place in range(*span):
         own, own_truth = advance(pointer(X), rows[place] * n_columns), truth[rows[place]]
-        own_loss, node = (
-            _loss(answers[_leaf_from(table, root, own, -1, own, has_surrogates)], own_truth),
-            root,
-        )
+        own_leaf = _leaf_from(table, root, own, -1, own, has_surrogates)
+        own_loss, node = _loss(answers[own_leaf], own_truth), root
         while not is_leaf(table, node):
             feature = feature_of(table, node)
             if last_visitor[feature] != place:
