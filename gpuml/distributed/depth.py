@@ -56,9 +56,9 @@ def fit_depth_forest(
             # The first shard sets the units and the thresholds, and each may add parts.
             job = shipped(client, _Job(model, plan, placement))
             looks = grow_in_shares(client, _look, job, range(n_shards), shards, verbose=0)
-            classes = reduce(np.union1d, (look.calibration.classes_ for look in looks))
+            classes = reduce(np.union1d, (look.encoding.classes_ for look in looks))
             limits.refuse_above(limits.MAX_BODY_PARTS, len(classes) - 1, "parts in labels")
-            plan = plan._replace(calibration=looks[0].calibration._replace(classes_=classes))
+            plan = plan._replace(encoding=looks[0].encoding._replace(classes_=classes))
         job, numbers = shipped(client, _Job(model, plan, placement)), range(n_trees)
         grown = grow_in_shares(client, _grow, job, numbers, shards, verbose=model.verbose)
         model._merge_shares(backend, plan, grown)

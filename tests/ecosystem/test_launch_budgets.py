@@ -7,7 +7,7 @@ from tests.support.catalogue import answers, each_estimator, make, problem
 
 # Launches and synchronisations of a fit, and then of a prediction.
 BUDGETS = {
-    "BoostClassifier": (1780, 275, 3, 1),  # four fits, for calibration
+    "BoostClassifier": (950, 146, 3, 1),  # two fits, for calibration
     "DecisionTreeClassifier": (120, 16, 4, 1),
     "DecisionTreeRegressor": (162, 25, 4, 1),
     "GaussianMixture": (155, 21, 16, 3),

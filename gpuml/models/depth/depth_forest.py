@@ -20,6 +20,7 @@ from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.depth import features, mean_shift
 from gpuml.models.tree.protocol import GrowsInShares
+from gpuml.models.tree.sampling import RowSampler
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
 
@@ -37,7 +38,7 @@ GLOSSARY = {
 }
 
 
-class Calibration(NamedTuple):
+class DepthEncoding(NamedTuple):
     """What all trees share, learnt from the images. The names are the fitted attributes'."""
 
     classes_: HostArray
@@ -52,17 +53,17 @@ class DepthPlan(NamedTuple):
     growth: Limits
     n_thresholds: int
     per_image: int
-    calibration: Calibration | None = None
+    encoding: DepthEncoding | None = None
     """To be given if each share sees only a shard of the images."""
 
-    def offsets(self, number: int, calibration: Calibration) -> HostArray:
-        max_offset = calibration.max_offset_ / calibration.depth_unit_
+    def offsets(self, number: int, encoding: DepthEncoding) -> HostArray:
+        max_offset = encoding.max_offset_ / encoding.depth_unit_
         return features.draw_offsets(int(self.keys[number]), self.growth.n_candidates, max_offset)
 
 
 class DepthShare(NamedTuple):
     trees: list[Forest]
-    calibration: Calibration
+    encoding: DepthEncoding
 
 
 @documented(GLOSSARY)
@@ -330,7 +331,7 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         advance: Callable[[int], None] = lambda count: None,
     ) -> DepthShare:
         depth, labels, mask = arrays
-        frames, known = DepthFrames.of(depth, mask), plan.calibration
+        frames, known = DepthFrames.of(depth, mask), plan.encoding
         labels = frames.alike(labels, "labels")
         if len(labels) == 0:
             raise ValueError("depth holds no images.")
@@ -351,7 +352,7 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
                     return sample
                 key = int(draws(key, FOR_TREE, 0, 1)[0])  # It drew only empty images.
 
-        known = known or Calibration(
+        known = known or DepthEncoding(
             _classes(backend, frames, images, labels),
             features.choose_thresholds(sample_of(0), plan.n_thresholds),
             unit,
@@ -364,7 +365,7 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
             source = features.probe_source(backend, images, sample, offsets, known.thresholds_)
             codes = backend.asarray(np.searchsorted(known.classes_, sample.label) - 1, np.uint16)
             targets = Targets(codes, len(known.classes_) - 1, ENTROPY)
-            ones = _always(backend.xp.ones((1, len(codes)), np.uint32))
+            ones = RowSampler(backend, len(codes), None, None)
             tree = grow_trees(source, targets, ones, plan.keys[number:][:1], plan.growth, advance)
             feature = np.where(tree.feature == LEAF, LEAF, tree.feature + number * n_offsets)
             trees.append(replace(tree, feature=feature, n_features=len(plan.keys) * n_offsets))
@@ -378,10 +379,10 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         arrays: Sequence[Any] | None = None,
     ) -> bool:
         grown = list(shares)
-        calibration, numbers = grown[0].calibration, range(len(plan.keys))
-        self.__dict__.update(calibration._asdict())
+        encoding, numbers = grown[0].encoding, range(len(plan.keys))
+        self.__dict__.update(encoding._asdict())
         self.forest_ = Forest.join([tree for share in grown for tree in share.trees])
-        self.offsets_ = np.concatenate([plan.offsets(number, calibration) for number in numbers])
+        self.offsets_ = np.concatenate([plan.offsets(number, encoding) for number in numbers])
         return True
 
     def _longest_offset(self, sample: features.Sample, unit: float) -> float:
@@ -409,10 +410,8 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
     def _trees(self, backend: Backend) -> PixelTrees:
         def build() -> PixelTrees:
             forest = self.forest_
-            is_split, nodes = (
-                forest.feature != LEAF,
-                np.zeros((len(forest.feature), NODE_WORDS), np.int32),
-            )
+            is_split = forest.feature != LEAF
+            nodes = np.zeros((len(is_split), NODE_WORDS), np.int32)
             nodes[is_split, :THRESHOLD] = self.offsets_.view(np.int32)[forest.feature[is_split]]
             nodes[:, THRESHOLD] = FAR
             nodes[is_split, THRESHOLD] = self.thresholds_[forest.threshold[is_split].astype(int)]
@@ -434,10 +433,6 @@ def _camera(intrinsics: Any) -> tuple[float, float, float, float]:
             "intrinsics must be (fx, fy, cx, cy) or the 3 x 3 camera matrix, with fx, fy > 0."
         )
     return values[0].item(), values[1].item(), values[2].item(), values[3].item()
-
-
-def _always(weights: Array) -> Any:
-    return lambda keys: weights
 
 
 def _classes(backend: Backend, frames: DepthFrames, images: Array, labels: Array) -> HostArray:

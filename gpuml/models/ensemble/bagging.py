@@ -13,11 +13,11 @@ from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.trees.forest import Forest
-from gpuml.kernels.trees.grow import Limits, Targets, grow_trees
+from gpuml.kernels.trees.grow import Targets, grow_trees
 from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.ensemble.out_of_bag import OutOfBag
+from gpuml.models.ensemble.out_of_bag import Bags, OutOfBag
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.models.tree.pruning import prune
@@ -29,25 +29,6 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _MAX_TREES_FOR_OOB_TOL = 1000
 _FIRST_BATCH = 16
-
-
-class Bags(NamedTuple):
-    """What the trees draw from, and how far they grow."""
-
-    backend: Backend
-    matrix: Array
-    targets: Targets
-    sampler: RowSampler
-    weights: Array | None
-    growth: Limits
-
-    def out_of_bag(self, *, hard: bool) -> OutOfBag:
-        return OutOfBag(
-            self.backend, self.matrix, self.targets, self.sampler, self.weights, hard=hard
-        )
-
-    def checksum(self) -> int:
-        return self.sampler.checksum(self.targets.values)
 
 
 class ForestPlan(NamedTuple):
@@ -146,10 +127,8 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         state.setdefault("category_penalty", 0.0)  # as their trees were grown
         super()._upgrade(state, version)
 
-    def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
-    ) -> tuple[Targets, RowSampler]:
-        raise NotImplementedError
+    def _balances_each_bag(self) -> bool:
+        return False
 
     def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
         raise NotImplementedError
@@ -205,27 +184,39 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         checksum = bags.checksum() if bags else grown[0].checksum if grown else self.bag_check_
         return self._keep_trees(plan.keys, [share.forest for share in grown], checksum, bags)
 
-    def _keep_classes(self, classes: HostArray) -> None:
-        if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
-            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
-
     def _start_fit(self) -> HostArray:
         """The keys of all trees, those that a warm start keeps among them."""
         params.flag("warm_start", self.warm_start)
         self._needs_out_of_bag()
+        self._votes_are_hard()
         self._forget(*(name for name in vars(self) if name[:4] == "oob_" and name[-1] == "_"))
-        return self._tree_keys(vars(self).get("tree_keys_", np.empty(0, np.uint64)))
+        earlier = vars(self).get("tree_keys_", np.empty(0, np.uint64))
+        if self.n_estimators is None and self.oob_tol is not None:
+            n_trees = max(_MAX_TREES_FOR_OOB_TOL, len(earlier))
+        else:
+            n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
+        if n_trees < len(earlier):
+            raise ValueError(
+                f"n_estimators={n_trees} is below the {len(earlier)} trees that warm_start keeps."
+            )
+        if n_trees == len(earlier):
+            warn("warm_start adds no trees until n_estimators is raised.")
+        new = draws(params.seed(self.random_state), FOR_TREE, len(earlier), n_trees)
+        return np.concatenate([earlier, new])
 
     def _n_kept(self) -> int:
         return len(vars(self).get("tree_keys_", ()))
 
     def _bags(self, backend: Backend, *arrays: Any, all_classes: HostArray | None = None) -> Bags:
         matrix, y, sample_weight = arrays
-        matrix = backend.kernel_input(matrix)
-        weights = as_sample_weight(backend, sample_weight, len(matrix))
-        targets, sampler = self._targets_and_sampler(backend, y, len(matrix), weights, all_classes)
+        matrix, n_rows = backend.kernel_input(matrix), len(matrix)
+        given_weights = as_sample_weight(backend, sample_weight, n_rows)
+        targets = self._targets(backend, y, n_rows, all_classes)
+        weights = self._class_weighted(backend, targets.values, given_weights)
+        codes = targets.values.astype(np.int32) if self._balances_each_bag() else None
+        sampler = RowSampler(backend, n_rows, self._draw_count(n_rows, weights), weights, codes)
         growth = growth_limits(self, *matrix.shape, alone=False)
-        return Bags(backend, matrix, targets, sampler, weights, growth)
+        return Bags(backend, matrix, targets, sampler, given_weights, growth)
 
     def _grown(
         self, bags: Bags, keys: HostArray, advance: Callable[[int], None] = lambda count: None
@@ -255,7 +246,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
                     "Out-of-bag results need the same rows, weights and max_samples in every fit "
                     "of a warm start."
                 )
-            out_of_bag = bags.out_of_bag(hard=self._votes_are_hard())
+            out_of_bag = OutOfBag(bags, hard=self._votes_are_hard())
             if parts:
                 out_of_bag.add(parts[0], keys[:n_grown], None)
         for part in new_parts:
@@ -273,20 +264,6 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         if out_of_bag and bags:
             self._keep_diagnostics(out_of_bag, bags.targets)
         return n_needed is not None
-
-    def _tree_keys(self, earlier: HostArray) -> HostArray:
-        if self.n_estimators is None and self.oob_tol is not None:
-            n_trees = max(_MAX_TREES_FOR_OOB_TOL, len(earlier))
-        else:
-            n_trees = params.whole_number("n_estimators", self.n_estimators, 1, limits.MAX_TREES)
-        if n_trees < len(earlier):
-            raise ValueError(
-                f"n_estimators={n_trees} is below the {len(earlier)} trees that warm_start keeps."
-            )
-        if n_trees == len(earlier):
-            warn("warm_start adds no trees until n_estimators is raised.")
-        new = draws(params.seed(self.random_state), FOR_TREE, len(earlier), n_trees)
-        return np.concatenate([earlier, new])
 
     def _needs_out_of_bag(self) -> bool:
         if self.oob_tol is not None:

@@ -15,7 +15,7 @@ from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.data.validation import as_sample_weight, as_table
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.hashing import FOR_TREE, draws
-from gpuml.kernels.trees.predict import Votes, add_votes, finished_votes
+from gpuml.kernels.trees.predict import Votes, add_votes
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
@@ -54,10 +54,10 @@ class BoostClassifier(Classifier, TreeModel):
     learning_rate : float, default=1.0
         A factor on every tree's scores, at most 10. Deep trees do better with 0.1 to 0.5.
     calibrate : bool, default=True
-        Whether `predict_proba` is calibrated on held-out rows. A table with 20,000 rows or more,
-        2,000 of them outside its largest class, spares 1% to 5% of them for that. A smaller one
-        keeps all its rows, and takes one to three extra fits. With False, or with fewer than 50
-        rows or 5 outside the largest class, the scores are taken as log-odds.
+        Whether to calibrate `predict_proba` on held-out rows, if the trees are large enough to
+        overfit the table. One with 20,000 rows or more, 2,000 of them outside its largest class,
+        spares 1% to 5% of them. A smaller one keeps all its rows and takes an extra fit, which
+        doubles the time. With False the scores are taken as log-odds.
     $node_sizes
     max_features : int, float, {"sqrt", "log2"} or None, default=None
         $max_features_meaning
@@ -183,44 +183,37 @@ class BoostClassifier(Classifier, TreeModel):
             keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_rounds * self._width)
             source = self._binned(backend, rows)
 
-            held_out = calibration.HeldOut([], False)
+            self.log_odds_per_score_, held_out = variant.LOG_ODDS_PER_SCORE, None
             if params.flag("calibrate", self.calibrate):
-                held_out = calibration.held_out_rows(backend, codes, weights)
-            left_out = [*held_out.folds, *([] if held_out.is_spared else [slice(0)])]
+                # A learning rate above 1 overshoots, however few the splits.
+                size = self._n_parameters(n_rounds, growth.max_depth) if rate <= 1 else np.inf
+                held_out = calibration.hold_out(backend, codes, weights, size)
 
-            def boost(own: Backend, index: int, stop: HostArray) -> list[tuple[Forest, HostArray]]:
-                is_positive, rounds = codes == index + (self._width == 1), []
-                own_source = replace(source, backend=own, stop=stop)
-                booster = variant(own_source, is_positive, weights, growth, trim_rate, rate)
-                for key in keys.reshape(self._width, -1, 1)[index]:
-                    rounds.append(booster.add_tree(key))
-                    advance(1)
-                return rounds
+            def run_rounds(weights: Array) -> None:
+                def boost(own: Backend, index: int, stop: HostArray) -> list[Any]:
+                    own_source, rounds = replace(source, backend=own, stop=stop), []
+                    is_positive = codes == self._positive_codes()[index]
+                    booster = variant(own_source, is_positive, weights, growth, trim_rate, rate)
+                    for key in keys.reshape(self._width, -1, 1)[index]:
+                        rounds.append(booster.add_tree(key))
+                        advance(1)
+                    return rounds
 
-            stages, scores = calibration.stages_to_fit(n_rounds), []
-            n_trees, in_turn = len(keys) * len(left_out), rows.size < _FEW_CELLS
-            with progress_bar(n_trees, "tree", shown=bool(self.verbose)) as advance:
-                for fold in left_out:  # The last fit is the one that stays.
-                    held_weights, weights[fold] = weights[fold], 0
-                    by_class = share_out(backend, boost, self._width, in_turn=in_turn)
-                    weights[fold] = held_weights
-                    trees, leaf_scores = zip(*chain.from_iterable(by_class), strict=True)
-                    self.forest_, self.leaf_scores_ = (
-                        Forest.join(trees),
-                        np.concatenate(leaf_scores),
-                    )
-                    if not isinstance(fold, slice):
-                        sums = self._staged_sums(backend, source.values[fold], stages)
-                        scores.append(np.stack([*map(to_host, sums)]))
-            self.log_odds_per_score_ = variant.LOG_ODDS_PER_SCORE
-            if scores:
-                held = backend.xp.concatenate(held_out.folds)
-                is_positive = to_host(codes[held])[:, None] == np.arange(self._width) + (
-                    self._width == 1
-                )
-                self.calibration_ = calibration.fit_calibration(
-                    stages, np.concatenate(scores, axis=1), is_positive, to_host(weights[held])
-                )
+                by_class = share_out(backend, boost, self._width, in_turn=rows.size < _FEW_CELLS)
+                trees, scores = zip(*chain.from_iterable(by_class), strict=True)
+                self.forest_, self.leaf_scores_ = Forest.join(trees), np.concatenate(scores)
+
+            n_fits, first_weights = 2 if held_out and held_out.needs_refit else 1, weights
+            if held_out:
+                first_weights = weights.copy()
+                first_weights[held_out.rows] = 0
+            with progress_bar(len(keys) * n_fits, "tree", shown=bool(self.verbose)) as advance:
+                run_rounds(first_weights)
+                if held_out:
+                    parts = (part[held_out.rows] for part in (source.values, codes, weights))
+                    self.calibration_ = self._calibration(backend, *parts)
+                if n_fits == 2:
+                    run_rounds(weights)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -333,6 +326,24 @@ class BoostClassifier(Classifier, TreeModel):
     def _width(self) -> int:
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
+    def _positive_codes(self) -> range:
+        """The classes that are each boosted against the rest."""
+        return range(len(self.classes_))[-self._width :]
+
+    def _n_parameters(self, n_rounds: int, max_depth: int) -> float:
+        """The most splits that the trees can have, and one more for each category."""
+        n_categories = sum(map(len, self.columns_.categories.values()))
+        return self._width * (n_rounds * (2.0 ** min(max_depth, 64) - 1) + n_categories)
+
+    def _calibration(self, backend: Backend, X: Array, codes: Array, weights: Array) -> HostArray:
+        if not len(X):
+            bounded = calibration.bounded(self.log_odds_per_score_, self._width)
+            return np.tile(bounded, (self.n_estimators_, 1))
+        stages = calibration.stages_to_fit(self.n_estimators_)
+        scores = np.stack([*map(to_host, self._staged_sums(backend, X, stages))])
+        is_positive = to_host(codes)[:, None] == self._positive_codes()
+        return calibration.fit_calibration(stages, scores, is_positive, to_host(weights))
+
     def _votes(self, backend: Backend) -> Votes:
         def build() -> Votes:
             if self._width == 1:
@@ -344,19 +355,9 @@ class BoostClassifier(Classifier, TreeModel):
         return self._cached(backend, "votes", build)
 
     def _map_scores(self, X: Any, finish: Any) -> Array:
-        def compute(backend: Backend, rows: Array) -> Array:
-            table, votes = self._node_table(backend), self._votes(backend)
-            return finished_votes(
-                backend,
-                table,
-                votes,
-                rows,
-                self._width,
-                partial(finish, backend, n_rounds=self.n_estimators_),
-            )
-
         self._require_fitted()
-        return self._map_rows(X, compute, 48 * self._width)
+        last = partial(finish, n_rounds=self.n_estimators_)
+        return self._map_votes(X, self._width, last, 48 * self._width)
 
     def _stages(self, X: Any, finish: Any) -> Iterator[Array]:
         backend, like = self._backend_for(X), in_memory_samples(X)

@@ -1,10 +1,12 @@
 """Scoring a forest on the rows that each of its trees did not draw."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuml.data.streaming.chunks import row_chunks
 from gpuml.kernels.trees.forest import Forest
-from gpuml.kernels.trees.grow import Targets
+from gpuml.kernels.trees.grow import Limits, Targets
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
 from gpuml.kernels.trees.predict import NodeTable, add_votes, node_table, permutation_losses
 from gpuml.models.tree.leaves import largest_classes, leaf_votes, normalised
@@ -14,19 +16,25 @@ from gpuml.runtime.backend import Array, Backend, HostArray
 _TREES_BEFORE_STOPPING = 10  # By then 99% of the rows have been out of some bag.
 
 
+class Bags(NamedTuple):
+    """What the trees draw from, and how far they grow."""
+
+    backend: Backend
+    matrix: Array
+    targets: Targets
+    sampler: RowSampler
+    weights: Array | None
+    growth: Limits
+
+    def checksum(self) -> int:
+        return self.sampler.checksum(self.targets.values)
+
+
 class OutOfBag:
     """Running out-of-bag sums. Add the trees in order."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        X: Array,
-        targets: Targets,
-        sampler: RowSampler,
-        weights: Array | None,
-        *,
-        hard: bool,
-    ) -> None:
+    def __init__(self, bags: Bags, *, hard: bool) -> None:
+        backend, X, targets, sampler, weights, _ = bags
         xp = backend.xp
         self._backend, self._X, self._targets, self._sampler = backend, X, targets, sampler
         self._hard, self._n_trees = hard, 0
@@ -66,9 +74,8 @@ class OutOfBag:
         if n_scored == 0:
             return None
         if self._targets.n_classes:
-            return (
-                int(((self.sums.argmax(axis=1) != self._targets.values) & scored).sum()) / n_scored
-            )
+            is_wrong = self.sums.argmax(axis=1) != self._targets.values
+            return int((is_wrong & scored).sum()) / n_scored
         # Summed in fixed point, so that every device stops at the same tree.
         squares = ((self.outputs()[:, 0] - self._targets.values) * scored) ** 2
         largest, n_units = float(squares.max()) or 1.0, 2.0 ** (62 - n_scored.bit_length())

@@ -2,18 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from gpuml._docstrings import documented
-from gpuml.data.encoding.labels import encode_batch, weigh_classes
-from gpuml.data.validation import as_targets
-from gpuml.kernels.trees.grow import Targets
+from gpuml.data.encoding.labels import weigh_classes
 from gpuml.models._base import params
 from gpuml.models.ensemble.bagging import BaggedTrees
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuml.models.tree.glossary import GLOSSARY
-from gpuml.models.tree.sampling import RowSampler
-from gpuml.models.tree.settings import CLASS_CRITERIA, REGRESSION_CRITERIA
 from gpuml.models.tree.tree_model import VotingClassifier, VotingRegressor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
@@ -76,7 +70,6 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
 
     _tree_class = DecisionTreeClassifier
 
-    criterion: str
     class_weight: Any
     voting: str
 
@@ -119,20 +112,15 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
     def _votes_are_hard(self) -> bool:
         return params.choice("voting", self.voting, ("soft", "hard")) == "hard"
 
-    def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
-    ) -> tuple[Targets, RowSampler]:
-        criterion = CLASS_CRITERIA[params.choice("criterion", self.criterion, CLASS_CRITERIA)]
-        self._votes_are_hard()
-        classes, codes = encode_batch(backend, y, n_rows, all_classes)
-        self._keep_classes(classes)
-        class_weight, balanced_codes = self.class_weight, None
+    def _balances_each_bag(self) -> bool:
+        is_asked = isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
+        return is_asked and self.bootstrap
+
+    def _class_weighted(self, backend: Backend, codes: Array, weights: Array | None) -> Array:
+        class_weight = self.class_weight
         if isinstance(class_weight, str) and class_weight == "balanced_subsample":
-            class_weight, balanced_codes = (None, codes) if self.bootstrap else ("balanced", None)
-        weights = weigh_classes(backend, class_weight, classes, codes, weights)
-        n_draws = self._draw_count(n_rows, weights)
-        sampler = RowSampler(backend, n_rows, n_draws, weights, balanced_codes)
-        return Targets(codes.astype(np.uint16), len(classes), criterion), sampler
+            class_weight = None if self.bootstrap else "balanced"
+        return weigh_classes(backend, class_weight, self.classes_, codes, weights)
 
     def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
         self.oob_decision_function_, self.oob_score_ = outputs, 1 - self.oob_error_
@@ -189,8 +177,6 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
 
     _tree_class = DecisionTreeRegressor
 
-    criterion: str
-
     oob_prediction_: HostArray
 
     def __init__(
@@ -225,18 +211,11 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
     ) -> None:
         self._keep_params(locals())
 
-    def _targets_and_sampler(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None, all_classes: Any
-    ) -> tuple[Targets, RowSampler]:
-        name = params.choice("criterion", self.criterion, REGRESSION_CRITERIA)
-        targets = Targets(as_targets(backend, y, n_rows), 0, REGRESSION_CRITERIA[name])
-        return targets, RowSampler(backend, n_rows, self._draw_count(n_rows, weights), weights)
-
     def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
         self.oob_prediction_, variance = outputs[:, 0], float(truth[scored].var())
         if callable(self.oob_score):
             self.oob_score_ = float(self.oob_score(truth[scored], outputs[scored, 0]))
+        elif variance:
+            self.oob_score_ = 1 - self.oob_error_ / variance
         else:
-            self.oob_score_ = (
-                1 - self.oob_error_ / variance if variance else float(not self.oob_error_)
-            )
+            self.oob_score_ = float(not self.oob_error_)

@@ -12,19 +12,19 @@ from gpuml.data.validation import as_sample_weight, as_vector
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import Targets, grow_trees
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, FOR_TREE, draws
-from gpuml.kernels.trees.predict import find_leaves, node_table
+from gpuml.kernels.trees.predict import find_leaves
 from gpuml.models._base import params
 from gpuml.models.tree import drawing, pruning
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.node_sums import cost_drops, leaf_costs, levels
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.models.tree.settings import growth_limits
-from gpuml.models.tree.tree_model import TreeModel
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.models.tree.tree_model import VotingTrees
+from gpuml.runtime.backend import Array, HostArray, to_host
 
 
 @documented(GLOSSARY)
-class SingleTree(TreeModel):
+class SingleTree(VotingTrees):
     max_leaf_nodes: int | None
     ccp_alpha: float
     cv_folds: Any
@@ -138,8 +138,8 @@ class SingleTree(TreeModel):
         text : str
             A line for each node: the condition that leads there, and what it would answer.
         """
-        words = self._words(feature_names, class_names, max_depth)
-        return "\n".join(drawing.as_text(words, max_depth, with_surrogates=show_surrogates))
+        formatter = self._formatter(feature_names, class_names, max_depth)
+        return "\n".join(drawing.as_text(formatter, max_depth, with_surrogates=show_surrogates))
 
     def plot(
         self,
@@ -164,17 +164,12 @@ class SingleTree(TreeModel):
         ax : matplotlib.axes.Axes
             The axes that were drawn on.
         """
-        return drawing.draw(self._words(feature_names, class_names, max_depth), max_depth, ax)
+        return drawing.draw(self._formatter(feature_names, class_names, max_depth), max_depth, ax)
 
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.forest_.n_trees != 1:
             raise ValueError("forest_ holds several trees where one belongs")
-
-    def _targets_and_weights(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None
-    ) -> tuple[Targets, Array | None]:
-        raise NotImplementedError
 
     def _cost_criterion(self, targets: Targets) -> int | None:
         """A leaf's cost in pruning: an impurity, or None for the weight that it gets wrong."""
@@ -185,15 +180,11 @@ class SingleTree(TreeModel):
             params.choice("splitter", self.splitter, ("best",))
             rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
             weights = as_sample_weight(backend, sample_weight, len(rows))
-            targets, weights = self._targets_and_weights(backend, y, len(rows), weights)
-            growth, criterion = (
-                growth_limits(self, *rows.shape, alone=True),
-                self._cost_criterion(targets),
-            )
-            sampler, seed = (
-                RowSampler(backend, len(rows), None, weights),
-                params.seed(self.random_state),
-            )
+            targets = self._targets(backend, y, len(rows))
+            weights = self._class_weighted(backend, targets.values, weights)
+            growth = growth_limits(self, *rows.shape, alone=True)
+            criterion, seed = self._cost_criterion(targets), params.seed(self.random_state)
+            sampler = RowSampler(backend, len(rows), None, weights)
             units = to_host(sampler(np.zeros(1))[0])
             folds = self._folds(targets, units, seed)
             keys = draws(seed, FOR_TREE, 0, 1 if folds is None else int(folds.max()) + 2)
@@ -210,9 +201,7 @@ class SingleTree(TreeModel):
             self.forest_ = pruning.prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
             self.ccp_alpha_ = float(self.ccp_alpha)
             if folds is not None:
-                leaves = to_host(
-                    find_leaves(backend, node_table(backend, self.forest_), source.values)
-                )
+                leaves = to_host(find_leaves(backend, self._node_table(backend), source.values))
                 own_leaves = (leaves + self.forest_.roots)[np.arange(len(rows)), folds + 1]
                 self._prune_by_folds(own_leaves, to_host(targets.values), units, criterion)
         return targets, units
@@ -224,9 +213,8 @@ class SingleTree(TreeModel):
             return None
         n_rows, n_weighted = len(units), int(np.count_nonzero(units))
         if hasattr(self.cv_folds, "__len__"):
-            folds = np.unique(
-                to_host(as_vector(self.cv_folds, "cv_folds", n_rows)), return_inverse=True
-            )[1]
+            given = to_host(as_vector(self.cv_folds, "cv_folds", n_rows))
+            folds = np.unique(given, return_inverse=True)[1]
         else:
             count = min(params.whole_number("cv_folds", self.cv_folds, 2), n_weighted)
             classes = to_host(targets.values) if targets.n_classes else np.zeros(n_rows)
@@ -255,9 +243,8 @@ class SingleTree(TreeModel):
         self.forest_ = pruning.collapse(
             trees.keeping(is_first), node_alphas[is_first] > alphas[chosen] * pruning.SAME_ALPHA
         )
-        self.ccp_alpha_ = max(
-            float(alphas[chosen] or alphas[:2].mean()), self.ccp_alpha_
-        )  # 0 prunes nothing.
+        alpha = float(alphas[chosen] or alphas[:2].mean())  # 0 would prune nothing.
+        self.ccp_alpha_ = max(alpha, self.ccp_alpha_)
         self.cv_results_ = {
             "ccp_alpha": alphas,
             "n_leaves": n_leaves,
@@ -265,12 +252,12 @@ class SingleTree(TreeModel):
             "standard_error": standard_errors,
         }
 
-    def _words(
+    def _formatter(
         self,
         feature_names: Sequence[str] | None,
         class_names: Sequence[str] | None,
         max_depth: int | None,
-    ) -> drawing.TreeWords:
+    ) -> drawing.TreeFormatter:
         params.whole_number("max_depth", max_depth or 0, 0)
         self._require_fitted()
         names = self._column_labels() if feature_names is None else list(feature_names)
@@ -280,7 +267,8 @@ class SingleTree(TreeModel):
                 f"The tree has {self.columns_.count} columns and {self.forest_.n_classes} classes, "
                 f"but got {len(names)} feature_names and {len(labels)} class_names."
             )
-        return drawing.TreeWords(self.forest_, self.columns_, self.category_places_, names, labels)
+        places = self.category_places_
+        return drawing.TreeFormatter(self.forest_, self.columns_, places, names, labels)
 
     def _column_labels(self) -> list[str]:
         layout = getattr(self, "table_layout_", None)

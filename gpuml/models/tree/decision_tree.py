@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.data.encoding.labels import encode_labels, weigh_classes
-from gpuml.data.validation import as_targets
+from gpuml.data.encoding.labels import weigh_classes
 from gpuml.kernels.trees.grow import Targets
 from gpuml.models._base import params
 from gpuml.models.tree.cart import SingleTree
 from gpuml.models.tree.glossary import GLOSSARY
-from gpuml.models.tree.settings import CLASS_CRITERIA, REGRESSION_CRITERIA
 from gpuml.models.tree.tree_model import VotingClassifier, VotingRegressor
 from gpuml.runtime.backend import Array, Backend, HostArray
 
@@ -67,7 +65,6 @@ class DecisionTreeClassifier(VotingClassifier, SingleTree):
     (2, ['stays', 'leaves'])
     """
 
-    criterion: str
     class_weight: Any
     priors: Any
     pruning_cost: str
@@ -101,16 +98,11 @@ class DecisionTreeClassifier(VotingClassifier, SingleTree):
     ) -> None:
         self._keep_params(locals())
 
-    def _targets_and_weights(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None
-    ) -> tuple[Targets, Array | None]:
-        criterion = CLASS_CRITERIA[params.choice("criterion", self.criterion, CLASS_CRITERIA)]
-        self.classes_, codes = encode_labels(backend, y, n_rows)
+    def _class_weighted(self, backend: Backend, codes: Array, weights: Array | None) -> Array:
         if self.priors is not None:
             weights = weigh_classes(backend, "balanced", self.classes_, codes, weights)
             weights = weights * backend.asarray(self._prior_shares())[codes]
-        weights = weigh_classes(backend, self.class_weight, self.classes_, codes, weights)
-        return Targets(codes.astype(np.uint16), self.n_classes_, criterion), weights
+        return weigh_classes(backend, self.class_weight, self.classes_, codes, weights)
 
     def _prior_shares(self) -> HostArray:
         priors, labels = self.priors, self.classes_.tolist()
@@ -170,8 +162,6 @@ class DecisionTreeRegressor(VotingRegressor, SingleTree):
     [1.5, 7.5]
     """
 
-    criterion: str
-
     def __init__(
         self,
         *,
@@ -197,9 +187,3 @@ class DecisionTreeRegressor(VotingRegressor, SingleTree):
         device: str | None = None,
     ) -> None:
         self._keep_params(locals())
-
-    def _targets_and_weights(
-        self, backend: Backend, y: Any, n_rows: int, weights: Array | None
-    ) -> tuple[Targets, Array | None]:
-        name = params.choice("criterion", self.criterion, REGRESSION_CRITERIA)
-        return Targets(as_targets(backend, y, n_rows), 0, REGRESSION_CRITERIA[name]), weights

@@ -31,8 +31,8 @@ class Line(NamedTuple):
     is_cut_off: bool
 
 
-class TreeWords:
-    """Puts one tree's nodes into the words of its table."""
+class TreeFormatter:
+    """Describes one tree's nodes with its table's names for columns, categories and labels."""
 
     def __init__(
         self,
@@ -130,20 +130,20 @@ def _shortest(threshold: Any) -> str:
     )
 
 
-def as_text(words: TreeWords, max_depth: int | None, *, with_surrogates: bool) -> list[str]:
+def as_text(formatter: TreeFormatter, max_depth: int | None, *, with_surrogates: bool) -> list[str]:
     lines = []
-    for node, path, condition, is_cut_off in words.lines(max_depth):
+    for node, path, condition, is_cut_off in formatter.lines(max_depth):
         margins = ["    " if went_right else "|   " for went_right in path]
         branch = "".join(margins[:-1]) + ("`-- " if path[-1] else "|-- ") if path else ""
-        lines.append(f"{branch}{condition}: {words.answer(node)}{' ...' * is_cut_off}")
+        lines.append(f"{branch}{condition}: {formatter.answer(node)}{' ...' * is_cut_off}")
         if with_surrogates and not is_cut_off:
-            lines += [f"{''.join(margins)}|     {text}" for text in words.surrogates(node)]
+            lines += [f"{''.join(margins)}|     {text}" for text in formatter.surrogates(node)]
     return lines
 
 
-def draw(words: TreeWords, max_depth: int | None, axes: Any) -> Any:
+def draw(formatter: TreeFormatter, max_depth: int | None, axes: Any) -> Any:
     """Depth runs from left to right and each end has a row to itself, so that long names fit."""
-    lines = list(words.lines(max_depth))
+    lines = list(formatter.lines(max_depth))
     paths = {line.path for line in lines}
     ends = [line.path for line in lines if (*line.path, False) not in paths]
     heights = {path: float(-row) for row, path in enumerate(ends)}
@@ -161,7 +161,7 @@ def draw(words: TreeWords, max_depth: int | None, axes: Any) -> Any:
             above = heights[path[:-1]]
             axes.plot([x - 1, x - 0.5, x - 0.5, x], [above, above, y, y], color="0.6", linewidth=1)
         colour = "#dcebf7" if path in ends and not is_cut_off else "#f3f3f3"
-        text = f"{textwrap.fill(condition, 40)}\n{words.answer(node)}{' ...' * is_cut_off}"
+        text = f"{textwrap.fill(condition, 40)}\n{formatter.answer(node)}{' ...' * is_cut_off}"
         box = {"boxstyle": "round", "facecolor": colour, "edgecolor": "0.6"}
         axes.text(
             x, y, text, ha="center", va="center", size=8, bbox=box, parse_math=False, usetex=False

@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-from gpuml.kernels.trees.grow import ENTROPY, GINI, MAX_GROUPS, SQUARED_ERROR, Limits
+from gpuml.kernels.trees.grow import MAX_GROUPS, Limits
 from gpuml.models._base import params
 from gpuml.runtime import limits
 
-CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
-REGRESSION_CRITERIA = {"squared_error": SQUARED_ERROR}
 _MAX_CATEGORY_PENALTY = 1000
 _UNLIMITED = limits.MAX_ROWS
 

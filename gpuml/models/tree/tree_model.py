@@ -1,27 +1,22 @@
 """What the estimators that hold a Forest over a table's columns share."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.data.encoding.labels import decode_labels
+from gpuml.data.encoding.labels import decode_labels, encode_batch
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ReadPlan, RowSource
 from gpuml.data.train_data import source_of
+from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.forest import Forest
-from gpuml.kernels.trees.grow import BinnedTable
-from gpuml.kernels.trees.predict import (
-    NodeTable,
-    Votes,
-    add_votes,
-    find_leaves,
-    finished_votes,
-    node_table,
-)
+from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets
+from gpuml.kernels.trees.predict import NodeTable, Votes, find_leaves, finished_votes, node_table
+from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor
 from gpuml.models._base.weight_checks import finite_array
@@ -36,6 +31,8 @@ from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.leaves import impurity_importances, largest_classes, leaf_votes
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.spill import spill
+
+_CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
 
 
 @documented(GLOSSARY)
@@ -139,8 +136,24 @@ class TreeModel(Estimator):
     def _node_table(self, backend: Backend) -> NodeTable:
         return self._cached(backend, "nodes", lambda: node_table(backend, self.forest_))
 
+    def _votes(self, backend: Backend) -> Votes:
+        raise NotImplementedError
+
+    def _map_votes(
+        self, X: Any, width: int, finish: Callable[[Backend, Array], Array], bytes_per_row: int
+    ) -> Array:
+        """`finish` of each row's summed votes, which it may overwrite."""
+
+        def compute(backend: Backend, rows: Array) -> Array:
+            table, votes = self._node_table(backend), self._votes(backend)
+            return finished_votes(backend, table, votes, rows, width, partial(finish, backend))
+
+        return self._map_rows(X, compute, bytes_per_row)
+
 
 class VotingTrees(TreeModel):
+    criterion: str
+
     def _votes_are_hard(self) -> bool:
         return False
 
@@ -150,11 +163,21 @@ class VotingTrees(TreeModel):
             backend, ("votes", hard), lambda: leaf_votes(backend, self.forest_, hard=hard)
         )
 
-    def _mean_votes(self, backend: Backend, rows: Array) -> Array:
-        sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
-        add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
+    def _means(self, backend: Backend, sums: Array) -> Array:
         sums /= self.forest_.n_trees
         return sums
+
+    def _targets(
+        self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
+    ) -> Targets:
+        raise NotImplementedError
+
+    def _keep_classes(self, classes: HostArray) -> None:
+        if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
+            raise ValueError("warm_start needs y to have the same classes as in the first fit.")
+
+    def _class_weighted(self, backend: Backend, codes: Array, weights: Array | None) -> Array:
+        return weights
 
 
 @documented(GLOSSARY)
@@ -176,14 +199,9 @@ class VotingClassifier(Classifier, VotingTrees):
             Of equal classes, the first in `classes_`.
         """
 
-        def winners(sums: Array) -> Array:
-            sums /= self.forest_.n_trees  # The rounding may make ties, as in `predict_proba`.
-            return sums.argmax(axis=1)
-
-        def labels(backend: Backend, rows: Array) -> Array:
-            table, votes = self._node_table(backend), self._votes(backend)
-            codes = finished_votes(backend, table, votes, rows, self.n_classes_, winners)
-            return decode_labels(backend, self.classes_, codes)
+        def labels(backend: Backend, sums: Array) -> Array:
+            # The division may make ties, as in `predict_proba`.
+            return decode_labels(backend, self.classes_, self._means(backend, sums).argmax(axis=1))
 
         def leaf_labels(backend: Backend, rows: Array) -> Array:
             codes = self._cached(
@@ -195,7 +213,7 @@ class VotingClassifier(Classifier, VotingTrees):
         self._require_fitted()
         if self.forest_.n_trees == 1:
             return self._map_rows(X, leaf_labels, 32)
-        return self._map_rows(X, labels, 8 * self.n_classes_ + 16)
+        return self._map_votes(X, self.n_classes_, labels, 8 * self.n_classes_ + 16)
 
     def predict_proba(self, X: Any) -> Array:
         """The mean vote for each class.
@@ -210,7 +228,7 @@ class VotingClassifier(Classifier, VotingTrees):
             In the order of `classes_`.
         """
         self._require_fitted()
-        return self._map_rows(X, self._mean_votes, 8 * self.n_classes_)
+        return self._map_votes(X, self.n_classes_, self._means, 8 * self.n_classes_)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`.
@@ -233,6 +251,14 @@ class VotingClassifier(Classifier, VotingTrees):
         if self.classes_.shape != (self.forest_.n_classes,) or not self.forest_.n_classes:
             raise ValueError("classes_ does not have one label for each class of forest_")
 
+    def _targets(
+        self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
+    ) -> Targets:
+        criterion = _CLASS_CRITERIA[params.choice("criterion", self.criterion, _CLASS_CRITERIA)]
+        classes, codes = encode_batch(backend, y, n_rows, all_classes)
+        self._keep_classes(classes)
+        return Targets(codes.astype(np.uint16), len(classes), criterion)
+
 
 @documented(GLOSSARY)
 class VotingRegressor(Regressor, VotingTrees):
@@ -248,9 +274,15 @@ class VotingRegressor(Regressor, VotingTrees):
         values : ndarray of shape (n_samples,)
             As float64.
         """
-        return self._map_rows(X, lambda backend, rows: self._mean_votes(backend, rows)[:, 0], 8)
+        return self._map_votes(X, 1, lambda backend, sums: self._means(backend, sums)[:, 0], 8)
 
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.forest_.n_classes:
             raise ValueError("forest_ holds classes, not numbers")
+
+    def _targets(
+        self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
+    ) -> Targets:
+        params.choice("criterion", self.criterion, ("squared_error",))
+        return Targets(as_targets(backend, y, n_rows), 0, SQUARED_ERROR)

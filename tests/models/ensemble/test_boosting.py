@@ -4,6 +4,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from sklearn.datasets import load_digits, load_wine, make_classification, make_hastie_10_2
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.metrics import balanced_accuracy_score, log_loss
@@ -13,6 +14,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gpuml
 from gpuml import BoostClassifier
 from gpuml.models.ensemble.boosting import Booster
+from gpuml.models.ensemble.calibration import fit_calibration, hold_out
+from gpuml.runtime.backend import resolve
 from tests.support import trees
 
 X, SIGNAL, WEIGHTS = trees.few_valued()
@@ -78,12 +81,63 @@ def test_a_rare_class_and_many_classes_are_calibrated():
     assert log_loss(y[1::2], model.predict_proba(rows[1::2])) < 0.25
 
 
-@pytest.mark.parametrize(("n_rows", "n_spared"), [(3000, 0), (25_000, 1000)])
-def test_only_a_large_table_spares_rows_for_calibration(n_rows, n_spared):
+@pytest.mark.parametrize(
+    ("n_rows", "depth", "n_trees_grown", "n_spared", "is_calibrated"),
+    [
+        (3000, 1, 2, 0, False),
+        (3000, 8, 4, 0, True),
+        (25_000, 8, 2, 1000, True),
+        (40, 8, 2, 0, True),
+    ],
+)
+def test_what_calibration_costs(n_rows, depth, n_trees_grown, n_spared, is_calibrated, monkeypatch):
+    grow, grown = Booster._grow, []
+    monkeypatch.setattr(Booster, "_grow", lambda *given: grown.append(1) or grow(*given))
     rows, y = np.random.default_rng(0).normal(size=(n_rows, 2)), np.arange(n_rows) * 2 // n_rows
-    model = BoostClassifier("real", 2, 1, 1, device="cpu").fit(rows + y[:, None], y)
+    model = BoostClassifier("real", 2, depth, 1, device="cpu").fit(rows + y[:, None], y)
+    assert len(grown) == n_trees_grown
     assert model.forest_.n_rows[0] == n_rows - n_spared
-    assert model.calibration_.shape == (2, 6)
+    assert hasattr(model, "calibration_") == is_calibrated
+
+
+def test_rows_of_little_weight_do_not_count_towards_a_large_table():
+    rows, y = make_classification(24_000, 5, flip_y=0.3, random_state=0)
+    weights = np.where(np.arange(22_000) % 100, 1e-200, 1)
+    model = BoostClassifier(device="cpu").fit(rows[:22_000], y[:22_000], weights)
+    assert log_loss(y[22_000:], model.predict_proba(rows[22_000:])) < np.log(2)
+
+
+def test_the_only_row_of_a_class_is_not_held_out():
+    codes = np.append(np.arange(2, 500), np.arange(25_000) % 2)
+    held_out = hold_out(resolve("cpu"), codes, np.ones(len(codes)), np.inf)
+    assert set(codes[held_out.rows]) == {0, 1}
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_tiny_table_gives_no_certainty(device, n_classes):
+    rows, y = np.random.default_rng(0).normal(size=(240, 3)), np.arange(240) % n_classes
+    model = BoostClassifier("real", 5, 4).fit(rows[:40], y[:40])
+    probabilities = model.predict_proba(rows)
+    assert 0.9 < probabilities.max() < 0.98
+    assert np.array_equal(probabilities.argmax(axis=1), model.predict(rows))
+
+
+def test_the_sigmoids_are_those_of_a_general_optimiser():
+    random = np.random.default_rng(0)
+    scores = random.normal(0, 3, 20_000)
+    # Confidence that levels off on one side, and on the other a shape that needs a below 0.
+    log_odds = np.where(scores > 0, np.tanh(scores) + 0.1 * scores, scores**3 / 20)
+    y, weights = random.logistic(size=len(scores)) < log_odds, random.uniform(0.5, 2, len(scores))
+    unit, *fitted, _ = fit_calibration([1], scores[None, :, None], y[:, None], weights)[0]
+
+    def loss(slopes):
+        a, b = slopes.reshape(2, 2)[(scores > 0) * 1].T
+        margins = (a * np.tanh(scores / unit) + b * scores / unit) * (2 * y - 1)
+        return np.average(np.logaddexp(0, -margins), weights=weights)
+
+    best = minimize(loss, np.ones(4), bounds=[(0, None)] * 4).x
+    assert best[0] == 0
+    np.testing.assert_allclose(fitted, best, atol=0.03)
 
 
 def test_discrete_is_scikit_learns_adaboost():
@@ -157,7 +211,8 @@ def test_stages_equal_shorter_fits(device, n_classes):
     for method in ("predict", "predict_proba", "decision_function"):
         stages = list(getattr(long, f"staged_{method}")(rows))
         assert len(stages) == 5
-        assert np.array_equal(stages[1], getattr(short, method)(rows))
+        tolerance = 1e-3 * (method == "predict_proba")  # of the calibration
+        np.testing.assert_allclose(stages[1], getattr(short, method)(rows), 0, tolerance)
         assert np.array_equal(stages[-1], getattr(long, method)(rows))
 
 
@@ -179,7 +234,7 @@ def test_devices_and_thread_counts_agree(gpu, variant, is_plain):
     options = (
         {} if is_plain else {"categorical_features": [1, 2], "use_surrogates": variant == "real"}
     )
-    options["calibrate"] = variant == "gentle"
+    options["learning_rate"] = 1.5 if variant == "gentle" else 1  # so that it is calibrated
     on_cpu, on_gpu = (
         BoostClassifier(variant, 3, 3, device=name, n_jobs=3, **options).fit(rows, signal > 1)
         for name in ("cpu", gpu)
