@@ -23,7 +23,7 @@ def main():
     add("--brief", action="store_true", help="three rounds, and no CPU peers for GPU workloads")
     add("--page", action="store_true", help="only write the manual's page from the results")
     arguments = parser.parse_args()
-    benchmarks = all_benchmarks()
+    benchmarks = all_benchmarks("cpu" if arguments.page else arguments.device)
     if arguments.page:
         return results.update(resolve("cpu"), {}, benchmarks)
     chosen = []

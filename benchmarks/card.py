@@ -45,7 +45,8 @@ def steps(is_small):
     python, rows = [sys.executable, "-m"], ["--rows", "70"] * is_small
     timings = [*python, "benchmarks", "--device", "cuda", "--brief", *["--quick"] * is_small]
     tests = [*python, "pytest", "-q", "--device", "cuda", "-p", "no:cacheprovider"]
-    tests += ["-n", "auto", "--maxprocesses", "6"] if find_spec("xdist") else []
+    tests += ["--disable-plugin-autoload"]  # Others' plugins warn, and warnings are errors here.
+    tests += ["-p", "xdist", "-n", "auto", "--maxprocesses", "6"] if find_spec("xdist") else []
     tests += ["-k", "cuda and not test_compile", "tests/kernels" + "/linalg" * is_small]
     sanitizer = shutil.which("compute-sanitizer")
     yield Step("check", [*python, "gpuml", "check", "--device", "cuda", *rows], 0.35)
@@ -55,8 +56,9 @@ def steps(is_small):
     yield Step("kernel-times", [*python, "benchmarks.kernels", *rows], 0.8)
     yield Step("kernel-tests", find_spec("pytest") and tests, 0.92)
     for tool, ends_by in (("memcheck", 0.97), ("racecheck", 1.0)):
-        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *python]
-        command += ["benchmarks.kernels", "--rows", "70", "--no-pool"]
+        # CUDA's libraries probe with calls that may fail, and CuPy raises on those that matter.
+        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        command += [*python, "benchmarks.kernels", "--rows", "70", "--no-pool"]
         yield Step(f"sanitizer-{tool}", sanitizer and command, ends_by)
 
 

@@ -52,10 +52,10 @@ def update(backend, measured, benchmarks):
     """Replace the measured rows, keep those whose method stands, and write the page again."""
     if not is_hardware(backend):
         raise ValueError(f"{describe(backend)} is no real card, so its times cannot be kept.")
-    for device in _DEVICES:
+    for device in [backend.name.partition(":")[0]] if measured else _DEVICES:
         stored = read(device)
         kept = {row["name"]: row for row in stored["workloads"] if row["commit"]}
-        if backend.name.startswith(device) and measured:
+        if measured:
             hardware = _hardware(backend)
             # Rows from two machines must not stand under one heading.
             kept = (kept if stored["hardware"] == hardware else {}) | measured

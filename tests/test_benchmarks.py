@@ -109,6 +109,7 @@ def test_make_card_goes_on_past_failures_and_hangs(tmp_path):
 
 
 def test_make_card_runs_every_gpu_benchmark_once():
+    assert [item for item in all_benchmarks("cuda") if item.device == "cuda"] == GPU_BENCHMARKS
     parts = [part.lower() for names in card._WORKLOADS.values() for part in names]
     for benchmark in GPU_BENCHMARKS:
         assert sum(any(part in name.lower() for name in benchmark.goals) for part in parts) == 1

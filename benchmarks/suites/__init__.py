@@ -25,8 +25,10 @@ SECTIONS = MODEL_FAMILIES | {
 """By the first word of a module's name."""
 
 
-def all_benchmarks():
+def all_benchmarks(device="cpu"):
+    """For "cuda", without the CPU's suites that need the readers of files, such as pyarrow."""
     names = [item.name for item in pkgutil.iter_modules(__path__)]
+    names = [name for name in names if device == "cpu" or not name.startswith(("opencv", "shapes"))]
     names.sort(key=lambda name: list(SECTIONS).index(name.split("_")[0]))
     return [
         replace(benchmark, goals=_counted_once(benchmark), section=SECTIONS[name.split("_")[0]])

@@ -84,7 +84,8 @@ def _results(
             pool.shutdown(cancel_futures=True)
     for family in families:
         result = {"seconds": None, "cpu_seconds": None} | trial(family)
-        if result.pop("was_cut_off", False) and "gpu" in survey and not result["seconds"]:
+        was_cut_off, has_passed = result.pop("was_cut_off", False), result.pop("has_passed", False)
+        if was_cut_off and not has_passed and "gpu" in survey:
             known_answers.store(family, survey["gpu"], result["fault"])
         yield family, result
 
@@ -105,15 +106,16 @@ def _in_child(timeout: float, step: str, *arguments: Any) -> Report:
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=timeout)
         output, status = done.stdout, done.returncode
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        ending = f"the process died: {cause}" if status else None
+        ending, was_cut_off = f"the process died: {cause}" if status else None, True
     except subprocess.TimeoutExpired as expired:
         output, ending = expired.stdout or b"", f"no answer within {timeout:g} s"
+        was_cut_off = timeout >= _SECONDS  # Less may be too short to compile.
     report: Report = {"fault": None}
     for line in output.decode(errors="replace").splitlines():
         if _LINE_MARK in line:
             report |= json.loads(line.partition(_LINE_MARK)[2])
     if ending and not report["fault"]:
-        report |= {"fault": ending, "was_cut_off": True}
+        report |= {"fault": ending, "was_cut_off": was_cut_off}
     return report
 
 
@@ -149,6 +151,7 @@ def _trial(family: str, device: str, n_rows: int) -> Iterator[Report]:
     if wrong := known_answers.examine(family, resolve(device)):
         yield {"fault": wrong}
         return
+    yield {"has_passed": True}
     seconds, found = timed(device)
     yield {"seconds": seconds}
     cpu_seconds, expected = (seconds, found) if device == "cpu" else timed("cpu")

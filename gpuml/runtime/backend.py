@@ -194,6 +194,9 @@ def resolve(
     if name != "cpu" and not (is_small and name == "auto"):
         index = int(name[5:]) if ":" in name else gpu_holding(data) or 0
         problem = cards.gpu_problem(index)
+        if problem and problem.endswith(cards.FULL) and name != "auto":  # It may have room by now.
+            cards.gpu_problem.cache_clear()
+            problem = cards.gpu_problem(index)
         if problem is None:
             backend = Backend(import_module("cupy"), index, *resources)
             problem, strict = fault_of(backend), True

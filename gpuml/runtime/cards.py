@@ -17,11 +17,13 @@ import numpy as np
 
 from gpuml.runtime.compile_notice import compiling
 
-CUPY_VERSIONS = ("14.2", "14.3")
+_OLDEST_CUPY = "14.2.0"  # The known-answer tests vouch for versions newer than we test.
+_SETTINGS = "CUPY_TF32", "NVIDIA_TF32_OVERRIDE", "CUPY_ACCELERATORS"
 _CUDA_VERSIONS = {"12", "13"}
 _OLDEST_ARCHITECTURE = 75
 _CUDA_PACKAGE = re.compile(r"(cupy|nvidia-cublas|nvidia-cuda-nvrtc)(?:-cu(?:da)?(\d+)x?)?")
 NO_DRIVER = "no NVIDIA driver was found."
+FULL = "Free some of the card's memory, or choose another card."
 _FORKED = (
     "this process was forked from one that had started CUDA. Start it with "
     "multiprocessing.get_context('spawn'), or fork before the first use of a GPU."
@@ -54,11 +56,9 @@ def gpu_problem(index: int = 0) -> str | None:
     _cuda_process = os.getpid()
     if index >= count:
         return f"there is no GPU with index {index}; this machine shows {count}."
-    if ".".join(cupy.__version__.split(".")[:2]) not in CUPY_VERSIONS:
-        known = " or ".join(CUPY_VERSIONS)
-        return f"CuPy is {cupy.__version__}, and gpuml needs {known}. {_install_hint()}"
-    with compiling():
-        return _card_problem(cupy, index)
+    if np.lib.NumpyVersion(version := cupy.__version__) < _OLDEST_CUPY:
+        return f"CuPy is {version}, and gpuml needs {_OLDEST_CUPY} or later. {_install_hint()}"
+    return _card_problem(cupy, index)
 
 
 if hasattr(os, "register_at_fork"):
@@ -79,16 +79,22 @@ def identity(index: int) -> dict[str, str]:
     with suppress(OSError, IndexError):  # Only Linux tells the driver's own number.
         numbers = re.findall(r"\d+\.[\d.]+", Path("/proc/driver/nvidia/version").read_text())
         driver = f"{numbers[0]} ({driver})"
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
     return {
         "card": f"{card_name(index)} (sm_{cupy.cuda.Device(index).compute_capability})",
         "driver": driver,
         "nvrtc": ".".join(map(str, cupy.cuda.nvrtc.getVersion())),
-        "cupy": cupy.__version__,
+        "cupy": " ".join([cupy.__version__, *settings]),
     }
 
 
 def card_name(index: int) -> str:
     return str(import_module("cupy").cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CuPy's pool raises MemoryError. The driver and the libraries have their own errors."""
+    return isinstance(error, MemoryError) or bool(re.search("out of memory|_ALLOC_F", str(error)))
 
 
 def first_line(error: BaseException) -> str:
@@ -103,7 +109,9 @@ def _card_problem(cupy: Any, index: int) -> str | None:
         with cupy.cuda.Device(index) as card:
             if int(card.compute_capability) < _OLDEST_ARCHITECTURE:
                 return f"the card is sm_{card.compute_capability}, and gpuml needs sm_75 or later."
-            matrix = cupy.asarray(np.eye(2)) + 1
+            matrix = cupy.asarray(np.eye(2))
+            with compiling():  # Starting CUDA and its libraries can take seconds in every process.
+                matrix += 1
             failure = "cuBLAS does not work"
             square = matrix @ matrix
             _require_close(square, [[5, 4], [4, 5]])
@@ -156,8 +164,8 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _failure(what: str, error: Exception) -> str:
-    if isinstance(error, MemoryError) or re.search("out of memory|ALLOC_FAILED", str(error)):
-        cure = "Free some of the card's memory, or choose another card."
+    if is_out_of_memory(error):
+        cure = FULL
     elif "cudaErrorInsufficientDriver" in str(error):
         cure = "Update the driver, or install CuPy for the CUDA version that nvidia-smi shows."
     else:

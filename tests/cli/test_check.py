@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -77,6 +78,27 @@ def test_a_hang_is_cut_off(check, monkeypatch):
     status, printed, notes = check("kmeans", "svm", "--timeout", "0.2", planted=hang)
     assert status == 1
     assert printed.count("no answer within 0.2 s") == notes.count("no answer") == 2
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_short_limit_or_a_large_size_does_not_condemn_a_card(check, monkeypatch, is_late):
+    def run(command, timeout, **_):
+        if "_survey" in command[-1]:
+            line = b'gpuml-check: {"device": "cuda:0", "gpu": {}}'
+            return subprocess.CompletedProcess(command, 0, line)
+        raise subprocess.TimeoutExpired(
+            command, timeout, b'gpuml-check: {"has_passed": 1}' * is_late
+        )
+
+    stored = []
+    monkeypatch.setattr("gpuml.cli.info.versions", dict)
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr(cores, "thread_count", lambda n_jobs: 1)
+    monkeypatch.setattr("gpuml.models.known_answers.store", lambda *verdict: stored.append(verdict))
+    assert check("kmeans", "--timeout", "5")[0] == 1
+    assert not stored
+    assert check("kmeans")[0] == 1
+    assert bool(stored) != is_late
 
 
 def test_a_card_that_cannot_be_used_is_a_fault_even_for_auto(check):

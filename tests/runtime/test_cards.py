@@ -83,8 +83,15 @@ def test_a_driver_that_is_too_old(emulated, monkeypatch):
     assert_falls_back("Update the driver")
 
 
-@pytest.mark.parametrize("version", ["13.6.0", "14.30.0", "15.0.0a1"])
-def test_an_untested_cupy(emulated, monkeypatch, version):
+@pytest.mark.parametrize("version", ["14.2.0", "14.30.0", "15.0.0a1"])
+def test_a_cupy_that_is_new_enough(emulated, monkeypatch, version):
+    monkeypatch.setattr(emulated.cupy, "__version__", version)
+    cards.gpu_problem.cache_clear()
+    assert resolve("cuda").name == "cuda:0"
+
+
+@pytest.mark.parametrize("version", ["9.6.0", "14.1.1"])
+def test_a_cupy_that_is_too_old(emulated, monkeypatch, version):
     monkeypatch.setattr(emulated.cupy, "__version__", version)
     assert_falls_back(f"CuPy is {version}, and gpuml needs.*pip install")
 
@@ -93,6 +100,8 @@ def test_a_full_card(emulated):
     cuda, emulated.card.memory_bytes = emulated.cupy.cuda, 0
     with cuda.using_allocator(cuda.MemoryPool().malloc):
         assert_falls_back("Free some of the card's memory")
+    emulated.card.memory_bytes = 2**30
+    assert resolve("cuda").name == "cuda:0"
 
 
 @pytest.mark.parametrize(("n_cards", "chosen"), [(0, "cpu"), (1, "cuda:0")])

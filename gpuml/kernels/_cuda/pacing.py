@@ -22,6 +22,6 @@ def items_per_launch(cost: int, dtype: Any) -> int:
 def paced(backend: Backend, count: int, step: int) -> Iterator[slice]:
     """Slices of `range(count)`. Each but the first waits for the work of the one before it."""
     for start in range(0, count, step):
-        if start:  # Waiting for the whole device would break a graph that another thread records.
-            backend.xp.cuda.get_current_stream().synchronize()
+        if start:
+            backend.synchronize()
         yield slice(start, min(start + step, count))

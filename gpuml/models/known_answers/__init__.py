@@ -7,6 +7,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from contextvars import Context, ContextVar
 from functools import cache, partial
 from pathlib import Path
@@ -26,7 +27,7 @@ _ROWS_KEPT = 6
 _NO_BUDGET = 2**50
 _FAMILY_OF = {member: name for name, family in FAMILIES.items() for member in family.members}
 
-_faults: dict[tuple[str, int | None], str | None] = {}
+_verdicts: dict[tuple[str, int | None], str | None] = {}
 _lock = threading.Lock()
 _is_solving = ContextVar("gpuml_known_answer", default=False)
 
@@ -111,33 +112,28 @@ def _fault_of(user: Any, backend: Backend) -> str | None:
     if family is None or _is_solving.get():
         return None
     slot = family, backend.gpu_index
-    if slot not in _faults:
-        with _lock:
-            try:
-                if slot not in _faults:
-                    _faults[slot] = _fault(family, backend)
-            except MemoryError:  # It says nothing about the next call.
-                return f"{backend.name} is full. Free some of its memory, or choose another card."
-    return _faults[slot]
-
-
-def _fault(family: str, backend: Backend) -> str | None:
-    assert backend.gpu_index is not None
-    try:
-        stored = disk_cache.read(_folders(), family, _key(cards.identity(backend.gpu_index)))
-        with compiling():
-            wrong = examine(family, backend) if stored is None else stored.decode()
-    except MemoryError:
-        raise
-    except Exception as error:
-        wrong = f"{type(error).__name__}: {cards.first_line(error)}"
-        cards.gpu_problem.cache_clear()  # A bad address leaves CUDA unusable for every family.
-    if not wrong:
-        return None
-    return (
+    with nullcontext() if slot in _verdicts else _lock:
+        try:
+            if slot not in _verdicts:
+                _verdicts[slot] = _verdict(family, backend)
+        except Exception as error:
+            if cards.is_out_of_memory(error):  # It says nothing about the next call.
+                return f"{backend.name} is full. {cards.FULL}"
+            _verdicts[slot] = f"{type(error).__name__}: {cards.first_line(error)}"
+            cards.gpu_problem.cache_clear()  # A bad address leaves CUDA unusable for every family.
+    return (wrong := _verdicts[slot]) and (
         f"the {family!r} models fail their known-answer test on {backend.name} ({wrong}). Use "
         "device='cpu' for them, update the driver, and report what 'gpuml check' prints."
     )
+
+
+def _verdict(family: str, backend: Backend) -> str | None:
+    assert backend.gpu_index is not None
+    stored = disk_cache.read(_folders(), family, _key(cards.identity(backend.gpu_index)))
+    if stored is not None:
+        return stored.decode() or None
+    with compiling():
+        return examine(family, backend)
 
 
 def _folders() -> Iterator[Path]:

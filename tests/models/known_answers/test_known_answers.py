@@ -28,7 +28,7 @@ X, Y = problem("LogisticRegression")
 @pytest.fixture(autouse=True)
 def trusted(monkeypatch, tmp_path):
     """Here nothing is trusted, and no verdict is known."""
-    monkeypatch.setattr(known_answers, "_faults", {})
+    monkeypatch.setattr(known_answers, "_verdicts", {})
     monkeypatch.setattr(disk_cache, "user_folder", lambda: tmp_path)
     shim._warn_once.cache_clear()
 
@@ -58,7 +58,7 @@ def shift_outputs(arguments):
 
 
 def in_a_new_process():
-    known_answers._faults.clear()
+    known_answers._verdicts.clear()
 
 
 @each_family
@@ -84,7 +84,7 @@ def test_a_sound_card_passes_quickly_without_asking_the_cpu(gpu, family, monkeyp
     monkeypatch.setattr(known_answers, "answers", only_on_the_card)
     rig.counters.reset()
     assert known_answers.examine(family, resolve(gpu)) is None
-    # At some 30 µs for a launch from Python and 100 µs for a wait, that is a tenth of a second.
+    # The host's time goes with these counts. docs/gpu.md has what was measured.
     assert rig.counters.launches < 3000
     assert rig.counters.synchronisations < 150
 
@@ -163,6 +163,8 @@ def test_the_verdict_is_kept_for_one_card_and_driver(emulated, monkeypatch, tmp_
     for path in tmp_path.rglob("*.gpuml-cache"):
         path.write_bytes(path.read_bytes()[:9])
     assert launches() > 0
+    monkeypatch.setenv("CUPY_TF32", "0")
+    assert launches() > 0
     upgraded = cards.identity(0) | {"driver": "999"}
     monkeypatch.setattr(cards, "identity", lambda index: upgraded)
     assert launches() > 0
@@ -187,6 +189,40 @@ def test_a_full_card_is_tried_again(emulated):
     emulated.card.memory_bytes = 2**30
     with gpuml.use_memory_budget(1):  # It is the caller's, and not the test's.
         assert known_answers.resolve_for(gpuml.KMeans, "cuda").name == "cuda:0"
+
+
+def test_a_library_out_of_memory_is_no_verdict(emulated, plant, monkeypatch):
+    def run_out(arguments):
+        raise RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
+
+    sound = Kernel.launch
+    plant("knn", run_out)
+    with pytest.raises(DeviceError, match="full"):
+        gpuml.NearestNeighbors().fit(X)
+    monkeypatch.setattr(Kernel, "launch", sound)
+    assert known_answers.resolve_for(gpuml.NearestNeighbors, "cuda").name == "cuda:0"
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic", "pca", "images"])
+def test_libraries_that_round_otherwise_pass(emulated, monkeypatch, family):
+    """cuBLAS sums in another order than NumPy, and cuSOLVER's eigenvectors may have either sign."""
+    from tests.support.rig import cublas, cusolver
+
+    random, operand, syevd, calls = np.random.default_rng(0), cublas._operand, cusolver._syevd, []
+
+    def rounded(*arguments):
+        calls.append(matrix := operand(*arguments))
+        return matrix * (1 + np.finfo(matrix.dtype).eps * random.integers(-8, 9, matrix.shape))
+
+    def flipped(dtype, uplo, n, A, lda, W, info):
+        syevd(dtype, uplo, n, A, lda, W, info)
+        cusolver.matrix_at(A, dtype, n, n, lda)[...] *= random.choice([-1, 1], n)
+
+    monkeypatch.setattr(cublas, "_operand", rounded)
+    monkeypatch.setattr(cusolver, "_syevd", flipped)
+    for dtype in FAMILIES[family].dtypes:
+        assert mismatch(family, answers(family, "cuda", dtype), expected_answers(family)) is None
+    assert calls
 
 
 def test_stale_answers_do_not_condemn_a_card(emulated, monkeypatch):
