@@ -1,5 +1,9 @@
 import threading
+from contextlib import nullcontext
 
+import gpuml
+from gpuml.kernels._cuda import launcher
+from gpuml.runtime import cards
 from gpuml.runtime.compile_notice import MESSAGE, CompileNotice
 
 
@@ -22,3 +26,12 @@ def test_a_short_one_is_not(caplog):
         pass
     wait_for_timers()
     assert caplog.messages == []
+
+
+def test_kernels_and_the_first_trial_of_a_card_are_timed_for_it(emulated, monkeypatch):
+    entered = []
+    for module in (cards, launcher):
+        monkeypatch.setattr(module, "compiling", lambda m=module: nullcontext(entered.append(m)))
+    cards.gpu_problem.cache_clear()
+    gpuml.NearestNeighbors(n_neighbors=1).fit([[0.0], [1.0]]).kneighbors([[0.0], [2.0]])
+    assert set(entered) == {cards, launcher}
