@@ -1,4 +1,6 @@
+import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -119,3 +121,25 @@ def test_a_structs_fields_are_checked(shift, change, message):
     job = job_for(backend.xp, np.arange(4), **change(backend.xp))
     with pytest.raises(TypeError, match=f"shift: job: step: {message}"):
         shift.launch(backend, 1, 32, stride=1, job=job)
+
+
+def test_a_thread_does_not_lower_anothers_limit_on_shared_memory(monkeypatch):
+    """Unless it is held back, a rival raises the limit between this thread's read and its write."""
+    limits, kernel = [0], launcher.Kernel(None, "any")
+    rival = threading.Thread(target=kernel.launch, args=(mock.Mock(), 1, 1, 60_000))
+
+    def limit(*value):
+        seen = limits[-1]
+        limits.extend(value)
+        if rival.ident is None:
+            rival.start()
+            rival.join(0.2)
+        return seen
+
+    function = mock.Mock()
+    type(function).max_dynamic_shared_size_bytes = mock.PropertyMock(side_effect=limit)
+    monkeypatch.setattr(launcher, "_function", lambda *_: function)
+    monkeypatch.setattr(launcher, "_parameters", mock.Mock())
+    kernel.launch(mock.Mock(), 1, 1, 50_000)
+    rival.join()
+    assert limits[-1] == 60_000
