@@ -31,7 +31,7 @@ GLOSSARY = {
             Depth images, on the host or on a GPU, with 0 or NaN for no reading.""",
     "labels": """
         labels : array-like in the shape of `depth`
-            Each pixel's part, as a whole number. Pixels with 0 are left out.""",
+            Each pixel's part, as an integer. Pixels with 0 are left out.""",
     "mask": """
         mask : array-like in the shape of `depth`, default=None
             The foreground. Pixels outside it count as having no reading.""",
@@ -295,7 +295,7 @@ class DepthForest(Estimator, GrowsInShares[DepthPlan, DepthShare]):
         if (self.offsets_.shape, self.offsets_.dtype.name) != ((forest.n_features, 4), "float32"):
             raise ValueError("offsets_ does not hold four float32 for each feature of forest_")
         if classes.shape != (forest.n_classes + 1,) or classes.dtype.kind not in "iu":
-            raise ValueError("classes_ does not hold 0 and a whole number for each part of forest_")
+            raise ValueError("classes_ does not hold 0 and an integer for each part of forest_")
         used = forest.threshold[forest.feature != LEAF]
         is_listed = ((used >= 0) & (used < len(thresholds))).all()
         if (thresholds.ndim, thresholds.dtype.name) != (1, "int32") or not is_listed:
@@ -443,7 +443,7 @@ def _classes(backend: Backend, frames: DepthFrames, images: Array, labels: Array
         found = np.union1d(found, to_host(own))
         limits.refuse_above(limits.MAX_BODY_PARTS, len(found) - 1, "parts in labels")
     if not (np.isfinite(found).all() and (found >= 0).all() and (found % 1 == 0).all()):
-        raise ValueError("labels must be whole numbers: 0 for no part, and parts from 1 up.")
+        raise ValueError("labels must be integers: 0 for no part, and parts from 1 up.")
     if len(found) == 1:
         raise ValueError("No pixel has both a reading and a label other than 0.")
     return found.astype(np.int64) if found.dtype.kind == "f" else found

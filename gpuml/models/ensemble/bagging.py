@@ -146,7 +146,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
             if count < 1 and (weights is not None or self.max_samples == 0):
                 raise ValueError(
                     f"max_samples={self.max_samples} of a total weight of {total:g} is less than "
-                    "one draw. Give max_samples as a whole number."
+                    "one draw. Give max_samples as an integer."
                 )
         else:
             count = params.whole_number("max_samples", self.max_samples, 1)

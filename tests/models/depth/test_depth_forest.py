@@ -186,7 +186,7 @@ def test_a_version_1_file_still_loads(device):
         ({"depth": SMALL.depth[:0], "labels": SMALL.labels[:0]}, "no images"),
         ({"depth": np.ones((1, 40_000))}, "pixels on a side"),
         ({"labels": SMALL.labels[1:]}, "labels must hold numbers in depth's shape"),
-        ({"labels": SMALL.labels / 2}, "whole numbers"),
+        ({"labels": SMALL.labels / 2}, "integers"),
         ({"labels": SMALL.depth}, "parts in labels"),
         ({"mask": SMALL.labels[0]}, "mask must hold"),
     ],
