@@ -15,7 +15,14 @@ from gpuml.data.train_data import source_of
 from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets
-from gpuml.kernels.trees.predict import NodeTable, Votes, find_leaves, finished_votes, node_table
+from gpuml.kernels.trees.predict import (
+    NodeTable,
+    Votes,
+    add_votes,
+    find_leaves,
+    finished_votes,
+    node_table,
+)
 from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor
@@ -163,7 +170,9 @@ class VotingTrees(TreeModel):
             backend, ("votes", hard), lambda: leaf_votes(backend, self.forest_, hard=hard)
         )
 
-    def _means(self, backend: Backend, sums: Array) -> Array:
+    def _mean_votes(self, backend: Backend, rows: Array) -> Array:
+        sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
+        add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
         sums /= self.forest_.n_trees
         return sums
 
@@ -200,8 +209,8 @@ class VotingClassifier(Classifier, VotingTrees):
         """
 
         def labels(backend: Backend, sums: Array) -> Array:
-            # The division may make ties, as in `predict_proba`.
-            return decode_labels(backend, self.classes_, self._means(backend, sums).argmax(axis=1))
+            sums /= self.forest_.n_trees  # The rounding may make ties, as in `predict_proba`.
+            return decode_labels(backend, self.classes_, sums.argmax(axis=1))
 
         def leaf_labels(backend: Backend, rows: Array) -> Array:
             codes = self._cached(
@@ -228,7 +237,7 @@ class VotingClassifier(Classifier, VotingTrees):
             In the order of `classes_`.
         """
         self._require_fitted()
-        return self._map_votes(X, self.n_classes_, self._means, 8 * self.n_classes_)
+        return self._map_rows(X, self._mean_votes, 8 * self.n_classes_)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`.
@@ -274,7 +283,7 @@ class VotingRegressor(Regressor, VotingTrees):
         values : ndarray of shape (n_samples,)
             As float64.
         """
-        return self._map_votes(X, 1, lambda backend, sums: self._means(backend, sums)[:, 0], 8)
+        return self._map_rows(X, lambda backend, rows: self._mean_votes(backend, rows)[:, 0], 8)
 
     def check_loaded(self) -> None:
         super().check_loaded()
