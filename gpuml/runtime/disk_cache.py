@@ -13,9 +13,9 @@ _STALE_SECONDS = 30 * 24 * 3600
 
 def user_folder() -> Path | None:
     """gpuml's folder in the user's cache. A service account may have none."""
-    from platformdirs import user_cache_path
+    with suppress(ImportError, RuntimeError, KeyError, OSError):
+        from platformdirs import user_cache_path
 
-    with suppress(RuntimeError, KeyError, OSError):
         folder = user_cache_path("gpuml", appauthor=False)
         return folder if folder.is_absolute() else None
     return None

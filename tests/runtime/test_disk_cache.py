@@ -1,4 +1,5 @@
 import os
+import sys
 
 from gpuml.runtime import disk_cache
 
@@ -25,6 +26,11 @@ def test_a_folder_that_cannot_be_written_gives_way_to_the_next(tmp_path):
     folders = [tmp_path / "file" / "below", tmp_path / "other"]
     disk_cache.write(folders, "name", "key", b"content")
     assert disk_cache.read(folders, "name", "key") == b"content"
+
+
+def test_a_checkout_without_platformdirs_has_no_user_folder(monkeypatch):
+    monkeypatch.setitem(sys.modules, "platformdirs", None)
+    assert disk_cache.user_folder() is None
 
 
 def test_entries_unused_for_long_go_when_their_successor_comes(tmp_path):
