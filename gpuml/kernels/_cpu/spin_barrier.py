@@ -21,8 +21,8 @@ from gpuml.runtime.threads import run_tasks
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 _LINE = 16  # counters apart, so that no two share a cache line
-_MOST_SPINS = 2**17  # some tens of microseconds
-_FIRST_SLEEP, _LONGEST_SLEEP = 5e-5, 2e-3
+_MOST_SPINS = 2**20  # longer than tasks differ, and far shorter than a scheduler's time slice
+_SLEEP_SECONDS, _MOST_SLEEPS = 1e-4, 30
 STALLED = -1
 
 
@@ -32,10 +32,12 @@ def run_phases(work: Callable[[HostArray, int], bool], n_tasks: int) -> None:
     counters = aligned_zeros((n_tasks + 1, _LINE), np.int64)
 
     def persist(worker: int) -> None:
-        pause = _FIRST_SLEEP
         while not work(counters, worker):
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_SLEEP)
+            n_finished = counters[0, 0]
+            for _ in range(_MOST_SLEEPS):
+                time.sleep(_SLEEP_SECONDS)
+                if counters[0, 0] != n_finished:
+                    break
 
     run_tasks(persist, range(n_tasks), n_tasks)
 

@@ -43,6 +43,8 @@ class NodeTable(NamedTuple):
     """int32 (trees,)"""
     mean_depth: int
     """Of the first tree, rounded up."""
+    is_even: bool
+    """Whether no row takes more than `mean_depth` steps in the first tree."""
     max_nodes: int
     """In any tree."""
     surrogate_starts: Array
@@ -92,17 +94,25 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
     distances = left_children(xp, feature, roots) - xp.arange(len(feature), dtype=word)
     links = (distances << FLAG_BITS | flags) << feature_bits | feature
     nodes[:, 1] = xp.where(is_leaf, word.type(MISSING_LEFT << feature_bits), links)
-    first = slice(forest.tree_sizes[0])
-    first_weights = forest.weight[first][forest.feature[first] != LEAF]
     return NodeTable(
         backend.asarray(nodes.view(f"u{word.itemsize}")),
         feature_bits,
         backend.contiguous(forest.subsets),
         backend.asarray(roots),
-        min(math.ceil(first_weights.sum() / forest.weight[0]), max_nodes),
+        *_depth_hints(forest),
         max_nodes,
         *map(backend.contiguous, _surrogate_table(forest.surrogates)),
     )
+
+
+def _depth_hints(forest: Forest) -> tuple[int, bool]:
+    size = int(forest.tree_sizes[0])
+    is_split = forest.feature[:size] != LEAF
+    mean_depth = min(math.ceil(forest.weight[:size][is_split].sum() / forest.weight[0]), size)
+    n_reached = 1
+    for _ in range(mean_depth):
+        n_reached = 1 + 2 * int(is_split[:n_reached].sum())
+    return mean_depth, n_reached == size
 
 
 def _surrogate_table(surrogates: Surrogates | None) -> tuple[HostArray, HostArray]:

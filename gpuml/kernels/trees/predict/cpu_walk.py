@@ -223,6 +223,10 @@ def walk_block(
     is_plain = ranks.size > 0 and _rank_if_plain(X, pointer(ranks))
     has_surrogates, is_dense = table_arrays.surrogate_starts.size > 0, vote_arrays.starts.size == 0
     own_sums, width = advance(pointer(sums), first_row * sums.shape[1]), sums.shape[1]
+    if is_plain and table.is_even and is_dense and leaves.size + skipped.size == 0 and n_rows >= 32:
+        keys = pointer(ranks)
+        _vote_in_lockstep(table, n_trees, votes, keys, X.shape, walks.nodes, own_sums, width)
+        return
     trees_at_once = scratch.shape[1] // n_rows
     for first_tree in range(0, n_trees, trees_at_once):
         trees, n_walks = range(first_tree, min(first_tree + trees_at_once, n_trees)), 0
@@ -251,6 +255,42 @@ def walk_block(
             for i in range(n_walks):
                 row_sums = advance(own_sums, walks.rows[i] * width)
                 add_vote(votes, is_dense, wide(walks.leaves[i]), row_sums, width)
+
+
+@inlined
+def _vote_in_lockstep(
+    table: Any,
+    n_trees: int,
+    votes: Any,
+    ranks: Pointer,
+    shape: tuple[int, int],
+    nodes: Pointer,
+    sums: Pointer,
+    width: int,
+) -> None:
+    """For trees of even depth, where keeping lists of walks would cost more than it saves."""
+    n_rows, n_columns = shape
+    for tree in range(n_trees):
+        root = wide(table.roots[tree])
+        for first in range(0, n_rows, _WALKS_TOGETHER):
+            count, rows = min(_WALKS_TOGETHER, n_rows - first), advance(ranks, first * n_columns)
+            column, left = advance(rows, feature_of(table, root)), root + distance(table, root)
+            threshold = table.nodes[2 * root]
+            for i in range(count):
+                nodes[i] = left + (column[i * n_columns] > threshold)
+            for _ in range(table.mean_depth - 1):
+                for i in range(count):
+                    node = wide(nodes[i])
+                    nodes[i] = plain_child_of(
+                        table, node, rows[i * n_columns + feature_of(table, node)]
+                    )
+            for i in range(count):
+                node = wide(nodes[i])
+                while not is_leaf(table, node):
+                    node = plain_child_of(
+                        table, node, rows[i * n_columns + feature_of(table, node)]
+                    )
+                add_vote(votes, True, node, advance(sums, (first + i) * width), width)
 
 
 @inlined
