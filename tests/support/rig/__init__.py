@@ -105,6 +105,7 @@ def running(*, emulate=False, detect_races=False, **settings):
         stack.callback(_restore, card.settings())
         pose(cards=MOST_CARDS)
         import_module("cupy").arange(1)  # CuPy sizes its tables for each card only once.
+        _renew_memory_pool()
         pose(**settings)
         _forget_cards()
         if emulate:
@@ -115,6 +116,14 @@ def running(*, emulate=False, detect_races=False, **settings):
         yield sys.modules[__name__]
         # Threads run in turn here, so the result could not show it.
         assert not unordered_sums, f"on a card {unordered_sums} add floats in no fixed order"
+
+
+def _renew_memory_pool():
+    """Earlier tests' arrays may hold parts of the old pool's blocks, whose rest is free."""
+    import cupy
+
+    cupy._default_memory_pool = cupy.cuda.MemoryPool()
+    cupy.cuda.set_allocator(cupy._default_memory_pool.malloc)
 
 
 def _restore(settings):

@@ -1,6 +1,7 @@
 """The settings and counts that Python shares with the mock driver. See driver/driver.h."""
 
 import ctypes
+import gc
 import sys
 
 MODELS = {
@@ -35,6 +36,8 @@ class Card(ctypes.Structure):
 
     def __setattr__(self, name, value):
         if name == "free_bytes" and self.count and (cupy := sys.modules.get("cupy")):
+            if value < self.memory_bytes:
+                gc.collect()  # Arrays in cycles would join the pool at some later moment.
             cupy.get_default_memory_pool().free_all_blocks()  # Or they would count as free too.
         super().__setattr__(name, value)
 

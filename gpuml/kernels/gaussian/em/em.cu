@@ -26,8 +26,8 @@ KERNEL __launch_bounds__(PANEL, RESIDENT_BLOCKS) add_expected_moments(
     for (i64 first = source.start + (i64)blockIdx.x * slab_rows; first < source.stop;
          first += (i64)gridDim.x * slab_rows) {
         const int n_here = min((i64)slab_rows, source.stop - first);
-        log_joints(values + first * source.n_columns, (n_here + PANEL - 1) / PANEL, components, own,
-                   slab_rows);
+        log_joints(values + first * components.n_columns, (n_here + PANEL - 1) / PANEL, components,
+                   own, slab_rows);
         f64 log_likelihood = 0;
         for (int row = threadIdx.x; row < n_here; row += PANEL) {
             const Density density = density_of(own + row, slab_rows, components.count);
