@@ -76,6 +76,7 @@ _MODULE_OF = {
 __all__ = list(_MODULE_OF)
 
 import_module("gpuml._persistence")  # Old pickles need its import hook.
+import_module("gpuml.runtime.cores")  # It reads OMP_NUM_THREADS before a Dask cluster changes it.
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 """A forest on two Dask workers against the same forest on one, each worker with one thread."""
 
+import os
 import warnings
+from unittest.mock import patch
 
 import gpuml
 from benchmarks import datasets
@@ -20,7 +22,8 @@ def _timed_on(context, n_workers, data):
     import dask.array as da
     from distributed import Client, wait
 
-    with Client(n_workers=n_workers, **_LOCAL) as client:
+    # Dask leaves its workers' thread limits in the environment, for later children to find.
+    with patch.dict(os.environ), Client(n_workers=n_workers, **_LOCAL) as client:
         with warnings.catch_warnings(action="ignore"):  # Dask remarks on the size of the graph.
             X, y = client.persist([da.from_array(a, len(a) // 8) for a in (data.X, data.y)])
         wait([X, y])

@@ -7,6 +7,16 @@ from numbers import Integral
 from typing import Any
 
 
+def _omp_setting() -> int:
+    """OMP_NUM_THREADS for the outermost level, or 0."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(outermost) if outermost.isdecimal() else 0
+
+
+# Later changes are meant for child processes: starting a Dask cluster sets it to 1.
+_setting_at_import = _omp_setting()
+
+
 def thread_count(n_jobs: Any) -> int:
     """A positive `n_jobs` is taken as it is. None and -1 are all the threads that are allowed."""
     if n_jobs is None:
@@ -33,13 +43,11 @@ def _native_pools(user_api: str, *imported: bool) -> Any:
 def _allowed_threads() -> int:
     """joblib limits its workers through OMP_NUM_THREADS, and `threadpool_limits` through the
     OpenMP runtime that scikit-learn has loaded."""
-    count = _core_count()
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if outermost.isdecimal() and int(outermost) > 0:
-        count = min(count, int(outermost))
-    for runtime in native_pools("openmp").lib_controllers:
-        count = min(count, runtime.num_threads or count)
-    return count
+    count, setting = _core_count(), _omp_setting()
+    limits = [runtime.num_threads for runtime in native_pools("openmp").lib_controllers]
+    if setting != _setting_at_import:  # A runtime that loaded after the change has taken it over.
+        limits = [limit for limit in limits if limit != setting]
+    return min(count, _setting_at_import or count, *filter(None, limits))
 
 
 @cache

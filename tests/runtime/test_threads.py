@@ -79,14 +79,29 @@ threading.Thread(target=lambda: (threading.main_thread().join(), run())).start()
 def test_omp_num_threads_is_obeyed(setting, expected, monkeypatch):
     monkeypatch.setattr(cores, "_core_count", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    monkeypatch.setattr(cores, "_setting_at_import", cores._omp_setting())
     with threadpool_limits(8, "openmp"):
         counts = [cores.thread_count(n_jobs) for n_jobs in (None, -1, -2, 5)]
     assert counts == [expected, expected, expected - 1, 5]
 
 
+def test_starting_a_dask_cluster_leaves_the_client_its_threads(monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    code = """if True:
+        import distributed, gpuml, joblib
+        with distributed.Client(n_workers=1, dashboard_address="127.0.0.1:0"):
+            gpuml.KMeans  # This loads scikit-learn's OpenMP.
+            print(gpuml.runtime.cores.thread_count(None) == joblib.cpu_count())
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "True\n", done.stderr
+
+
 def test_threadpoolctl_and_joblib_are_obeyed(monkeypatch):
     monkeypatch.setattr(cores, "_core_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cores, "_setting_at_import", 0)
     with threadpool_limits(3):
         assert cores.thread_count(None) == 3
     with parallel_config("loky", inner_max_num_threads=1):
