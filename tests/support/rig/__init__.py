@@ -124,6 +124,7 @@ def _renew_memory_pool():
 
     cupy._default_memory_pool = cupy.cuda.MemoryPool()
     cupy.cuda.set_allocator(cupy._default_memory_pool.malloc)
+    cupy.empty(1)  # A pool counts the cards at its first use.
 
 
 def _restore(settings):
