@@ -20,6 +20,7 @@ fastest one whose quality is level with gpuml's, or the fastest of all if none i
 time over gpuml's. Quality is held-out accuracy, or R² for regression, unless the method says
 otherwise. The files in `benchmarks/results` list every peer's time. `--quick` runs small sizes and
 keeps nothing. The grids show only the ratio, from up to three rounds, in bold where a peer leads.
+Those files also name the commit at which each row was measured. Not all are from the same one.
 
 The main workloads are those of the model families that have a peer. Each counts once: rows that
 vary another's workload, marked *variant*, are left out of the mean. The CPU kernels use the widest
