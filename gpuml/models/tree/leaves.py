@@ -7,23 +7,27 @@ from gpuml.kernels.trees.predict import MAX_DENSE_WIDTH, Votes
 from gpuml.runtime.backend import Backend, HostArray
 
 
+def leaf_values(forest: Forest, *, hard: bool) -> tuple[HostArray, HostArray, HostArray]:
+    """Leaves, outputs and values, as in `TreeSum`. A leaf has its mean; or its class proportions;
+    or, if `hard`, one vote for its largest class."""
+    if forest.n_classes and not hard:
+        owners = np.repeat(np.arange(len(forest.feature)), forest.n_entries)
+        return owners, forest.entry_class, forest.entry_weight / forest.weight[owners]
+    leaves = np.flatnonzero(forest.feature == LEAF)
+    if forest.n_classes:
+        return leaves, largest_classes(forest)[leaves], np.ones(len(leaves))
+    return leaves, np.zeros(len(leaves), np.uint16), forest.mean[leaves]
+
+
 def leaf_votes(backend: Backend, forest: Forest, *, hard: bool) -> Votes:
-    """A leaf's mean; or its class proportions; or, if `hard`, one vote for its largest class."""
-    xp = backend.xp
+    """`leaf_values`, laid out for prediction."""
     if not forest.n_classes:
         return Votes.dense(backend, forest.mean)
     n_nodes = len(forest.feature)
-    if hard:
-        n_entries = (forest.feature == LEAF).astype(np.uint16)
-        owners = np.flatnonzero(n_entries)
-        columns, proportions = largest_classes(forest)[owners], np.ones(len(owners))
-    else:
-        n_entries, columns = forest.n_entries, forest.entry_class
-        owners = np.repeat(np.arange(n_nodes), n_entries)
-        proportions = forest.entry_weight / forest.weight[owners]
+    owners, columns, proportions = leaf_values(forest, hard=hard)
     if forest.n_classes > MAX_DENSE_WIDTH:
-        return Votes.sparse(backend, proportions, n_entries, columns)
-    table = xp.zeros(n_nodes * forest.n_classes)
+        return Votes.sparse(backend, proportions, np.bincount(owners, minlength=n_nodes), columns)
+    table = backend.xp.zeros(n_nodes * forest.n_classes)
     table[backend.asarray(owners * forest.n_classes + columns)] = backend.asarray(proportions)
     return Votes.dense(backend, table)
 

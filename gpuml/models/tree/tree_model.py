@@ -35,7 +35,13 @@ from gpuml.models.tree.binning import (
     placed_matrix,
 )
 from gpuml.models.tree.glossary import GLOSSARY
-from gpuml.models.tree.leaves import impurity_importances, largest_classes, leaf_votes
+from gpuml.models.tree.leaves import (
+    impurity_importances,
+    largest_classes,
+    leaf_values,
+    leaf_votes,
+)
+from gpuml.models.tree.tree_sum import TreeSum
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.spill import spill
 
@@ -146,6 +152,9 @@ class TreeModel(Estimator):
     def _votes(self, backend: Backend) -> Votes:
         raise NotImplementedError
 
+    def _tree_sum(self) -> TreeSum:
+        raise NotImplementedError
+
     def _map_votes(
         self, X: Any, width: int, finish: Callable[[Backend, Array], Array], bytes_per_row: int
     ) -> Array:
@@ -169,6 +178,12 @@ class VotingTrees(TreeModel):
         return self._cached(
             backend, ("votes", hard), lambda: leaf_votes(backend, self.forest_, hard=hard)
         )
+
+    def _tree_sum(self) -> TreeSum:
+        forest = self.forest_
+        leaves, outputs, values = leaf_values(forest, hard=self._votes_are_hard())
+        base = np.zeros(max(forest.n_classes, 1))
+        return TreeSum(forest, base, leaves, outputs, values / forest.n_trees, forest.weight)
 
     def _mean_votes(self, backend: Backend, rows: Array) -> Array:
         sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
