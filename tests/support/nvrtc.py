@@ -1,10 +1,12 @@
 """Compiles CUDA source with NVRTC as CuPy would, with no GPU or driver."""
 
 import re
+import zipfile
 from dataclasses import dataclass
 from functools import cache
 
 from gpuml.kernels._cuda.launcher import COMPILE_OPTIONS
+from tests.support.compiler_cache import cached
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 _REPORT = re.compile(
@@ -41,21 +43,34 @@ def missing_tool():
 
 def compile_source(source, architecture):
     """What each kernel in the source uses, by name."""
-    from cupy.cuda import nvrtc
-
-    cupy_adds = ("-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}")
-    program = nvrtc.createProgram(source, "module.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, [*COMPILE_OPTIONS, *cupy_adds, "--ptxas-options=-v"])
-        log = nvrtc.getProgramLog(program)
-    except nvrtc.NVRTCError:
-        raise RuntimeError(nvrtc.getProgramLog(program)) from None
-    finally:
-        nvrtc.destroyProgram(program)
+    with zipfile.ZipFile(compiled(source, architecture)) as files:
+        log = files.read("log").decode()
     return {
         name: Resources(int(stack), int(spills), int(registers), _shared_bytes(rest))
         for name, stack, spills, registers, rest in _REPORT.findall(log)
     }
+
+
+def compiled(source, architecture):
+    """The path of a cached zip file that holds the compiler's `log` and the `cubin`."""
+    from cupy.cuda import nvrtc
+
+    cupy_adds = ("-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}")
+    options = [*COMPILE_OPTIONS, *cupy_adds, "--ptxas-options=-v"]
+
+    def make(path):
+        program = nvrtc.createProgram(source, "module.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, options)
+            with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as files:
+                files.writestr("log", nvrtc.getProgramLog(program))
+                files.writestr("cubin", nvrtc.getCUBIN(program) + b"\0")  # CuPy drops this byte.
+        except nvrtc.NVRTCError:
+            raise RuntimeError(nvrtc.getProgramLog(program)) from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+    return cached(f"{nvrtc.getVersion()} {options} {source}", ".zip", make)
 
 
 def _shared_bytes(text):
