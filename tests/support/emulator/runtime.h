@@ -48,6 +48,9 @@ uint64_t warp_collective(WarpOp op, unsigned mask, uint64_t value, int source_la
 const Position& position();
 bool is_on_own_stack(const void* address);
 
+// tensor_cores.cpp
+void multiply_fragments(float* sums, const unsigned* a, const unsigned* b, int depth);
+
 // memory.cpp
 void begin_launch(const Launch* launch);
 void begin_block();

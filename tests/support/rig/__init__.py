@@ -2,6 +2,7 @@
 
 `running` gives this process cards for a `with` block, and `environment` gives them to child
 processes. `card` describes the cards, and `counters` says what was asked of them.
+`dry_run` counts a call that is too large to run.
 """
 
 import json
@@ -29,6 +30,8 @@ _CUPY_SETTINGS = {
 def __getattr__(name):
     if name == "cupy":
         return import_module("cupy")
+    if name == "dry_run":
+        return import_module("tests.support.rig.counting").dry_run
     raise AttributeError(name)
 
 

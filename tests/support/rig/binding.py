@@ -16,7 +16,8 @@ from tests.support.rig import ptx
 from tests.support.rig.state import card, counters, unordered_sums
 
 _FLAGS = ("-std=c++17", "-O1", "-fPIC", "-shared", "-fvisibility=hidden", "-Irig/driver")
-_SOURCES = ("rig/driver/*.cpp", "emulator/scheduler.cpp", "emulator/fiber.cpp")
+_SHARED_WITH_EMULATOR = ("scheduler", "fiber", "tensor_cores")
+_SOURCES = ("rig/driver/*.cpp", *(f"emulator/{name}.cpp" for name in _SHARED_WITH_EMULATOR))
 _NEED_NO_DRIVER = {"cudaGetErrorName", "cudaGetErrorString", "getLocalRuntimeVersion"}
 _FLOAT_ATOMIC = re.compile(rb"\b(?:atom|red)\.[\w.]*add[\w.]*\.f\d\d")
 

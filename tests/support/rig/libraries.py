@@ -65,6 +65,8 @@ def _as_launch(routine, *first_arguments):
     @wraps(routine)
     def launch(*arguments, **options):
         begin_launch()
+        if card.largest_computed_bytes:
+            return
         with np.errstate(all="ignore"):
             routine(*first_arguments, *arguments, **options)
 

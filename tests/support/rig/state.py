@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+from contextlib import contextmanager
 
 MODELS = {
     "sm_70": {"capability": 70, "multiprocessors": 80, "shared_bytes": 96 * 1024},  # V100
@@ -20,6 +21,7 @@ class Card(ctypes.Structure):
     """What each of `count` cards is like. With a count of 0 the machine has no driver.
 
     Allocations fail past `memory_bytes`. `free_bytes` only caps what a card reports as free.
+    `largest_computed_bytes` is 0 but in a `dry_run`.
     """
 
     _SETTINGS = (
@@ -29,6 +31,7 @@ class Card(ctypes.Structure):
         "shared_bytes",
         "memory_bytes",
         "free_bytes",
+        "largest_computed_bytes",
     )
     _fields_ = (*_integers(*_SETTINGS), ("used_bytes", ctypes.c_int64 * MOST_CARDS))
     missing = ()
@@ -61,6 +64,8 @@ class Counters(ctypes.Structure):
         "synchronisations",
         "bytes_to_host",
         "bytes_to_device",
+        "allocated_bytes",
+        "peak_used_bytes",
         "peak_pinned_bytes",
         "largest_pinned_block",
     )
@@ -70,6 +75,14 @@ class Counters(ctypes.Structure):
         for name in self._SINCE_RESET:
             setattr(self, name, 0)
         self.peak_pinned_bytes = self.pinned_bytes
+        self.peak_used_bytes = max(card.used_bytes)
+
+    @contextmanager
+    def paused(self):
+        before = {name: getattr(self, name) for name in self._SINCE_RESET}
+        yield
+        for name, value in before.items():
+            setattr(self, name, value)
 
 
 card, counters = Card(), Counters()

@@ -7,6 +7,8 @@ import threading
 import numpy as np
 import pytest
 
+from gpuml.kernels.distance.packing import AffineScaler, pack_rows
+from gpuml.runtime.backend import resolve
 from tests.support.requirements import require
 
 
@@ -29,6 +31,22 @@ def test_counts_launches_synchronisations_and_bytes(rig):
     assert (counts.launches, counts.synchronisations, counts.bytes_to_device) == (2, 0, 32)
     assert float(total) == 12
     assert (counts.launches, counts.synchronisations, counts.bytes_to_host) == (2, 1, 8)
+
+
+def test_a_dry_run_counts_a_call_of_full_size(emulated):
+    backend, counts = resolve("cuda"), emulated.counters
+
+    def stand_in(name, arguments):
+        arguments["norms"][-1:].set(np.float32([7]))
+
+    with emulated.dry_run("sm_90", stand_in=stand_in) as launches:
+        X = backend.xp.ones((2**26, 64), np.float32)
+        panels = pack_rows(backend, X, AffineScaler(np.zeros(64), np.ones(64)).on(backend))
+        assert (counts.launches, counts.synchronisations, counts.bytes_to_device) == (2, 0, 1024)
+        assert counts.allocated_bytes == 2 * X.nbytes + 2**28 + 1024
+        assert panels.norms[-2:].tolist() == [0, 7]
+    (launch,) = launches
+    assert (launch.name, launch.blocks, launch.arguments["rows"]) == ("pack_rows", 2**19, 2**34)
 
 
 def test_reports_pinned_memory(rig):

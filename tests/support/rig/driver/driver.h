@@ -21,11 +21,12 @@ constexpr int MOST_CARDS = 4, DEFAULT_SHARED_BYTES = 48 * 1024;
 // As in state.py.
 struct Card {
     int64_t count, capability, multiprocessors, shared_bytes, memory_bytes, free_bytes;
+    int64_t largest_computed_bytes;
     int64_t used_bytes[MOST_CARDS];
 };
 struct Counters {
     int64_t launches, synchronisations, bytes_to_host, bytes_to_device;
-    int64_t peak_pinned_bytes, largest_pinned_block, pinned_bytes;
+    int64_t allocated_bytes, peak_used_bytes, peak_pinned_bytes, largest_pinned_block, pinned_bytes;
 };
 
 // devices.cpp
@@ -36,12 +37,16 @@ inline thread_local int current_device;
 // No table is ever destroyed, since CuPy frees its handles while the process exits.
 inline std::recursive_mutex& lock = *new std::recursive_mutex;
 int start();
+inline bool is_skipped(size_t bytes) {
+    return card->largest_computed_bytes && int64_t(bytes) > card->largest_computed_bytes;
+}
 
 // memory.cpp
 struct Allocation {
     size_t bytes;
     cudaMemoryType type;
     int device;
+    bool is_mapped;
 };
 Allocation allocation_at(const void* address);
 

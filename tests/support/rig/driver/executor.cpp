@@ -67,6 +67,10 @@ EXPORT unsigned long long rig_warp(WarpOperation operation, unsigned mask,
     return emu::warp_collective(emu::WarpOp(operation), mask, value, source_lane);
 }
 
+EXPORT void rig_multiply(float* sums, const unsigned* a, const unsigned* b, int depth) {
+    emu::multiply_fragments(sums, a, b, depth);
+}
+
 const char* execute(const Kernel& kernel, const Shape& shape, unsigned char** arguments) {
     running = &kernel;
     running_arguments = arguments;

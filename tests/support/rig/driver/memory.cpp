@@ -1,4 +1,6 @@
 // Device and pinned memory, which are both the host's, and copies between them.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -24,9 +26,20 @@ static int allocate(void** address, size_t bytes, cudaMemoryType type) {
     constexpr size_t ALIGNMENT = 256;
     *address = nullptr;
     if (bytes == 0) return cudaSuccess;
-    if (posix_memalign(address, ALIGNMENT, bytes)) return cudaErrorMemoryAllocation;
-    std::memset(*address, POISON, bytes);
-    bytes_in_use(allocations[static_cast<char*>(*address)] = {bytes, type, current_device}) += bytes;
+    const Allocation made = {bytes, type, current_device, is_skipped(bytes)};
+    if (made.is_mapped) {
+        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        *address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+        if (*address == MAP_FAILED) return cudaErrorMemoryAllocation;
+    } else {
+        if (posix_memalign(address, ALIGNMENT, bytes)) return cudaErrorMemoryAllocation;
+        std::memset(*address, card->largest_computed_bytes ? 0 : POISON, bytes);
+    }
+    bytes_in_use(allocations[static_cast<char*>(*address)] = made) += bytes;
+    if (type == cudaMemoryTypeDevice) {
+        counters->allocated_bytes += bytes;
+        counters->peak_used_bytes = std::max(counters->peak_used_bytes, bytes_in_use(made));
+    }
     return cudaSuccess;
 }
 
@@ -64,8 +77,9 @@ MOCK(cudaFree)(char* address) {
     if (found == allocations.end()) return cudaErrorInvalidValue;
     finish_all_streams();
     bytes_in_use(found->second) -= found->second.bytes;
+    if (found->second.is_mapped) munmap(address, found->second.bytes);
+    else std::free(address);
     allocations.erase(found);
-    std::free(address);
     return cudaSuccess;
 }
 
@@ -90,6 +104,8 @@ static int copy(void* to, const void* from, size_t bytes, cudaStream_t stream, b
     }
     // CUDA is done with pageable memory by the time that it returns.
     const bool is_pageable = std::min(target, source) == cudaMemoryTypeUnregistered;
+    // The host gets what it asks for, since its own memory may hold anything.
+    if (to_card && is_skipped(bytes)) bytes = 0;
     const auto operation = [=] { return std::memmove(to, from, bytes), cudaSuccess; };
     return submit(stream, blocks || is_pageable ? When::now : When::when_awaited, operation,
                   to_card && from_card);
@@ -115,6 +131,7 @@ MOCK(cudaMemcpyPeerAsync)(void* to, int, const void* from, int, size_t bytes, cu
 
 static int fill(void* to, int value, size_t bytes, cudaStream_t stream, bool is_launch) {
     ENTER;
+    if (is_skipped(bytes)) bytes = 0;
     const auto operation = [=] { return std::memset(to, value, bytes), cudaSuccess; };
     return submit(stream, When::when_awaited, operation, is_launch);
 }

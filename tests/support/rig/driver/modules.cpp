@@ -93,10 +93,9 @@ MOCK(cuFuncSetAttribute)(CUfunction function, CUfunction_attribute attribute, in
 }
 
 // A pointer, like one of CuPy's arrays, begins with an address.
-static bool lies_on_another_card(const std::vector<unsigned char>& argument) {
-    if (argument.size() < sizeof(void*)) return false;
-    const Allocation found = allocation_at(*reinterpret_cast<void* const*>(argument.data()));
-    return found.type == cudaMemoryTypeDevice && found.device != current_device;
+static Allocation allocation_of(const std::vector<unsigned char>& argument) {
+    if (argument.size() < sizeof(void*)) return allocation_at(nullptr);
+    return allocation_at(*reinterpret_cast<void* const*>(argument.data()));
 }
 
 MOCK(cuLaunchKernel)(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
@@ -114,11 +113,15 @@ MOCK(cuLaunchKernel)(CUfunction function, unsigned gx, unsigned gy, unsigned gz,
         return failure(CUDA_ERROR_INVALID_HANDLE, kernel.name, "it or its stream is another card's");
 
     std::vector<std::vector<unsigned char>> values;
+    bool is_idle = false;
     for (int i = 0; i < kernel.n_parameters; ++i) {
         values.emplace_back(arguments[i], arguments[i] + kernel.parameter_bytes[i]);
-        if (lies_on_another_card(values.back()))
+        const Allocation found = allocation_of(values.back());
+        is_idle |= found.is_mapped && is_skipped(found.bytes);
+        if (found.type == cudaMemoryTypeDevice && found.device != current_device)
             return failure(CUDA_ERROR_ILLEGAL_ADDRESS, kernel.name, "an array is on another card");
     }
+    if (is_idle) return submit(stream, When::now, [] { return CUDA_SUCCESS; }, true);
     const Shape shape = {{gx, gy, gz}, {bx, by, bz}, shared_bytes};
     const auto run = [&kernel, shape, values]() mutable -> int {
         const std::lock_guard guard(lock);

@@ -327,6 +327,32 @@ def _match(it):
     return it.assign(f"rig_warp(WARP_MATCH, {it.source(2, 'u32')}, {it.source(1)}, 0)", "u32")
 
 
+@_translates("redux")
+def _reduce(it):
+    updates = {name: f"all {_OPERATORS[name]} one" for name in ("add", "and", "or", "xor")}
+    updates |= {name: _INTEGER_FORMULAS[name].format(None, "all", "one") for name in ("min", "max")}
+    return (
+        f'if ({it.source(2, "u32")} != ~0u) rig_fault("redux is known only for whole warps");'
+        f"{c_type(it.type)} all = {it.source(1)}; for (int step = 16; step; step /= 2) {{"
+        f"{c_type(it.type)} one = rig_warp(WARP_SHUFFLE, ~0u, all, thread->lane ^ step);"
+        f"all = {it.choice(updates)};}}"
+    ) + it.assign("all")
+
+
+@_translates("mma")
+def _multiply_fragments(it):
+    assert it.modifiers[3:] == ["row", "col", "f32", "f16", "f16", "f32"]
+    a, b, sums = (
+        ", ".join(it.scope.value(name, kind) for name in elements(operand))
+        for operand, kind in zip(it.operands[1:], ("u32", "u32", "f32"), strict=True)
+    )
+    depth = {"m16n8k8": 8, "m16n8k16": 16}[it.modifiers[2]]
+    code = f"u32 a[] = {{{a}}}, b[] = {{{b}}}; f32 c[] = {{{sums}}};"
+    code += f"rig_multiply(c, a, b, {depth});"
+    targets = enumerate(elements(it.operands[0]))
+    return code + "".join(it.assign(f"c[{i}]", "f32", target) for i, target in targets)
+
+
 @_translates("activemask")
 def _active_mask(it):
     """Lanes may always run apart."""

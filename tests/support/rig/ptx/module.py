@@ -21,7 +21,7 @@ _VARIABLE = re.compile(
 )
 _TOKEN = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+):(?!:)|(?P<statement>[^;]+);)")
 _BRACE = re.compile(r"[{}]")
-_SYNCHRONISING = re.compile(r"\b(?:bar|barrier|shfl|vote|match)\.")
+_SYNCHRONISING = re.compile(r"\b(?:bar|barrier|shfl|vote|match|redux|mma)\.")
 
 
 def translate(ptx):

@@ -30,6 +30,7 @@ typedef union {
 void rig_fault(const char* reason) __attribute__((noreturn));
 void rig_barrier(void);
 u64 rig_warp(WarpOperation operation, u32 mask, u64 value, int source_lane);
+void rig_multiply(f32* sums, const u32* a, const u32* b, int depth);
 
 int fesetround(int mode);
 #ifdef __x86_64__
