@@ -19,11 +19,11 @@ GLOSSARY = {
         scale_inputs : bool, default=True
             Whether to standardise the columns, after clipping fill values such as 99999999.""",
     "training": """
-        solver : {"adam", "sgd", "backprop", "rprop", "anneal"}, default="adam"
+        solver : {"adam", "sgd", "lbfgs", "backprop", "rprop", "anneal"}, default="adam"
             "adam" and "sgd" take minibatches. "backprop" is OpenCV's online backpropagation: SGD
             with momentum on single rows, in which each layer is updated before the error passes
-            through it. "rprop" takes all rows at once. "anneal" is simulated annealing, for small
-            networks.
+            through it. "lbfgs" and "rprop" take all rows at once; "lbfgs" suits small tables, and
+            has no `partial_fit`. "anneal" is simulated annealing, for small networks.
         alpha : float, default=1e-4
             The L2 penalty on the weights that are not biases.
         batch_size : int or "auto", default="auto"
@@ -43,7 +43,8 @@ GLOSSARY = {
             Seeds the initial weights, the order of the rows and the validation set, alike on both
             devices. None draws a seed from NumPy's global generator.
         tol : float, default=1e-4
-            The least gain in the loss, or in the validation score, that counts as progress.
+            The least gain in the loss, or in the validation score, that counts as progress. For
+            "lbfgs", the largest entry of a gradient that counts as zero.
         verbose : bool, default=False
             Whether to show a progress bar.
         warm_start : bool, default=False
@@ -53,7 +54,8 @@ GLOSSARY = {
         nesterovs_momentum : bool, default=True
             Whether "sgd" uses Nesterov's momentum.
         early_stopping : bool, default=False
-            Whether to judge progress on held-out rows, and keep the best epoch's weights.
+            Whether to judge progress on held-out rows, and keep the best epoch's weights. "lbfgs"
+            ignores it.
         validation_fraction : float, default=0.1
             The share of the rows that `early_stopping` holds out.
         beta_1 : float, default=0.9
@@ -64,6 +66,8 @@ GLOSSARY = {
             Added to Adam's denominator.
         n_iter_no_change : int, default=10
             Training ends once more epochs than this in a row have made no progress.
+        max_fun : int, default=15000
+            The most evaluations of the loss by "lbfgs".
         rprop_step_init : float, default=0.1
             Each weight's first step in RPROP.
         rprop_step_min : float, default=2.0**-23

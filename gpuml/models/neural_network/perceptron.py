@@ -31,10 +31,12 @@ from gpuml.models._dense.examples import ExampleSet, Selection, TargetReader
 from gpuml.models._dense.loss import TrainingLoss, training_rows
 from gpuml.models.neural_network import activations
 from gpuml.models.neural_network.epochs import hold_out, run_epochs
+from gpuml.models.neural_network.quasi_newton import run_lbfgs
 from gpuml.models.neural_network.solvers import Training
 from gpuml.models.preprocessing.scaler import Scaler, check_scaling, clipped, divisors, is_clear
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
+_SOLVERS = ("adam", "sgd", "lbfgs", "backprop", "rprop", "anneal")
 _CROSS_ENTROPIES = {"softmax": SOFTMAX, "logistic": LOGISTIC}
 SCALING_ROWS = 1000  # `partial_fit` refines the scaling until it has seen this many
 _FIRST_ROWS, _FIRST_SCALE = 8, 1000  # So few rows give no scale to judge a code by.
@@ -235,7 +237,10 @@ class Perceptron(NumericEstimator):
     ) -> None:
         n_epochs = 1 if is_partial else params.whole_number("max_iter", self.max_iter, 1)
         network, validate = self._network(), None
-        if self.early_stopping:
+        is_lbfgs = params.choice("solver", self.solver, _SOLVERS) == "lbfgs"
+        if is_lbfgs and is_partial:
+            raise ValueError("partial_fit does not support solver='lbfgs'.")
+        if self.early_stopping and not is_lbfgs:
             examples, held_out = hold_out(examples, self.validation_fraction, random)
             validate = partial(self._validate, self._training_loss(held_out, bounds))
         indices = network.places()
@@ -243,7 +248,10 @@ class Perceptron(NumericEstimator):
         if is_partial and self.solver_state_[0] == self.solver:
             _, n_steps, state[:, indices] = self.solver_state_
         training = self._training(self._training_loss(examples, bounds), state, n_steps)
-        run = run_epochs(self, training, random, n_epochs, validate)
+        if is_lbfgs:
+            run = run_lbfgs(self, training, n_epochs)
+        else:
+            run = run_epochs(self, training, random, n_epochs, validate)
         self._keep_layers(network.layers(to_host(run.weights)))
         self.solver_state_ = self.solver, training.n_steps, to_host(training.state)[:, indices]
         self.loss_curve_, self.validation_scores_ = (
@@ -252,7 +260,9 @@ class Perceptron(NumericEstimator):
         )
         self.n_iter_, self.t_ = len(run.losses), training.n_rows_seen
         if not (run.has_converged or is_partial):
-            message = f"Training had not converged after max_iter={n_epochs} epochs."
+            message = (
+                f"Training had not converged after {self.n_iter_} epochs (max_iter={n_epochs})."
+            )
             warn(message, ConvergenceWarning)
 
     def _training_loss(self, examples: ExampleSet, bounds: HostArray | None) -> TrainingLoss:

@@ -58,7 +58,7 @@ class MLPRegressor(Regressor, Perceptron):
     Notes
     -----
     Unlike scikit-learn's, it scales its inputs and targets itself, and has OpenCV's activations
-    and solvers. There is no "lbfgs" solver, and so no `max_fun`. Nor is there a Poisson loss.
+    and solvers. There is no Poisson loss.
 
     Examples
     --------
@@ -109,6 +109,7 @@ class MLPRegressor(Regressor, Perceptron):
         beta_2: float = 0.999,
         epsilon: float = 1e-8,
         n_iter_no_change: int = 10,
+        max_fun: int = 15000,
         rprop_step_init: float = 0.1,
         rprop_step_min: float = 2.0**-23,
         rprop_step_max: float = 50.0,

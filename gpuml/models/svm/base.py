@@ -15,7 +15,13 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.preprocessing.scaler import SAMPLE_ROWS, sample_medians, winsorised
-from gpuml.models.svm.decisions import bytes_per_row, decisions_of, linear_weights
+from gpuml.models.svm.decisions import (
+    KernelCallable,
+    bytes_per_row,
+    called,
+    decisions_of,
+    linear_weights,
+)
 from gpuml.models.svm.duals import Problems, Solution, set_size, solve
 from gpuml.models.svm.interior_point import InteriorPointFallback, is_polynomial
 from gpuml.models.svm.kernel_cache import PrecomputedGram, whole_if_small
@@ -29,7 +35,7 @@ _WIDE = 512  # columns from which a kernel value costs far more than looking one
 class SupportVectorMachine(NumericEstimator):
     """Fitted attributes have scikit-learn's layout and signs."""
 
-    kernel: str
+    kernel: str | KernelCallable
     degree: int
     gamma: float | str
     coef0: float
@@ -40,6 +46,8 @@ class SupportVectorMachine(NumericEstimator):
 
     kernel_: tuple[str, float, float, float]
     """The kernel's name, gamma, coef0 and degree. Only OpenCV fits fractional degrees."""
+    kernel_function_: KernelCallable
+    """Present if the name is "callable"."""
     support_: HostArray
     support_vectors_: HostArray
     n_support_: HostArray
@@ -61,7 +69,8 @@ class SupportVectorMachine(NumericEstimator):
     def check_loaded(self) -> None:
         super().check_loaded()
         name, gamma, coef0, degree = self.kernel_
-        params.choice("its kernel", name, KERNELS)
+        if not (name == "callable" and callable(getattr(self, "kernel_function_", None))):
+            params.choice("its kernel", name, KERNELS)
         params.real_number("its gamma", gamma, 0)
         params.real_number("its coef0", coef0, -np.inf)
         params.real_number("its degree", degree, 0, 2**31 - 1)
@@ -87,8 +96,12 @@ class SupportVectorMachine(NumericEstimator):
         tags.input_tags.positive_only = self.kernel in ("chi2", "intersection")
         return tags
 
+    def _kernel_name(self) -> str:
+        kernel = self.kernel
+        return "callable" if callable(kernel) else params.choice("kernel", kernel, KERNELS)
+
     def _training_rows(self, backend: Backend, X: Any) -> Array:
-        name = params.choice("kernel", self.kernel, KERNELS)
+        name = self._kernel_name()
         rows = checks.training_matrix(backend, self._learn_columns(X))
         if name == "precomputed" and rows.shape[0] != rows.shape[1]:
             raise ValueError(f"A precomputed kernel must be square, but its shape is {rows.shape}.")
@@ -130,7 +143,7 @@ class SupportVectorMachine(NumericEstimator):
         degree = params.whole_number("degree", self.degree, 0, 2**31 - 1)
         coef0 = params.real_number("coef0", self.coef0, -np.inf)
         rows = rows if self.kernel == "precomputed" else rows[backend.asarray(order)]
-        self.kernel_ = self.kernel, self._gamma(backend, rows), coef0, degree
+        self.kernel_ = self._kernel_name(), self._gamma(backend, rows), coef0, degree
 
         def exact_rows(places: Any) -> Array:
             chosen = given[backend.asarray(order[places])].astype(np.float64, copy=False)
@@ -140,6 +153,11 @@ class SupportVectorMachine(NumericEstimator):
         gram: Gram
         if self.kernel == "precomputed":
             gram = PrecomputedGram(rows, backend.asarray(order), layout.groups)
+        elif callable(self.kernel):
+            backend.require_memory(len(rows) ** 2 * rows.itemsize, "a callable kernel's matrix")
+            self.kernel_function_, on_host = self.kernel, to_host(rows)
+            matrix = backend.contiguous(called(self.kernel, on_host, on_host), rows.dtype)
+            gram = PrecomputedGram(matrix, backend.xp.arange(len(rows)), layout.groups)
         else:
             if self.kernel == "linear" and layout.lengths.all():
                 # Values that sum to zero make the solution the same about any origin.
@@ -182,7 +200,9 @@ class SupportVectorMachine(NumericEstimator):
         else:
             self.support_vectors_ = to_host(rows[backend.asarray(order[used])])
 
-    def _decide(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+    def _decide(
+        self, X: Any, finish: Callable[[Backend, Array], Array], finish_bytes: int = 0
+    ) -> Array:
         """`finish` applied to the decision values, which are float64 (functions, rows)."""
 
         def compute(backend: Backend, rows: Array) -> Array:
@@ -191,7 +211,8 @@ class SupportVectorMachine(NumericEstimator):
             return finish(backend, decisions)
 
         self._require_fitted()
-        return self._map_rows(X, compute, self._cached(None, "bytes", lambda: bytes_per_row(self)))
+        work_bytes = self._cached(None, "bytes", lambda: bytes_per_row(self)) + finish_bytes
+        return self._map_rows(X, compute, work_bytes)
 
     def _cells_read_per_row(self) -> int:
         return 0 if self.kernel_[0] == "linear" else self.support_vectors_.size

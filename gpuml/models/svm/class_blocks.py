@@ -28,6 +28,10 @@ class ClassBlocks:
     def repeated(self, per_side: HostArray) -> HostArray:
         return per_side.repeat(self.lengths)
 
+    def opponents(self) -> HostArray:
+        """Each variable's row in `dual_coef_`: the other class, less one if that comes later."""
+        return self.repeated((self.pairs[:, ::-1] - [1, 0]).ravel())
+
     def reduce(self, operation: Any, per_variable: HostArray, identity: float) -> HostArray:
         """A ufunc's reduction over each side, as (problems, 2)."""
         reduced = operation.reduceat(np.append(per_variable, identity), self.offsets[:-1])

@@ -12,8 +12,11 @@ import numpy as np
 from gpuml.kernels.svm.kernel_matrix import expansion_of, pair_places
 from gpuml.models._base import weight_checks as checks
 from gpuml.models.linear_model.predictor import LinearPredictor
-from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
+KernelCallable = Callable[[HostArray, HostArray], Any]
+
+_GIVEN_KERNELS = ("precomputed", "callable")
 _LARGEST_FLOAT32_TERMS = 2**14  # Their rounding moves a decision by about 0.001.
 
 
@@ -23,6 +26,20 @@ def decisions_of(backend: Backend, model: Any) -> Callable[[Array], Array]:
     weights, centre = linear_weights(model)
     predictor = LinearPredictor(backend, weights, model.intercept_, centre, np.float64)
     return lambda rows: predictor.scores(rows).T
+
+
+def called(kernel: KernelCallable, rows: HostArray, others: HostArray) -> HostArray:
+    """The values of a user's kernel function, which takes NumPy arrays on any device."""
+    values = kernel(rows, others)
+    values = to_host(values.toarray() if hasattr(values, "toarray") else values)
+    if values.shape != (len(rows), len(others)) or values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"The kernel function must give a number for each pair of rows, in the shape "
+            f"{len(rows), len(others)}, but it gave {values.dtype} in the shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel function gave NaN or infinity.")
+    return values
 
 
 def bytes_per_row(model: Any) -> int:
@@ -52,6 +69,7 @@ class _Expansion:
         self._duals = backend.contiguous(model.dual_coef_, dtype)
         self._intercepts = backend.asarray(model.intercept_[:, None])
         self._expansion = None
+        self._callable = vars(model).get("kernel_function_"), model.support_vectors_
         if not _needs_values(model.kernel_):
             terms = self._vectors, self._groups, self._duals
             self._expansion = expansion_of(backend, model._function(), *terms)
@@ -72,6 +90,11 @@ class _Expansion:
         name, gamma, coef0, degree = self._kernel
         if name == "precomputed":
             return rows[:, self._support].T.astype(np.float64)
+        if name == "callable":
+            kernel, vectors = self._callable
+            if not (len(rows) and len(vectors)):
+                return self._backend.xp.zeros((len(vectors), len(rows)))
+            return self._backend.asarray(called(kernel, to_host(rows), vectors), np.float64).T
         bases = gamma * (self._vectors @ rows.T.astype(np.float64)) + coef0
         if bases.size and float(bases.min()) < 0:
             raise ValueError(
@@ -84,7 +107,7 @@ class _Expansion:
 
 def _needs_values(kernel: tuple[str, float, float, float]) -> bool:
     """Whether it is one of the kernels that an `Expansion` does not have."""
-    return kernel[0] == "precomputed" or (kernel[0] == "poly" and bool(kernel[3] % 1))
+    return kernel[0] in _GIVEN_KERNELS or (kernel[0] == "poly" and bool(kernel[3] % 1))
 
 
 def _largest_value(model: Any) -> float:
@@ -94,7 +117,7 @@ def _largest_value(model: Any) -> float:
         return float((gamma * np.square(vectors).sum(1).max(initial=0) + abs(coef0)) ** degree)
     if name == "intersection":
         return float(vectors.sum(axis=1).max(initial=0))
-    return np.inf if name == "precomputed" else 1.0
+    return np.inf if name in _GIVEN_KERNELS else 1.0
 
 
 def _add_by_pairs(xp: Any, out: Array, groups: HostArray, duals: Array, values: Array) -> None:

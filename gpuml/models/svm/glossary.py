@@ -9,10 +9,12 @@ GLOSSARY = {
             In (0, 1]. At most this share of the rows are margin errors, and at least this share
             are support vectors.""",
     "kernel": """
-        kernel : str, default="rbf"
+        kernel : str or callable, default="rbf"
             "linear", "poly", "rbf", "sigmoid", "chi2", "intersection" or "precomputed". "chi2" and
             "intersection" are for histograms, and refuse negative values. With "precomputed", X
-            holds kernel values, with a column for each training row.
+            holds kernel values, with a column for each training row. A function is given two NumPy
+            arrays of rows, and returns the matrix of their kernel values; such a model can be
+            pickled, but not written to a model file.
         degree : int, default=3
             The power in the "poly" kernel, ``(gamma * x.z + coef0) ** degree``.
         gamma : float, "scale" or "auto", default="scale"
@@ -34,6 +36,8 @@ GLOSSARY = {
             The most SMO steps for each problem. -1 allows 10 million, or 100 a row if that is more.
             Running out gives a `ConvergenceWarning` and a `fit_status_` of 1.""",
     "classifier": """
+        probability : bool, default=False
+            Whether to learn `predict_proba`, by five further fits on folds of the rows.
         class_weight : dict, "balanced" or None, default=None
             A factor on `sample_weight` for each class. "balanced" gives all classes one total
             weight. A class with no weight is left out.
@@ -42,10 +46,12 @@ GLOSSARY = {
         break_ties : bool, default=False
             Whether `predict` settles tied votes by the margins, and not by the classes' order.
         random_state : int, RandomState, Generator or None, default=None
-            Accepted as in scikit-learn, and without effect.""",
+            Seeds the folds of `probability`.""",
     "class_weight_": """
         class_weight_ : ndarray of shape (n_classes,)
-            The factor on each class's weights.""",
+            The factor on each class's weights.
+        probA_, probB_ : ndarray of shape (n_functions,) or (0,)
+            With `probability`, Platt's sigmoid for each pair, with scikit-learn's signs.""",
     "fitted": """
         support_ : ndarray of shape (n_vectors,)
             The indices of the support vectors among the training rows.
@@ -61,6 +67,8 @@ GLOSSARY = {
             The weights of a linear kernel, computed from the support vectors and read-only.
         kernel_ : tuple
             The kernel's name, gamma, coef0 and degree, as they were fitted.
+        kernel_function_ : callable
+            Present only if the kernel is a function.
         n_iter_ : int or ndarray of shape (n_functions,)
             The solver's steps, in a classifier for each pair.
         fit_status_ : int

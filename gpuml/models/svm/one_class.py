@@ -9,6 +9,7 @@ from gpuml._docstrings import documented
 from gpuml.models._base import weight_checks as checks
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
+from gpuml.models.svm.decisions import KernelCallable
 from gpuml.models.svm.duals import Problems
 from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.models.svm.single_function import SingleFunction
@@ -36,9 +37,8 @@ class OneClassSVM(OutlierMixin, SingleFunction):
 
     Notes
     -----
-    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
-    kernel cannot be a function: pass its matrix as "precomputed". Where a small `nu` makes the
-    decisions smaller than `tol`, the solver goes on at a finer tolerance.
+    Unlike in scikit-learn, the solver has a finite step limit, and there are two more kernels.
+    Where a small `nu` makes the decisions smaller than `tol`, it goes on at a finer tolerance.
 
     Examples
     --------
@@ -54,7 +54,7 @@ class OneClassSVM(OutlierMixin, SingleFunction):
         self,
         *,
         nu: float = 0.5,
-        kernel: str = "rbf",
+        kernel: str | KernelCallable = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,

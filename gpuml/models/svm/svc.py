@@ -3,24 +3,36 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from gpuml._docstrings import documented
-from gpuml._warnings import warn
+from gpuml._warnings import silenced, warn
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
+from gpuml.data.streaming.chunks import row_chunks
 from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.svm.kernel_matrix import pair_places
 from gpuml.kernels.svm.votes import count_votes
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.fitted_state import with_state
 from gpuml.models._base.supervised import Classifier
 from gpuml.models.svm.base import SupportVectorMachine, class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
+from gpuml.models.svm.decisions import KernelCallable, bytes_per_row, decisions_of
 from gpuml.models.svm.duals import Problems, Solution
 from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.models.svm.interior_point import is_polynomial
+from gpuml.models.svm.probabilities import coupled, fit_sigmoids, fold_numbers
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
+
+
+def _has_probabilities(model: Any) -> bool:
+    if not model.probability:
+        raise AttributeError("predict_proba needs a fit with probability=True.")
+    return True
 
 
 @documented()
@@ -28,8 +40,12 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
+    probability: bool
+    random_state: Any
 
     class_weight_: HostArray
+    probA_: HostArray = np.empty(0)
+    probB_: HostArray = np.empty(0)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Solve every pair of classes. Rows of zero weight are left out.
@@ -49,18 +65,9 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
             self._is_one_against_rest()
             rows = self._training_rows(backend, X)
             order, groups, weights = self._sort_by_class(backend, y, sample_weight, len(rows))
-            layout = ClassBlocks(groups, class_pairs(len(self.classes_)))
-            solution = self._solve(
-                backend, rows, order, self._problems(layout, weights[layout.rows])
-            )
-            values, intercepts = self._functions(layout, solution)
-            # A coefficient against class c is in row c of dual_coef_, or c - 1 past its own.
-            others = layout.repeated((layout.pairs[:, ::-1] - [1, 0]).ravel())
-            sign = -1 if len(layout.pairs) == 1 else 1  # Of two classes, the second is positive.
-            duals = np.zeros((len(self.classes_) - 1, len(order)))
-            duals[others, layout.rows] = sign * values
-            self._keep_vectors(backend, rows, order, groups, duals)
-            self.intercept_, self.n_iter_ = sign * intercepts, solution.steps
+            self._fit_pairs(backend, rows, order, groups, weights)
+            if params.flag("probability", self.probability):
+                self._fit_probabilities(backend, rows, order, groups, weights)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -108,10 +115,98 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         per_class = self._is_one_against_rest()
         return self._decide(X, shaped)
 
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability. Near a boundary, `predict` may choose another than the highest.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+
+        def probabilities(backend: Backend, decisions: Array) -> Array:
+            slopes, offsets = (backend.asarray(own[:, None]) for own in (self.probA_, self.probB_))
+            return coupled(backend, -(self._sign() * slopes * decisions + offsets), n_classes)
+
+        self._require_fitted()
+        if not len(self.probA_):
+            raise NotFittedError("This model was fitted without probability=True. Fit it again.")
+        n_classes = len(self.classes_)
+        return self._decide(X, probabilities, 64 * n_classes**2)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        probabilities = self.predict_proba(X)
+        return namespace_of(probabilities).log(probabilities.clip(np.finfo(float).tiny))
+
     def check_loaded(self) -> None:
         if self.classes_.ndim != 1 or len(self.classes_) < 2:
             raise ValueError("its classes_ does not list two or more classes")
         super().check_loaded()
+        shape = self.intercept_.shape if len(self.probA_) else (0,)
+        checks.finite_array(self.probA_, shape, "slopes (probA_)")
+        checks.finite_array(self.probB_, shape, "offsets (probB_)")
+
+    def _fit_pairs(
+        self, backend: Backend, rows: Array, order: HostArray, groups: HostArray, weights: HostArray
+    ) -> None:
+        layout = ClassBlocks(groups, class_pairs(len(self.classes_)))
+        solution = self._solve(backend, rows, order, self._problems(layout, weights[layout.rows]))
+        values, intercepts = self._functions(layout, solution)
+        sign, duals = self._sign(), np.zeros((len(self.classes_) - 1, len(order)))
+        duals[layout.opponents(), layout.rows] = sign * values
+        self._keep_vectors(backend, rows, order, groups, duals)
+        self.intercept_, self.n_iter_ = sign * intercepts, solution.steps
+
+    def _fit_probabilities(
+        self, backend: Backend, rows: Array, order: HostArray, groups: HostArray, weights: HostArray
+    ) -> None:
+        """Each pair's sigmoid, from the decisions on rows that a fit has not seen."""
+        n_classes, folds = len(self.classes_), fold_numbers(groups, params.seed(self.random_state))
+        codes = np.repeat(np.arange(n_classes), np.diff(groups))
+        decisions = np.empty((n_classes - 1, len(order)))
+        for fold in np.unique(folds).tolist():
+            model, kept = self, np.flatnonzero(folds != fold)
+            if fold >= 0:
+                model = self._for_fold(np.bincount(codes[kept], weights[kept]))
+                bounds = np.searchsorted(kept, groups)
+                with silenced(ConvergenceWarning):  # The fit on all rows has spoken for them.
+                    model._fit_pairs(backend, rows, order[kept], bounds, weights[kept])
+            decide, held_out = decisions_of(backend, model), np.flatnonzero(folds == fold)
+            for part in row_chunks(backend, len(held_out), bytes_per_row(model)):
+                own = held_out[part]
+                values = decide(rows[backend.asarray(order[own])])
+                pairs = backend.asarray(pair_places(n_classes)[codes[own]].T)
+                decisions[:, own] = to_host(values[pairs, backend.xp.arange(len(own))])
+        layout = ClassBlocks(groups, class_pairs(n_classes))
+        for_first = self._sign() * decisions[layout.opponents(), layout.rows]
+        sample_weights = weights / self.class_weight_[codes]
+        self.probA_, self.probB_ = fit_sigmoids(layout, for_first, sample_weights[layout.rows])
+
+    def _for_fold(self, class_totals: HostArray) -> Self:
+        """A copy with the fitted kernel, for rows whose classes have these total weights."""
+        fold: Self = with_state(self, {**vars(self), "gamma": self.kernel_[1], "verbose": False})
+        return fold
+
+    def _sign(self) -> int:
+        """Of a pair's decision for its first class. Of two classes, the second is positive."""
+        return -1 if len(self.classes_) == 2 else 1
 
     def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:
         raise NotImplementedError
@@ -178,9 +273,8 @@ class SVC(_PairwiseClassifier):
 
     Notes
     -----
-    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
-    kernel cannot be a function: pass its matrix as "precomputed". There is no `probability`; use
-    `sklearn.calibration.CalibratedClassifierCV`.
+    Unlike in scikit-learn, the solver has a finite step limit, and there are two more kernels.
+    The sigmoids of `probability` heed `sample_weight`, and never reverse the decisions' order.
 
     Examples
     --------
@@ -196,7 +290,7 @@ class SVC(_PairwiseClassifier):
         self,
         *,
         C: float = 1.0,
-        kernel: str = "rbf",
+        kernel: str | KernelCallable = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -205,6 +299,7 @@ class SVC(_PairwiseClassifier):
         cache_size: float = 200,
         verbose: bool | int = False,
         max_iter: int = -1,
+        probability: bool = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -245,9 +340,9 @@ class NuSVC(_PairwiseClassifier):
 
     Notes
     -----
-    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
-    kernel cannot be a function: pass its matrix as "precomputed". There is no `probability`; use
-    `sklearn.calibration.CalibratedClassifierCV`. `class_weight` acts here too.
+    Unlike in scikit-learn, the solver has a finite step limit, and there are two more kernels.
+    The sigmoids of `probability` heed `sample_weight`, and never reverse the decisions' order.
+    `class_weight` acts here too.
 
     Examples
     --------
@@ -263,7 +358,7 @@ class NuSVC(_PairwiseClassifier):
         self,
         *,
         nu: float = 0.5,
-        kernel: str = "rbf",
+        kernel: str | KernelCallable = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -272,6 +367,7 @@ class NuSVC(_PairwiseClassifier):
         cache_size: float = 200,
         verbose: bool | int = False,
         max_iter: int = -1,
+        probability: bool = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -280,6 +376,11 @@ class NuSVC(_PairwiseClassifier):
         device: str | None = None,
     ) -> None:
         self._keep_params(locals())
+
+    def _for_fold(self, class_totals: HostArray) -> Self:
+        fold, least, most = super()._for_fold(class_totals), min(class_totals), max(class_totals)
+        fold.nu = min(self.nu, 2 * least / (least + most) * (1 - 1e-9))  # It may be less even.
+        return fold
 
     def _problems(self, layout: ClassBlocks, weights: HostArray) -> Problems:
         nu, totals = checks.positive("nu", self.nu, 1), layout.reduce(np.add, weights, 0.0)

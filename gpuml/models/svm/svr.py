@@ -11,6 +11,7 @@ from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.supervised import Regressor
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.class_blocks import ClassBlocks
+from gpuml.models.svm.decisions import KernelCallable
 from gpuml.models.svm.duals import Problems
 from gpuml.models.svm.glossary import GLOSSARY
 from gpuml.models.svm.single_function import SingleFunction
@@ -71,8 +72,7 @@ class SVR(_TubeRegressor):
 
     Notes
     -----
-    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
-    kernel cannot be a function: pass its matrix as "precomputed".
+    Unlike in scikit-learn, the solver has a finite step limit, and there are two more kernels.
 
     Examples
     --------
@@ -89,7 +89,7 @@ class SVR(_TubeRegressor):
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
-        kernel: str = "rbf",
+        kernel: str | KernelCallable = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -130,8 +130,7 @@ class NuSVR(_TubeRegressor):
 
     Notes
     -----
-    Unlike in scikit-learn, the solver has a finite step limit, there are two more kernels, and a
-    kernel cannot be a function: pass its matrix as "precomputed".
+    Unlike in scikit-learn, the solver has a finite step limit, and there are two more kernels.
 
     Examples
     --------
@@ -148,7 +147,7 @@ class NuSVR(_TubeRegressor):
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: str = "rbf",
+        kernel: str | KernelCallable = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,

@@ -165,7 +165,7 @@ def test_running_out_of_epochs_warns():
         ({"hidden_layer_sizes": (3, 0)}, "hidden_layer_sizes must be"),
         ({"hidden_layer_sizes": (10**5, 10**5), "warm_start": False}, "Too many weights"),
         ({"hidden_layer_sizes": 7}, r"layers of \[5, 4, 2\], not \[5, 7, 2\]"),
-        ({"solver": "lbfgs"}, "solver must be one of"),
+        ({"solver": "newton"}, "solver must be one of"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"early_stopping": True, "validation_fraction": 0.001}, "two rows or more"),
     ],
