@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from gpuml.models._base.supervised import Classifier
 from gpuml.models._base.weight_checks import finite_array
 from gpuml.models.ensemble import calibration
 from gpuml.models.ensemble.boosting import VARIANTS
+from gpuml.models.ensemble.rounds import run_rounds
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.settings import growth_limits
@@ -189,18 +190,16 @@ class BoostClassifier(Classifier, TreeModel):
                 size = self._n_parameters(n_rounds, growth.max_depth) if rate <= 1 else np.inf
                 held_out = calibration.hold_out(backend, codes, weights, size)
 
-            def run_rounds(weights: Array) -> None:
-                def boost(own: Backend, index: int, stop: HostArray) -> list[Any]:
-                    own_source, rounds = replace(source, backend=own, stop=stop), []
+            def fit_trees(weights: Array) -> None:
+                def boost(own: Backend, index: int, stop: HostArray) -> tuple[Forest, HostArray]:
+                    own_source = replace(source, backend=own, stop=stop)
                     is_positive = codes == self._positive_codes()[index]
-                    booster = variant(own_source, is_positive, weights, growth, trim_rate, rate)
-                    for key in keys.reshape(self._width, -1, 1)[index]:
-                        rounds.append(booster.add_tree(key))
-                        advance(1)
-                    return rounds
+                    options = growth, trim_rate, rate, keys.reshape(self._width, -1)[index]
+                    booster = variant(own_source, is_positive, weights, *options)
+                    return run_rounds(booster, n_rounds, advance)
 
                 by_class = share_out(backend, boost, self._width, in_turn=rows.size < _FEW_CELLS)
-                trees, scores = zip(*chain.from_iterable(by_class), strict=True)
+                trees, scores = zip(*by_class, strict=True)
                 self.forest_, self.leaf_scores_ = Forest.join(trees), np.concatenate(scores)
 
             n_fits, first_weights = 2 if held_out and held_out.needs_refit else 1, weights
@@ -208,12 +207,12 @@ class BoostClassifier(Classifier, TreeModel):
                 first_weights = weights.copy()
                 first_weights[held_out.rows] = 0
             with progress_bar(len(keys) * n_fits, "tree", shown=bool(self.verbose)) as advance:
-                run_rounds(first_weights)
+                fit_trees(first_weights)
                 if held_out:
                     parts = (part[held_out.rows] for part in (source.values, codes, weights))
                     self.calibration_ = self._calibration(backend, *parts)
                 if n_fits == 2:
-                    run_rounds(weights)
+                    fit_trees(weights)
         return self
 
     def decision_function(self, X: Any) -> Array:

@@ -32,14 +32,25 @@ class Booster:
         limits: Limits,
         trim_rate: float,
         learning_rate: float,
+        keys: HostArray,
     ) -> None:
+        self.keys, self.n_cells = keys, source.values.size
+        self.grown: list[tuple[Forest, HostArray]] = []
         self.source, self.backend, self.limits = source, source.backend, limits
         self.trim_rate, self.learning_rate = trim_rate, learning_rate
         self.labels, self.weights = is_positive.astype(np.uint16), weights.copy()
         self.signs = is_positive * 2.0 - 1.0
         self.rounds_untrimmed, self.next_pause = 0, 1
 
-    def add_tree(self, key: HostArray) -> tuple[Forest, HostArray]:
+    def add_rounds(self, count: int) -> None:
+        for key in self.keys[len(self.grown) :][:count, None]:
+            self.grown.append(self._add_tree(key))
+
+    def trees(self) -> tuple[Forest, HostArray]:
+        trees, scores = zip(*self.grown, strict=True)
+        return Forest.join(trees), np.concatenate(scores)
+
+    def _add_tree(self, key: HostArray) -> tuple[Forest, HostArray]:
         """Run one round. Returns the tree and, by node, what a leaf adds to the score.
 
         Trimmed rows have no say in the splits, but the leaves are scored on all rows: a leaf that
