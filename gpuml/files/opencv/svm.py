@@ -172,8 +172,10 @@ def was_trained(model: Any) -> bool:
 
 def kernel_nodes(model: Any) -> dict[str, Any]:
     name, gamma, coef0, degree = model.kernel_
-    if name == "precomputed":
-        refuse("a precomputed kernel", "Train with one of the named kernels")
+    if name in ("precomputed", "callable"):
+        refuse(f"a {name} kernel", "Train with one of the named kernels")
+    if len(getattr(model, "probA_", ())):
+        refuse("an SVM's probabilities", "Train with probability=False")
     word, used = next((word, used) for word, (own, used) in KERNELS.items() if own == name)
     values = {"degree": degree, "gamma": 1 if name == "intersection" else gamma, "coef0": coef0}
     for key in used:
