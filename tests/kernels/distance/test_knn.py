@@ -19,6 +19,8 @@ def direct(rows, queries, k, metric):
     if metric == Metric.COSINE:
         lengths = np.sqrt(summed(q * q)) * np.sqrt(summed(x * x))
         distances = np.clip(1 - summed(q * x) / np.where(lengths > 0, lengths, 1), 0, 2)
+    elif metric == Metric.INNER_PRODUCT:
+        distances = -summed(q * x)
     else:
         distances = summed(np.abs(q - x) if metric == Metric.MANHATTAN else (q - x) ** 2)
     order = np.argsort(distances, kind="stable")[:, :k]
@@ -26,6 +28,8 @@ def direct(rows, queries, k, metric):
 
 
 def check(backend, rows, queries, k, metric):
+    if metric == Metric.INNER_PRODUCT and backend.name != "cpu":
+        pytest.skip("the CUDA body has no inner product yet")
     expected = direct(rows, queries, k, metric)
     for tree in (False, True) if backend.name == "cpu" else (None,):
         index = build_index(backend, backend.contiguous(rows), metric, tree)

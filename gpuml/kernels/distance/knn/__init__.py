@@ -25,7 +25,8 @@ def find_neighbors(backend: Backend, index: Any, queries: Array, k: int) -> tupl
     """The k nearest rows to each finite, C-contiguous float32 or float64 query, in order.
 
     Returns float64 distances and int32 rows, both (queries, k), for 1 <= k <= rows. Euclidean
-    distances are squared. The cosine distance from or to a row of zeros is 1.
+    distances are squared. The cosine distance from or to a row of zeros is 1. That of the
+    inner product starts at zero, and has each column's product subtracted.
     """
     found: tuple[Array, Array] = backend.body(__name__).find_neighbors(backend, index, queries, k)
     return found

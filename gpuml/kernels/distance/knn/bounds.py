@@ -10,6 +10,9 @@ most 4us, summing the norms Dus, and summing F 2(D + 2)us. The bound of 4(D + 4)
 covers these, the rounding of the offsets and that of the direct sum. It is made up row by row, so
 an outlier widens no margin but its own. Clipping a huge coordinate can only shorten a distance:
 that keeps the lower bound, and the margin becomes infinite.
+
+The inner product is taken about the origin, and its offsets hold only the errors. Clipping keeps
+neither of its bounds, so there the offset becomes minus infinity too.
 """
 
 import math
@@ -34,11 +37,21 @@ _LARGEST_COSINE_SCALE = 2.0**20
 
 
 class Metric(IntEnum):
-    """Each has the number of the `Norm` that its bounds need."""
+    """All but the last have the number of the `Norm` that their bounds need."""
 
     EUCLIDEAN = Norm.SQUARED_L2
     MANHATTAN = Norm.L1
     COSINE = Norm.NORMALISED
+    INNER_PRODUCT = 3
+    """Its distance is minus the product."""
+
+    @property
+    def is_minkowski(self) -> bool:
+        return self in (Metric.EUCLIDEAN, Metric.MANHATTAN)
+
+    @property
+    def norm(self) -> Norm:
+        return Norm.SQUARED_L2 if self == Metric.INNER_PRODUCT else Norm(self)
 
 
 class BoundedPanels(NamedTuple):
@@ -63,7 +76,7 @@ class ErrorBound(NamedTuple):
         if metric == Metric.COSINE:
             lengths = np.linalg.norm(sample, axis=1, keepdims=True)
             sample /= np.where(lengths > 0, lengths, 1)
-        centre = np.median(sample, axis=0)
+        centre = np.median(sample, axis=0) * (metric != Metric.INNER_PRODUCT)
         radii = np.abs(sample - centre).max(axis=1)
         scale = float(scale_for(np.median(radii[radii > 0]) if radii.any() else 1, "f8"))
         if metric == Metric.COSINE:
@@ -73,7 +86,7 @@ class ErrorBound(NamedTuple):
     @property
     def distance_scale(self) -> float:
         # Between unit vectors, the squared distance is twice the cosine distance.
-        return (self.scale**2, self.scale, 2 * self.scale**2)[self.metric]
+        return (self.scale**2, self.scale, 2 * self.scale**2, 2 * self.scale**2)[self.metric]
 
     def errors(self) -> tuple[float, float]:
         """For each row: the error relative to its norm, and the absolute error."""
@@ -86,11 +99,14 @@ class ErrorBound(NamedTuple):
         return relative, absolute
 
     def pack(self, backend: Backend, rows: Array, order: Array | None = None) -> BoundedPanels:
-        values, norms, _ = pack_rows(backend, rows, self.scaler, "f4", Norm(self.metric), order)
+        values, norms, _ = pack_rows(backend, rows, self.scaler, "f4", self.metric.norm, order)
         relative, absolute = self.errors()
         errors, largest = norms * relative + absolute, largest_coordinate(np.float32)
         if self.metric == Metric.MANHATTAN:
             offsets, was_clipped = -errors, norms >= largest
+        elif self.metric == Metric.INNER_PRODUCT:
+            was_clipped = norms >= largest**2
+            offsets = backend.xp.where(was_clipped, np.float32(-np.inf), -errors)
         else:
             offsets, was_clipped = norms - errors, norms >= largest**2
         margins = backend.xp.where(was_clipped, np.float32(np.inf), 2 * errors)

@@ -14,7 +14,7 @@ _LEAF_COST = 5  # of a tree's leaf, over that of as many rows in a scan
 def build_index(
     backend: Backend, rows: HostArray, metric: Metric, tree: bool | None
 ) -> Scan | Tree:
-    if metric != Metric.COSINE and (_tree_wins(backend, rows, metric) if tree is None else tree):
+    if metric.is_minkowski and (_tree_wins(backend, rows, metric) if tree is None else tree):
         return Tree(backend, rows, metric)
     return Scan(backend, rows, metric)
 

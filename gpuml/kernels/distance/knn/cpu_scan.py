@@ -79,7 +79,7 @@ class _Candidates(NamedTuple):
     def of(cls, queries: HostArray, margins: HostArray, k: int) -> "_Candidates":
         """The last tile is filled up with thresholds that no row meets."""
         count, capacity = len(queries), 3 * k + _MOST_TIES + _SPARE
-        thresholds = np.full(count + -count % TILE, -np.inf, np.float32)
+        thresholds = np.full(count + -count % TILE, np.nan, np.float32)
         thresholds[:count] = np.inf
         counts = np.zeros(count, np.int64), np.full(count, 2 * k + _SPARE)
         lists = np.empty((count, capacity), np.float32), np.empty((count, capacity), np.int32)
@@ -124,7 +124,7 @@ class Scan:
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
         visits, n_cells = self._visits, self._index.rows.size
-        if self._sketcher or self._bound.metric == Metric.COSINE:
+        if self._sketcher or not self._bound.metric.is_minkowski:
             return self._find_by_tiles(backend, queries, k)
         if len(queries) * (n_cells + 2**10 * k) <= _FEWEST_CELLS_FOR_TILES:
             return self._find_singly(queries, k, visits)
@@ -307,7 +307,8 @@ def _prune(index: _Index, lists: _Candidates, query: int) -> None:
     start, k, thresholds = query * lists.capacity, lists.k, lists.thresholds
     sums, places = advance(lists.sums, start), advance(lists.places, start)
     for at in range(lists.counts[query]):
-        lists.keys[at] = np.float64(sums[at]) + index.margins[places[at]]
+        margin = index.margins[places[at]]
+        lists.keys[at] = np.float64(sums[at]) + margin if margin < np.inf else np.inf
         lists.key_rows[at] = places[at]
     select_pairs(lists.keys, lists.key_rows, lists.counts[query], k - 1)
     # F is a float32 itself, so rounding the threshold cannot put it on the wrong side.
@@ -343,6 +344,10 @@ def _measure(index: _Index, lists: _Candidates, query: int) -> None:
 @inlined
 def _direct_distance(index: _Index, query: Pointer, row: int) -> float:
     total, values = 0.0, advance(index.rows, row * index.n_columns)
+    if index.metric == Metric.INNER_PRODUCT.value:
+        for column in range(index.n_columns):
+            total -= query[column] * values[column]
+        return total
     if index.metric != Metric.COSINE.value:
         for column in range(index.n_columns):
             difference = query[column] - values[column]
