@@ -13,6 +13,7 @@ from gpuml._persistence import Persistent
 from gpuml._warnings import warn
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.columns import column_indices, column_names
+from gpuml.data.sparse import canonical, densified, is_sparse
 from gpuml.data.streaming.chunks import Batch, joined
 from gpuml.data.streaming.sources import ArraySource, BatchSource, RowSource
 from gpuml.data.tables.options import ReadOptions, TableLayout
@@ -61,8 +62,8 @@ class TrainData(Persistent):
 
     Parameters
     ----------
-    samples : array-like or DataFrame
-        The table, on the host or on a GPU.
+    samples : array-like, sparse matrix or DataFrame
+        The table, on the host or on a GPU. `categorical` or `missing` makes a sparse one dense.
     responses : array-like of shape (n_samples,) or str, default=None
         The targets, or the name of the DataFrame's column that holds them. Samples whose response
         is missing are left out, and counted in `n_unlabelled`.
@@ -76,7 +77,7 @@ class TrainData(Persistent):
 
     Attributes
     ----------
-    X : array or DataFrame of shape (n_samples, n_features)
+    X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
         The samples, one in each row.
     y : array of shape (n_samples,) or None
         Their responses.
@@ -125,7 +126,11 @@ class TrainData(Persistent):
         if task not in (None, *TASKS):
             raise ValueError(f"task must be 'classification', 'regression' or None, not {task!r}.")
         with where_it_lies(samples):
-            X = as_table(samples) if missing is None else _masked(as_table(samples), missing)
+            X = as_table(samples)
+        if is_sparse(X):
+            X = X.to_library() if missing is None and categorical is None else densified(X)
+        with where_it_lies(X):
+            X = X if missing is None else _masked(X, missing)
         if layout == "columns":
             X = X.T.infer_objects() if is_frame(X) else X.T
         if missing is not None and (is_frame(X) or X.dtype == object):
@@ -135,7 +140,7 @@ class TrainData(Persistent):
                 raise ValueError(f"responses names {responses!r}, which is not a column.")
             X, responses = X.drop(columns=responses), X[responses]
         self.X = _with_categories(X, categorical)
-        self.weights = None if weights is None else as_vector(weights, "weights", len(X))
+        self.weights = None if weights is None else as_vector(weights, "weights", X.shape[0])
         self.y, self.task = None, None
         self.n_unlabelled, self.notes, self.table_layout = 0, [], None
         if responses is not None:
@@ -265,7 +270,7 @@ class TrainData(Persistent):
         return None
 
     def __len__(self) -> int:
-        return len(self.X)
+        return int(self.X.shape[0])
 
     def __repr__(self) -> str:
         return f"TrainData({len(self)} samples, {self.X.shape[1]} variables, task={self.task!r})"
@@ -289,7 +294,8 @@ class TrainData(Persistent):
         """True for each missing cell of `X`."""
         import pandas as pd
 
-        return np.asarray(pd.isna(self.X if is_frame(self.X) else to_host(self.X)))
+        X = densified(canonical(self.X)) if is_sparse(self.X) else self.X
+        return np.asarray(pd.isna(X if is_frame(X) else to_host(X)))
 
     def subset(self, rows: Any = None, columns: Any = None) -> Self:
         """Select samples and variables.
@@ -411,13 +417,16 @@ def in_memory_samples(X: Any) -> Any:
     if isinstance(X, np.ndarray):  # The last test below is slow.
         return X
     if isinstance(X, TrainData):
-        return X.X if X.source() is None else None
-    return None if isinstance(X, RowSource) else X
+        return canonical(X.X) if X.source() is None else None
+    return None if isinstance(X, RowSource) else canonical(X)
 
 
 def _take(table: Any, indices: Any, axis: int) -> Any:
     if is_frame(table):
         return table.take(indices, axis=axis)
+    if is_sparse(table):
+        rows = canonical(table)
+        return (rows.T[indices].T if axis else rows[indices]).to_library()
     xp = namespace_of(table)
     with where_it_lies(table):
         return xp.take(table, xp.asarray(indices, dtype=np.int64), axis=axis)

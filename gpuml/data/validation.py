@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuml._warnings import warn
 from gpuml.data.row_numbers import row_number
+from gpuml.data.sparse import canonical, is_sparse
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, adopt, gpu_holding, namespace_of
 from gpuml.runtime.threads import run_tasks, spans
@@ -31,9 +32,8 @@ def dtypes_of(table: Any) -> set[Any]:
 def as_array(data: Any, name: str) -> Array:
     """`data` as a NumPy or CuPy array of native byte order, with masked cells as missing."""
     if type(data) is not np.ndarray:
-        sparse = sys.modules.get("scipy.sparse")
-        if sparse is not None and sparse.issparse(data):
-            raise ValueError(f"{name} is sparse, and gpuml needs dense data: use {name}.toarray().")
+        if is_sparse(data):
+            raise ValueError(f"{name} is sparse, and must be dense: use its toarray().")
         data = adopt(data)
         if isinstance(data, np.ma.MaskedArray):
             data = np.ma.filled(data.astype(dtype_with_nan(data)), np.nan)
@@ -113,12 +113,12 @@ def to_pandas(data: Any, **options: Any) -> Any:
 
 
 def as_table(X: Any) -> Any:
-    """`X` as a DataFrame or a two-dimensional array with at least one column."""
+    """`X` as a DataFrame, a two-dimensional array or `SparseRows`, with at least one column."""
     if not is_frame(X) and hasattr(X, "to_pandas"):
         X = to_pandas(X)  # It keeps the names and the types.
     elif type(X).__module__.startswith("dask.dataframe"):
         X = X.compute()  # Likewise.
-    table = X if is_frame(X) else as_array(X, "X")
+    table = X if is_frame(X) else canonical(X) if is_sparse(X) else as_array(X, "X")
     if is_frame(table) and any(dtype.kind == "c" for dtype in dtypes_of(table)):
         raise ValueError("Complex data not supported: X has a column of complex numbers.")
     if table.ndim != 2:

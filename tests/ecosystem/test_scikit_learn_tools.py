@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -69,13 +68,3 @@ def test_threads_fit_their_own_models_and_share_one(name):
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(work, problems, [shared] * 6))
     np.testing.assert_allclose(together, [work(data, untouched) for data in problems], atol=1e-9)
-
-
-@each_estimator
-@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array])
-def test_sparse_input_is_refused_in_a_clear_line(name, form):
-    X, y = problem(name)
-    with pytest.raises(ValueError, match=r"X is sparse.*toarray"):
-        make(name).fit(form(X), y)
-    with pytest.raises(ValueError, match=r"X is sparse.*toarray"):
-        answers(make(name).fit(X, y), form(X))

@@ -11,6 +11,7 @@ import numpy as np
 from gpuml._persistence import Persistent
 from gpuml.data.encoding import cells
 from gpuml.data.encoding.categories import CategoryIndex, distinct_values
+from gpuml.data.sparse import densified
 from gpuml.data.validation import (
     as_table,
     dtypes_of,
@@ -18,8 +19,16 @@ from gpuml.data.validation import (
     is_frame,
     refuse_non_finite,
 )
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, HostArray, gpu_holding, namespace_of, to_host
+from gpuml.runtime.backend import (
+    Array,
+    HostArray,
+    gpu_holding,
+    namespace_of,
+    to_host,
+    where_it_lies,
+)
 from gpuml.runtime.memory import require_host_memory
 
 _FEW_ROWS = 16  # Array calls for each column would cost more than a loop over the cells.
@@ -57,6 +66,12 @@ class Columns(Persistent):
         categories, dates, number_dtypes = {}, [], []
         if not declared and all(map(cells.is_plain_number, dtypes)):
             number_dtypes = list(dtypes)
+        elif isinstance(table, SparseRows):
+            for index in sorted(set(declared)):
+                with where_it_lies(table):
+                    column = table.only_columns([index]).dense()[:, 0]
+                categories[index] = distinct_values(column, _place(names, index))
+            number_dtypes = list(dtypes) * (len(categories) < count)
         else:
             for index, column in enumerate(cells.each_column(table)):
                 kind = "category" if index in declared else cells.kind_of(column)
@@ -84,6 +99,8 @@ class Columns(Persistent):
         and infinity itself.
         """
         table = self._matched(as_table(X), reader)
+        if isinstance(table, SparseRows):
+            table = densified(table if self.categories else table.astype(self.dtype))
         dtypes = dtypes_of(table)
         is_few = type(table) is np.ndarray and len(table) <= _FEW_ROWS and table.dtype == self.dtype
         if is_few and self._has_only_numeric_categories:
@@ -101,6 +118,14 @@ class Columns(Persistent):
             refuse_non_finite(matrix, self.place, allow_nan=allow_nan)
         return matrix
 
+    def encode_sparse(self, X: Any, reader: str) -> SparseRows:
+        """As `encode` without `scan`, as sparse rows."""
+        table = as_table(X)
+        if isinstance(table, SparseRows) and not self.categories:
+            matched: SparseRows = self._matched(table, reader)
+            return matched.astype(self.dtype)
+        return SparseRows.of(self.encode(table, allow_nan=True, reader=reader, scan=False))
+
     def is_encoded(self, X: Any) -> bool:
         """Whether X is a host array that `encode` would leave as it is."""
         is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == self.count
@@ -114,6 +139,8 @@ class Columns(Persistent):
     def unseen_categories(self, X: Any) -> dict[int, list[Any]]:
         """By column, the values in X that are not among the categories."""
         table, unseen = self._matched(as_table(X), "the model"), {}
+        if isinstance(table, SparseRows) and self.categories:
+            table = densified(table)
         for index, known in self._indexes.items():
             values = distinct_values(cells.column_of(table, index), self.place(index))
             is_new = np.isnan(known.codes(values))

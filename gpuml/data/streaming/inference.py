@@ -1,17 +1,19 @@
 """An output for every row of a table that may be too large to convert, or to hold on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 
-from gpuml.data.row_numbers import counting_rows_from
-from gpuml.data.streaming.chunks import Batch, joined
+from gpuml.data.row_numbers import counting_rows_from, row_number
+from gpuml.data.sparse import sparse_row_bytes
+from gpuml.data.streaming.chunks import Batch, joined, on_device, staged_matrices
 from gpuml.data.streaming.sources import ArraySource, LocalSource
 from gpuml.data.validation import is_frame
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, deliver, gpu_holding, namespace_of, where_it_lies
 from gpuml.runtime.memory import SURELY_FREE_BYTES
-from gpuml.runtime.staging import staged
 
 _MOST_AT_ONCE = 256 * 2**20  # Below this, cutting the rows up costs more than it gains.
 
@@ -32,27 +34,42 @@ def infer_in_chunks(
     work_bytes: int,
     row_bytes: int,
     like: Any,
+    sparse_work_bytes: int | None = None,
 ) -> Any:
     """`compute` of each encoded chunk, joined on `like`'s device. It gives an array with an entry
-    for each row, or a tuple of such. A row takes `row_bytes`, and `work_bytes` beside them."""
-    backend.require_budget(work_bytes + row_bytes, "one row")
+    for each row, or a tuple of such. A row takes `row_bytes`, and `work_bytes` beside them.
+    `sparse_work_bytes` is given if `encode` leaves sparse rows sparse."""
     whole = source.batch.table if isinstance(source, ArraySource) else None
-    step = backend.chunk_rows(work_bytes + row_bytes, row_bytes, whole)
-    at_once = min(backend.memory_budget(), _MOST_AT_ONCE) // (work_bytes + row_bytes)
-    if whole is not None and len(whole) <= max(step, at_once):
-        with where_it_lies(whole):
-            matrix = encode(whole)
-        output = compute(backend, backend.kernel_input(matrix))
-        return _each(lambda part: deliver(part, like), output)
+
+    def room_for(table: Any) -> tuple[int, int, float | None]:
+        """The bytes of a row with its work, how many stream at a time, and their stored cells."""
+        work, own, cells = work_bytes, row_bytes, None
+        if sparse_work_bytes is not None and isinstance(table, SparseRows):
+            cells = table.cells_per_row
+            work, own = sparse_work_bytes, sparse_row_bytes(cells, np.float64)
+        backend.require_budget(work + own, "one row")
+        in_place = None if isinstance(table, SparseRows) else whole
+        return work + own, backend.chunk_rows(work + own, own, in_place), cells
 
     def encoded(piece: Batch) -> tuple[int, Array]:
-        with counting_rows_from(piece.start), where_it_lies(piece.table):
-            return piece.start, encode(piece.table)
+        table = piece.sent_to(backend).table
+        with counting_rows_from(piece.start), where_it_lies(table):
+            return piece.start, encode(table)
 
-    pieces = (piece for batch in source.batches() for piece in batch.pieces(step))
+    def matrices() -> Iterator[tuple[int, Array]]:
+        for is_sparse, batches in groupby(source.batches(), _has_sparse_rows):
+            pieces = chain.from_iterable(own.pieces(*room_for(own.table)[1:]) for own in batches)
+            yield from staged_matrices(backend, map(encoded, pieces), is_sparse=is_sparse)
+
+    if whole is not None:
+        n_bytes, step, _ = room_for(whole)
+        if len(whole) <= max(step, min(backend.memory_budget(), _MOST_AT_ONCE) // n_bytes):
+            _, matrix = encoded(Batch(whole, start=row_number(0)))
+            output = compute(backend, on_device(backend, matrix))
+            return _each(lambda part: deliver(part, like), output)
     outputs = (
         (start, _each(lambda part: deliver(part, like), compute(backend, matrix)))
-        for start, matrix in staged(backend, map(encoded, pieces))
+        for start, matrix in matrices()
     )
     if whole is None:  # Their number is not known before the last.
         parts = [_each(lambda part: part.copy(), output) for _, output in outputs]
@@ -68,6 +85,10 @@ def infer_in_chunks(
             with where_it_lies(target):
                 target[start : start + len(part)] = part
     return result
+
+
+def _has_sparse_rows(batch: Batch) -> bool:
+    return isinstance(batch.table, SparseRows)
 
 
 def _allocate(backend: Backend, n_rows: int, like: Array) -> Array:

@@ -18,7 +18,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, rebuilt, with_arrays
+from gpuml.data.streaming.chunks import (
+    Batch,
+    Chunk,
+    Encoding,
+    joined,
+    on_device,
+    rebuilt,
+    with_arrays,
+)
 from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
 from gpuml.data.validation import refuse_zero_weights
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -26,6 +34,7 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 Result = TypeVar("Result")
 
 _COPIES_IN_A_TAKE = 3  # the parts, their join, and that in order
+_BYTES_TO_VALIDATE = 32
 
 
 class ChunkedRows:
@@ -33,6 +42,9 @@ class ChunkedRows:
 
     work_bytes : the memory that each row takes in temporary arrays and caches
     is_reread : False if keeping the chunks for later passes would save too little
+    sparse_work_bytes : given by an algorithm that computes on sparse rows, in place of
+        `work_bytes` for those. If the source has any, every chunk's matrix is `SparseRows`.
+        Without it, sparse rows are made dense chunk by chunk.
     """
 
     def __init__(
@@ -43,12 +55,23 @@ class ChunkedRows:
         work_bytes: int,
         *,
         is_reread: bool = True,
+        sparse_work_bytes: int | None = None,
     ) -> None:
+        if sparse_work_bytes is not None and source.cells_per_row is not None:
+            encoding = encoding._replace(cells_per_row=source.cells_per_row)
+            work_bytes = sparse_work_bytes
+        self.is_sparse = encoding.cells_per_row is not None
         self.backend, self.source, self.encoding = backend, source, encoding
         self.n_columns, self.dtype = encoding.columns.count, np.dtype(encoding.columns.dtype)
-        backend.require_budget(work_bytes + self.n_columns * self.dtype.itemsize, "one row")
+        backend.require_budget(work_bytes + encoding.row_bytes, "one row")
         self._plan = ReadPlan(encoding, work_bytes, uuid.uuid4().hex if is_reread else None)
-        summaries = list((self.map if encoding.check else self.map_responses)(_validate))
+        if source.cells_per_row is None or self.is_sparse or encoding.columns.categories:
+            summaries = list((self.map if encoding.check else self.map_responses)(_validate))
+        else:  # Rows that are to be made dense are checked as they are, which is much faster.
+            as_given = encoding._replace(cells_per_row=source.cells_per_row)
+            plan = ReadPlan(as_given, _BYTES_TO_VALIDATE)
+            summaries = list(source.apply(backend, ChunkFunction(_validate), plan))
+            next(self.map_responses(_responses), None)  # The source decides what to keep.
         if not summaries:
             raise ValueError(
                 f"X has 0 sample(s) (shape={0, self.n_columns}) while a minimum of 1 is required."
@@ -94,7 +117,7 @@ class ChunkedRows:
         """How many rows are best taken at a time: many, if each time costs a pass."""
         backend, is_quick = self.backend, self.source.take(np.arange(1)) is not None
         budget = backend.memory_budget() if is_quick else backend.spare_bytes()
-        row_bytes = _COPIES_IN_A_TAKE * self.n_columns * self.dtype.itemsize
+        row_bytes = _COPIES_IN_A_TAKE * self.encoding.row_bytes
         return max(1, budget // (row_bytes + self._plan.work_bytes))
 
     def take(self, indices: HostArray) -> Chunk:
@@ -110,7 +133,7 @@ class ChunkedRows:
             matrix, y, weights = (joined(own) for own in zip(*parts, strict=True))
             batch = Batch(matrix, y, weights).rows(np.argsort(order))
         chunk = Chunk(self.backend, batch, None)
-        chunk.cache["matrix"] = self.backend.kernel_input(batch.table)
+        chunk.cache["matrix"] = on_device(self.backend, batch.table)
         return chunk
 
     def responses(self) -> tuple[Array | None, Array | None]:
@@ -124,7 +147,9 @@ class ChunkedRows:
         whole = self.source.uncopied(self._plan)
         if whole is not None:
             return whole
-        self.backend.require_host_memory(self.n_rows * self.n_columns * self.dtype.itemsize, what)
+        self.backend.require_host_memory(self.n_rows * self.encoding.row_bytes, what)
+        if self.is_sparse:
+            return joined([part.on_host().copy() for part in self.map(_matrix)])
         matrix, start = np.empty((self.n_rows, self.n_columns), self.dtype), 0
         for part in self.map(_matrix):
             matrix[start : start + len(part)] = to_host(part)
@@ -139,7 +164,7 @@ def plain_encoding(like: Array) -> Encoding:
 
 def _validate(backend: Backend, chunk: Chunk) -> tuple[int, float | None]:
     if chunk.encoding is not None and chunk.encoding.check is not None:
-        chunk.encoding.check(chunk.encoding.columns, chunk.matrix)
+        chunk.encoding.verify(chunk.matrix)
     return len(chunk), None if chunk.weights is None else float(chunk.weights.max())
 
 

@@ -18,15 +18,21 @@ from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
 from gpuml.data.validation import as_vector, is_frame
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host, where_it_lies
 
 
 def columns_of(backend: Backend, source: RowSource, categorical: Any = None) -> Columns:
-    """As `Columns.of`. A column is categorical, or holds dates, if it does in any chunk."""
+    """As `Columns.of`. A column is categorical, or holds dates, if it does in any chunk. The
+    source learns whether its rows are sparse."""
 
     def described(declared: Any, first: Columns | None) -> list[tuple[int, Columns]]:
-        return list(source.apply(backend, ChunkFunction(_columns, (declared, first)), ReadPlan()))
+        parts = list(source.apply(backend, ChunkFunction(_columns, (declared, first)), ReadPlan()))
+        if any(stored is not None for *_, stored in parts):
+            cells = sum(n * own.count if stored is None else stored for n, own, stored in parts)
+            source.cells_per_row = cells / sum(part[0] for part in parts)
+        return [part[:2] for part in parts]
 
     found = described(categorical, None)
     if not found:
@@ -88,14 +94,15 @@ def _classes(backend: Backend, chunk: Chunk) -> HostArray:
 
 def _columns(
     backend: Backend, chunk: Chunk, declared: Any, first: Columns | None
-) -> tuple[int, Columns]:
+) -> tuple[int, Columns, int | None]:
     table = chunk.batch.table
+    stored = table.nnz if isinstance(table, SparseRows) else None
     if first is not None and first.names is not None:
         table = table[first.names]
     if declared is None and not is_frame(table) and table.dtype.kind in "biuf":
         table = table[:1]  # Only the type matters, and some tables would be copied whole.
     with where_it_lies(table):
-        return len(chunk), Columns.of(table, declared)
+        return len(chunk), Columns.of(table, declared), stored
 
 
 def _merged(parts: list[Columns]) -> Columns:

@@ -8,15 +8,16 @@ import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
 from gpuml.data.encoding.categories import joined_as_text
 from gpuml.data.row_numbers import counting_rows_from
-from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, with_arrays
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, joined, staged_matrices, with_arrays
 from gpuml.data.validation import as_array, as_table, as_vector, is_frame
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, to_host
-from gpuml.runtime.staging import staged
 
 # The rows that passes are compared at: few, geometrically spaced, and the same however cut.
 _PROBE_ROWS = np.unique((1.25 ** np.arange(100)).astype(np.int64)) - 1
@@ -57,6 +58,9 @@ class RowSource(ABC):
     and let `apply` send `work` and `plan` to that one's `apply`, with the backend of that
     place. Parts may be empty. `work` may run twice on a part, and a lost part may be rebuilt.
     """
+
+    cells_per_row: float | None = None
+    """The mean number of stored cells, once the rows are known to be sparse."""
 
     @abstractmethod
     def apply(self, backend: Backend, work: ChunkFunction, plan: ReadPlan) -> Iterator[Any]:
@@ -114,13 +118,18 @@ class LocalSource(RowSource):
         pieces = (
             piece
             for batch in self.batches()
-            for piece in batch.pieces(backend.chunk_rows(*_row_bytes(batch.table, plan)))
+            for piece in batch.pieces(
+                backend.chunk_rows(*_row_bytes(batch.table, plan)), encoding.cells_per_row
+            )
         )
         if not plan.needs_matrix:
             yield from (Chunk(backend, piece, encoding) for piece in pieces)
             return
-        matrices = ((piece, encoding.matrix_of(piece, checked=checked)) for piece in pieces)
-        for piece, matrix in staged(backend, matrices):
+        matrices = (
+            (piece, encoding.matrix_of(piece.sent_to(backend), checked=checked)) for piece in pieces
+        )
+        is_sparse = self.cells_per_row is not None or encoding.cells_per_row is not None
+        for piece, matrix in staged_matrices(backend, matrices, is_sparse=is_sparse):
             chunk = Chunk(backend, piece, encoding)
             chunk.cache["matrix"] = matrix
             yield chunk
@@ -146,13 +155,16 @@ class ArraySource(LocalSource):
     def __init__(self, X: Any, y: Any = None, weights: Any = None, start: int = 0) -> None:
         super().__init__()
         self.batch = _batch_of(X, y, weights, start)
+        if isinstance(self.batch.table, SparseRows):
+            self.cells_per_row = self.batch.table.cells_per_row
 
     def batches(self) -> Iterator[Batch]:
         yield self.batch
 
     def streamed(self, backend: Backend, plan: ReadPlan, *, checked: bool) -> Iterator[Chunk]:
         table = self.batch.table
-        if not checked and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, plan)):
+        is_plain = not checked and self.cells_per_row is None
+        if is_plain and 0 < len(table) <= backend.chunk_rows(*_row_bytes(table, plan)):
             return iter([Chunk(backend, self.batch, plan.encoding)])  # Nothing can overlap.
         return super().streamed(backend, plan, checked=checked)
 
@@ -195,9 +207,11 @@ def _row_bytes(table: Any, plan: ReadPlan) -> tuple[int, int, Array | None]:
     assert plan.encoding is not None
     columns = plan.encoding.columns
     is_array = type(table) is np.ndarray or gpu_holding(table) is not None
-    is_encoded = is_array and table.dtype == columns.dtype and not columns.categories
-    row_bytes = columns.count * np.dtype(columns.dtype).itemsize
-    return plan.work_bytes, row_bytes, table if is_encoded else None
+    is_dense = (
+        is_array and not isinstance(table, SparseRows) and plan.encoding.cells_per_row is None
+    )
+    is_encoded = is_dense and table.dtype == columns.dtype and not columns.categories
+    return plan.work_bytes, plan.encoding.row_bytes, table if is_encoded else None
 
 
 class BatchSource(LocalSource):
@@ -284,7 +298,12 @@ def _fingerprints_of(batch: Batch) -> dict[int, str]:
         return {}
     rows = _PROBE_ROWS[first:last]
     table, y = batch.rows(rows - batch.start)[:2]
-    step = -(-table.shape[1] // _MOST_CELLS_COMPARED)
-    cells = (table.iloc[:, ::step].to_numpy() if is_frame(table) else table[:, ::step]).tolist()
+    if isinstance(table, SparseRows):
+        host = table.on_host()
+        stored = (np.split(own, host.starts[1:-1]) for own in (host.columns, host.values))
+        cells = [crc32(at.tobytes() + own.tobytes()) for at, own in zip(*stored, strict=True)]
+    else:
+        step = -(-table.shape[1] // _MOST_CELLS_COMPARED)
+        cells = (table.iloc[:, ::step].to_numpy() if is_frame(table) else table[:, ::step]).tolist()
     responses = [None] * len(rows) if y is None else y.tolist()
     return dict(zip(rows.tolist(), map(repr, zip(cells, responses, strict=True)), strict=True))

@@ -24,6 +24,7 @@ from gpuml.data.validation import (
     passes_parallel_scan,
     refuse_non_finite,
 )
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import fitted_state
 from gpuml.models._base.fitted_state import CACHE, IS_DRAFT
 from gpuml.models.known_answers import resolve_for
@@ -86,7 +87,7 @@ class Estimator(Persistent, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._accepts_nan
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self._accepts_nan, True
         return tags
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -202,6 +203,14 @@ class Estimator(Persistent, BaseEstimator):
             encoding.check(self.columns_, X)
         return X
 
+    def _encode_or_keep_sparse(self, X: Any) -> Array:
+        if not isinstance(X, SparseRows):
+            return self._encode(X)
+        encoding = self._encoding()._replace(
+            check=self._check_values, cells_per_row=X.cells_per_row
+        )
+        return encoding.matrix_of(Batch(X, start=row_number(0)), checked=True)
+
     def _map_rows(
         self,
         X: Any,
@@ -209,12 +218,16 @@ class Estimator(Persistent, BaseEstimator):
         bytes_per_row: int,
         *,
         refuses_bad_cells: bool = False,
+        sparse_bytes_per_row: int | None = None,
     ) -> Any:
         """`compute` over the rows, encoded chunk by chunk, with the result where X was. It gives
         an array or a tuple of arrays, and `bytes_per_row` is the room that it needs.
 
         If it raises a ValueError at any NaN or infinity, say that it `refuses_bad_cells`: the
         pass that looks for them is then made only to name the place.
+
+        Sparse rows are made dense chunk by chunk. With `sparse_bytes_per_row`, the room that it
+        needs for those, `compute` gets them as `SparseRows` instead, with their values checked.
         """
         backend, is_encoded = self._backend_for(X), self.columns_.is_encoded(X)
         if not is_encoded and isinstance(X, TrainData) and X.table_layout is not None:
@@ -222,7 +235,8 @@ class Estimator(Persistent, BaseEstimator):
         if refuses_bad_cells and is_encoded:
             with suppress(ValueError):
                 return self._answers(backend, X, lambda rows: rows, compute, bytes_per_row)
-        return self._answers(backend, X, self._encode, compute, bytes_per_row)
+        encode = self._encode if sparse_bytes_per_row is None else self._encode_or_keep_sparse
+        return self._answers(backend, X, encode, compute, bytes_per_row, sparse_bytes_per_row)
 
     def _answers(
         self,
@@ -231,13 +245,17 @@ class Estimator(Persistent, BaseEstimator):
         encode: Callable[[Any], Array],
         compute: Callable[[Backend, Array], Any],
         work_bytes: int,
+        sparse_work_bytes: int | None = None,
     ) -> Any:
         if needs_no_staging(backend, X, work_bytes):
             return compute(backend, encode(X))
-        source, like = _rows_to_answer(X), in_memory_samples(X)
+        like = in_memory_samples(X)
+        source = _rows_to_answer(X, like)
         row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         with backend.activate():
-            return infer_in_chunks(backend, source, encode, compute, work_bytes, row_bytes, like)
+            return infer_in_chunks(
+                backend, source, encode, compute, work_bytes, row_bytes, like, sparse_work_bytes
+            )
 
     def _cached(self, backend: Backend | None, key: Any, build: Callable[[], Cached]) -> Cached:
         """A device copy, or with no backend a fact. It is built on first use, and dropped when a
@@ -249,8 +267,7 @@ class Estimator(Persistent, BaseEstimator):
         return built[slot]
 
 
-def _rows_to_answer(X: Any) -> LocalSource:
-    table = in_memory_samples(X)
+def _rows_to_answer(X: Any, table: Any) -> LocalSource:
     source = source_of(X) if table is None and X is not None else ArraySource(table)
     if not isinstance(source, LocalSource):
         raise ValueError("The rows lie on other machines. Use gpuml.distributed.predict.")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpuml.data.sparse import canonical, is_sparse
 from gpuml.data.train_data import in_memory_samples
 from gpuml.runtime.backend import to_host, where_it_lies
 
@@ -71,6 +72,7 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def fit(self: "Estimator", /, *args: Any, **kwargs: Any) -> Any:
+        args = _with_canonical_rows(args, kwargs)
         if IS_DRAFT in self.__dict__:
             return method(self, *args, **kwargs)
         with Draft(self, continues=continues) as draft:
@@ -85,11 +87,19 @@ def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         if type(rows) is np.ndarray:
             result = method(snapshot, *args, **kwargs)
         else:  # Results return to the input's card, so work on them must happen there.
-            with where_it_lies(in_memory_samples(rows)):
+            args = _with_canonical_rows(args, kwargs)
+            with where_it_lies(in_memory_samples(args[0] if args else kwargs.get("X", rows))):
                 result = method(snapshot, *args, **kwargs)
         return self if result is snapshot else result
 
     return fit if "fit" in method.__name__.split("_") else query
+
+
+def _with_canonical_rows(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """A sparse X is converted once for the whole call. It changes `kwargs` in place."""
+    if "X" in kwargs:
+        kwargs["X"] = canonical(kwargs["X"])
+    return (canonical(args[0]), *args[1:]) if args and is_sparse(args[0]) else args
 
 
 def verify(model: "Estimator", *, freeze: bool = True) -> None:

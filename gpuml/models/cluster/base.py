@@ -44,7 +44,7 @@ class ChunkedEstimator(NumericEstimator):
 
     def _encoding(self) -> Encoding:
         """Answers go through `_map_unchecked`, whose kernels show whether a check is needed."""
-        return Encoding(*super()._encoding()[:2], None)
+        return super()._encoding()._replace(check=None)
 
     def _map_unchecked(
         self, X: Any, compute: Callable[[Backend, Array], tuple[Array, float]], bytes_per_row: int

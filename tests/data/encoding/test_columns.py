@@ -132,7 +132,7 @@ FRAME = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}, dtype=np.float32)
         ([1, 2], [0, 1], None, "must be 2-D"),
         ([[1], [2, 3]], [0, 1], None, "differ in length"),
         (np.empty((0, 2)), [], None, "0 sample"),
-        (sparse.eye(2), [0, 1], None, r"sparse.*toarray"),
+        (np.eye(2), sparse.eye(2), None, r"y is sparse.*toarray"),
         (FRAME.assign(b=[0, -np.inf]), [0, 1], None, "column 'b' contains infinity.* row 1"),
         (FRAME.set_axis(["a", "a"], axis=1), [0, 1], None, "several columns named 'a'"),
         (FRAME.astype(complex), [0, 1], None, "Complex data"),

@@ -17,7 +17,8 @@ X, _ = clusters()
 @parametrize_with_checks(
     [KMeans(2)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "The start depends on the rows' order."
+        f"check_sample_weight_equivalence_on_{form}_data": "The start depends on the rows' order."
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learn_conventions(estimator, check):

@@ -220,7 +220,8 @@ def test_a_bad_parameter_is_named_and_leaves_no_model(options):
 
 def expected_failures(estimator):
     return {
-        "check_sample_weight_equivalence_on_dense_data": "a bootstrap of repeated rows draws more",
+        f"check_sample_weight_equivalence_on_{form}_data": "a bootstrap of repeated rows draws more"
+        for form in ("dense", "sparse")
     }
 
 

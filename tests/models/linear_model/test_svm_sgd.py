@@ -56,7 +56,8 @@ def test_the_version_1_file_loads(device):
 @parametrize_with_checks(
     [SVMSGDClassifier()],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "the rows are drawn at random"
+        f"check_sample_weight_equivalence_on_{form}_data": "the rows are drawn at random"
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learn_conventions(estimator, check):

@@ -34,6 +34,10 @@ def assert_same_fit(ours, theirs):
 
 @parametrize_with_checks(
     [GaussianMixture(), GaussianMixture(covariance_type="diag")],
+    expected_failed_checks=lambda _: {
+        f"check_estimator_sparse_{form}": "it takes whatever has predict_proba for a classifier"
+        for form in ("array", "matrix")
+    },
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

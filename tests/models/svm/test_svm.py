@@ -258,7 +258,9 @@ def test_a_round_reads_back_a_few_numbers(emulated, monkeypatch):
 
 def expected_failures(model):
     reason = "gamma='scale' ignores weights, and the solver stops at a tolerance"
-    failures = {"check_sample_weight_equivalence_on_dense_data": reason}
+    failures = {
+        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
+    }
     if isinstance(model, gpuml.NuSVC):
         failures = dict.fromkeys(failures, "its small classes make nu=0.5 infeasible")
         failures["check_class_weight_classifiers"] = "such uneven weights make nu infeasible"

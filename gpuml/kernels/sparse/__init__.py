@@ -1,0 +1,1 @@
+"""Primitives on rows in compressed sparse row (CSR) form."""

@@ -1,0 +1,50 @@
+"""Products of sparse rows with dense arrays, and the moments of their columns.
+
+The rows are float32 or float64 and on the backend's device. Results are float64, and summed in
+float64 in an order that only the sizes and the stored places decide. The bodies agree to rounding.
+"""
+
+import numpy as np
+
+from gpuml.kernels.linalg.moments import Moments
+from gpuml.kernels.sparse.rows import SparseRows
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+
+def product(backend: Backend, rows: SparseRows, dense: Array) -> Array:
+    """rows @ dense, for (columns,) or (columns, k)."""
+    found = backend.body(__name__).product(backend, rows, _matrix(backend, dense, rows.n_columns))
+    return found[:, 0] if dense.ndim == 1 else found
+
+
+def transposed_product(backend: Backend, rows: SparseRows, dense: Array) -> Array:
+    """rows.T @ dense, for (rows,) or (rows, k)."""
+    body = backend.body(__name__)
+    found = body.transposed_product(backend, rows, _matrix(backend, dense, len(rows)))
+    return found[:, 0] if dense.ndim == 1 else backend.contiguous(found)
+
+
+def sparse_moments(
+    backend: Backend, rows: SparseRows, weights: Array | None = None
+) -> tuple[Moments, HostArray]:
+    """As `column_moments` of one or more finite rows made dense, and each column's largest
+    magnitude among the rows that have weight. All is on the host."""
+    heaviest = 0 if weights is None else int(weights.argmax())
+    origin = rows[heaviest : heaviest + 1].dense()[0].astype(np.float64)
+    weights = backend.xp.ones(len(rows)) if weights is None else backend.contiguous(weights)
+    found = backend.body(__name__).sum_stored(backend, rows, origin, weights)
+    stored, sums, squares, largest = np.ascontiguousarray(to_host(found).T)
+    origin, total = to_host(origin), float(weights.sum())
+    # What rounding leaves of the zeros' weight in a full column would count times its offset.
+    absent = np.where(stored < total * (1 - 2.0**-40), total - stored, 0)
+    sums, squares = sums - absent * origin, squares + absent * origin**2
+    shift = sums / (total or 1)
+    scatter = np.maximum(squares - shift * sums, 0)
+    return Moments(np.full(rows.n_columns, total), origin + shift, scatter), largest
+
+
+def _matrix(backend: Backend, dense: Array, height: int) -> Array:
+    if dense.ndim not in (1, 2) or len(dense) != height:
+        raise ValueError(f"An array of shape {dense.shape} does not fit a side of {height}.")
+    matrix = backend.contiguous(dense, np.float64)
+    return matrix[:, None] if matrix.ndim == 1 else matrix

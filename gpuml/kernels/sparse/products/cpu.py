@@ -1,0 +1,184 @@
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuml.kernels._cpu.intrinsics import advance, on_stack, pointer
+from gpuml.kernels._cpu.jit import kernel, read_only
+from gpuml.kernels._cpu.simd import (
+    aligned_zeros,
+    broadcast,
+    fma,
+    lane_count,
+    load,
+    load_masked,
+    padded,
+    store,
+)
+from gpuml.kernels.sparse.cpu_rows import arrays_of, row_spans, run_rows
+from gpuml.kernels.sparse.rows import SparseRows
+from gpuml.runtime.backend import Backend, HostArray
+from gpuml.runtime.threads import run_tasks
+
+_CELLS_PER_SUM = 16  # so that clearing and adding up a task's own sums costs little
+_FEWEST_CELLS, _MOST_TASKS = 2**16, 32
+
+
+def product(backend: Backend, rows: SparseRows, dense: HostArray) -> HostArray:
+    found, arrays = np.empty((len(rows), dense.shape[1])), (*arrays_of(rows), read_only(dense))
+    multiply = _gather_one if dense.shape[1] == 1 else _gather
+    run_rows(backend, rows, dense.shape[1], lambda *span: multiply(*arrays, *span, found))
+    return found
+
+
+def transposed_product(backend: Backend, rows: SparseRows, dense: HostArray) -> HostArray:
+    count, arrays = dense.shape[1], (*arrays_of(rows), read_only(dense))
+    add, width = (_scatter_one, 1) if count == 1 else (_scatter, padded(count, np.float64))
+    total, *others = _scattered(backend, rows, width, lambda *span: add(*arrays, *span))
+    for other in others:
+        total += other
+    return total[:, :count]
+
+
+def sum_stored(
+    backend: Backend, rows: SparseRows, origin: HostArray, weights: HostArray
+) -> HostArray:
+    arrays = *arrays_of(rows), read_only(origin), read_only(weights)
+    total, *others = _scattered(backend, rows, 4, lambda *span: _sum_stored(*arrays, *span))
+    for other in others:
+        largest = np.maximum(total[:, 3], other[:, 3])
+        total += other
+        total[:, 3] = largest
+    return total
+
+
+def _scattered(
+    backend: Backend, rows: SparseRows, width: int, add: Callable[[int, int, HostArray], None]
+) -> list[HostArray]:
+    """The (columns, width) sums of each span of rows. Only the sizes decide the spans."""
+
+    def work(span: tuple[int, int]) -> HostArray:
+        sums = aligned_zeros((rows.n_columns, width), np.float64)
+        add(*span, sums)
+        return sums
+
+    cells_per_task = max(max(_CELLS_PER_SUM, width) * rows.n_columns, _FEWEST_CELLS)
+    n_tasks = min(1 << max((rows.nnz // cells_per_task).bit_length() - 1, 0), _MOST_TASKS)
+    return run_tasks(work, row_spans(rows, n_tasks), backend.n_threads)
+
+
+@kernel
+def _gather_one(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    dense: HostArray,
+    first: int,
+    last: int,
+    found: HostArray,
+) -> None:
+    column, value, factor = pointer(columns), pointer(values), pointer(dense)
+    for row in range(first, last):
+        cell, end, even, odd = starts[row], starts[row + 1], 0.0, 0.0
+        while cell + 1 < end:
+            even += value[cell] * factor[column[cell]]
+            odd += value[cell + 1] * factor[column[cell + 1]]
+            cell += 2
+        if cell < end:
+            even += value[cell] * factor[column[cell]]
+        found[row, 0] = even + odd
+
+
+@kernel
+def _gather(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    dense: HostArray,
+    first: int,
+    last: int,
+    found: HostArray,
+) -> None:
+    column, value, factors, width = (
+        pointer(columns),
+        pointer(values),
+        pointer(dense),
+        dense.shape[1],
+    )
+    zero, lanes, sums = broadcast(factors, 0.0), lane_count(factors), on_stack(factors)
+    for row in range(first, last):
+        for at in range(0, width, 3 * lanes):
+            low, middle, high, left = zero, zero, zero, width - at
+            for cell in range(starts[row], starts[row + 1]):
+                own, x = (
+                    advance(factors, column[cell] * width + at),
+                    broadcast(factors, value[cell]),
+                )
+                low = fma(x, load_masked(own, 0, left, zero), low)
+                if left > lanes:
+                    middle = fma(x, load_masked(own, lanes, left - lanes, zero), middle)
+                    high = fma(x, load_masked(own, 2 * lanes, left - 2 * lanes, zero), high)
+            store(sums, 0, low)
+            store(sums, lanes, middle)
+            store(sums, 2 * lanes, high)
+            for output in range(min(left, 3 * lanes)):
+                found[row, at + output] = sums[output]
+
+
+@kernel
+def _scatter_one(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    dense: HostArray,
+    first: int,
+    last: int,
+    sums: HostArray,
+) -> None:
+    column, value, total = pointer(columns), pointer(values), pointer(sums)
+    for row in range(first, last):
+        factor = dense[row, 0]
+        for cell in range(starts[row], starts[row + 1]):
+            total[column[cell]] += value[cell] * factor
+
+
+@kernel
+def _scatter(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    dense: HostArray,
+    first: int,
+    last: int,
+    sums: HostArray,
+) -> None:
+    column, value, totals, count = pointer(columns), pointer(values), pointer(sums), dense.shape[1]
+    zero, width = broadcast(totals, 0.0), sums.shape[1]
+    for row in range(first, last):
+        factors = advance(pointer(dense), row * count)
+        for cell in range(starts[row], starts[row + 1]):
+            own, x = advance(totals, column[cell] * width), broadcast(totals, value[cell])
+            for at in range(0, width, lane_count(totals)):
+                store(own, at, fma(x, load_masked(factors, at, count - at, zero), load(own, at)))
+
+
+@kernel
+def _sum_stored(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    origin: HostArray,
+    weights: HostArray,
+    first: int,
+    last: int,
+    sums: HostArray,
+) -> None:
+    column, value, centre = pointer(columns), pointer(values), pointer(origin)
+    for row in range(first, last):
+        weight = weights[row]
+        for cell in range(starts[row], starts[row + 1] * (weight > 0)):
+            own, x = advance(pointer(sums), 4 * column[cell]), np.float64(value[cell])
+            deviation = x - centre[column[cell]]
+            own[0] += weight
+            own[1] += weight * deviation
+            own[2] += weight * deviation * deviation
+            own[3] = max(own[3], abs(x))
