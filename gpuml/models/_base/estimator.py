@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from gpuml._persistence import Persistent
+from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.row_numbers import row_number
 from gpuml.data.streaming.chunks import Batch, Encoding
@@ -18,7 +19,7 @@ from gpuml.data.streaming.inference import infer_in_chunks, needs_no_staging
 from gpuml.data.streaming.schema import columns_of
 from gpuml.data.streaming.sources import ArraySource, LocalSource, RowSource
 from gpuml.data.tables.options import TableLayout
-from gpuml.data.train_data import TrainData, in_memory_samples, source_of
+from gpuml.data.train_data import TrainData
 from gpuml.data.validation import (
     as_table,
     passes_parallel_scan,

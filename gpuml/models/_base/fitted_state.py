@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpuml.data.arguments import in_memory_samples
 from gpuml.data.sparse import canonical, is_sparse
-from gpuml.data.train_data import in_memory_samples
 from gpuml.runtime.backend import to_host, where_it_lies
 
 if TYPE_CHECKING:

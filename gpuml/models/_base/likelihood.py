@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.train_data import predictions_and_targets
+from gpuml.data.arguments import predictions_and_targets
 from gpuml.data.validation import as_sample_weight
 from gpuml.runtime.backend import resolve
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuml._docstrings import documented
-from gpuml.data.train_data import predictions_and_targets
+from gpuml.data.arguments import predictions_and_targets
 from gpuml.data.validation import as_array, as_vector
 from gpuml.runtime.backend import HostArray, to_host
 

@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
+from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_centres
 from gpuml.kernels.distance.packing import AffineScaler, Unpacked
 from gpuml.models._base import params

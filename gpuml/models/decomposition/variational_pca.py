@@ -10,12 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
+from gpuml.data.arguments import source_of
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.streaming.inference import infer_in_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ArraySource, RowSource
-from gpuml.data.train_data import source_of
 from gpuml.data.validation import as_array
 from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import source_of
 from gpuml.data.encoding.labels import classes_with, decode_labels
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import classes_of, columns_of
-from gpuml.data.train_data import source_of
 from gpuml.kernels.linalg.moments import Moments
 from gpuml.models._base import params
 from gpuml.models._base.supervised import Classifier

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.data.validation import as_sample_weight, as_table
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.hashing import FOR_TREE, draws

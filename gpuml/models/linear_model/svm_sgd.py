@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import unpack
 from gpuml.data.encoding.labels import decode_labels, encode_labels
-from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.svm.sgd import descend
 from gpuml.models._base import params

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.row_numbers import row_number
 from gpuml.data.streaming.chunks import Batch, Chunk, Encoding
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import in_memory_samples, source_of
 from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors, search_bytes
 from gpuml.models._base import params
 from gpuml.models._base.numeric import NumericEstimator, refuse_huge

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
+from gpuml.data.arguments import source_of
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import source_of
 from gpuml.kernels.dense.mlp import (
     IDENTITY,
     LEAKY,

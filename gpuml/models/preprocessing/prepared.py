@@ -7,9 +7,9 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import unpack
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_targets
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.data.train_data import unpack
+from gpuml.data.arguments import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.models.svm.base import SupportVectorMachine
 from gpuml.models.svm.duals import Problems

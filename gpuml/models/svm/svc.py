@@ -8,9 +8,9 @@ from sklearn.utils.metaestimators import available_if
 
 from gpuml._docstrings import documented
 from gpuml._warnings import silenced, warn
+from gpuml.data.arguments import unpack
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
 from gpuml.data.streaming.chunks import row_chunks
-from gpuml.data.train_data import unpack
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.svm.kernel_matrix import pair_places
 from gpuml.kernels.svm.votes import count_votes

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuml._docstrings import documented
+from gpuml.data.arguments import source_of
 from gpuml.data.encoding.labels import decode_labels, encode_batch
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ReadPlan, RowSource
-from gpuml.data.train_data import source_of
 from gpuml.data.validation import as_targets
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets

@@ -8,12 +8,12 @@ import pytest
 from sklearn.base import clone
 
 import gpuml
+from gpuml.data.arguments import source_of
 from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes, classes_of, columns_of
 from gpuml.data.streaming.sources import ArraySource
-from gpuml.data.train_data import source_of
 from gpuml.runtime.backend import resolve, to_host
 from gpuml.runtime.memory import MemoryBudgetError
 from gpuml.runtime.staging import staged
