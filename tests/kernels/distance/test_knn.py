@@ -1,12 +1,15 @@
 """Both bodies return the bits of a direct float64 search."""
 
+import warnings
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors
-from gpuml.runtime.backend import Backend, to_host
+from gpuml.kernels.distance.knn import Metric, build_index, cuda_tensor, find_neighbors
+from gpuml.kernels.distance.knn.bounds import ErrorBound
+from gpuml.kernels.distance.packing import AffineScaler
+from gpuml.runtime.backend import Backend, DeviceWarning, resolve, to_host
 
 METRICS = pytest.mark.parametrize("metric", Metric, ids=lambda metric: metric.name)
 
@@ -84,29 +87,130 @@ def hard_rows(case):
             return (rows * 1e-42).astype(np.float32)
         case "finer than float32":
             return np.sign(rows) + 1e-9 * random.normal(size=rows.shape)
+        case "finer than float16":
+            return np.sign(rows) + 2.0**-11 + 1e-4 * random.normal(size=rows.shape)
+        case "columns of many scales":
+            return rows.round() * 10.0 ** np.arange(-6, 6, 2)
+        case "beyond float16":
+            return rows + 1e5 * (rows[:, :1] > 1)
         case _:
             return np.sort(rows, axis=0)
 
 
+HARD_CASES = [
+    *("ties", "all equal", "offset", "distant clumps", "outliers", "sorted"),
+    *("largest float32", "subnormal float32", "finer than float32"),
+]
+HARD_FOR_FLOAT16 = ["finer than float16", "columns of many scales", "beyond float16"]
+
+
 @METRICS
-@pytest.mark.parametrize(
-    "case",
-    [
-        "ties",
-        "all equal",
-        "offset",
-        "distant clumps",
-        "outliers",
-        "largest float32",
-        "subnormal float32",
-        "finer than float32",
-        "sorted",
-    ],
-)
+@pytest.mark.parametrize("case", HARD_CASES)
 def test_hard_rows(backend, metric, case):
     rows = hard_rows(case)
     queries = np.concatenate([rows[::175], rows[3:6] / 2, 0 * rows[:1]])
     check(backend, rows, queries, 4, metric)
+
+
+@pytest.fixture
+def on_tensor_cores(gpu, monkeypatch):
+    """A backend that takes them for any rows."""
+    for name, value in (("_FEWEST_COLUMNS", 0), ("_FEWEST_CELLS", 0), ("_MOST_BLURRED", np.inf)):
+        monkeypatch.setattr(cuda_tensor, name, value)
+    with warnings.catch_warnings(action="error", category=DeviceWarning):
+        yield resolve(gpu)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_queries", "n_columns", "k"),
+    [(129, 1, 1, 1), (1300, 67, 17, 10), (300, 3, 33, 2), (330, 2, 128, 3), (450, 2, 131, 3)],
+)
+def test_tensor_cores_at_each_width(on_tensor_cores, n_rows, n_queries, n_columns, k):
+    values = np.random.default_rng(0).normal(size=(n_rows + n_queries, n_columns))
+    rows, queries = values[:n_rows].astype(np.float32), values[n_rows:]
+    check(on_tensor_cores, rows, queries, k, Metric.EUCLIDEAN)
+
+
+@pytest.mark.parametrize("metric", [Metric.EUCLIDEAN, Metric.COSINE], ids=lambda each: each.name)
+@pytest.mark.parametrize("case", HARD_CASES + HARD_FOR_FLOAT16)
+def test_tensor_cores_on_hard_rows(on_tensor_cores, metric, case):
+    rows = hard_rows(case)
+    queries = np.concatenate([rows[::25], rows[3:6] / 2, 0 * rows[:1]])
+    check(on_tensor_cores, rows, queries, 4, metric)
+
+
+def candidates(backend, screen, queries, distances, n_rows):
+    """Whether each place passes the filter when the k-th distances are these."""
+    xp, packed = backend.xp, screen.pack(backend, backend.contiguous(queries))
+    thresholds = np.full(len(packed.offsets), -np.inf, np.float32)
+    offsets = to_host(packed.offsets)[: len(queries)]
+    thresholds[: len(queries)] = distances * screen.distance_scale - offsets
+    places = xp.full((len(queries), n_rows), n_rows, np.int32)
+    lists = {"counts": xp.zeros(len(queries), np.int32), "places": places, "capacity": n_rows}
+    screen.list_candidates(backend, packed, 0, n_rows, lists | {"thresholds": xp.array(thresholds)})
+    return (to_host(places)[:, :, None] == np.arange(n_rows)).any(axis=1)
+
+
+@pytest.mark.parametrize("gap", [2.0**-21, 2.0**-10, 2.0**-4, 2.0**-1, 1])
+def test_the_margin_holds_where_every_rounding_parts_the_rows(gpu, gap):
+    """Each query and its row lie on either side of a value that is halfway between two float16."""
+    backend, random = resolve(gpu), np.random.default_rng(0)
+    steps = np.round(gap * 512) * 2.0**-10 + 2.0**-22
+    halfway = (1 + 2.0**-11 + random.integers(256, 512, (64, 32)) * 2.0**-10) * 2.0**3
+    signs = random.choice([-1, 1], halfway.shape)
+    rows, queries = signs * (halfway + 8 * steps), signs * (halfway - 8 * steps)
+    scaler = AffineScaler(np.zeros(32), np.ones(32)).on(backend)
+    bound, order = ErrorBound(Metric.EUCLIDEAN, scaler, 1.0), backend.xp.arange(64, dtype=np.int32)
+    screen = cuda_tensor.TensorFilter.of(backend, backend.contiguous(rows), bound, order)
+    distances = np.square(rows - queries).sum(axis=1)
+    assert candidates(backend, screen, queries, distances, 64).diagonal().all()
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-30, 0), (1e20, 1e27)])
+def test_the_margin_lets_few_more_rows_through(on_tensor_cores, scale, offset):
+    backend = on_tensor_cores
+    values = np.random.default_rng(0).normal(size=(520, 128)) * scale + offset
+    rows, queries = values[:512], values[512:]
+    screen = build_index(backend, backend.contiguous(rows), Metric.EUCLIDEAN).filter
+    assert isinstance(screen, cuda_tensor.TensorFilter)
+    distances = direct(rows, queries, 20, Metric.EUCLIDEAN)[0][:, -1]
+    assert 20 <= candidates(backend, screen, queries, distances, 512).sum(axis=1).mean() < 22
+
+
+@pytest.mark.parametrize(("spread", "suits"), [(1, True), (4e-3, False), (0, True)])
+def test_clusters_too_tight_for_float16_keep_the_plain_filter(gpu, spread, suits):
+    backend, random = resolve(gpu), np.random.default_rng(0)
+    centres = random.normal(size=(9, 16))[random.integers(0, 9, 2**14)]
+    rows = backend.contiguous(centres + spread * random.normal(size=centres.shape))
+    bound = ErrorBound.of(backend, rows, Metric.EUCLIDEAN)
+    assert cuda_tensor.suits_tensor_cores(backend, rows, bound) == suits
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "fault"),
+    [
+        ("make_uint2(row.z, row.w)", "make_uint2(row.w, row.z)", "a wrong sum"),
+        (
+            "fragment[2] = next_starts[i / 4].x",
+            "fragment[2] = next_starts[i / 4].x * 1.0002f",
+            "sum",
+        ),
+        ("constexpr int QUEUE", "unknown int QUEUE", "known-answer test"),
+    ],
+    ids=["layout", "rounding", "compiler"],
+)
+def test_faulty_tensor_cores_give_way_to_the_plain_filter(
+    emulated, monkeypatch, tmp_path, right, wrong, fault
+):
+    source = cuda_tensor.SOURCE.read_text().replace(right, wrong)
+    faulty = tmp_path / "faulty.cu"
+    faulty.write_text(source.replace('#include "', f'#include "{cuda_tensor.SOURCE.parent}/'))
+    monkeypatch.setattr(cuda_tensor, "SOURCE", faulty)
+    monkeypatch.setattr(cuda_tensor, "_FEWEST_CELLS", 0)
+    monkeypatch.setattr(cuda_tensor, "_passes", cuda_tensor._passes.__wrapped__)
+    rows = np.random.default_rng(0).normal(size=(300, 12))
+    with pytest.warns(DeviceWarning, match=fault):
+        check(resolve("cuda"), rows, rows[:3] / 2, 2, Metric.EUCLIDEAN)
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

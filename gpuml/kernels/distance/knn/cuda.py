@@ -3,43 +3,39 @@ distance so far lets only a few times k rows of the next stage through the filte
 measured directly and merged in. Where ties overflow a query's list, it measures the whole stage."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.distance.knn.bounds import BoundedPanels, ErrorBound, Metric, scattered_order
+from gpuml.kernels.distance.knn.bounds import ErrorBound, Metric, scattered_order
+from gpuml.kernels.distance.knn.cuda_plain import PlainFilter
+from gpuml.kernels.distance.knn.cuda_tensor import TensorFilter, suits_tensor_cores
 from gpuml.kernels.distance.packing import ZERO_LENGTH_SQUARED
 from gpuml.kernels.distance.packing.cuda import PANEL
 from gpuml.runtime.backend import Array, Backend
 
-SOURCE = Path(__file__).with_name("knn.cu")
-VARIANTS = [
-    {"REAL": np.dtype(real), "IS_MANHATTAN": is_manhattan, "QUERY_RUN": run}
-    for real in (np.float32, np.float64)
-    for is_manhattan in (False, True)
-    for run in (1, 8)
-]
+SOURCE = Path(__file__).with_name("merge.cu")
+_REALS = np.dtype(np.float32), np.dtype(np.float64)
+VARIANTS = [{"REAL": real, "QUERY": query} for real in _REALS for query in _REALS]
 _GROWTH = 8
-_FILTER_THREADS = 256
 _MERGE_THREADS = 64
-_QUERY_THREADS = 16  # of a filtering block, along the queries
 _FULL_GRID = 64  # merging blocks that keep a small card's float64 units busy
 
 
 class Index(NamedTuple):
     rows: Array
-    bound: ErrorBound
     order: Array
-    """int32: the row at each place of the panels. Each stage is then a fair sample."""
-    panels: BoundedPanels
+    """int32: the row at each of the filter's places. Each stage is then a fair sample."""
+    filter: PlainFilter | TensorFilter
 
 
 def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None) -> Index:
     bound = ErrorBound.of(backend, rows, metric)
     order = scattered_order(backend.xp, len(rows)).astype(np.int32)
-    return Index(rows, bound, order, bound.pack(backend, rows, order))
+    kind = TensorFilter if suits_tensor_cores(backend, rows, bound) else PlainFilter
+    return Index(rows, order, kind.of(backend, rows, bound, order))
 
 
 def find_neighbors(backend: Backend, index: Index, queries: Array, k: int) -> tuple[Array, Array]:
@@ -47,7 +43,7 @@ def find_neighbors(backend: Backend, index: Index, queries: Array, k: int) -> tu
     neighbors = backend.xp.empty((len(queries), k), np.int32)
     (n_rows, n_columns), capacity = index.rows.shape, min(2 * _GROWTH * k + 256, len(index.rows))
     step = PANEL * min(
-        items_per_launch(PANEL * n_rows * max(n_columns, 32), np.float32),
+        items_per_launch(PANEL * n_rows * max(n_columns, 32) // index.filter.speed, np.float32),
         items_per_launch(PANEL * capacity * _merge_cost(n_columns, k), np.float64),
     )
     for own in paced(backend, len(queries), step):
@@ -68,61 +64,37 @@ def _search(
     distances: Array,
     neighbors: Array,
 ) -> None:
-    xp, bound = backend.xp, index.bound
-    (n_queries, k), (n_rows, n_columns) = distances.shape, index.rows.shape
-    run = 1 if n_queries <= 2 * _QUERY_THREADS else 8
-    is_manhattan = bound.metric == Metric.MANHATTAN
-    defines = {"REAL": index.rows.dtype, "IS_MANHATTAN": is_manhattan, "QUERY_RUN": run}
-    if queries.dtype == np.float32:  # `astype` would turn subnormal numbers into zero.
-        cells, queries = {"given": queries, "count": queries.size}, xp.empty(queries.shape)
-        grid = blocks_for(queries.size, _FILTER_THREADS)
-        Kernel(SOURCE, "widen_queries", **defines).launch(
-            backend, grid, _FILTER_THREADS, **cells, queries=queries
-        )
-    values, offsets, _ = bound.pack(backend, queries)
-    values = values if is_manhattan else values * -2
+    xp, (n_queries, k), (n_rows, n_columns) = backend.xp, distances.shape, index.rows.shape
+    packed: Any = index.filter.pack(backend, queries)
     counts = xp.empty(n_queries, np.int32)
     lists = {
-        "thresholds": xp.full(len(offsets), -np.inf, np.float32),
+        "thresholds": xp.full(len(packed.offsets), -np.inf, np.float32),
         "counts": counts,
         "places": xp.empty((n_queries, capacity), np.int32),
         "capacity": capacity,
     }
     metric = {
+        "kind": int(index.filter.bound.metric),
         "n_columns": n_columns,
-        "is_cosine": bound.metric == Metric.COSINE,
         "zero_length_squared": ZERO_LENGTH_SQUARED,
-        "distance_scale": bound.distance_scale,
+        "distance_scale": index.filter.distance_scale,
     }
     most_rows = items_per_launch(max(n_queries, _FULL_GRID) * _merge_cost(n_columns, k), np.float64)
     start, stop = 0, min(PANEL * blocks_for(k, PANEL), n_rows)
     while start < n_rows:
         if start:
-            n_tiles = blocks_for(n_queries, _QUERY_THREADS * run)
-            Kernel(SOURCE, "filter_rows", **defines).launch(
-                backend,
-                n_tiles * blocks_for(stop - start, PANEL),
-                _FILTER_THREADS,
-                values=index.panels.values,
-                offsets=index.panels.offsets,
-                query_values=values,
-                n_columns=n_columns,
-                n_tiles=n_tiles,
-                start=start,
-                stop=stop,
-                lists=lists,
-            )
+            index.filter.list_candidates(backend, packed, start, stop, lists)
         # Only a stage that would be too long to measure whole is worth waiting for its counts.
         is_cut = stop - start > most_rows and (start == 0 or int(counts.max()) > capacity)
         for piece in paced(backend, stop - start, most_rows if is_cut else stop - start):
-            Kernel(SOURCE, "merge_nearest", **defines).launch(
+            Kernel(SOURCE, "merge_nearest", REAL=index.rows.dtype, QUERY=queries.dtype).launch(
                 backend,
                 n_queries,
                 _MERGE_THREADS,
                 rows=index.rows,
                 order=index.order,
                 queries=queries,
-                query_offsets=offsets,
+                query_offsets=packed.offsets,
                 metric=metric,
                 piece={
                     "start": start + piece.start,
