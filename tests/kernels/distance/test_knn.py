@@ -31,8 +31,6 @@ def direct(rows, queries, k, metric):
 
 
 def check(backend, rows, queries, k, metric):
-    if metric == Metric.INNER_PRODUCT and backend.name != "cpu":
-        pytest.skip("the CUDA body has no inner product yet")
     expected = direct(rows, queries, k, metric)
     for tree in (False, True) if backend.name == "cpu" else (None,):
         index = build_index(backend, backend.contiguous(rows), metric, tree)
@@ -131,7 +129,9 @@ def test_tensor_cores_at_each_width(on_tensor_cores, n_rows, n_queries, n_column
     check(on_tensor_cores, rows, queries, k, Metric.EUCLIDEAN)
 
 
-@pytest.mark.parametrize("metric", [Metric.EUCLIDEAN, Metric.COSINE], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "metric", sorted({*Metric} - {Metric.MANHATTAN}), ids=lambda each: each.name
+)
 @pytest.mark.parametrize("case", HARD_CASES + HARD_FOR_FLOAT16)
 def test_tensor_cores_on_hard_rows(on_tensor_cores, metric, case):
     rows = hard_rows(case)
@@ -147,7 +147,8 @@ def candidates(backend, screen, queries, distances, n_rows):
     thresholds[: len(queries)] = distances * screen.distance_scale - offsets
     places = xp.full((len(queries), n_rows), n_rows, np.int32)
     lists = {"counts": xp.zeros(len(queries), np.int32), "places": places, "capacity": n_rows}
-    screen.list_candidates(backend, packed, 0, n_rows, lists | {"thresholds": xp.array(thresholds)})
+    lists |= {"thresholds": xp.array(thresholds), "n_queries": len(queries)}
+    screen.list_candidates(backend, packed, 0, n_rows, lists)
     return (to_host(places)[:, :, None] == np.arange(n_rows)).any(axis=1)
 
 
@@ -164,6 +165,18 @@ def test_the_margin_holds_where_every_rounding_parts_the_rows(gpu, gap):
     screen = cuda_tensor.TensorFilter.of(backend, backend.contiguous(rows), bound, order)
     distances = np.square(rows - queries).sum(axis=1)
     assert candidates(backend, screen, queries, distances, 64).diagonal().all()
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_margin_holds_where_every_rounding_lowers_a_product(gpu, sign):
+    backend, random = resolve(gpu), np.random.default_rng(0)
+    rows = 1 + 2.0**-11 + random.integers(0, 4, (64, 32)) * 2.0**-10 - sign * 2.0**-22
+    scaler = AffineScaler(np.zeros(32), np.ones(32)).on(backend)
+    bound = ErrorBound(Metric.INNER_PRODUCT, scaler, 1.0)
+    order = backend.xp.arange(64, dtype=np.int32)
+    screen = cuda_tensor.TensorFilter.of(backend, backend.contiguous(rows), bound, order)
+    distances = -sign * np.square(rows).sum(axis=1)
+    assert candidates(backend, screen, sign * rows, distances, 64).diagonal().all()
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-30, 0), (1e20, 1e27)])

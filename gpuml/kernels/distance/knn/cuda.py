@@ -71,6 +71,7 @@ def _search(
         "thresholds": xp.full(len(packed.offsets), -np.inf, np.float32),
         "counts": counts,
         "places": xp.empty((n_queries, capacity), np.int32),
+        "n_queries": n_queries,
         "capacity": capacity,
     }
     metric = {

@@ -9,6 +9,9 @@ moves a row v to v' by a residual r(v), which is measured. By the triangle inequ
 So the threshold grows by the share e, and each offset gives up its own row's term. The residuals
 enter squared: near neighbours stay apart even where they lie far from the centre.
 
+For the inner product, 2 |q.x - q'.x'| <= e (|q'|^2 + |x'|^2) + (1 + 1 / e) (r(q)^2 + r(x)^2), which
+is least where e is the usual share of a residual. A row that may have been clipped has no bound.
+
 Products of float16 values are exact in float32. Cards cut each addend to the bits of the largest,
 which costs F at most 5(D + 4)us. Three times the plain bound leaves room for twice that.
 """
@@ -29,7 +32,7 @@ TILE = 16
 GROUP = 4 * TILE
 """Rows are filled up to a multiple of this, with copies of the last."""
 SLACK = 2.0**-9
-"""e in the bound."""
+"""e in the bound on distances."""
 LARGEST = 2.0**14  # Queries are doubled.
 _USUAL_RESIDUAL = 2.0**-12  # over a row's length
 _THREADS, _WARP = 256, 32
@@ -52,6 +55,9 @@ class Errors(NamedTuple):
     @classmethod
     def of(cls, bound: ErrorBound) -> "Errors":
         relative, absolute = (3 * error for error in bound.errors())
+        if bound.metric == Metric.INNER_PRODUCT:
+            per_residual = (1 + 1 / _USUAL_RESIDUAL) * (1 + relative)
+            return cls(relative + _USUAL_RESIDUAL * (1 + relative), absolute, per_residual)
         return cls(relative, absolute, 2 * (1 + 1 / SLACK) * (1 + relative))
 
     @property
@@ -81,6 +87,7 @@ def pack_halves(
             "largest": LARGEST,
             "zero_length_squared": ZERO_LENGTH_SQUARED,
             "normalises": bound.metric == Metric.COSINE,
+            "is_inner_product": bound.metric == Metric.INNER_PRODUCT,
         },
         errors=Errors.of(bound)._asdict(),
         are_queries=order is None,

@@ -32,14 +32,13 @@ class PlainFilter(NamedTuple):
 
     def pack(self, backend: Backend, queries: Array) -> BoundedPanels:
         panels = self.bound.pack(backend, queries)
-        if self.bound.metric != Metric.MANHATTAN:
-            panels.values[...] *= -2
-        return panels
+        is_manhattan = self.bound.metric == Metric.MANHATTAN
+        return panels if is_manhattan else panels._replace(values=panels.values * -2)
 
     def list_candidates(
         self, backend: Backend, queries: BoundedPanels, start: int, stop: int, lists: dict[str, Any]
     ) -> None:
-        n_queries, is_manhattan = len(lists["counts"]), self.bound.metric == Metric.MANHATTAN
+        n_queries, is_manhattan = lists["n_queries"], self.bound.metric == Metric.MANHATTAN
         run = 1 if n_queries <= 2 * _SIDE else 8
         n_tiles = blocks_for(n_queries, _SIDE * run)
         Kernel(SOURCE, "filter_rows", IS_MANHATTAN=is_manhattan, QUERY_RUN=run).launch(

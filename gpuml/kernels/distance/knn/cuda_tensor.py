@@ -45,7 +45,7 @@ class TensorFilter(NamedTuple):
 
     @property
     def distance_scale(self) -> float:
-        return self.bound.distance_scale * (1 + SLACK)
+        return self.bound.distance_scale * (1 + SLACK * (self.bound.metric != Metric.INNER_PRODUCT))
 
     def pack(self, backend: Backend, queries: Array) -> Halves:
         return pack_halves(backend, queries, self.bound, self.rows.words.shape[1], None)
@@ -78,7 +78,7 @@ def _step_count(n_columns: int) -> int:
 
 def suits_tensor_cores(backend: Backend, rows: Array, bound: ErrorBound) -> bool:
     """Whether they would be faster, and pass the known-answer test of the kernel for this width."""
-    if bound.metric not in (Metric.EUCLIDEAN, Metric.COSINE):
+    if bound.metric == Metric.MANHATTAN:
         return False
     if rows.shape[1] < _FEWEST_COLUMNS or rows.size < _FEWEST_CELLS:
         return False
@@ -144,6 +144,7 @@ def _lists_the_right_rows(backend: Backend, n_columns: int) -> bool:
         "thresholds": backend.asarray(np.append(sums + allowed, sums - allowed), np.float32),
         "counts": found[0],
         "places": found[1],
+        "n_queries": 2 * GROUP,
         "capacity": 1,
     }
     screen = TensorFilter.of(backend, backend.asarray(rows), bound, backend.asarray(order))

@@ -2,7 +2,7 @@
 // Defines: REAL and QUERY, the types of the rows and of the queries.
 #include "../../_cuda/common.cuh"
 
-enum Kind { EUCLIDEAN, MANHATTAN, COSINE };
+enum Kind { EUCLIDEAN, MANHATTAN, COSINE, INNER_PRODUCT };
 
 struct Metric {
     i32 kind, n_columns;
@@ -45,6 +45,7 @@ DEVICE f64 direct_distance(const QUERY* __restrict__ query, const REAL* __restri
         if (row < 0) continue;
         if (metric.kind == EUCLIDEAN) for_columns([&](f64 q, f64 x) { total += (q - x) * (q - x); });
         if (metric.kind == MANHATTAN) for_columns([&](f64 q, f64 x) { total += fabs(q - x); });
+        if (metric.kind == INNER_PRODUCT) for_columns([&](f64 q, f64 x) { total -= q * x; });
         if (metric.kind == COSINE)
             for_columns([&](f64 q, f64 x) {
                 total += q * x, query_squares += q * q, row_squares += x * x;

@@ -1,12 +1,12 @@
 // Defines: INPUT, the type of the rows. cuda_halves.py gives the layout and the error bound.
-#include "../../_cuda/common.cuh"
+#include "candidates.cuh"
 
 constexpr int TILE = 16, TILE_WORDS = TILE * TILE / 2;
 
 struct Scaling {
     const f64 *centre, *scale;
     f64 largest, zero_length_squared;
-    bool normalises;
+    bool normalises, is_inner_product;
 };
 
 struct Errors {
@@ -55,7 +55,8 @@ KERNEL pack_halves(const INPUT* __restrict__ rows, i64 n_rows, i32 n_columns,
     }
     norm = warp_reduce(norm, Sum()), residuals = warp_reduce(residuals, Sum());
     if (factor == 0) norm += scaling.scale[0] * scaling.scale[0];
-    if (lane_id() == 0)
-        offsets[place] =
-            norm - (norm * errors.relative + residuals * errors.per_residual + errors.absolute);
+    f32 offset = -(norm * errors.relative + residuals * errors.per_residual + errors.absolute);
+    if (!scaling.is_inner_product) offset += norm;
+    else if (norm >= scaling.largest * scaling.largest) offset = UNBOUNDED;
+    if (lane_id() == 0) offsets[place] = offset;
 }
