@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpuml.files import load as load
     from gpuml.files import save as save
     from gpuml.models.cluster.kmeans import KMeans as KMeans
+    from gpuml.models.decomposition.pca import PCA as PCA
     from gpuml.models.decomposition.variational_pca import VariationalPCA as VariationalPCA
     from gpuml.models.depth.depth_forest import DepthForest as DepthForest
     from gpuml.models.discriminant_analysis.normal_bayes import (
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from gpuml.models.ensemble.random_forest import RandomForestRegressor as RandomForestRegressor
     from gpuml.models.image.compression import compress_image as compress_image
     from gpuml.models.image.inpainting import inpaint_image as inpaint_image
+    from gpuml.models.linear_model.linear_regression import LinearRegression as LinearRegression
+    from gpuml.models.linear_model.linear_regression import Ridge as Ridge
     from gpuml.models.linear_model.logistic import LogisticRegression as LogisticRegression
     from gpuml.models.linear_model.svm_sgd import SVMSGDClassifier as SVMSGDClassifier
     from gpuml.models.mixture.gaussian_mixture import GaussianMixture as GaussianMixture
@@ -48,6 +51,7 @@ ESTIMATOR_MODULES = {
     "KMeans": "gpuml.models.cluster.kmeans",
     "KNeighborsClassifier": "gpuml.models.neighbors.predictors",
     "KNeighborsRegressor": "gpuml.models.neighbors.predictors",
+    "LinearRegression": "gpuml.models.linear_model.linear_regression",
     "LogisticRegression": "gpuml.models.linear_model.logistic",
     "MLPClassifier": "gpuml.models.neural_network.classifier",
     "MLPRegressor": "gpuml.models.neural_network.regressor",
@@ -56,8 +60,10 @@ ESTIMATOR_MODULES = {
     "NuSVC": "gpuml.models.svm.svc",
     "NuSVR": "gpuml.models.svm.svr",
     "OneClassSVM": "gpuml.models.svm.one_class",
+    "PCA": "gpuml.models.decomposition.pca",
     "RandomForestClassifier": "gpuml.models.ensemble.random_forest",
     "RandomForestRegressor": "gpuml.models.ensemble.random_forest",
+    "Ridge": "gpuml.models.linear_model.linear_regression",
     "SVC": "gpuml.models.svm.svc",
     "SVMSGDClassifier": "gpuml.models.linear_model.svm_sgd",
     "SVR": "gpuml.models.svm.svr",
@@ -83,7 +89,9 @@ def __getattr__(name: str) -> Any:
     if name in ("datasets", "distributed", "opencv"):
         return import_module(f"gpuml.{name}")
     if name not in _MODULE_OF:
-        raise AttributeError(f"module 'gpuml' has no attribute {name!r}")
+        from gpuml._other_names import missing_name
+
+        raise missing_name(name, __all__)
     return getattr(import_module(_MODULE_OF[name]), name)
 
 

@@ -14,6 +14,7 @@ MODELS: dict[str, dict[Task, str]] = {
     "boost": {"classification": "BoostClassifier"},
     "knn": {"classification": "KNeighborsClassifier", "regression": "KNeighborsRegressor"},
     "bayes": {"classification": "NormalBayesClassifier"},
+    "linear": {"regression": "Ridge"},
     "logistic": {"classification": "LogisticRegression"},
     "mlp": {"classification": "MLPClassifier", "regression": "MLPRegressor"},
     "svm": {"classification": "SVC", "regression": "SVR"},

@@ -15,10 +15,13 @@ Model = TypeVar("Model", bound=Estimator)
 _BY_SUMS = (
     "GaussianMixture",
     "KMeans",
+    "LinearRegression",
     "LogisticRegression",
     "MLPClassifier",
     "MLPRegressor",
     "NormalBayesClassifier",
+    "PCA",
+    "Ridge",
     "VariationalPCA",
 )
 _SOLVERS_BY_SUMS = {
@@ -42,8 +45,8 @@ def fit(
     ----------
     estimator : estimator
         A random forest, `DepthForest`, `GaussianMixture`, `KMeans`, `NormalBayesClassifier`,
-        `VariationalPCA`, `LogisticRegression` with a full-batch solver, or a perceptron with
-        ``solver="rprop"``.
+        `PCA`, `VariationalPCA`, `LinearRegression`, `Ridge`, `LogisticRegression` with a full-batch
+        solver, or a perceptron with ``solver="rprop"``.
     X : Dask array or DataFrame of shape (n_samples, n_features)
         The training rows, or a `DepthForest`'s images.
     y : array-like, Dask collection or str, default=None

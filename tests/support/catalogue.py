@@ -12,6 +12,7 @@ _SETTINGS = {
     "KMeans": {"n_clusters": 3},
     "MLPClassifier": {"hidden_layer_sizes": 8, "max_iter": 5},
     "MLPRegressor": {"hidden_layer_sizes": 8, "max_iter": 5},
+    "PCA": {"n_components": 2},
     "RandomForestClassifier": {"n_estimators": 5},
     "RandomForestRegressor": {"n_estimators": 5},
     "VariationalPCA": {"n_components": 2},

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import row_chunks
 from gpuml.kernels.linalg.reconstruct import reconstruct
+from gpuml.models.decomposition.gram import NotFinite
 from gpuml.models.decomposition.posterior import diagonal, log_det
-from gpuml.models.decomposition.spectrum import NotFinite
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _SMALL_MEAN = 4  # standard deviations of a column

@@ -8,24 +8,18 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.linalg.covariance import scatter
-from gpuml.kernels.linalg.moments import Moments
 from gpuml.models.decomposition.eigen import leading_eigenpairs
+from gpuml.models.decomposition.gram import GRAM_COPIES, NotFinite, column_scatter, product_types
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _WIDE_TABLE = "a table with more columns than rows"
-_ORIGIN_ROWS = 128
-_BAND_CELLS = 2**20
-_GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
-_SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
 _MOST_WORK = 2**35  # multiply-adds in one product, so that Ctrl-C is heard
 _SINGLE_RANGE = 1e-4  # the least share of the whole that float32 products measure well
 _TOTALS = {"float32": (1e-20, 1e30), "float64": (1e-220, 1e220)}
+_EXTREME_SCALE = (
+    "X varies on a scale whose square float64 cannot hold. Rescale it to between 1e-100 and 1e100."
+)
 ROUNDING = 8  # Eigenvalues below this many roundings of the total are rounding alone.
-
-
-class NotFinite(Exception):
-    """The data has NaN or infinity."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +55,7 @@ class Spectrum:
 def decompose(rows: ChunkedRows, count: int, seed: int) -> Spectrum:
     """The first `count` components."""
     size = min(len(rows), rows.n_columns)
-    is_large = len(rows) * rows.n_columns * size > _SMALL_WORK
-    if rows.dtype == np.float32 and count < size and is_large:
+    if np.float32 in product_types(rows) and count < size:
         spectrum = _decompose(rows, count, seed, np.float32)
         if spectrum is not None:
             least = min(spectrum.values[-1] ** 2, spectrum.energy_beyond(count))
@@ -70,21 +63,25 @@ def decompose(rows: ChunkedRows, count: int, seed: int) -> Spectrum:
                 return spectrum
     spectrum = _decompose(rows, count, seed, np.float64)
     if spectrum is None:
-        raise ValueError(
-            "X varies on a scale whose square float64 cannot hold. Rescale it to between 1e-100 "
-            "and 1e100."
-        )
+        raise ValueError(_EXTREME_SCALE)
     return spectrum
+
+
+def refuse_extreme_scale(total: float) -> None:
+    """Of a sum of squares about the mean."""
+    least, most = _TOTALS["float64"]
+    if total and not least < total < most:
+        raise ValueError(_EXTREME_SCALE)
 
 
 def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum | None:
     """None if the squares of the rows are out of the range of `real`."""
     backend, xp, is_tall = rows.backend, rows.backend.xp, len(rows) >= rows.n_columns
     size = min(len(rows), rows.n_columns)
-    backend.require_memory(_GRAM_COPIES * 8 * size**2, "the Gram matrix")
+    backend.require_memory(GRAM_COPIES * 8 * size**2, "the Gram matrix")
     wide = None if is_tall else _Wide(backend, rows.matrix(_WIDE_TABLE), real)
     with np.errstate(all="ignore"):
-        gram, mean = _column_gram(rows, real) if wide is None else wide.gram()
+        mean, gram = column_scatter(rows, real)[1:] if wide is None else wide.mean_and_gram()
         total = float(gram.ravel()[:: len(gram) + 1].sum(dtype=np.float64))
     least, most = _TOTALS[np.dtype(real).name]
     if not least < total < most:
@@ -117,33 +114,6 @@ def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
     return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
 
 
-def _chunk_scatter(backend: Backend, chunk: Chunk, real: Any) -> tuple[Array, Array, Array, int]:
-    """The scatter, an origin near the mean, the mean's shift from it, and the number of rows."""
-    xp, matrix = backend.xp, chunk.matrix
-    with np.errstate(all="ignore"):
-        sample = matrix[:: len(matrix) // _ORIGIN_ROWS + 1].astype(np.float64)
-        origin = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
-        # Whole numbers stay whole, which makes their products exact.
-        origin = xp.where((sample == xp.rint(sample)).all(), xp.rint(origin), origin).astype(real)
-        products, sums = scatter(backend, matrix, origin)
-        shift, band = sums / len(matrix), _BAND_CELLS // len(sums) + 1
-        for start in range(0, len(sums), band):  # A second whole matrix would cost more.
-            products[start : start + band] -= shift[start : start + band, None] * sums
-    return products, origin.astype(np.float64), shift, len(matrix)
-
-
-def _column_gram(rows: ChunkedRows, real: Any) -> tuple[Array, Array]:
-    """The scatter and the mean. Means are merged about one origin, so an offset costs nothing."""
-    total = first_origin = None
-    for *arrays, count in rows.map(_chunk_scatter, real):
-        products, origin, shift = map(rows.backend.asarray, arrays)
-        first_origin = origin if first_origin is None else first_origin
-        part = Moments(count, origin - first_origin + shift, products)
-        total = part if total is None else total.merged(part)
-    assert total is not None
-    return total.scatter, first_origin + total.mean
-
-
 class _Wide:
     """A table that is centred in slabs of columns. A lone slab is kept."""
 
@@ -153,14 +123,14 @@ class _Wide:
         self._columns = list(row_chunks(backend, X.shape[1], max(16 * len(X), for_time)))
         self._kept: tuple[Array, Array] | None = None
 
-    def gram(self) -> tuple[Array, Array]:
-        """The products of the centred rows, and the mean."""
+    def mean_and_gram(self) -> tuple[Array, Array]:
+        """The mean, and the products of the centred rows."""
         gram, means = None, []
         for centred, mean in map(self._centred, range(len(self._columns))):
             part = centred @ centred.T
             gram = part if gram is None else gram.astype(np.float64, copy=False) + part
             means.append(mean)
-        return gram, self._backend.xp.concatenate(means)
+        return self._backend.xp.concatenate(means), gram
 
     def combined(self, coefficients: Array) -> Array:
         parts = [coefficients @ self._centred(index)[0] for index in range(len(self._columns))]

@@ -1,34 +1,28 @@
 """The variational PCA estimator."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.arguments import source_of
-from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Encoding
-from gpuml.data.streaming.inference import infer_in_chunks
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.streaming.sources import ArraySource, RowSource
-from gpuml.data.validation import as_array
+from gpuml.data.streaming.sources import RowSource
 from gpuml.models._base import params
-from gpuml.models._base.estimator import Estimator
-from gpuml.models._base.likelihood import mean_and_count
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.weight_checks import finite_array
+from gpuml.models.decomposition.base import Decomposition, refuse_too_many
 from gpuml.models.decomposition.complete import fit_complete
+from gpuml.models.decomposition.gram import NotFinite
 from gpuml.models.decomposition.iteration import Fit
 from gpuml.models.decomposition.latent import LatentSpace
 from gpuml.models.decomposition.missing import IncompleteData
 from gpuml.models.decomposition.noise import fit_with_noise_held
 from gpuml.models.decomposition.posterior import Settings
-from gpuml.models.decomposition.spectrum import NotFinite
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _LEAST_SIGNAL = 1e-3  # A component whose mean is a smaller share of its energy is off.
@@ -37,7 +31,7 @@ _STD_RANGE, _VARIANCE_RANGE = (1e-110, 1e110), (1e-220, 1e220)
 
 
 @documented()
-class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class VariationalPCA(Decomposition):
     """PCA by variational Bayes, which finds its rank and noise level and takes NaN as missing.
 
     Each row is ``y ~ N(W'x + mu, s^2 I)`` with ``x ~ N(0, I)``. All columns share one noise
@@ -102,7 +96,7 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     Notes
     -----
-    Unlike in scikit-learn's `PCA`, components are not unit vectors, scores have a variance near
+    Unlike in `PCA`, components are not unit vectors, scores have a variance near
     1, and weak components are shrunk towards zero.
 
     Examples
@@ -121,9 +115,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     max_iter: int
     verbose: bool
 
-    components_: HostArray
-    mean_: HostArray
-    noise_variance_: float
     effective_rank_: int
     explained_variance_ratio_: HostArray
     components_covariance_: HostArray
@@ -150,10 +141,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         self._keep_params(locals())
 
     @property
-    def n_components_(self) -> int:
-        return len(self.components_)
-
-    @property
     def explained_variance_(self) -> HostArray:
         variances: HostArray = np.square(self.components_, dtype=np.float64).sum(axis=1)
         return variances
@@ -165,10 +152,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     @property
     def n_iter_(self) -> int:
         return len(self.lower_bounds_)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model. NaN marks a missing cell, and every column needs a value.
@@ -229,31 +212,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         result, count = self._map_finite(X, scores), self.n_components_
         return (result[:, :count], result[:, count:]) if return_std else result
 
-    def inverse_transform(self, X: Any) -> Array:
-        """Return the rows that these scores stand for.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_components_)
-            The scores.
-
-        Returns
-        -------
-        rows : array of shape (n_samples, n_features)
-            ``X @ components_ + mean_``.
-        """
-        backend, scores = self._backend_for(X), as_array(X, "X")
-        count = self.n_components_
-        if scores.ndim != 2 or scores.shape[1] != count:
-            raise ValueError(
-                f"X must hold {count} scores in a row, but its shape is {scores.shape}."
-            )
-        with backend.activate():
-            columns, space = Columns(count, None, {}, [], self.columns_.dtype), self._space(backend)
-            encode = partial(columns.encode, allow_nan=False)
-            sizes = self._row_bytes(), count * self.components_.itemsize
-            return infer_in_chunks(backend, ArraySource(scores), encode, space.rows, *sizes, X)
-
     def impute(self, X: Any) -> Array:
         """Replace each NaN by its posterior mean.
 
@@ -288,28 +246,10 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
         return self._map_finite(X, logs, _SCORING_COPIES)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the mean log-likelihood of a row.
-
-        Parameters
-        ----------
-        $X
-        $y_ignored
-        $sample_weight
-
-        Returns
-        -------
-        score : float
-            Higher is better.
-        """
-        return mean_and_count(self, X, sample_weight)[0]
-
     def check_loaded(self) -> None:
         super().check_loaded()
-        count, width = len(self.components_), self.columns_.count
+        count = len(self.components_)
         shapes = {
-            "components_": (count, width),
-            "mean_": (width,),
             "explained_variance_ratio_": (count,),
             "components_covariance_": (count, count),
             "latent_covariance_": (count, count),
@@ -318,11 +258,6 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             finite_array(getattr(self, name), shape, name)
         params.whole_number("len(components_)", count, 1)
         params.real_number("noise_variance_", self.noise_variance_, np.finfo(float).tiny)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def _encoding(self) -> Encoding:
         """The products that follow show NaN and infinity, which saves a pass over the data."""
@@ -386,9 +321,8 @@ class VariationalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         self.explained_variance_ratio_ = self.explained_variance_ / (total or 1)
         self.lower_bounds_, self.converged_ = np.array(fit.bounds), fit.converged
 
-    def _row_bytes(self) -> int:
-        self._require_fitted()
-        return 2 * self.components_.itemsize * (self.columns_.count + self.n_components_)
+    def _reconstructor(self, backend: Backend) -> Callable[[Backend, Array], Array]:
+        return self._space(backend).rows
 
     def _space(self, backend: Backend) -> LatentSpace:
         fitted = self.components_, self.mean_, self.components_covariance_, self.noise_variance_
@@ -404,11 +338,7 @@ def _checked_settings(model: Any, shape: tuple[int, int]) -> tuple[Settings, Hos
         count = params.whole_number("n_components", model.n_components, 1)
     elif _is_array(prior):
         count = len(prior)
-    if count > min(shape):
-        raise ValueError(
-            f"n_components is {count}, but X has n_samples={shape[0]} and n_features={shape[1]}, "
-            "and it cannot exceed either."
-        )
+    refuse_too_many(count, shape)
     prior = _covariance("weight_prior_var", prior, count)
     if isinstance(prior, np.ndarray):
         prior, rotation = (part[..., ::-1].copy() for part in np.linalg.eigh(prior))

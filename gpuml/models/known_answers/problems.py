@@ -129,7 +129,20 @@ def _pca(n_rows: int, dtype: Any) -> list[HostArray]:
     X = _table(n_rows, dtype, separation=12)[0]
     complete = gpuml.VariationalPCA(2, random_state=0).fit(X)
     incomplete = gpuml.VariationalPCA(2, max_iter=3, random_state=0).fit(_with_nan(X))
-    return [complete.inverse_transform(complete.transform(X)), incomplete.impute(_with_nan(X))]
+    return [
+        complete.inverse_transform(complete.transform(X)),
+        incomplete.impute(_with_nan(X)),
+        np.abs(gpuml.PCA(2).fit_transform(X)),
+    ]
+
+
+def _linear(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, _, target = _table(n_rows, dtype)
+    collinear, targets = X[:, [0, 1, 2, 2]], np.column_stack([target, X[:, 3]])
+    return [
+        gpuml.Ridge().fit(X, target).predict(X),
+        gpuml.LinearRegression().fit(collinear, targets).predict(collinear),
+    ]
 
 
 def _images(n_rows: int, _: Any) -> list[HostArray]:
@@ -159,9 +172,10 @@ FAMILIES = {
     "gaussian": Family(("GaussianMixture", "NormalBayesClassifier"), _gaussian, 1e-3),
     "svm": Family(("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"), _svm),
     "svm-sgd": Family(("SVMSGDClassifier",), _svm_sgd),
+    "linear": Family(("LinearRegression", "Ridge"), _linear, 1e-4),
     "logistic": Family(("LogisticRegression",), _logistic),
     "mlp": Family(("MLPClassifier", "MLPRegressor"), _mlp),
-    "pca": Family(("VariationalPCA",), _pca),
+    "pca": Family(("PCA", "VariationalPCA"), _pca),
     "images": Family(
         ("compress_image", "inpaint_image", "CompressedImage"), _images, 0.02, (np.float32,)
     ),

@@ -35,20 +35,31 @@ class _Task(NamedTuple):
     sums: HostArray
 
 
-def scatter(backend: Backend, rows: HostArray, origin: HostArray) -> tuple[HostArray, HostArray]:
+def scatter(
+    backend: Backend, rows: HostArray, origin: HostArray, beside: HostArray | None
+) -> tuple[HostArray, HostArray]:
     origin = read_only(np.ascontiguousarray(origin))
     is_long = rows.size * rows.shape[1] >= _LEAST_PART_COST
-    if simd.HAS_AVX2 and is_long and (origin == np.rint(origin)).all():
-        products, sums, were_integers = _scatter(backend, rows, origin, _add_integers, np.int32)
+    if beside is None:
+        beside = np.empty((len(rows), 0), origin.dtype)
+    if simd.HAS_AVX2 and is_long and not beside.size and (origin == np.rint(origin)).all():
+        products, sums, were_integers = _scatter(
+            backend, rows, origin, beside, _add_integers, np.int32
+        )
         if were_integers:
             return products, sums
-    return _scatter(backend, rows, origin, _add_floats, origin.dtype)[:2]
+    return _scatter(backend, rows, origin, beside, _add_floats, origin.dtype)[:2]
 
 
 def _scatter(
-    backend: Backend, rows: HostArray, origin: HostArray, add_rows: Any, word: Any
+    backend: Backend,
+    rows: HostArray,
+    origin: HostArray,
+    beside: HostArray,
+    add_rows: Any,
+    word: Any,
 ) -> tuple[HostArray, HostArray, bool]:
-    n_rows, n_columns = rows.shape
+    n_rows, n_columns = len(rows), rows.shape[1] + beside.shape[1]
     width = STRIP_BYTES // np.dtype(word).itemsize
     n_panels = -(-n_columns // width)
     padded = n_panels * width
@@ -70,8 +81,9 @@ def _scatter(
         )
         task = _Task(group, n_groups, panels, partials[part], np.zeros(padded))
         for start in range(n_rows * part // n_parts, stop, step):
-            block = read_only(np.ascontiguousarray(rows[start : min(start + step, stop)]))
-            if not (is_going and add_rows(block, origin, task)):
+            span = slice(start, min(start + step, stop))
+            block, further = (read_only(np.ascontiguousarray(own[span])) for own in (rows, beside))
+            if not (is_going and add_rows(block, origin, further, task)):
                 is_going = False
                 return
         sums[group, part] = task.sums[:n_columns]
@@ -87,7 +99,7 @@ def _scatter(
 
 
 @kernel
-def _add_floats(rows: HostArray, origin: HostArray, task: _Task) -> bool:
+def _add_floats(rows: HostArray, origin: HostArray, beside: HostArray, task: _Task) -> bool:
     (n_rows, n_columns), width = rows.shape, task.panels.shape[2]
     zero = simd.broadcast(pointer(origin), 0)
     for start in range(0, n_rows, _DEPTH):
@@ -102,12 +114,20 @@ def _add_floats(rows: HostArray, origin: HostArray, task: _Task) -> bool:
                 simd.store(target, k * width, values)
                 total += values
             simd.store(pointer(task.sums), left, total)
-        _multiply_panels(task, depth, rows[start + _DEPTH : start + 2 * _DEPTH])
+        for j in range(beside.shape[1]):
+            panel, place = divmod(n_columns + j, width)
+            own_total = 0.0
+            for k in range(depth):
+                task.panels[panel, k, place] = beside[start + k, j]
+                own_total += beside[start + k, j]
+            task.sums[n_columns + j] += own_total
+        upcoming = rows[start + _DEPTH : start + 2 * _DEPTH]
+        _multiply_panels(task, depth, n_columns + beside.shape[1], upcoming)
     return True
 
 
 @kernel
-def _add_integers(rows: HostArray, origin: HostArray, task: _Task) -> bool:
+def _add_integers(rows: HostArray, origin: HostArray, beside: HostArray, task: _Task) -> bool:
     """False, with the sums left unfinished, if a centred value is not a small integer."""
     (n_rows, n_columns), width = rows.shape, task.panels.shape[2]
     for start in range(0, n_rows, 2 * _DEPTH):
@@ -129,7 +149,7 @@ def _add_integers(rows: HostArray, origin: HostArray, task: _Task) -> bool:
                     sums[j] += np.int32(upper + lower)
         if has_failed:
             return False
-        _multiply_panels(task, depth, rows[start + 2 * _DEPTH : start + 4 * _DEPTH])
+        _multiply_panels(task, depth, n_columns, rows[start + 2 * _DEPTH : start + 4 * _DEPTH])
     return True
 
 
@@ -142,10 +162,10 @@ def _as_integer(value: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _multiply_panels(task: _Task, depth: int, upcoming: HostArray) -> None:
+def _multiply_panels(task: _Task, depth: int, n_columns: int, upcoming: HostArray) -> None:
     """The upcoming rows are fetched from memory behind the arithmetic."""
     n_panels, _, width = task.panels.shape
-    n_columns, step, fetched = upcoming.shape[1], depth * simd.lane_count(upcoming), 0
+    step, fetched = depth * simd.lane_count(upcoming), 0
     for panel in range(task.group, n_panels, task.n_groups):
         right, n = pointer(task.panels[panel]), min(width, n_columns - panel * width)
         for first in range(panel * width, n_columns, width):

@@ -16,7 +16,12 @@ _WARP, _BAND = 32, 512
 _PRODUCT_ROWS = 2**15  # cuBLAS sums in the rows' own type, so no product may be too long.
 
 
-def scatter(backend: Backend, rows: Array, origin: Array) -> tuple[Array, Array]:
+def scatter(
+    backend: Backend, rows: Array, origin: Array, beside: Array | None
+) -> tuple[Array, Array]:
+    if beside is not None:
+        rows = backend.xp.concatenate([rows, beside], axis=1)
+        origin = backend.xp.concatenate([origin, backend.xp.zeros_like(beside[0])])
     xp, (n_rows, n_columns) = backend.xp, rows.shape
     centred = xp.empty(rows.shape, origin.dtype)
     band_sums = xp.empty((blocks_for(n_rows, _BAND), n_columns), np.float64)

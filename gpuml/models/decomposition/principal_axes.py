@@ -1,0 +1,145 @@
+"""Principal axes by the cheapest method that resolves those which are kept."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuml._warnings import warn
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.models.decomposition.eigen import leading_eigenpairs
+from gpuml.models.decomposition.gram import (
+    NotFinite,
+    column_scatter,
+    fits_float32,
+    product_types,
+    scatter_root,
+)
+from gpuml.models.decomposition.implicit import Centring, gram_product, has_large_offset, moments_of
+from gpuml.models.decomposition.lanczos import lanczos
+from gpuml.models.decomposition.spectrum import decompose, refuse_extreme_scale
+from gpuml.runtime.backend import Array, HostArray, to_host
+
+_MOST_ERROR = {"float32": 1e-3, "float64": 1e-7}  # of a kept eigenvalue, by the cells' type
+_FEW = 8  # For more than one axis in this many, float32 saves little and would blur the weak ones.
+_SVD_COPIES = 4
+
+
+class Axes(NamedTuple):
+    mean: HostArray
+    squares: HostArray
+    """The squared singular values of the centred rows, falling."""
+    vectors: Array
+    """Orthonormal rows."""
+    rest: float
+    """The sum of the other squared singular values."""
+
+
+class Iteration(NamedTuple):
+    width: int
+    max_steps: int
+    tol: float
+    must_converge: bool
+
+
+Choice = Callable[[HostArray], int]
+"""How many axes to keep, given all the squared singular values."""
+
+
+def exact_axes(rows: ChunkedRows, count: int | Choice, seed: int) -> Axes:
+    """From a Gram matrix if that is exact enough, and otherwise by singular values."""
+    size = min(len(rows), rows.n_columns)
+    most, choose = (size, count) if callable(count) else (count, lambda _: count)
+    find = _tall_axes if len(rows) >= rows.n_columns else _wide_axes
+    return find(rows, most, choose, seed)
+
+
+def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int) -> Axes:
+    """From products with the rows alone."""
+    backend, moments, random = rows.backend, moments_of(rows), np.random.default_rng(seed)
+    total = float(moments.scatter.sum())
+    if not np.isfinite(total):
+        raise NotFinite
+    refuse_extreme_scale(total)
+    mean = backend.asarray(moments.mean)
+    centring = Centring(mean, comes_first=has_large_offset(moments.mean, total / len(rows)))
+    unit = total**0.5 or 1.0  # It keeps products in range.
+
+    def apply(vectors: Array) -> Array:
+        return gram_product(rows, centring, vectors / unit) / unit
+
+    start = backend.asarray(random.standard_normal((rows.n_columns, iteration.width)))
+    values, vectors, has_converged = lanczos(backend, apply, start, count, *iteration[1:3], random)
+    if iteration.must_converge and not has_converged:
+        message = f"The axes had not converged after {iteration.max_steps} steps. Raise tol."
+        warn(message, ConvergenceWarning)
+    return Axes(moments.mean, values * total, vectors, max(1 - values.sum(), 0) * total)
+
+
+def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
+    backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
+    for real in product_types(rows):
+        moments = column_scatter(rows, real)
+        if real == np.float32 and not fits_float32(backend, moments.scatter):
+            continue
+        mean, diagonal = to_host(moments.mean), to_host(moments.scatter.diagonal())
+        if not np.isfinite(total := float(diagonal.sum())):
+            raise NotFinite
+        refuse_extreme_scale(total)
+        solved_in = real if _FEW * most <= width and total else np.float64
+        squares, vectors = leading_eigenpairs(backend, moments.scatter, most, solved_in, seed)
+        n_varying = np.count_nonzero(diagonal)
+        squares = np.where(np.arange(most) < n_varying, np.maximum(squares, 0), 0)
+        axes = _kept(mean, squares, vectors, choose, total if most < n_varying else None)
+        errors = np.finfo(real).eps * (np.square(to_host(axes.vectors)) @ diagonal)
+        errors += np.finfo(solved_in).eps * squares[0]
+        if _is_resolved(rows, axes, errors, np.finfo(real).eps * total, n_varying):
+            return axes
+    root = scatter_root(rows, moments)
+    _, values, vectors = xp.linalg.svd(root)
+    squares = np.append(np.square(to_host(values)), np.zeros(width - len(values)))
+    return _kept(mean, squares, vectors, choose)
+
+
+def _wide_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
+    backend, xp, rank = rows.backend, rows.backend.xp, len(rows) - 1
+    spectrum = decompose(rows, most, seed)
+    mean, squares = to_host(spectrum.mean), spectrum.values**2
+    axes = _kept(mean, squares, spectrum.axes, choose, spectrum.total if most < rank else None)
+    error = np.finfo(float).eps * spectrum.total  # It has judged any use of float32 itself.
+    if _is_resolved(rows, axes, np.full(len(axes.squares), error), error, rank):
+        if len(axes.squares) > rank:  # Centring leaves the last axis free.
+            axes.vectors[rank] = _orthogonal_to(axes.vectors[:rank])
+        return axes
+    what = "the singular vectors of a table with more columns than rows"
+    backend.require_memory(_SVD_COPIES * 8 * len(rows) * rows.n_columns, what)
+    centred = backend.asarray(rows.matrix(what)) - spectrum.mean
+    centred -= centred.mean(axis=0)
+    _, values, vectors = xp.linalg.svd(centred, full_matrices=False)
+    return _kept(mean, np.square(to_host(values)), vectors, choose)
+
+
+def _kept(
+    mean: HostArray, squares: HostArray, vectors: Array, choose: Choice, total: float | None = None
+) -> Axes:
+    """Without a `total`, the squares that are not listed are zero."""
+    count = choose(squares)
+    rest = squares[count:].sum() if total is None else max(total - squares[:count].sum(), 0)
+    return Axes(mean, squares[:count], vectors[:count], float(rest))
+
+
+def _is_resolved(
+    rows: ChunkedRows, axes: Axes, errors: HostArray, error_of_rest: float, max_rank: int
+) -> bool:
+    allowed, count = _MOST_ERROR[rows.dtype.name], len(axes.squares)
+    is_rest_clear = count >= max_rank or error_of_rest < allowed * axes.rest
+    return is_rest_clear and bool((errors < allowed * axes.squares)[:max_rank].all())
+
+
+def _orthogonal_to(vectors: Array) -> Array:
+    """A unit vector, from the coordinate that orthonormal rows cover least."""
+    column = int((vectors * vectors).sum(axis=0).argmin())
+    found = -vectors[:, column] @ vectors
+    found[column] += 1
+    return found / (found @ found) ** 0.5

@@ -1,0 +1,82 @@
+"""Least squares with a ridge penalty on sparse rows, by preconditioned conjugate gradients."""
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuml._warnings import warn
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.models._dense.examples import ExampleSet, Selection
+from gpuml.models.decomposition.gram import NotFinite, targets_of
+from gpuml.models.decomposition.implicit import (
+    Centring,
+    gram_product,
+    moments_of,
+    transposed_centred_product,
+)
+from gpuml.models.linear_model.least_squares import Problem, Solution, solution_of
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_LEAST_TOL = 1e-13  # Beyond it, steps would follow rounding into the null space.
+_WIDE_SPREAD = 2**20  # times the usual column's squares
+
+
+def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
+    """The normal equations of all targets are solved side by side."""
+    backend, xp, moments = rows.backend, rows.backend.xp, moments_of(rows, is_weighted=True)
+    target_means = ExampleSet(rows, Selection("all", targets_of)).moments(of_targets=True).mean
+    squares = moments.scatter + moments.weight * moments.mean**2 * (not problem.fit_intercept)
+    if not np.isfinite(squares).all():
+        raise NotFinite
+    centring = Centring(backend.asarray(moments.mean * problem.fit_intercept), is_weighted=True)
+    alphas = backend.asarray(problem.alphas)
+    factors = backend.asarray(_preconditioner(squares, problem.alphas, len(rows) > rows.n_columns))
+    # The residuals are judged on standardised columns, so that no column's units hide the others.
+    units = backend.asarray(_inverse(squares, squares[:, None] + problem.alphas))
+
+    def lengths_of(residuals: Array) -> HostArray:
+        return to_host(xp.sqrt((residuals * residuals * units).sum(axis=0)))
+
+    residuals = rows.total(_right_sides, centring.mean, target_means * problem.fit_intercept)
+    weights, direction = xp.zeros(residuals.shape), residuals * factors
+    sizes = (residuals * direction).sum(axis=0)
+    enough = lengths_of(residuals) * max(problem.tol, _LEAST_TOL)
+    n_iter = np.zeros(len(alphas), np.int32)
+    while (is_open := lengths_of(residuals) > enough).any() and n_iter.max() < problem.max_iter:
+        n_iter += is_open
+        image = gram_product(rows, centring, direction) + alphas * direction
+        curvatures = (direction * image).sum(axis=0)
+        moves = backend.asarray(is_open) & (curvatures > 0)
+        steps = moves * sizes / xp.where(moves, curvatures, 1)
+        weights += steps * direction
+        residuals -= steps * image
+        preconditioned, before = residuals * factors, xp.where(moves, sizes, 1)
+        sizes = moves * (residuals * preconditioned).sum(axis=0)
+        direction = preconditioned + sizes / before * direction
+    if is_open.any():
+        warn(f"No convergence after {problem.max_iter} steps. Raise tol.", ConvergenceWarning)
+    mean = np.concatenate([moments.mean, target_means])
+    return solution_of(weights, mean, problem)._replace(n_iter=n_iter)
+
+
+def _preconditioner(squares: HostArray, alphas: HostArray, is_tall: bool) -> HostArray:
+    """Jacobi's, as (columns, targets). Without a penalty it would change which of many solutions is
+    found. Then only columns in far other units are scaled: the huge ones until their coefficients
+    still cost next to nothing, and the tiny ones if there are enough rows to determine them."""
+    usual = np.median(squares[squares > 0]) if squares.any() else 1.0
+    is_tiny = is_tall & (squares < usual / _WIDE_SPREAD)
+    unpenalised = np.where(is_tiny, squares, np.maximum(squares / _WIDE_SPREAD, usual))
+    return _inverse(squares, np.where(alphas > 0, squares[:, None] + alphas, unpenalised[:, None]))
+
+
+def _inverse(squares: HostArray, diagonal: HostArray) -> HostArray:
+    """It is zero for a constant column."""
+    factors: HostArray = (squares[:, None] > 0) / np.where(diagonal > 0, diagonal, 1)
+    return factors
+
+
+def _right_sides(backend: Backend, chunk: Chunk, mean: Array, target_means: HostArray) -> Array:
+    targets = targets_of(backend, chunk) - backend.asarray(target_means)
+    if chunk.weights is not None:
+        targets *= chunk.weights[:, None]
+    return transposed_centred_product(backend, chunk.matrix, mean, targets)

@@ -1,0 +1,238 @@
+"""Least squares with a ridge penalty, on dense rows.
+
+The normal equations take one pass over the rows. Where their condition estimate shows that they
+lose too many digits, the problem is solved by the singular values of a root of the Gram matrix.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.linalg.moments import Moments
+from gpuml.models._dense.examples import ExampleSet, Selection
+from gpuml.models.decomposition.gram import (
+    NotFinite,
+    centred_blocks,
+    column_scatter,
+    fits_float32,
+    product_types,
+    scatter_root,
+    targets_of,
+)
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+_N_PROBES = 4
+_MOST_CONDITION = {"float32": 1e4, "float64": 4e6}  # by the type of the products
+_LEAST_SINGULAR = 1e-13  # beside the largest; a root's own rounding is below it
+_NULL_MARGIN = 100
+_WIDE_COPIES = 3
+
+
+class Problem(NamedTuple):
+    alphas: HostArray
+    """The penalty for each target."""
+    fit_intercept: bool
+    positive: bool
+    tol: float
+    max_iter: int = 10_000
+    with_spectrum: bool = False
+
+
+class Solution(NamedTuple):
+    weights: HostArray
+    """(targets, columns)"""
+    intercepts: HostArray
+    column_means: HostArray
+    singular_values: HostArray | None = None
+    """Of the centred and weighted rows, if the problem asks for them."""
+    rank: int = 0
+    n_iter: HostArray | None = None
+
+
+def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
+    """Of many minimisers, the shortest. It raises NotFinite if the cells need checking."""
+    if len(rows) < rows.n_columns and not problem.positive:
+        return _solve_wide(rows, problem)
+    backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
+    for real in product_types(rows):
+        moments = column_scatter(rows, real, labelled=True)
+        if real == np.float32 and not fits_float32(backend, moments.scatter):
+            continue
+        gram = _about_zero(moments)
+        _require_finite(gram)
+        roundings = xp.sqrt(gram.diagonal()[:width]) * float(np.finfo(rows.dtype).eps)
+        gram = moments.scatter if problem.fit_intercept else gram
+        own, cross = gram[:width, :width], gram[:width, width:]
+        if not problem.positive:
+            weights = _solve_normal(backend, own, cross, problem.alphas, roundings, real)
+            if weights is not None:
+                rank = int((own.diagonal() > 0).sum())
+                return solution_of(weights, moments.mean, problem, _values(xp, own, problem), rank)
+    root = scatter_root(rows, moments, labelled=True)
+    if not problem.fit_intercept:
+        root = xp.concatenate([root, moments.weight**0.5 * moments.mean[None]])
+    own, weights = root[:, :width], xp.empty((width, len(problem.alphas)))
+    for alpha, chosen in _groups(backend, problem.alphas):
+        matrix, targets = own, root[:, width:][:, chosen]
+        if alpha:
+            matrix = xp.concatenate([own, alpha**0.5 * xp.eye(width)])
+            targets = xp.concatenate([targets, xp.zeros((width, len(chosen)))])
+        weights[:, chosen], rank = _solve_root(backend, matrix, targets, roundings)
+        if problem.positive:
+            weights[:, chosen] = backend.asarray(_solve_positive(*map(to_host, (matrix, targets))))
+    values = None
+    if problem.with_spectrum:
+        values = np.append(to_host(xp.linalg.svd(own, compute_uv=False)), np.zeros(width))
+        values = values[: min(len(rows), width)]
+    return solution_of(weights, moments.mean, problem, values, rank)
+
+
+def _require_finite(gram: Array) -> None:
+    if not np.isfinite(to_host(gram.diagonal())).all():
+        raise NotFinite
+
+
+def _about_zero(moments: Moments) -> Array:
+    with np.errstate(all="ignore"):
+        return moments.scatter + moments.weight * moments.mean * moments.mean[:, None]
+
+
+def _groups(backend: Backend, alphas: HostArray) -> Iterator[tuple[float, Array]]:
+    """Each penalty, and the targets that have it."""
+    for alpha in sorted(set(alphas.tolist())):
+        yield alpha, backend.asarray(np.flatnonzero(alphas == alpha))
+
+
+def _solve_normal(
+    backend: Backend, gram: Array, right: Array, alphas: HostArray, roundings: Array, real: Any
+) -> Array | None:
+    """The solution of (gram + alpha I) x = right, or None if it would be inexact.
+
+    `roundings` is the length of the rounding errors in each vector of the Gram matrix. Random right
+    sides of the size of all errors estimate their effect, after Kenney and Laub (1994).
+    """
+    xp, size, solved = backend.xp, len(gram), backend.xp.empty(right.shape)
+    probes = backend.asarray(np.random.default_rng(0).standard_normal((size, _N_PROBES)))
+    for alpha, chosen in _groups(backend, alphas):
+        squares = gram.diagonal() + alpha
+        factors = (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))[:, None].T
+        matrix = gram * factors
+        matrix *= factors.T
+        xp.fill_diagonal(matrix, 1)
+        errors = 1 / _MOST_CONDITION[np.dtype(real).name] + xp.square(roundings * factors)
+        sides = xp.concatenate([probes * errors.T, right[:, chosen] * factors.T], axis=1)
+        try:
+            found = xp.linalg.solve(matrix, sides)
+        except np.linalg.LinAlgError:
+            return None
+        with np.errstate(over="ignore"):
+            if not float(xp.square(found[:, :_N_PROBES]).sum()) < _N_PROBES:
+                return None
+        solved[:, chosen] = found[:, _N_PROBES:] * factors.T
+    return solved
+
+
+def _solve_root(
+    backend: Backend, matrix: Array, targets: Array, roundings: Array
+) -> tuple[Array, int]:
+    """The shortest x that minimises |matrix x - targets|, and the rank.
+
+    Columns are scaled to one length, so that their units do not decide the rank. A direction in
+    which they vary by no more than their own rounding counts as null.
+    """
+    xp = backend.xp
+    lengths = xp.sqrt(xp.square(matrix).sum(axis=0))
+    scales = xp.where(lengths > 0, lengths, 1)
+    left, values, right = xp.linalg.svd(matrix / scales, full_matrices=len(matrix) < len(scales))
+    noise = xp.sqrt(xp.square(right) @ xp.square(roundings / scales * (lengths > 0)))
+    noise = xp.maximum(noise, _LEAST_SINGULAR * values[0])
+    is_kept = np.zeros(len(right), bool)
+    is_kept[: len(values)] = to_host(values > noise[: len(values)])
+    kept, null = (backend.asarray(np.flatnonzero(mask)) for mask in (is_kept, ~is_kept))
+    solved = (right[kept].T / values[kept]) @ (left[:, kept].T @ targets) / scales[:, None]
+    if len(null):
+        # A column in tiny units would otherwise join the null space by rounding alone.
+        shares = xp.sqrt(xp.square(right[null]).sum(axis=0))
+        takes_part = shares >= xp.minimum(_NULL_MARGIN * noise[null].max(), shares.max() / 1e3)
+        basis, _ = xp.linalg.qr((right[null] * takes_part / scales).T)
+        basis *= takes_part[:, None]
+        solved -= basis @ (basis.T @ solved)
+    return solved, len(kept)
+
+
+def _solve_positive(matrix: HostArray, targets: HostArray) -> HostArray:
+    """Lawson and Hanson's active set method. It takes one column at a time, so on the host."""
+    from scipy.optimize import nnls
+
+    scales = np.linalg.norm(matrix, axis=0)
+    scales[scales == 0] = 1
+    most_steps = 30 * len(scales)
+    solved = [nnls(matrix / scales, target, maxiter=most_steps)[0] for target in targets.T]
+    return np.transpose(solved / scales)
+
+
+def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
+    """By the dual form, whose Gram matrix is that of the rows."""
+    backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
+    n_cells = len(rows) * (width + len(problem.alphas))
+    backend.require_memory(_WIDE_COPIES * 8 * n_cells, "a table with more columns than rows")
+    examples = ExampleSet(rows, Selection("all", targets_of))
+    moments = examples.moments(), examples.moments(of_targets=True)
+    mean = backend.asarray(np.concatenate([own.mean for own in moments]))
+    parts = rows.map(_centred_rows, mean * problem.fit_intercept)
+    blocks, roots = ([backend.asarray(part) for part in own] for own in zip(*parts, strict=True))
+    table = blocks[0] if len(blocks) == 1 else xp.concatenate(blocks)
+    matrix, targets, roots = table[:, :width], table[:, width:], xp.concatenate(roots)
+    with np.errstate(all="ignore"):
+        gram = matrix @ matrix.T
+    _require_finite(gram)
+    values, epsilon = _values(xp, gram, problem), float(np.finfo(rows.dtype).eps)
+    roundings = epsilon * xp.sqrt(
+        gram.diagonal() + xp.square(roots) * xp.square(mean[:width]).sum()
+    )
+    if problem.fit_intercept:  # Centring leaves one null vector, in which the targets have no part.
+        unit = roots / xp.linalg.norm(roots)
+        gram += gram.diagonal().mean() * unit * unit[:, None]
+    duals = _solve_normal(backend, gram, targets, problem.alphas, roundings, np.float64)
+    if duals is not None:
+        rank = max(int((gram.diagonal() > 0).sum()) - problem.fit_intercept, 0)
+        return solution_of(matrix.T @ duals, mean, problem, values, rank)
+    left, values, right = xp.linalg.svd(matrix, full_matrices=False)
+    lengths = backend.asarray(
+        np.sqrt(moments[0].scatter + moments[0].weight * moments[0].mean ** 2)
+    )
+    noise = epsilon * xp.sqrt(xp.square(right) @ xp.square(lengths))
+    is_kept = values > xp.maximum(noise, 8 * np.finfo(float).eps * values[0])
+    kept = xp.where(is_kept, values, 1)[:, None]
+    gains = is_kept[:, None] / (kept + backend.asarray(problem.alphas) / kept)
+    weights = right.T @ (gains * (left.T @ targets))
+    return solution_of(weights, mean, problem, to_host(values), int(is_kept.sum()))
+
+
+def _centred_rows(backend: Backend, chunk: Chunk, mean: Array) -> tuple[Array, Array]:
+    """With their targets, and the roots of their weights."""
+    xp = backend.xp
+    with np.errstate(all="ignore"):
+        blocks = list(centred_blocks(backend, chunk, mean, True))
+    roots = xp.ones(len(chunk)) if chunk.weights is None else xp.sqrt(chunk.weights)
+    return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks), roots
+
+
+def _values(xp: Any, gram: Array, problem: Problem) -> HostArray | None:
+    if not problem.with_spectrum:
+        return None
+    values: HostArray = np.sqrt(np.maximum(to_host(xp.linalg.eigvalsh(gram))[::-1], 0))
+    return values
+
+
+def solution_of(
+    weights: Array, mean: Array, problem: Problem, values: HostArray | None = None, rank: int = 0
+) -> Solution:
+    """`mean` is that of the columns and then of the targets."""
+    found, mean = np.ascontiguousarray(to_host(weights).T), to_host(mean)
+    columns, targets = mean[: found.shape[1]], mean[found.shape[1] :]
+    intercepts = targets - found @ columns if problem.fit_intercept else np.zeros(len(found))
+    return Solution(found, intercepts, columns, values, rank)
