@@ -32,6 +32,7 @@ def register(commands: Any) -> None:
     add("data", type=Path, metavar="DATA")
     add("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
     add("--proba", action="store_true", help="add each class's probability")
+    add("--explain", action="store_true", help="add what each column contributes (SHAP values)")
     options.add_force(parser)
     options.add_device(parser)
     options.add_read_options(parser)
@@ -69,12 +70,15 @@ def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[byt
     n_cells = resolve("cpu").memory_budget() // _BYTES_PER_CELL
     if arguments.proba and classes is not None:
         n_cells = n_cells * model.columns_.count // (model.columns_.count + len(classes))
+    if arguments.explain:  # Each cell gets a number for each output.
+        n_cells //= 1 + (len(classes) if classes is not None and len(classes) > 2 else 1)
     notes: list[str] = []
     read_options, n_rows = options.read_options(arguments), 0
     labels = [] if classes is None or classes.dtype.kind in "biuf" else classes.tolist()
     guarded = {label: _guard(str(label)) for label in labels if _FORMULA_START.search(str(label))}
+    texts = [*labels, *(model.columns_.names or () if arguments.explain else ())]
     # Python's CSV writer does not always quote a lone carriage return.
-    quoting = csv.QUOTE_ALL if any("\r" in str(label) for label in labels) else csv.QUOTE_MINIMAL
+    quoting = csv.QUOTE_ALL if any("\r" in str(text) for text in texts) else csv.QUOTE_MINIMAL
     batches = read_batches_for(
         arguments.data, model.columns_, layout, read_options, classes, max(n_cells, 1), notes
     )
@@ -82,6 +86,8 @@ def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[byt
         for samples in batches:
             with counting_rows_from(n_rows):
                 results = _results(model, samples, arguments.proba)
+                if arguments.explain:
+                    results = results.join(_contributions(model, samples))
             if guarded:
                 results["prediction"] = results["prediction"].replace(guarded)
             lines = results.to_csv(
@@ -107,6 +113,25 @@ def _results(model: Any, samples: Any, with_probabilities: bool) -> Any:
     texts = np.array(distinct.astype(str), object)[codes].reshape(shares.shape)
     names = [_guard(f"p({label})") for label in labels]
     return pd.concat([results, pd.DataFrame(texts, columns=names, dtype=object)], axis=1)
+
+
+def _contributions(model: Any, samples: Any) -> Any:
+    """For each output its base value, and then each column's SHAP value."""
+    import pandas as pd
+
+    found = gpuml.explain(model, samples)
+    bases = found.base_values.reshape(len(samples), 1, -1)
+    numbers = np.concatenate([bases, np.atleast_3d(found.values)], axis=1).transpose(0, 2, 1)
+    outputs = found.output_names or range(numbers.shape[1])
+    if len(found.output_names or ()) == 2:  # The first class's only mirror the second's.
+        numbers, outputs = numbers[:, 1:], outputs[1:]
+    tags = [f"[{output}]" for output in outputs] if found.output_names or outputs[1:] else [""]
+    names = [
+        _guard(name)
+        for tag in tags
+        for name in (f"base{tag}", *(f"shap({column}){tag}" for column in found.feature_names))
+    ]
+    return pd.DataFrame(numbers.reshape(len(samples), -1), columns=names)
 
 
 def _guard(text: str) -> str:

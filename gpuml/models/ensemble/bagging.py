@@ -18,6 +18,7 @@ from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.ensemble.out_of_bag import Bags, OutOfBag
+from gpuml.models.tree import sklearn_view
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.protocol import GrowsInShares
 from gpuml.models.tree.pruning import prune
@@ -116,6 +117,44 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
             with progress_bar(len(new_keys), "tree", shown=bool(self.verbose)) as advance:
                 self._keep_trees(keys, self._grown(bags, new_keys, advance), bags.checksum(), bags)
         return self
+
+    def decision_path(self, X: Any) -> tuple[Any, HostArray]:
+        """The nodes that each row passes through in each tree.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        indicator : scipy.sparse.csr_matrix of shape (n_samples, n_nodes)
+            Ones from each root down to the row's leaf. It is on the host, wherever `X` is.
+        n_nodes_ptr : ndarray of shape (n_estimators_ + 1,)
+            Tree i has the columns from ``n_nodes_ptr[i]`` to ``n_nodes_ptr[i + 1]``.
+        """
+        leaves, forest = self.apply(X), self.forest_
+        ends = np.append(forest.roots, len(forest.feature))
+        return sklearn_view.decision_paths(forest, leaves), ends
+
+    def to_sklearn(self) -> Any:
+        """This forest as scikit-learn's, for shap, treelite and the like.
+
+        Returns
+        -------
+        forest : sklearn.ensemble.RandomForestClassifier or RandomForestRegressor
+            Fitted, with the same trees. Like all of them, it rounds its input to float32.
+
+        Raises
+        ------
+        ValueError
+            If a tree splits on categories, has surrogates, or came from an OpenCV file.
+        """
+        from sklearn import ensemble, tree
+
+        self._require_fitted()
+        task = "Classifier" if self.forest_.n_classes else "Regressor"
+        kinds = getattr(ensemble, f"RandomForest{task}"), getattr(tree, f"DecisionTree{task}")
+        return sklearn_view.converted(self, *kinds)
 
     def check_loaded(self) -> None:
         super().check_loaded()

@@ -14,7 +14,8 @@ from gpuml.kernels.trees.grow import Targets, grow_trees
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, FOR_TREE, draws
 from gpuml.kernels.trees.predict import find_leaves
 from gpuml.models._base import params
-from gpuml.models.tree import drawing, pruning
+from gpuml.models._base.column_labels import column_labels
+from gpuml.models.tree import drawing, pruning, sklearn_view
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.node_sums import cost_drops, leaf_costs, levels
 from gpuml.models.tree.sampling import RowSampler
@@ -34,6 +35,13 @@ class SingleTree(VotingTrees):
 
     ccp_alpha_: float
     cv_results_: dict[str, HostArray]
+
+    @property
+    def tree_(self) -> Any:
+        """The nodes as scikit-learn has them, if all splits are on numbers. It is a copy."""
+        self._require_fitted()
+        key = "tree_", self.criterion
+        return self._cached(None, key, lambda: sklearn_view.tree_structure(self))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the tree, and prune it if asked. `X` may hold NaN, text and categories.
@@ -92,6 +100,40 @@ class SingleTree(VotingTrees):
             Node numbers, counted breadth first.
         """
         return super().apply(X)[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """The nodes that each row passes through.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        indicator : scipy.sparse.csr_matrix of shape (n_samples, n_nodes)
+            Ones from the root down to the row's leaf. It is on the host, wherever `X` is.
+        """
+        leaves = self.apply(X)
+        return sklearn_view.decision_paths(self.forest_, leaves)
+
+    def to_sklearn(self) -> Any:
+        """This tree as scikit-learn's, for `plot_tree`, shap, dtreeviz and the like.
+
+        Returns
+        -------
+        tree : sklearn.tree.DecisionTreeClassifier or DecisionTreeRegressor
+            Fitted, with the same nodes. Like all of them, it rounds its input to float32.
+
+        Raises
+        ------
+        ValueError
+            If the tree splits on categories, has surrogates, or came from an OpenCV file.
+        """
+        from sklearn import tree
+
+        self._require_fitted()
+        kind = tree.DecisionTreeClassifier if self.forest_.n_classes else tree.DecisionTreeRegressor
+        return sklearn_view.converted(self, kind)
 
     def get_depth(self) -> int:
         """The tree's depth.
@@ -260,7 +302,7 @@ class SingleTree(VotingTrees):
     ) -> drawing.TreeFormatter:
         params.whole_number("max_depth", max_depth or 0, 0)
         self._require_fitted()
-        names = self._column_labels() if feature_names is None else list(feature_names)
+        names = column_labels(self) if feature_names is None else list(feature_names)
         labels = list(getattr(self, "classes_", ()) if class_names is None else class_names)
         if (len(names), len(labels)) != (self.columns_.count, self.forest_.n_classes):
             raise ValueError(
@@ -269,8 +311,3 @@ class SingleTree(VotingTrees):
             )
         places = self.category_places_
         return drawing.TreeFormatter(self.forest_, self.columns_, places, names, labels)
-
-    def _column_labels(self) -> list[str]:
-        layout = getattr(self, "table_layout_", None)
-        positions = range(self.columns_.count) if layout is None else layout.feature_positions
-        return self.columns_.names or [f"column {position}" for position in positions]

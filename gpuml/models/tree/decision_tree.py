@@ -45,6 +45,8 @@ class DecisionTreeClassifier(VotingClassifier, SingleTree):
     ----------
     $classes_
     $n_classes_
+    tree_ : sklearn.tree._tree.Tree
+        A copy of the nodes in scikit-learn's form, if all splits are on numbers.
     $pruning_attributes
     $tree_attributes
     $columns_
@@ -143,6 +145,8 @@ class DecisionTreeRegressor(VotingRegressor, SingleTree):
 
     Attributes
     ----------
+    tree_ : sklearn.tree._tree.Tree
+        A copy of the nodes in scikit-learn's form, if all splits are on numbers.
     $pruning_attributes
     $tree_attributes
     $columns_

@@ -48,6 +48,10 @@ from gpuml.runtime.spill import spill
 _CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
 
 
+class UnsupportedTreeError(ValueError, AttributeError):
+    """As scikit-learn's NotFittedError, it lets `hasattr(model, "tree_")` say False."""
+
+
 @documented(GLOSSARY)
 class TreeModel(Estimator):
     _accepts_nan = True
@@ -154,6 +158,13 @@ class TreeModel(Estimator):
 
     def _tree_sum(self) -> TreeSum:
         raise NotImplementedError
+
+    def _require_node_weights(self, purpose: str) -> None:
+        if not self.forest_.n_rows[0]:
+            raise UnsupportedTreeError(
+                f"This model lacks the node weights for {purpose}: it came from an OpenCV file, "
+                "which does not say how many rows reached each node. Fit it again with gpuml."
+            )
 
     def _map_votes(
         self, X: Any, width: int, finish: Callable[[Backend, Array], Array], bytes_per_row: int
@@ -308,5 +319,5 @@ class VotingRegressor(Regressor, VotingTrees):
     def _targets(
         self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
     ) -> Targets:
-        params.choice("criterion", self.criterion, ("squared_error",))
+        params.choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
         return Targets(as_targets(backend, y, n_rows), 0, SQUARED_ERROR)

@@ -1,0 +1,1 @@
+"""SHAP values: what each column adds to a model's output for a row."""
