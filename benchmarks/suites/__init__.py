@@ -12,6 +12,7 @@ MODEL_FAMILIES = {
     "gaussian": "Gaussian models",
     "svm": "Support vector machines",
     "logistic": "Logistic regression",
+    "linear": "Linear regression",
     "networks": "Perceptrons",
     "pca": "PCA",
 }

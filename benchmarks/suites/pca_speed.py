@@ -69,7 +69,7 @@ def _camera(context):
 
 
 def _race_fits(context, X, count):
-    makers = {"gpuml": gpuml.VariationalPCA} | _every_peer(context)
+    makers = {"gpuml": gpuml.VariationalPCA} | every_peer(context)
     ours, *peers = (
         Contender(name, partial(fitted, partial(make, count), X), captured_share(X))
         for name, make in makers.items()
@@ -77,7 +77,7 @@ def _race_fits(context, X, count):
     return context.race(ours, peers, TOLERANCE)
 
 
-def _every_peer(context):
+def every_peer(context):
     makers = {"scikit-learn": PCA}
     if context.has("sklearnex"):
         from sklearnex.decomposition import PCA as IntelPCA

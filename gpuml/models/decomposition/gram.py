@@ -155,26 +155,19 @@ def _weighted_scatter(
     return products[:-1, :-1], products[-1, :-1], xp.concatenate(origins)
 
 
-def centred_blocks(backend: Backend, chunk: Chunk, mean: Array, labelled: bool) -> Iterator[Array]:
-    """The chunk's rows less `mean`, each times the root of its weight, in float64."""
-    xp, mean = backend.xp, backend.asarray(mean)
-    for part in row_chunks(backend, len(chunk), 64 * len(mean)):
-        if not labelled:
-            yield chunk.matrix[part] - mean
-            continue
-        block = xp.concatenate([chunk.matrix[part], targets_of(backend, chunk)[part]], axis=1)
-        block -= mean
-        if chunk.weights is not None:
-            block *= xp.sqrt(chunk.weights[part])[:, None]
-        yield block
-
-
 def _products_along(
     backend: Backend, chunk: Chunk, mean: Array, directions: Array, labelled: bool
 ) -> tuple[Array, Array]:
-    """C'Z and Z'Z, for the centred rows C and their scores Z along the directions."""
-    with_columns, with_scores, directions = 0, 0, backend.asarray(directions)
-    for block in centred_blocks(backend, chunk, mean, labelled):
+    """C'Z and Z'Z, for the centred and weighted rows C and their scores Z along the directions."""
+    xp, mean, directions = backend.xp, backend.asarray(mean), backend.asarray(directions)
+    with_columns, with_scores = 0, 0
+    for part in row_chunks(backend, len(chunk), 256 * len(mean)):  # They stay in the cache.
+        block = chunk.matrix[part]
+        if labelled:
+            block = xp.concatenate([block, targets_of(backend, chunk)[part]], axis=1)
+        block = block - mean
+        if labelled and chunk.weights is not None:
+            block *= xp.sqrt(chunk.weights[part])[:, None]
         scores = block @ directions
         with_columns, with_scores = with_columns + block.T @ scores, with_scores + scores.T @ scores
     return with_columns, with_scores

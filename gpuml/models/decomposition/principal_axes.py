@@ -50,7 +50,7 @@ Choice = Callable[[HostArray], int]
 def exact_axes(rows: ChunkedRows, count: int | Choice, seed: int) -> Axes:
     """From a Gram matrix if that is exact enough, and otherwise by singular values."""
     size = min(len(rows), rows.n_columns)
-    most, choose = (size, count) if callable(count) else (count, lambda _: count)
+    most, choose = (size, count) if callable(count) else (max(count, 1), lambda _: count)
     find = _tall_axes if len(rows) >= rows.n_columns else _wide_axes
     return find(rows, most, choose, seed)
 

@@ -5,22 +5,20 @@ lose too many digits, the problem is solved by the singular values of a root of 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.linalg.moments import Moments
-from gpuml.models._dense.examples import ExampleSet, Selection
+from gpuml.data.validation import as_sample_weight, as_target_columns
+from gpuml.kernels.linalg.moments import Moments, column_moments
 from gpuml.models.decomposition.gram import (
     NotFinite,
-    centred_blocks,
     column_scatter,
     fits_float32,
     product_types,
     scatter_root,
-    targets_of,
 )
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -115,10 +113,10 @@ def _solve_normal(
     sides of the size of all errors estimate their effect, after Kenney and Laub (1994).
     """
     xp, size, solved = backend.xp, len(gram), backend.xp.empty(right.shape)
-    probes = backend.asarray(np.random.default_rng(0).standard_normal((size, _N_PROBES)))
+    probes = backend.asarray(_probes(size))
     for alpha, chosen in _groups(backend, alphas):
         squares = gram.diagonal() + alpha
-        factors = (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))[:, None].T
+        factors = (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))[None]
         matrix = gram * factors
         matrix *= factors.T
         xp.fill_diagonal(matrix, 1)
@@ -133,6 +131,11 @@ def _solve_normal(
                 return None
         solved[:, chosen] = found[:, _N_PROBES:] * factors.T
     return solved
+
+
+@lru_cache(4)
+def _probes(size: int) -> HostArray:
+    return np.random.default_rng(0).standard_normal((size, _N_PROBES))
 
 
 def _solve_root(
@@ -176,49 +179,38 @@ def _solve_positive(matrix: HostArray, targets: HostArray) -> HostArray:
 
 def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
     """By the dual form, whose Gram matrix is that of the rows."""
-    backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
-    n_cells = len(rows) * (width + len(problem.alphas))
-    backend.require_memory(_WIDE_COPIES * 8 * n_cells, "a table with more columns than rows")
-    examples = ExampleSet(rows, Selection("all", targets_of))
-    moments = examples.moments(), examples.moments(of_targets=True)
-    mean = backend.asarray(np.concatenate([own.mean for own in moments]))
-    parts = rows.map(_centred_rows, mean * problem.fit_intercept)
-    blocks, roots = ([backend.asarray(part) for part in own] for own in zip(*parts, strict=True))
-    table = blocks[0] if len(blocks) == 1 else xp.concatenate(blocks)
-    matrix, targets, roots = table[:, :width], table[:, width:], xp.concatenate(roots)
+    backend, xp, what = rows.backend, rows.backend.xp, "a table with more columns than rows"
+    backend.require_memory(_WIDE_COPIES * 8 * len(rows) * rows.n_columns, what)
+    y, given = rows.responses()
+    X, y = backend.contiguous(rows.matrix(what)), as_target_columns(backend, y, len(rows))
+    weights = as_sample_weight(backend, given, len(rows))
+    moments = column_moments(backend, X, weights), column_moments(backend, y, weights)
+    mean = np.concatenate([own.mean for own in moments])
+    roots = xp.ones(len(rows)) if weights is None else xp.sqrt(weights)
+    origins = [backend.asarray(own.mean * problem.fit_intercept) for own in moments]
     with np.errstate(all="ignore"):
+        matrix, targets = X - origins[0], (y - origins[1]) * roots[:, None]
+        if weights is not None:
+            matrix *= roots[:, None]
         gram = matrix @ matrix.T
     _require_finite(gram)
     values, epsilon = _values(xp, gram, problem), float(np.finfo(rows.dtype).eps)
-    roundings = epsilon * xp.sqrt(
-        gram.diagonal() + xp.square(roots) * xp.square(mean[:width]).sum()
-    )
+    roundings = epsilon * xp.sqrt(gram.diagonal() + roots * roots * (origins[0] @ origins[0]))
     if problem.fit_intercept:  # Centring leaves one null vector, in which the targets have no part.
         unit = roots / xp.linalg.norm(roots)
         gram += gram.diagonal().mean() * unit * unit[:, None]
     duals = _solve_normal(backend, gram, targets, problem.alphas, roundings, np.float64)
     if duals is not None:
         rank = max(int((gram.diagonal() > 0).sum()) - problem.fit_intercept, 0)
-        return solution_of(matrix.T @ duals, mean, problem, values, rank)
+        return solution_of((duals.T @ matrix).T, mean, problem, values, rank)
     left, values, right = xp.linalg.svd(matrix, full_matrices=False)
-    lengths = backend.asarray(
-        np.sqrt(moments[0].scatter + moments[0].weight * moments[0].mean ** 2)
-    )
-    noise = epsilon * xp.sqrt(xp.square(right) @ xp.square(lengths))
+    squares = backend.asarray(moments[0].scatter + moments[0].weight * moments[0].mean ** 2)
+    noise = epsilon * xp.sqrt(xp.square(right) @ squares)
     is_kept = values > xp.maximum(noise, 8 * np.finfo(float).eps * values[0])
     kept = xp.where(is_kept, values, 1)[:, None]
     gains = is_kept[:, None] / (kept + backend.asarray(problem.alphas) / kept)
-    weights = right.T @ (gains * (left.T @ targets))
-    return solution_of(weights, mean, problem, to_host(values), int(is_kept.sum()))
-
-
-def _centred_rows(backend: Backend, chunk: Chunk, mean: Array) -> tuple[Array, Array]:
-    """With their targets, and the roots of their weights."""
-    xp = backend.xp
-    with np.errstate(all="ignore"):
-        blocks = list(centred_blocks(backend, chunk, mean, True))
-    roots = xp.ones(len(chunk)) if chunk.weights is None else xp.sqrt(chunk.weights)
-    return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks), roots
+    found = right.T @ (gains * (left.T @ targets))
+    return solution_of(found, mean, problem, to_host(values), int(is_kept.sum()))
 
 
 def _values(xp: Any, gram: Array, problem: Problem) -> HostArray | None:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -46,6 +46,14 @@ def test_it_equals_scikit_learn(device, shape, count):
     np.testing.assert_allclose(ours.score_samples(new), theirs.score_samples(new), 1e-7)
     np.testing.assert_allclose(ours.get_covariance(), theirs.get_covariance(), 1e-7)
     np.testing.assert_allclose(ours.get_precision(), theirs.get_precision(), 1e-6)
+
+
+def test_no_components_leave_an_isotropic_gaussian():
+    X = _rows(30, 5)
+    model, deviation = gpuml.PCA(0).fit(X), X.var(axis=0, ddof=1).mean() ** 0.5
+    assert model.transform(X).shape == (30, 0)
+    expected = stats.norm(X.mean(axis=0), deviation).logpdf(X).sum(axis=1)
+    np.testing.assert_allclose(model.score_samples(X), expected)
 
 
 @pytest.mark.parametrize("seed", range(6))
