@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuml.models.ensemble.boost_classifier import BoostClassifier as BoostClassifier
     from gpuml.models.ensemble.random_forest import RandomForestClassifier as RandomForestClassifier
     from gpuml.models.ensemble.random_forest import RandomForestRegressor as RandomForestRegressor
+    from gpuml.models.explain.shap_values import explain as explain
     from gpuml.models.image.compression import compress_image as compress_image
     from gpuml.models.image.inpainting import inpaint_image as inpaint_image
     from gpuml.models.linear_model.linear_regression import LinearRegression as LinearRegression
@@ -73,6 +74,7 @@ _MODULE_OF = {
     **ESTIMATOR_MODULES,
     "TrainData": "gpuml.data.train_data",
     "compress_image": "gpuml.models.image.compression",
+    "explain": "gpuml.models.explain.shap_values",
     "inpaint_image": "gpuml.models.image.inpainting",
     "load": "gpuml.files",
     "save": "gpuml.files",

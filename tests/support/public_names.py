@@ -6,6 +6,7 @@ import gpuml
 import gpuml.datasets
 import gpuml.distributed
 import gpuml.opencv
+from gpuml.models.explain.explanation import Explanation
 from gpuml.models.image.compressed_image import CompressedImage
 from gpuml.models.preprocessing.prepared import PreparedModel
 
@@ -25,8 +26,9 @@ PUBLIC = {
     **_own(gpuml.datasets, ["DepthFigures", "make_depth_figures"]),
     **_own(gpuml.distributed, gpuml.distributed.__all__),
     **_own(gpuml.opencv, gpuml.opencv.__all__),
-    # Users get these from `compress_image` and from `load`.
+    # Users get these from `compress_image`, from `explain` and from `load`.
     "CompressedImage": CompressedImage,
+    "Explanation": Explanation,
     "PreparedModel": PreparedModel,
 }
 

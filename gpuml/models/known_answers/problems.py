@@ -60,6 +60,13 @@ def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
     return [model.fit(X, labels == 0).decision_function(X)]
 
 
+def _shap(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, _ = _table(n_rows, dtype)
+    X = _with_nan(X)
+    model = gpuml.RandomForestClassifier(2, max_depth=8, random_state=0).fit(X, labels)
+    return [gpuml.explain(model, X).values.reshape(n_rows, -1)]
+
+
 def _depth(n_rows: int, dtype: Any) -> list[HostArray]:
     shape = 1 + n_rows // FEW_ROWS, 12, 12
     _, down, across = np.indices(shape)
@@ -164,6 +171,7 @@ FAMILIES = {
         1e-5,
     ),
     "boosting": Family(("BoostClassifier",), _boosting),
+    "shap": Family(("explain",), _shap, 1e-5),
     "depth": Family(("DepthForest",), _depth, 1e-5),
     "neighbors": Family(
         ("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"), _neighbors, 1e-4
