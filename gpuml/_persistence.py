@@ -70,14 +70,16 @@ class Persistent:
         """Bring the parameters and fields that an older format `version` saved up to date."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        state = {**self.__getstate__(), _VERSION_KEY: FORMAT_VERSION}
+        state = self.__getstate__()
         if name := saved_name(type(self)):
             return restore, (name, FORMAT_VERSION), state
         return _blank, (type(self),), state  # A user's subclass goes by its own name.
 
     def __getstate__(self) -> dict[str, Any]:
+        """skops saves this without calling `__reduce_ex__`, so the version must be here."""
         cls, fields = type(self), vars(self).items()
-        return {k: v for k, v in fields if not isinstance(getattr(cls, k, None), cached_property)}
+        state = {k: v for k, v in fields if not isinstance(getattr(cls, k, None), cached_property)}
+        return state | {_VERSION_KEY: FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

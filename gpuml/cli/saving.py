@@ -1,4 +1,4 @@
-"""Seeing that no training is lost to a model that OpenCV's format cannot hold."""
+"""Seeing that no training is lost to a model that OpenCV's format or ONNX cannot hold."""
 
 import warnings
 from itertools import count
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import gpuml
-from gpuml.files import has_opencv_name
+from gpuml.files import has_onnx_name, has_opencv_name, require_onnx
 
 if TYPE_CHECKING:
     from gpuml.data.train_data import TrainData
@@ -19,7 +19,15 @@ _SMALLEST = {"n_estimators": 1, "max_depth": 1, "max_iter": 1, "oob_score": Fals
 _SMALLEST |= {"oob_importance": False, "verbose": 0}
 
 
-def prepare_for_opencv(model: Any, train: "TrainData", settings: list[str]) -> None:
+def prepare(model: Any, train: "TrainData", settings: list[str], path: Path | None) -> None:
+    """Refuse before the fit what is known not to go into the format that `path` names."""
+    if has_onnx_name(path):
+        require_onnx()
+    elif has_opencv_name(path):
+        _prepare_for_opencv(model, train, settings)
+
+
+def _prepare_for_opencv(model: Any, train: "TrainData", settings: list[str]) -> None:
     """Let a forest vote as OpenCV's do, and refuse now what a trial fit shows will not be saved."""
     from sklearn.base import clone
 
@@ -55,11 +63,11 @@ def _trial_rows(train: "TrainData") -> Any:
 
 
 def save_or_keep(model: Any, path: Path) -> None:
-    """A model that OpenCV's format refuses goes to a new file beside `path`, in gpuml's own."""
+    """A model that another format refuses goes to a new file beside `path`, in gpuml's own."""
     try:
         gpuml.save(model, path)
     except ValueError as error:
-        if not has_opencv_name(path):
+        if not (has_opencv_name(path) or has_onnx_name(path)):
             raise
         names = (Path(f"{path}{f'.{n}' * (n > 1)}.gpuml") for n in count(1))
         gpuml.save(model, kept := next(name for name in names if not name.exists()))

@@ -11,7 +11,6 @@ from gpuml.cli.models import MODELS, build_model, drop_row_outputs
 from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
-from gpuml.files import has_opencv_name
 from gpuml.files.atomic import replacing
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def register(commands: Any) -> None:
     add("--label-map", action="append", default=[], metavar="OLD=NEW", help="rename a label")
     options.add_force(parser)
     options.add_device(parser)
-    add("-o", "--output", type=Path, metavar="MODEL", help="where to save the model")
+    add("-o", "--output", type=Path, metavar="MODEL", help="where to save it; .onnx for ONNX")
     add("--plot", type=Path, metavar="PNG", help="draw the importances and the errors")
     add("--json", action="store_true", help="print only JSON on standard output")
     options.add_read_options(parser)
@@ -55,8 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     with guarding_files(arguments), options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
         model = build_model(arguments.model, train.task or TASKS[0], arguments.set, arguments.seed)
-        if has_opencv_name(arguments.output):
-            saving.prepare_for_opencv(model, train, arguments.set)
+        saving.prepare(model, train, arguments.set, arguments.output)
         outcome = report.fit_and_measure(model, train, test)
         drop_row_outputs(model, arguments.set)
         with ExitStack() as stack:  # The picture takes its place only once the model is saved.

@@ -23,7 +23,7 @@ from gpuml.models.preprocessing.scaler import (
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host, use_device
 
 _MAX_INDICATORS = 128  # for one column; its rarer categories count as missing
-_LARGEST_SCORE = 1e15  # standard deviations, whose squares float32 can still sum
+LARGEST_SCORE = 1e15  # standard deviations, whose squares float32 can still sum
 
 
 @documented()
@@ -225,14 +225,16 @@ class PreparedModel(Estimator):
     def _width(self) -> int:
         return self.columns_.count + sum(len(codes) - 1 for codes in self.indicated_.values())
 
+    def _numeric_columns(self) -> HostArray:
+        return np.setdiff1d(np.arange(self.columns_.count), list(self.indicated_))
+
     def _prepared(self, backend: Backend, rows: Array) -> Array:
-        xp, count = backend.xp, self.columns_.count
-        numeric = np.setdiff1d(np.arange(count), list(self.indicated_))
+        xp, numeric = backend.xp, self._numeric_columns()
         centres, scales = xp.asarray(self.centres_[numeric]), xp.asarray(self.scales_[numeric])
         numbers = clipped(backend, rows, self.bounds_)
         scores = (numbers[:, xp.asarray(numeric)] if self.indicated_ else numbers) - centres
         scores /= scales
-        scores = xp.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE).astype(np.float32)
+        scores = xp.clip(scores, -LARGEST_SCORE, LARGEST_SCORE).astype(np.float32)
         parts = [xp.where(xp.isnan(scores), np.float32(0), scores)]
         parts += [rows[:, at, None] == xp.asarray(codes) for at, codes in self.indicated_.items()]
         return xp.concatenate(parts, axis=1) if self.indicated_ else parts[0]

@@ -1,0 +1,1 @@
+"""Export to ONNX, in standard operators. Its modules need the `onnx` package."""
