@@ -32,7 +32,8 @@ Defines = tuple[tuple[str, str], ...]
 class Kernel:
     """One `KERNEL` of a `.cu` file, specialised by preprocessor defines.
 
-    A define whose value is a NumPy dtype becomes that dtype's type name.
+    A define whose value is a NumPy dtype becomes that dtype's type name, and a tuple becomes a
+    flat list of its items, for an initialiser.
     """
 
     def __init__(self, path: Path, name: str, **defines: Any) -> None:
@@ -78,6 +79,13 @@ def multiprocessor_count(backend: Backend) -> int:
     return _multiprocessor_count(backend.xp, backend.gpu_index)
 
 
+def most_shared_bytes(backend: Backend) -> int:
+    """The shared memory that one block may ask for: at least 64 KiB."""
+    runtime = backend.xp.cuda.runtime
+    attribute = runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin
+    return int(runtime.deviceGetAttribute(attribute, backend.gpu_index))
+
+
 @cache
 def module_source(path: Path, defines: Defines) -> str:
     """A file with its defines and includes written out: CuPy's cache does not see includes."""
@@ -111,7 +119,7 @@ def _dimensions(size: int | tuple[int, ...]) -> tuple[int, ...]:
 def _spell(value: Any) -> str:
     if isinstance(value, np.dtype):
         return f"{value.kind}{8 * value.itemsize}"
-    return str(int(value))
+    return ",".join(map(_spell, value)) if isinstance(value, tuple) else str(int(value))
 
 
 @cache
