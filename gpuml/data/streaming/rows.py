@@ -13,6 +13,7 @@ The algorithm runs in one place and holds only the model. For anything that need
 import uuid
 from collections.abc import Callable, Iterator
 from functools import reduce
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -86,9 +87,17 @@ class ChunkedRows:
     def of_matrix(
         cls, backend: Backend, X: Array, weights: Array | None = None, work_bytes: int = 0
     ) -> "ChunkedRows":
-        """For float rows that are encoded and checked already. They are kept if there is work."""
+        """For float rows that are encoded and checked already. They are kept if there is work,
+        and sparse ones stay sparse."""
         source, encoding = ArraySource(X, None, weights), plain_encoding(X)
-        return cls(backend, source, encoding, work_bytes, is_reread=work_bytes > 0)
+        return cls(
+            backend,
+            source,
+            encoding,
+            work_bytes,
+            is_reread=work_bytes > 0,
+            sparse_work_bytes=work_bytes,
+        )
 
     def __len__(self) -> int:
         return self.n_rows
@@ -108,6 +117,11 @@ class ChunkedRows:
         parts = (with_arrays(self.backend.asarray, part) for part in self.map(function, *arguments))
         total: Result = reduce(_added, parts)
         return total
+
+    def reserve(self, work_bytes: int) -> None:
+        """Replace `work_bytes`, once a pass has shown what the work needs. Caches are lost."""
+        self.backend.require_budget(work_bytes + self.encoding.row_bytes, "one row")
+        self._plan = ReadPlan(self.encoding, work_bytes, self._plan.fit_id and uuid.uuid4().hex)
 
     def kept_chunk(self) -> Chunk | None:
         """The one chunk that has all the rows, if they stay on this device."""
@@ -136,6 +150,11 @@ class ChunkedRows:
         chunk.cache["matrix"] = on_device(self.backend, batch.table)
         return chunk
 
+    def dense_columns(self, chosen: HostArray) -> "ChunkedRows":
+        """Some sorted columns of sparse rows, made dense chunk by chunk."""
+        encoding = plain_encoding(np.empty((0, len(chosen)), self.dtype))
+        return ChunkedRows(self.backend, _SomeColumns(self, chosen), encoding, 0, is_reread=False)
+
     def responses(self) -> tuple[Array | None, Array | None]:
         """All responses and all weights as they were given, for a model that must hold them."""
         y, weights = (joined(own) for own in zip(*self.map_responses(_responses), strict=True))
@@ -155,6 +174,21 @@ class ChunkedRows:
             matrix[start : start + len(part)] = to_host(part)
             start += len(part)
         return matrix
+
+
+class _SomeColumns(RowSource):
+    def __init__(self, rows: ChunkedRows, chosen: HostArray) -> None:
+        self._rows, self._chosen = rows, chosen
+
+    def apply(self, backend: Backend, work: ChunkFunction, plan: ReadPlan) -> Iterator[Any]:
+        return chain.from_iterable(self._rows.map(_on_columns, self._chosen, work, plan))
+
+
+def _on_columns(
+    backend: Backend, chunk: Chunk, chosen: HostArray, work: ChunkFunction, plan: ReadPlan
+) -> list[Any]:
+    part = ArraySource(chunk.X.only_columns(chosen), None, chunk.weights, chunk.start)
+    return list(part.apply(backend, work, plan))
 
 
 def plain_encoding(like: Array) -> Encoding:

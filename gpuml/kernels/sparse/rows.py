@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuml._persistence import Persistent
-from gpuml.runtime.backend import Array, Backend, namespace_of, to_host, where_it_lies
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host, where_it_lies
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +141,31 @@ class SparseRows(Persistent):
         kept = xp.flatnonzero(columns >= 0)
         starts = xp.searchsorted(kept, self.starts).astype(np.int64, copy=False)
         return SparseRows(starts, columns[kept], self.values[kept], len(chosen))
+
+    def storing(self, chosen: Array) -> "SparseRows":
+        """The same values, with a cell in every row for each of these sorted columns."""
+        xp, width = namespace_of(self), self.n_columns
+        is_chosen, chosen = xp.zeros(width, bool), xp.asarray(chosen)
+        is_chosen[chosen] = True
+        if len(chosen) == 0 or int(is_chosen[self.columns].sum()) == len(self) * len(chosen):
+            return self
+        firsts = xp.arange(len(self) + 1) * width
+        own = spread(firsts[:-1], self.starts) + self.columns
+        keys = xp.unique(xp.concatenate([own, (firsts[:-1, None] + chosen).ravel()]))
+        values = xp.zeros(len(keys), self.dtype)
+        values[xp.searchsorted(keys, own)] = self.values
+        return SparseRows(
+            xp.searchsorted(keys, firsts), (keys % width).astype(np.int32), values, width
+        )
+
+    def minus(self, origin: HostArray) -> "SparseRows":
+        """Each row less `origin`, which is zero in most columns."""
+        if not origin.any():
+            return self
+        rows = self.storing(np.flatnonzero(origin))
+        return rows.with_values(
+            rows.values - namespace_of(self).asarray(origin, np.float64)[rows.columns]
+        )
 
     def to_scipy(self) -> Any:
         """A `csr_array`, which shares the cells if they are on the host."""

@@ -146,13 +146,15 @@ class Estimator(Persistent, BaseEstimator):
         for name in attributes:
             self.__dict__.pop(name, None)
 
-    def _learn_columns(self, X: Any, categorical: Any = None) -> Array:
+    def _learn_columns(
+        self, X: Any, categorical: Any = None, *, keeps_sparse: bool = False
+    ) -> Array:
         """Remember the training table's columns, and return it encoded."""
         self._learn_layout(X)
         table = as_table(_samples(X))
         with where_it_lies(table):
             self.columns_ = Columns.of(table, categorical)
-        return self._encode(table)
+        return self._encode_or_keep_sparse(table) if keeps_sparse else self._encode(table)
 
     def _learn_source(
         self, backend: Backend, X: Any, y: Any, sample_weight: Any, categorical: Any = None

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuml.data.streaming.chunks import in_c_order
 from gpuml.data.validation import is_surely_below
 from gpuml.models._base import params
 from gpuml.runtime import limits
@@ -22,7 +23,7 @@ def training_matrix(backend: Backend, rows: Array) -> Array:
             f"X has 0 sample(s) (shape={rows.shape}) while a minimum of 1 is required."
         )
     limits.refuse_above(limits.MAX_ROWS, len(rows), "training rows")
-    return backend.contiguous(rows)
+    return in_c_order(backend, rows)
 
 
 def weighted_rows(backend: Backend, weights: Array | None) -> Array | slice:

@@ -17,9 +17,10 @@ from gpuml.data.encoding.labels import (
     class_totals,
     decode_labels,
 )
-from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.chunks import Chunk, Encoding
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import class_codes, classes_of
+from gpuml.data.streaming.sources import RowSource
 from gpuml.kernels.dense.mlp import LOGISTIC, SOFTMAX, Network
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
@@ -33,6 +34,7 @@ from gpuml.models.linear_model.gradient_descent import descend
 from gpuml.models.linear_model.lbfgs import DEFAULT_TOL, Result, minimise
 from gpuml.models.linear_model.logistic_objective import LogisticObjective
 from gpuml.models.linear_model.predictor import LinearPredictor
+from gpuml.models.linear_model.sparse_loss import SparseLoss, sparse_work_bytes
 from gpuml.models.preprocessing.scaler import Scaler, check_bounds, clipped, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 from gpuml.runtime.blas import serial_blas
@@ -50,7 +52,7 @@ class LogisticRegression(Classifier, NumericEstimator):
 
     It minimises `C` times the weighted sum of the rows' log losses, plus a penalty on the weights.
     The intercepts have no penalty. The default solver converges on unscaled columns, though the
-    penalty depends on their units.
+    penalty depends on their units. Sparse rows are never made dense.
 
     Parameters
     ----------
@@ -61,15 +63,21 @@ class LogisticRegression(Classifier, NumericEstimator):
         The inverse of the penalty's strength. Infinity means no penalty.
     l1_ratio : float or None, default=0.0
         The L1 share of the elastic net, from 0 to 1. So the default penalty is L2.
+    dual : bool, default=False
+        Has no effect, since the dual problem has the same optimum.
     tol : float, default=1e-4
         The solver stops when no entry of the mean objective's subgradient is larger, and its next
         step would gain less than about ``tol**2``.
     fit_intercept : bool, default=True
         Whether to add a constant to each decision function.
+    intercept_scaling : float, default=1
+        Has no effect. In scikit-learn it lessens liblinear's penalty on the intercept, and here
+        there is none.
     class_weight : dict, "balanced" or None, default=None
         A factor on `sample_weight` for each class. "balanced" gives all classes one total weight.
-    multi_class : {"multinomial", "ovr"}, default="multinomial"
-        A softmax, or each class against the rest. Two classes always get one function.
+    multi_class : {"multinomial", "ovr", "auto"}, default="multinomial"
+        A softmax, or each class against the rest. Two classes always get one function. "auto"
+        means "ovr" with the solver "liblinear", and otherwise "multinomial".
     solver : str, default="lbfgs"
         "lbfgs" is preconditioned L-BFGS. scikit-learn's "liblinear", "newton-cg",
         "newton-cholesky", "sag" and "saga" are other names for it. "batch" and "minibatch" are
@@ -113,8 +121,8 @@ class LogisticRegression(Classifier, NumericEstimator):
     Notes
     -----
     Unlike in scikit-learn, `max_iter` is 1000, and every solver name leads to one optimum:
-    "liblinear" does not penalise the intercept. There is no `dual` or `intercept_scaling`. Fill
-    values such as 99999999 are clipped, where an exact fit would lose their whole column.
+    "liblinear" does not penalise the intercept. Fill values such as 99999999 are clipped, where an
+    exact fit would lose their whole column.
 
     Examples
     --------
@@ -159,8 +167,10 @@ class LogisticRegression(Classifier, NumericEstimator):
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
+        dual: bool = False,
         tol: float = DEFAULT_TOL,
         fit_intercept: bool = True,
+        intercept_scaling: float = 1,
         class_weight: Any = None,
         multi_class: str = "multinomial",
         solver: str = "lbfgs",
@@ -191,14 +201,20 @@ class LogisticRegression(Classifier, NumericEstimator):
         """
         with self._fitting(X) as backend:
             solver = params.choice("solver", self.solver, (*_LBFGS_NAMES, "batch", "minibatch"))
-            self.multi_class_ = params.choice("multi_class", self.multi_class, _MULTI_CLASS)
+            self.multi_class_ = params.choice(
+                "multi_class", self.multi_class, (*_MULTI_CLASS, "auto")
+            )
+            if self.multi_class_ == "auto":
+                self.multi_class_ = "ovr" if solver == "liblinear" else "multinomial"
             params.flag("fit_intercept", self.fit_intercept)
             tol = params.real_number("tol", self.tol, 0)
             max_iter = params.whole_number("max_iter", self.max_iter, 1)
             source = self._learn_source(backend, X, y, sample_weight)
-            rows = training_rows(backend, source, self._encoding())
+            rows = _rows_of(backend, source, self._encoding(), 1)
             self.classes_ = classes_of(rows)
             checks.several_classes(self.classes_)
+            if rows.is_sparse and len(self.classes_) > 2:
+                rows.reserve(sparse_work_bytes(len(self.classes_)))
             examples = self._examples(rows)
             solve: Callable[..., Result] = minimise
             if solver in _LBFGS_NAMES:
@@ -210,7 +226,9 @@ class LogisticRegression(Classifier, NumericEstimator):
 
             def read_again(dtype: str) -> ExampleSet:
                 encoding = self._encoding()._replace(columns=replace(self.columns_, dtype=dtype))
-                again = training_rows(backend, source, encoding, self.input_bounds_ is not None)
+                again = _rows_of(
+                    backend, source, encoding, len(self.classes_), self.input_bounds_ is not None
+                )
                 return ExampleSet(again, examples.selection)
 
             if is_heavy_tailed := (robust_scales < scales).any():
@@ -223,7 +241,7 @@ class LogisticRegression(Classifier, NumericEstimator):
                 if is_heavy_tailed:  # The standard deviation hides what the usual values can gain.
                     finer = run(examples, robust_scales, result, tol / _WIDEST_SCALE)
                     result = finer if finer.has_converged else result._replace(point=finer.point)
-                elif result.is_rounding_limited and rows.dtype == np.float32:
+                elif result.is_rounding_limited and rows.dtype == np.float32 and not rows.is_sparse:
                     result = run(read_again("float64"), scales, result, tol)
             if not result.has_converged:
                 message = f"No convergence after {result.n_iter} iterations, with {max_iter=}."
@@ -329,7 +347,8 @@ class LogisticRegression(Classifier, NumericEstimator):
     def _learn_scaling(self, examples: ExampleSet) -> tuple[HostArray, HostArray]:
         """The columns' standard deviations, and scales that are less where a tail inflates those.
         They only precondition the solver."""
-        scaler = Scaler.of(examples.rows, examples.moments(), fills_only=True)
+        moments = None if examples.rows.is_sparse else examples.moments()
+        scaler = Scaler.of(examples.rows, moments, fills_only=True)
         scales, mads = scaler.scales, np.where(scaler.mads > 0, scaler.mads, scaler.scales)
         if not self.fit_intercept:
             scales, mads = np.hypot(scales, scaler.centres), np.hypot(mads, scaler.medians)
@@ -351,7 +370,8 @@ class LogisticRegression(Classifier, NumericEstimator):
     ) -> Result:
         """Both results' points are (outputs, columns + 1) on the host, about the centres."""
         backend, network = examples.backend, self._network(examples.rows.dtype)
-        loss = TrainingLoss(examples, network, self.input_centres_, scales, self.input_bounds_)
+        kind = SparseLoss if examples.rows.is_sparse else TrainingLoss
+        loss = kind(examples, network, self.input_centres_, scales, self.input_bounds_)
         strengths, units = self._strengths(examples.total_weight), np.append(scales, 1)
         objective = LogisticObjective(loss, strengths, bool(self.fit_intercept))
         point = objective.centred(backend.asarray(start.point * units)).ravel()
@@ -375,7 +395,9 @@ class LogisticRegression(Classifier, NumericEstimator):
             return 0.0, 0.0
         given = params.real_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
         ratios = {"elasticnet": given, "l1": 1.0, "l2": 0.0}
-        ratio = ratios[params.choice("penalty", self.penalty, ratios)]
+        # scikit-learn's `get_params` gives "deprecated", which leaves the choice to `l1_ratio`.
+        is_unset = isinstance(self.penalty, str) and self.penalty == "deprecated"
+        ratio = given if is_unset else ratios[params.choice("penalty", self.penalty, ratios)]
         strength = 1 / (checks.positive("C", self.C) * total_weight)
         return strength * ratio, strength * (1 - ratio)
 
@@ -410,9 +432,13 @@ class LogisticRegression(Classifier, NumericEstimator):
     def _map(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         self._require_fitted()
         bounds, row_bytes = self.input_bounds_, 16 * (sum(self.coef_.shape) + 16)
-        if bounds is None:
-            return self._map_rows(X, compute, row_bytes, refuses_bad_cells=True)
-        return self._map_rows(X, lambda on, rows: compute(on, clipped(on, rows, bounds)), row_bytes)
+        return self._map_rows(
+            X,
+            compute if bounds is None else lambda on, rows: compute(on, clipped(on, rows, bounds)),
+            row_bytes,
+            refuses_bad_cells=bounds is None,
+            sparse_bytes_per_row=sparse_work_bytes(len(self.classes_)),
+        )
 
     def _predictor(self, backend: Backend) -> LinearPredictor:
         arrays = self.coef_, self.intercept_, self.input_centres_
@@ -424,6 +450,18 @@ class LogisticRegression(Classifier, NumericEstimator):
         if self.multi_class_ == "ovr" and scores.shape[1] > 1:
             scores = forward.log_probabilities(backend, scores, exclusive=False)
         return forward.log_probabilities(backend, scores, exclusive=True)
+
+
+def _rows_of(
+    backend: Backend,
+    source: RowSource,
+    encoding: Encoding,
+    n_outputs: int,
+    is_clipped: bool = False,
+) -> ChunkedRows:
+    if source.cells_per_row is None:
+        return training_rows(backend, source, encoding, is_clipped)
+    return ChunkedRows(backend, source, encoding, 0, sparse_work_bytes=sparse_work_bytes(n_outputs))
 
 
 def _class_totals(backend: Backend, chunk: Chunk, classes: HostArray) -> HostArray:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from gpuml.kernels.dense.lbfgs_step import Iterate, Penalty, iterate_at
-from gpuml.kernels.dense.mlp import LOGISTIC, Inputs, Learner, forward, placed
+from gpuml.kernels.dense.mlp import LOGISTIC, Learner, placed
 from gpuml.models._dense.examples import Examples
 from gpuml.models._dense.forward import log_probabilities
 from gpuml.models._dense.loss import TrainingLoss
@@ -21,6 +21,7 @@ Inverse = Callable[[Array], Array]
 """Acts on an array of shape (vectors, outputs, columns + 1)."""
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
+_TERMS_PER_STORED_CELL = 16  # how many dense products take as long
 _MIN_FLOAT32_LOSS = 1e-4  # Probabilities near 1 are rounded by a thousandth of this.
 _MIN_CURVATURE, _MIN_RIDGE = 1e-9, 1e-200
 _MAX_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
@@ -37,11 +38,16 @@ class LogisticObjective:
         self, training_loss: TrainingLoss, strengths: tuple[float, float], fit_intercept: bool
     ) -> None:
         """`strengths` are the L1 and L2 penalties' on weights in the columns' own units."""
-        backend, dtype = training_loss.backend, training_loss.examples.rows.dtype
+        backend, rows = training_loss.backend, training_loss.examples.rows
+        dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
         network, scales = training_loss.spec.network, training_loss.spec.scales
         self._backend, self._network, self.training_loss = backend, network, training_loss
         self.n_rows, self.shape = training_loss.n_rows, (int(network.sizes[1]), len(scales) + 1)
         self.noise = 8 * float(np.finfo(dtype).eps)
+        self._cells_per_row = float(self.shape[1])
+        if rows.encoding.cells_per_row is not None:  # Their centres cancel after the products.
+            self._cells_per_row = _TERMS_PER_STORED_CELL * rows.encoding.cells_per_row
+            self.noise *= max(float(np.abs(training_loss.spec.centres / scales).max()), 1)
         is_coarse = dtype == np.float32 and any(strengths)
         self.min_resolved = _MIN_FLOAT32_LOSS if is_coarse else -np.inf
         self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
@@ -84,9 +90,8 @@ class LogisticObjective:
         backend, xp, (n_outputs, height) = self._backend, self._backend.xp, self.shape
         count = min(self.n_rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * height))
         cost = n_outputs * height**2 * (3 * height + count // 8)
-        evaluation = (
-            self.n_rows * height * min(6 * n_outputs, max(n_outputs, 16)) + _TERMS_IN_THE_OVERHEAD
-        )
+        cells = self.n_rows * self._cells_per_row
+        evaluation = cells * min(6 * n_outputs, max(n_outputs, 16)) + _TERMS_IN_THE_OVERHEAD
         n_bytes = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
         # A budget that the user sets must not change the result.
         default_budget = replace(backend, budget=None).memory_budget()
@@ -94,9 +99,7 @@ class LogisticObjective:
         if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
             return self._blocks
         if has_blocks:
-            sample, curvatures = self._curvatures(point, count)
-            rows = xp.full((count, height), self._fit_intercept, sample.rows.dtype)
-            rows[:, :-1] = (sample.rows - sample.centres) * sample.factors
+            rows, curvatures = self._curvatures(point, count)
             active = None
             if self.is_penalised is not None:
                 active = ((point != 0) | ~self.is_penalised).reshape(self.shape)
@@ -132,19 +135,21 @@ class LogisticObjective:
             return (1 - xp.exp(-loss / n_outputs)) / 2 + _MIN_CURVATURE
         return (1 - xp.exp(-loss)) / n_outputs + _MIN_CURVATURE
 
-    def _curvatures(self, point: Array, count: int) -> tuple[Inputs, Array]:
-        """A sample of rows, and each one's share of each output's curvature."""
+    def _curvatures(self, point: Array, count: int) -> tuple[Array, Array]:
+        """A sample of standardised rows with a column for the intercept, and each one's share of
+        each output's curvature."""
         backend, spec = self._backend, self.training_loss.spec
-        rows, _, weights = self._sample(count)
-        sample = spec.inputs(backend, rows)
-        self._layer[...] = point.reshape(self.shape)
-        scores = forward(backend, self._network, self._weights, sample).astype(np.float64)
+        given, _, weights = self._sample(count)
+        sample = spec.inputs(backend, given)
+        rows = backend.xp.full((count, self.shape[1]), self._fit_intercept, sample.rows.dtype)
+        rows[:, :-1] = (sample.rows - sample.centres) * sample.factors
+        scores = (rows @ point.reshape(self.shape).T.astype(rows.dtype)).astype(np.float64)
         is_softmax = self._network.loss != LOGISTIC
         probabilities = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
         curvatures = probabilities * (1 - probabilities)
         if weights is not None:
             curvatures *= weights[:, None] / spec.mean_weight
-        return sample, (curvatures + _MIN_CURVATURE) / count
+        return rows, (curvatures + _MIN_CURVATURE) / count
 
     def _sample(self, count: int) -> Examples:
         examples = self.training_loss.examples

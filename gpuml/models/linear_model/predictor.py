@@ -1,5 +1,6 @@
 """The decision functions of every linear model, made ready on a device."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,8 @@ from gpuml.kernels.dense.linear import linear_scores
 from gpuml.kernels.dense.mlp import SQUARED, Network, forward_of
 from gpuml.kernels.distance.kmeans import Centres, highest_scores
 from gpuml.kernels.distance.packing import AffineScaler, Unpacked, scale_for
+from gpuml.kernels.sparse.products import product
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._dense import forward
 from gpuml.runtime.backend import Array, Backend, HostArray
@@ -19,8 +22,8 @@ _COLUMNS_PER_CLASS = 64  # With more, storing the scores costs less than transpo
 class LinearPredictor:
     """The scores are rows weights^T + intercepts, in `dtype`.
 
-    An offset in the columns costs no accuracy: a lone function is summed in float64, and several
-    are a matrix product about `centres`.
+    An offset in the columns costs no accuracy: a lone function and sparse rows are summed in
+    float64, and several functions of dense rows are a matrix product about `centres`.
     """
 
     def __init__(
@@ -32,35 +35,56 @@ class LinearPredictor:
         dtype: Any,
     ) -> None:
         self._backend, self._weights, self._centres, self._dtype = backend, weights, centres, dtype
-        if len(weights) == 1:
-            self._lone = backend.contiguous(weights[0], np.float64), float(intercepts[0])
-        else:
-            self._centred_intercepts = intercepts + weights @ centres
-            network = Network.of(weights.shape[::-1], dtype, SQUARED)
-            layer = [weights.T], [self._centred_intercepts]
-            flat = forward.flat_weights(backend, network, *layer, dtype)
-            scaling = forward.kernel_scaling(backend, centres, np.ones(len(centres)), dtype)
-            self._product = forward_of(backend, network, flat, *scaling)
+        self._intercepts = intercepts
 
     def scores(self, rows: Array) -> Array:
         """(rows, functions). It raises at any that is not finite."""
-        if len(self._weights) == 1:
+        if isinstance(rows, SparseRows):
+            weights, intercepts = self._in_float64
+            scores = product(self._backend, rows, weights) + intercepts
+        elif len(self._weights) == 1:
             scores = linear_scores(self._backend, rows, *self._lone)[:, None]
-            if scores.dtype != self._dtype:
-                with np.errstate(over="ignore"):
-                    scores = scores.astype(self._dtype)
         else:
             scores = self._product(self._backend.contiguous(rows, self._dtype))
+        if scores.dtype != self._dtype:
+            with np.errstate(over="ignore"):
+                scores = scores.astype(self._dtype)
         checks.refuse_overflow(self._backend, scores)
         return scores
 
     def best_classes(self, rows: Array) -> Array:
         """Of rows in `dtype`. A lone function is positive for the second of two classes."""
-        codes = None
-        if len(self._weights) > 1 and rows.shape[1] <= _COLUMNS_PER_CLASS * len(self._weights):
+        codes, is_dense = None, not isinstance(rows, SparseRows)
+        if (
+            is_dense
+            and len(self._weights) > 1
+            and rows.shape[1] <= _COLUMNS_PER_CLASS * len(self._weights)
+        ):
             backend, (scaler, functions) = self._backend, self._as_centroids
             codes = highest_scores(backend, Unpacked(backend.contiguous(rows), scaler), functions)
         return forward.best_classes(self.scores(rows)) if codes is None else codes
+
+    @cached_property
+    def _lone(self) -> tuple[Array, float]:
+        return self._backend.contiguous(self._weights[0], np.float64), float(self._intercepts[0])
+
+    @cached_property
+    def _in_float64(self) -> tuple[Array, Array]:
+        place = self._backend.contiguous
+        return place(self._weights.T, np.float64), place(self._intercepts, np.float64)
+
+    @cached_property
+    def _centred_intercepts(self) -> Array:
+        return self._intercepts + self._weights @ self._centres
+
+    @cached_property
+    def _product(self) -> Callable[[Array], Array]:
+        backend, centres, dtype = self._backend, self._centres, self._dtype
+        network = Network.of(self._weights.shape[::-1], dtype, SQUARED)
+        layer = [self._weights.T], [self._centred_intercepts]
+        flat = forward.flat_weights(backend, network, *layer, dtype)
+        scaling = forward.kernel_scaling(backend, centres, np.ones(len(centres)), dtype)
+        return forward_of(backend, network, flat, *scaling)
 
     @cached_property
     def _as_centroids(self) -> tuple[AffineScaler, Centres]:

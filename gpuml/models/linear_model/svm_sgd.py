@@ -9,13 +9,15 @@ from gpuml._docstrings import documented
 from gpuml.data.arguments import unpack
 from gpuml.data.encoding.labels import decode_labels, encode_labels
 from gpuml.data.validation import as_sample_weight
-from gpuml.kernels.svm.sgd import descend
+from gpuml.kernels.sparse import sgd as sparse_sgd
+from gpuml.kernels.sparse.rows import SparseRows
+from gpuml.kernels.svm import sgd
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.supervised import Classifier
 from gpuml.models.linear_model.predictor import LinearPredictor
-from gpuml.models.preprocessing.scaler import divisors, winsorised
+from gpuml.models.preprocessing.scaler import divisors, far_centres, winsorised
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _STEPS_PER_ROUND = 4096
@@ -27,7 +29,7 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
 
     It minimises the mean hinge loss plus ``alpha / 2`` times the squared weights, on columns that
     are centred and share one scale. Each step draws one row, so the time depends on `max_iter` and
-    hardly on the number of rows.
+    hardly on the number of rows. On sparse rows a step reads only the stored cells.
 
     Parameters
     ----------
@@ -57,6 +59,8 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         The constant of the decision function.
     n_iter_ : int
         The steps taken.
+    input_centres_ : ndarray of shape (n_features,) or None
+        The training columns' means. Older model files do not have them.
     $columns_
 
     Notes
@@ -86,6 +90,7 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
     coef_: HostArray
     intercept_: HostArray
     n_iter_: int
+    input_centres_: HostArray | None = None
 
     def __init__(
         self,
@@ -118,7 +123,7 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         _, y, sample_weight = unpack(X, y, sample_weight)
         with self._fitting(X) as backend:
             params.choice("margin", self.margin, ("soft", "hard"))
-            rows = checks.training_matrix(backend, self._learn_columns(X))
+            rows = checks.training_matrix(backend, self._learn_columns(X, keeps_sparse=True))
             self.classes_, codes = encode_labels(backend, y, len(rows))
             if len(self.classes_) > 2:
                 raise ValueError(
@@ -132,7 +137,7 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
             rows, centres, variances = winsorised(backend, rows, weights)
             signs, scale = 2.0 * codes - 1, 1 / float(divisors(variances.mean() ** 0.5, np.float64))
             point = self._descend(backend, rows, signs, weights, centres, scale)
-            self.coef_ = point[None, :-1] * scale
+            self.coef_, self.input_centres_ = point[None, :-1] * scale, centres
             self.intercept_ = point[-1] - self.coef_ @ centres
             if self.margin == "hard":
                 scores = self._scores(backend, rows)
@@ -179,6 +184,8 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
             raise ValueError("its classes_ does not list two classes")
         checks.finite_array(self.coef_, (1, self.columns_.count), "weights (coef_)")
         checks.finite_array(self.intercept_, (1,), "intercepts (intercept_)")
+        if self.input_centres_ is not None:
+            checks.finite_array(self.input_centres_, self.coef_.shape[1:], "input_centres_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -187,7 +194,9 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
 
     def _run(self, X: Any, compute: Callable[[Backend, Array], Array]) -> Array:
         self._require_fitted()
-        return self._map_rows(X, compute, 8 * self.columns_.count, refuses_bad_cells=True)
+        return self._map_rows(
+            X, compute, 8 * self.columns_.count, refuses_bad_cells=True, sparse_bytes_per_row=32
+        )
 
     def _scores(self, backend: Backend, rows: Array) -> Array:
         def ready() -> LinearPredictor:
@@ -213,6 +222,10 @@ class SVMSGDClassifier(Classifier, NumericEstimator):
         is_averaged = params.flag("average", self.average)
         random = np.random.default_rng(params.seed(self.random_state))
         cumulative = None if weights is None else (weights / weights.max()).cumsum()
+        descend: Callable[..., None] = sgd.descend
+        if isinstance(rows, SparseRows):
+            far = far_centres(centres, 1 / scale)
+            descend, rows, centres = sparse_sgd.descend, rows.minus(far), centres - far
         state, origin = backend.xp.zeros((2, len(centres) + 1)), backend.contiguous(centres)
         point = np.zeros(len(centres) + 1)
         for start in range(0, max_iter, _STEPS_PER_ROUND):

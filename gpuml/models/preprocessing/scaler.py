@@ -20,6 +20,8 @@ from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sampling import sample_rows
 from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.kernels.sparse.products import sparse_moments
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base.weight_checks import finite_array
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 
@@ -33,6 +35,8 @@ _SCANNED_CELLS = 2**19  # With more, a scan for large values costs more than the
 SMALL_BATCH, _FAR_SCALES = 16, 64
 _N_EXPONENTS, _EXPONENT_BIAS, _MANTISSA_BITS = 2048, 1023, 52  # of float64
 _COLUMNS_PER_PASS = 1024
+_SEARCHED_PER_CELL, _FEWEST_SEARCHED = 2, 64  # columns of sparse rows
+_FAR_OFFSET = 2**10  # in deviations
 
 
 class Scaler(NamedTuple):
@@ -61,6 +65,8 @@ class Scaler(NamedTuple):
     ) -> "Scaler":
         """A caller that has the columns' `moments` already saves a pass. With `fills_only`, real
         outliers are left as they are."""
+        if rows.is_sparse:
+            return cls._of_sparse(rows, fills_only)
         sample = sample_rows(rows, SAMPLE_ROWS)
         n_outliers = _SAMPLED_FILLS if fills_only else _SAMPLED_OUTLIERS
         medians, ranges, mads, n_distinct = _sample_statistics(sample, n_outliers)
@@ -74,6 +80,26 @@ class Scaler(NamedTuple):
         suspects = np.flatnonzero(~(deviations <= widest) | has_underflowed)
         for start in range(0, len(suspects), _COLUMNS_PER_PASS):
             scaler._winsorise(rows, suspects[start : start + _COLUMNS_PER_PASS], fills_only)
+        return scaler
+
+    @classmethod
+    def _of_sparse(cls, rows: ChunkedRows, fills_only: bool) -> "Scaler":
+        """Only the columns with the largest values are made dense and searched for outliers, so
+        that the time follows the stored cells. The others' medians count as zero."""
+        moments, largest = reduce(
+            lambda a, b: (a[0].merged(b[0]), np.maximum(a[1], b[1])),
+            rows.map(_sparse_moments, rows.largest_weight),
+        )
+        high, (medians, mads) = np.full(rows.n_columns, np.inf), np.zeros((2, rows.n_columns))
+        deviations, columns = np.sqrt(moments.variance), np.flatnonzero(largest > _LEAST_FILL / 2)
+        most = max(int(_SEARCHED_PER_CELL * (rows.encoding.cells_per_row or 0)), _FEWEST_SEARCHED)
+        columns = np.sort(columns[np.argsort(-largest[columns], kind="stable")[:most]])
+        scaler = cls(moments.mean.copy(), deviations, -high, high, medians, largest, mads, moments)
+        if len(columns):
+            known = Moments(*(part[columns] for part in moments))
+            searched = cls.of(rows.dense_columns(columns), known, fills_only=fills_only)
+            for whole, part in zip(scaler[:-1], searched[:-1], strict=True):
+                whole[columns] = part
         return scaler
 
     @classmethod
@@ -164,8 +190,8 @@ def is_clear(X: Array) -> bool:
 def winsorised(
     backend: Backend, X: Array, weights: Array | None = None
 ) -> tuple[Array, HostArray, HostArray]:
-    """C-ordered rows with their fill values clipped, and then their means and variances."""
-    if weights is None and is_clear(X):
+    """C-ordered or sparse rows with their fill values clipped, and their means and variances."""
+    if weights is None and not isinstance(X, SparseRows) and is_clear(X):
         moments = column_moments(backend, X)
         return X, moments.mean, moments.variance
     scaler = Scaler.of(ChunkedRows.of_matrix(backend, X, weights), fills_only=True)
@@ -191,7 +217,17 @@ def clipped(backend: Backend, X: Array, bounds: HostArray | None) -> Array:
     if bounds is None:
         return X
     with np.errstate(over="ignore"):
-        return backend.xp.clip(X, *backend.asarray(bounds.astype(X.dtype)))
+        low, high = backend.asarray(bounds.astype(X.dtype))
+    if not isinstance(X, SparseRows):
+        return backend.xp.clip(X, low, high)
+    X = X.storing(np.flatnonzero((bounds[0] > 0) | (bounds[1] < 0)))  # Their zeros are clipped too.
+    return X.with_values(backend.xp.clip(X.values, low[X.columns], high[X.columns]))
+
+
+def far_centres(centres: HostArray, deviation: float) -> HostArray:
+    """The centres that must be subtracted from sparse rows before any product, lest it cancel, and
+    zero for the others. Such columns have hardly any zeros, so that stores few more cells."""
+    return np.where(np.abs(centres) > _FAR_OFFSET * deviation, centres, 0.0)
 
 
 def check_scaling(prefix: str, centres: Any, scales: Any, count: int, bounds: Any = None) -> None:
@@ -270,6 +306,13 @@ def _blocks(
 def _moments(backend: Backend, chunk: Chunk, origin: HostArray, weight_unit: float) -> Moments:
     weights = None if chunk.weights is None else chunk.weights / weight_unit
     return column_moments(backend, chunk.X, weights, to_host(origin))
+
+
+def _sparse_moments(
+    backend: Backend, chunk: Chunk, weight_unit: float
+) -> tuple[Moments, HostArray]:
+    weights = None if chunk.weights is None else chunk.weights / weight_unit
+    return sparse_moments(backend, chunk.X, weights)
 
 
 def _exponent_counts(
