@@ -85,6 +85,7 @@ __all__ = list(_MODULE_OF)
 
 import_module("gpuml._persistence")  # Old pickles need its import hook.
 import_module("gpuml.runtime.cores")  # It reads OMP_NUM_THREADS before a Dask cluster changes it.
+import_module("gpuml._skl2onnx_hook")
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,7 @@ SECTIONS = MODEL_FAMILIES | {
     "explain": "SHAP values",
     "opencv": "The drop-in for cv2.ml",
     "model": "OpenCV's model files",
+    "onnx": "ONNX export",
     "large": "Data larger than memory",
     "distributed": "Dask",
     "shapes": "Unusual shapes",

@@ -7,7 +7,7 @@ import numpy as np
 from gpuml.files.onnx.answers import Answers, classified, log_sigmoid
 from gpuml.files.onnx.graph import Value
 from gpuml.kernels.dense.mlp import GAUSSIAN, TANH, Activation
-from gpuml.models.neural_network.classifier import _SMALL_SHARE
+from gpuml.models.neural_network.classifier import SMALL_SHARE
 from gpuml.runtime.backend import HostArray
 
 
@@ -58,8 +58,8 @@ def perceptron_classifier(model: Any, rows: Value) -> Answers:
         return Answers(width, (outputs > 0).astype(np.int64), outputs.apply("Sigmoid"), outputs)
     off, on = model._target_range()
     shares = (outputs - off) / (on - off)
-    tail = ((shares - _SMALL_SHARE).apply("Abs") + _SMALL_SHARE).apply("Reciprocal")
-    shares = shares.apply("Max", tail * _SMALL_SHARE**2)
+    tail = ((shares - SMALL_SHARE).apply("Abs") + SMALL_SHARE).apply("Reciprocal")
+    shares = shares.apply("Max", tail * SMALL_SHARE**2)
     if model.is_multilabel_:
         label = (outputs > (off + on) / 2).astype(np.int64)
         return Answers(width, label, shares.apply("Min", 1), outputs)

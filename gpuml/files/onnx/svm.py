@@ -13,7 +13,7 @@ from gpuml.files.onnx.linalg import solve_positive_definite
 from gpuml.kernels.svm.kernel_matrix import pair_places
 from gpuml.models.svm.base import class_pairs
 from gpuml.models.svm.decisions import linear_weights
-from gpuml.models.svm.probabilities import _MAX_LOG_ODDS
+from gpuml.models.svm.probabilities import MAX_LOG_ODDS
 
 
 def regressor(model: Any, rows: Value) -> Answers:
@@ -40,7 +40,7 @@ def classifier(model: Any, rows: Value) -> Answers:
 
 def _coupled(log_odds: Value, n_classes: int) -> Value:
     """As `probabilities.coupled`."""
-    log_odds = log_odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
+    log_odds = log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
     sides = concatenate([log_odds, -log_odds]).apply("Sigmoid")
     if n_classes == 2:
         return sides

@@ -20,7 +20,7 @@ from gpuml.models.neural_network.glossary import GLOSSARY
 from gpuml.models.neural_network.perceptron import Perceptron
 from gpuml.runtime.backend import Array, Backend
 
-_SMALL_SHARE = 1e-3
+SMALL_SHARE = 1e-3
 
 
 @documented(GLOSSARY)
@@ -249,7 +249,7 @@ class MLPClassifier(Classifier, Perceptron):
             return forward.log_probabilities(backend, outputs, exclusive=not self.is_multilabel_)
         shares = (outputs - off) / (on - off)
         # An output below its least target still gets a positive share, and keeps its rank.
-        tail = _SMALL_SHARE**2 / (_SMALL_SHARE + xp.abs(_SMALL_SHARE - shares))
+        tail = SMALL_SHARE**2 / (SMALL_SHARE + xp.abs(SMALL_SHARE - shares))
         shares = xp.maximum(shares, tail)
         totals = xp.maximum(shares, 1) if self.is_multilabel_ else shares.sum(axis=1, keepdims=True)
         return xp.log(shares / totals)

@@ -10,7 +10,7 @@ from gpuml.runtime.backend import Array, Backend, HostArray
 
 N_FOLDS = 5
 _MAX_NEWTON_STEPS, _MAX_HALVINGS, _TOLERANCE = 100, 30, 1e-9
-_MAX_LOG_ODDS = 16.0  # It keeps the coupling's equations regular.
+MAX_LOG_ODDS = 16.0  # It keeps the coupling's equations regular.
 
 
 def fold_numbers(groups: HostArray, seed: int) -> HostArray:
@@ -77,7 +77,7 @@ def coupled(backend: Backend, log_odds: Array, n_classes: int) -> Array:
     is p'Qp. They are in proportion to the solution of (Q + 11')p = 1.
     """
     xp = backend.xp
-    odds = xp.exp(xp.clip(log_odds.T, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+    odds = xp.exp(xp.clip(log_odds.T, -MAX_LOG_ODDS, MAX_LOG_ODDS))
     wins, defeats = odds / (1 + odds), 1 / (1 + odds)
     if n_classes == 2:
         return xp.concatenate([wins, defeats], axis=1)
