@@ -27,6 +27,7 @@ from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.settings import growth_limits
 from gpuml.models.tree.tree_model import TreeModel
+from gpuml.models.tree.tree_sum import TreeSum
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
 from gpuml.runtime.threads import share_out
@@ -352,6 +353,12 @@ class BoostClassifier(Classifier, TreeModel):
             return Votes.sparse(backend, self.leaf_scores_[is_leaf], is_leaf, labels)
 
         return self._cached(backend, "votes", build)
+
+    def _tree_sum(self) -> TreeSum:
+        forest, base = self.forest_, np.zeros(self._width)
+        leaves = np.flatnonzero(forest.feature == LEAF)
+        outputs = forest.tree_of_nodes()[leaves] // self.n_estimators_
+        return TreeSum(forest, base, leaves, outputs, self.leaf_scores_[leaves], forest.n_rows)
 
     def _map_scores(self, X: Any, finish: Any) -> Array:
         self._require_fitted()
