@@ -60,10 +60,19 @@ def _compare_and_increment(_: Any, counter: Any, expected: Any) -> Any:
 
 @_intrinsic
 def finish_task(_: Any, counters: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.atomic_rmw("add", values[0], context.get_constant(types.int64, 1), "acq_rel")
+    """Returns the number that were finished before."""
 
-    return types.void(counters), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], context.get_constant(types.int64, 1), "acq_rel")
+
+    return types.int64(counters), emit
+
+
+@helper
+def is_last_to_arrive(counters: Pointer, n_tasks: int) -> bool:
+    """For every task to ask between its work and `finish_task`. The last has the shared state to
+    itself until it finishes, and so can prepare the next phase."""
+    return bool(finish_task(advance(counters, 1)) % n_tasks == n_tasks - 1)
 
 
 @helper

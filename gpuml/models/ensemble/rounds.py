@@ -34,15 +34,16 @@ class EarlyStopping:
     """At the start and after each round so far. Higher is better."""
     patience: int
     tol: float
-    max_batch: int = _MAX_BATCH
-    """1 if a score can only be taken right after its round."""
+    is_stepwise: bool = False
+    """Whether a score can only be taken right after its round."""
 
     def rounds_to_go(self) -> int:
         """How many more are needed, whatever they score."""
         recent = self.scores()[-self.patience - 1 :]
         best_after = np.append(np.maximum.accumulate(recent[::-1])[-2::-1], -np.inf)
         first_unbeaten = int(np.argmax(best_after <= recent + self.tol))
-        return min(first_unbeaten + self.patience + 1 - len(recent), self.max_batch)
+        count = first_unbeaten + self.patience + 1 - len(recent)
+        return min(count, 1) if self.is_stepwise else count
 
 
 def run_rounds(

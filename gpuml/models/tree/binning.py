@@ -7,6 +7,8 @@ those inside one apart.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS, NO_EDGE, Codes, edg
 from gpuml.kernels.trees.float_keys import to_ranks
 from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MISSING, HAS_MIXED, BinnedTable
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
+from gpuml.models.tree.machines import ONE_MACHINE, Machines
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.blas import side_by_side
 
@@ -33,21 +36,22 @@ def binned_bytes(n_columns: int) -> int:
     return 2 * n_columns + _MIN_GROWING_BYTES
 
 
-def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable:
-    """Bin a float matrix. A column whose values fit the byte codes gets a bin for each.
+def bin_table(
+    backend: Backend,
+    X: Array,
+    categorical: list[int],
+    max_bins: int = N_BINS,
+    machines: Machines = ONE_MACHINE,
+) -> BinnedTable:
+    """Bin a float matrix. A column whose values fit `max_bins` gets a bin for each.
 
     Other columns get bins of about equal counts, and a frequent value gets one to itself. A
-    categorical column holds values from 0 to 254, and its bins are those rounded up.
+    categorical column holds values from 0 to 254, and its bins are those rounded up. If X is one
+    share of a table, the bins are those of the whole.
     """
     xp = backend.xp
     X = backend.kernel_input(X)
-    n_rows, n_columns = X.shape
-    codes = Codes(
-        by_row=xp.empty((n_rows, n_columns), np.uint8),
-        by_column=xp.empty((n_columns, n_rows), np.uint8),
-        mixed=xp.zeros((n_columns, N_BINS), np.uint8),
-        has_missing=xp.zeros(n_columns, np.uint8),
-    )
+    (n_rows, n_columns), codes = X.shape, _empty_codes(xp, *X.shape)
     edges = xp.empty((n_columns, N_BINS), np.int64)
     is_categorical = np.isin(np.arange(n_columns), categorical)
     if categorical:
@@ -55,18 +59,20 @@ def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable
         edges[xp.asarray(is_categorical)] = xp.asarray(np.append(whole_numbers, NO_EDGE))
 
     def encode(columns: HostArray) -> Array:
-        n_edges = (edges != NO_EDGE).sum(axis=1, dtype=np.int32)
-        encode_bins(backend, X, edges, n_edges, xp.asarray(columns, dtype=np.int32), codes)
+        n_edges = _encode(backend, X, edges, columns, codes)
+        for flags in (codes.mixed, codes.has_missing) if machines.count > 1 else ():
+            flags[:] = xp.asarray(machines.all_reduce(to_host(flags), "max"))
         return n_edges
 
     ordered = np.flatnonzero(~is_categorical)
-    seemed_few = _choose_edges(backend, X, _sample_rows(backend, n_rows), ordered, edges)
+    choose = partial(_choose_edges, backend, X, edges, max_bins, machines)
+    seemed_few = choose(_sample_rows(backend, n_rows, machines), ordered)
     n_edges = encode(np.arange(n_columns))
     # The sample may have missed a rare value, or a NaN that needs the last code.
     misjudged = codes.mixed.any(axis=1) | (codes.has_missing != 0) & (n_edges == N_BINS)
     again = ordered[seemed_few & to_host(misjudged)[ordered]]
     if len(again):
-        _choose_edges(backend, X, None, again, edges)
+        choose(None, again)
         codes.mixed[xp.asarray(again)] = 0
         n_edges = encode(again)
 
@@ -77,22 +83,58 @@ def bin_table(backend: Backend, X: Array, categorical: list[int]) -> BinnedTable
     return BinnedTable(backend, X, codes, edges, device_traits, n_bins, bool(categorical))
 
 
-def _sample_rows(backend: Backend, n_rows: int) -> Array | None:
-    """One row from each of equal stretches, at a hashed place so that no period can hide."""
-    if n_rows <= 2 * _SAMPLE_ROWS:  # A sample would save little, and may need a second pass.
+def codes_like(table: BinnedTable, X: Array) -> Codes:
+    """The codes of other rows, in the bins of a table."""
+    backend = table.backend
+    codes = _empty_codes(backend.xp, *X.shape)
+    _encode(backend, backend.kernel_input(X), table.edges, np.arange(X.shape[1]), codes)
+    return codes
+
+
+def _empty_codes(xp: Any, n_rows: int, n_columns: int) -> Codes:
+    return Codes(
+        by_row=xp.empty((n_rows, n_columns), np.uint8),
+        by_column=xp.empty((n_columns, n_rows), np.uint8),
+        mixed=xp.zeros((n_columns, N_BINS), np.uint8),
+        has_missing=xp.zeros(n_columns, np.uint8),
+    )
+
+
+def _encode(backend: Backend, X: Array, edges: Array, columns: HostArray, codes: Codes) -> Array:
+    n_edges = (edges != NO_EDGE).sum(axis=1, dtype=np.int32)
+    encode_bins(backend, X, edges, n_edges, backend.xp.asarray(columns, dtype=np.int32), codes)
+    return n_edges
+
+
+def _sample_rows(backend: Backend, n_rows: int, machines: Machines) -> Array | None:
+    first, n_all_rows = machines.place(n_rows)
+    if n_all_rows <= 2 * _SAMPLE_ROWS:  # A sample would save little, and may need a second pass.
         return None
-    bounds = np.arange(_SAMPLE_ROWS + 1) * n_rows // _SAMPLE_ROWS
-    places = draws(0, FOR_SHUFFLE, 0, _SAMPLE_ROWS) % np.diff(bounds).astype(np.uint64)
-    return backend.asarray(bounds[:-1] + places.astype(np.int64))
+    rows = stratified_sample(0, n_all_rows, _SAMPLE_ROWS) - first
+    return backend.asarray(rows[(rows >= 0) & (rows < n_rows)])
+
+
+def stratified_sample(key: int, total: int, count: int) -> HostArray:
+    """One index from each of equal stretches, at a hashed place so that no period can hide."""
+    bounds = np.arange(count + 1) * total // max(count, 1)
+    places = draws(key, FOR_SHUFFLE, 0, count) % np.diff(bounds).astype(np.uint64)
+    return bounds[:-1] + places.astype(np.int64)
 
 
 def _choose_edges(
-    backend: Backend, X: Array, rows: Array | None, columns: HostArray, edges: Array
+    backend: Backend,
+    X: Array,
+    edges: Array,
+    max_bins: int,
+    machines: Machines,
+    rows: Array | None,
+    columns: HostArray,
 ) -> HostArray:
     """Fill in the columns' edges from the given rows, or all. Says which have a bin per value."""
     xp = backend.xp
-    n_sampled = len(X if rows is None else rows)
-    step = max(1, backend.memory_budget() // (_BYTES_PER_SAMPLED_VALUE * n_sampled))
+    n_sampled = machines.place(len(X if rows is None else rows))[1]
+    budget = min(machines.gather(backend.memory_budget()))
+    step = max(1, budget // (_BYTES_PER_SAMPLED_VALUE * n_sampled))
     blocks = np.split(columns, np.flatnonzero(np.diff(columns // step)) + 1) if len(columns) else []
 
     def choose(number: int) -> HostArray:
@@ -100,9 +142,13 @@ def _choose_edges(
         first, listed = int(block[0]), xp.asarray(block)
         window = X[:, first : int(block[-1]) + 1]
         sample = (window if rows is None else window[rows]).T[listed - first]
-        edges[listed], has_few = edges_of(backend, xp.ascontiguousarray(sample))
+        if machines.count > 1:
+            sample = xp.asarray(np.hstack(machines.gather(to_host(sample))))
+        edges[listed], has_few = edges_of(backend, xp.ascontiguousarray(sample), max_bins)
         return to_host(has_few)
 
+    if machines.count > 1:  # They must meet in the same order.
+        backend = replace(backend, n_threads=1)
     return np.concatenate([np.empty(0, bool), *side_by_side(backend, choose, len(blocks))])
 
 
@@ -130,17 +176,19 @@ def apply_places(X: Array, places: dict[int, HostArray]) -> Array:
     """Replace the codes in place: a table with categories is always encoded into a copy."""
     xp = namespace_of(X) if places else np
     for index, place in places.items():
-        X[:, index] = xp.asarray(np.append(place, np.nan))[_codes(xp, X[:, index], len(place))]
+        X[:, index] = xp.asarray(np.append(place, np.nan))[
+            category_codes(xp, X[:, index], len(place))
+        ]
     return X
 
 
 def _counts(backend: Backend, chunk: Chunk, sizes: dict[int, int]) -> tuple[Array, ...]:
     xp, matrix = backend.xp, backend.asarray(chunk.matrix)
     return tuple(
-        xp.bincount(_codes(xp, matrix[:, index], size), minlength=size + 1)[:size]
+        xp.bincount(category_codes(xp, matrix[:, index], size), minlength=size + 1)[:size]
         for index, size in sizes.items()
     )
 
 
-def _codes(xp: Any, column: Array, missing: int) -> Array:
+def category_codes(xp: Any, column: Array, missing: int) -> Array:
     return xp.where(xp.isnan(column), missing, column).astype(np.int64)

@@ -7,7 +7,7 @@ from gpuml.kernels.trees.grow import MAX_GROUPS, Limits
 from gpuml.models._base import params
 from gpuml.runtime import limits
 
-_MAX_CATEGORY_PENALTY = 1000
+MAX_CATEGORY_PENALTY = 1000
 _UNLIMITED = limits.MAX_ROWS
 
 
@@ -49,7 +49,7 @@ def growth_limits(estimator: Any, n_rows: int, n_columns: int, *, alone: bool) -
         regression_accuracy=number("regression_accuracy"),
         max_categories=params.whole_number("max_categories", max_categories, 2, MAX_GROUPS),
         n_surrogates=max_surrogates * params.flag("use_surrogates", estimator.use_surrogates),
-        category_penalty=number("category_penalty", _MAX_CATEGORY_PENALTY),
+        category_penalty=number("category_penalty", MAX_CATEGORY_PENALTY),
         in_column_order=alone and n_candidates == n_columns,
     )
 

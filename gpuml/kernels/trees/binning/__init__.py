@@ -20,15 +20,15 @@ class Codes(NamedTuple):
     """uint8 (columns,)"""
 
 
-def edges_of(backend: Backend, sample: Array) -> tuple[Array, Array]:
+def edges_of(backend: Backend, sample: Array, max_bins: int = N_BINS) -> tuple[Array, Array]:
     """Edges as `encode_bins` takes them, from C-contiguous floats (columns, rows), which may be
-    reordered. Also says of each column whether its values, NaN among them, fit the codes.
+    reordered. Also says of each column whether its values fit `max_bins`, and with NaN the codes.
 
-    Those that fit are the edges. Otherwise MISSING_BIN bins share the values evenly, counting at
-    most one bin's worth of each, which leaves the other bins to the rarer ones. A column with no
-    values has the edge 0. The bodies agree exactly.
+    Those that fit are the edges. Otherwise `max_bins` bins, or at most MISSING_BIN, share the
+    values evenly, counting at most one bin's worth of each, which leaves the other bins to the
+    rarer ones. A column with no values has the edge 0. The bodies agree exactly.
     """
-    found: tuple[Array, Array] = backend.body(__name__).edges_of(backend, sample)
+    found: tuple[Array, Array] = backend.body(__name__).edges_of(backend, sample, max_bins)
     return found
 
 

@@ -22,18 +22,19 @@ _GROUP = 16  # A search finds its group of edges, and then its place in that gro
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def edges_of(backend: Backend, sample: HostArray) -> tuple[HostArray, HostArray]:
+def edges_of(backend: Backend, sample: HostArray, max_bins: int) -> tuple[HostArray, HostArray]:
     sample.sort(axis=1)
     edges, has_few = np.full((len(sample), N_BINS), NO_EDGE), np.empty(len(sample), bool)
-    _edges_of_sorted(sample, np.empty(sample.shape[1], sample.dtype), edges, has_few)
+    _edges_of_sorted(sample, np.empty(sample.shape[1], sample.dtype), max_bins, edges, has_few)
     return edges, has_few
 
 
 @kernel
 def _edges_of_sorted(
-    sample: HostArray, room: HostArray, all_edges: HostArray, has_few: HostArray
+    sample: HostArray, room: HostArray, max_bins: int, all_edges: HostArray, has_few: HostArray
 ) -> None:
     (n_columns, n_sampled), counted = sample.shape, pointer(room)
+    n_shared = min(max_bins, MISSING_BIN)
     for column in range(n_columns):
         values = advance(pointer(sample), column * n_sampled)
         edges, n_present, n_distinct = advance(pointer(all_edges), column * N_BINS), n_sampled, 1
@@ -41,14 +42,14 @@ def _edges_of_sorted(
             n_present -= 1
         for at in range(1, n_present):
             n_distinct += values[at] != values[at - 1]
-        has_few[column] = is_few = n_distinct + (n_present < n_sampled) <= N_BINS
-        most, n_counted = 1 if is_few else (n_sampled + MISSING_BIN - 1) // MISSING_BIN, 0
+        has_few[column] = is_few = n_distinct <= min(max_bins, N_BINS - (n_present < n_sampled))
+        most, n_counted = 1 if is_few else (n_sampled + n_shared - 1) // n_shared, 0
         for at in range(n_present):
             counted[n_counted] = values[at]
             n_counted += at < most or values[at] != values[at - most]
         edges[0] = n_edges = 0
-        for code in range(n_counted if is_few else MISSING_BIN):
-            rank = rank_of(counted[code if is_few else ((code + 1) * n_counted - 1) // MISSING_BIN])
+        for code in range(n_counted if is_few else n_shared):
+            rank = rank_of(counted[code if is_few else ((code + 1) * n_counted - 1) // n_shared])
             if n_edges == 0 or rank != edges[n_edges - 1]:
                 edges[n_edges] = rank
                 n_edges += 1

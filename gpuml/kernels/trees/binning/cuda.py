@@ -12,7 +12,7 @@ VARIANTS = [{"REAL": np.dtype(real)} for real in (np.float32, np.float64)]
 _TILE = 32
 
 
-def edges_of(backend: Backend, sample: Array) -> tuple[Array, Array]:
+def edges_of(backend: Backend, sample: Array, max_bins: int) -> tuple[Array, Array]:
     xp = backend.xp
     ranks = to_ranks(xp, sample)
     ranks.sort(axis=1)
@@ -26,12 +26,13 @@ def edges_of(backend: Backend, sample: Array) -> tuple[Array, Array]:
 
     is_new = leads_its_run(1)
     n_distinct = is_new.sum(axis=1)
-    has_few = n_distinct + ~present[:, -1] <= N_BINS
-    counted = xp.where(has_few[:, None], is_new, leads_its_run(-(-n_sampled // MISSING_BIN)))
+    has_few = (n_distinct + ~present[:, -1] <= N_BINS) & (n_distinct <= max_bins)
+    n_shared = min(max_bins, MISSING_BIN)
+    counted = xp.where(has_few[:, None], is_new, leads_its_run(-(-n_sampled // n_shared)))
     running = xp.cumsum(counted.ravel(), dtype=np.int64)
     n_counted = counted.sum(axis=1)[:, None]
     before = running[n_sampled - 1 :: n_sampled][:, None] - n_counted
-    n_bins = xp.where(has_few, xp.maximum(n_distinct, 1), MISSING_BIN)[:, None]
+    n_bins = xp.where(has_few, xp.maximum(n_distinct, 1), n_shared)[:, None]
     bins = xp.minimum(xp.arange(1, N_BINS + 1)[None, :], n_bins)
     places = xp.searchsorted(running, before + (bins * n_counted + n_bins - 1) // n_bins)
     edges = ranks.ravel()[places].astype(np.int64)

@@ -49,7 +49,7 @@ class Rows(NamedTuple):
     targets: Array
     """float64; a class is its index."""
     weights: Array
-    """float64 from 0 to 1, or empty if all are 1."""
+    """float64, or empty if all are 1. Not negative, and at most 1 unless the loss is POISSON."""
     is_held_out: Array
     """uint8, or empty if none is."""
     scores: Array

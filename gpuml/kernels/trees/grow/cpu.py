@@ -12,6 +12,7 @@ import numpy as np
 from gpuml.kernels.trees.forest import LEAF, Forest
 from gpuml.kernels.trees.grow import BinnedTable, Limits, Targets
 from gpuml.kernels.trees.grow.cpu_histogram import MIN_HISTOGRAM_ROWS, build_node_histograms
+from gpuml.kernels.trees.grow.cpu_pairs import STAGED_WORDS
 from gpuml.kernels.trees.grow.cpu_state import NO_SCORE, Problem, Work
 from gpuml.kernels.trees.grow.cpu_tree import (
     DEPTH,
@@ -185,8 +186,9 @@ class _Grower:
 
         def fill(span: tuple[int, int]) -> HostArray:
             histograms = np.empty(self.node_histogram_size, np.int64)
+            staged = np.empty(STAGED_WORDS, np.int64)
             build_node_histograms(
-                self.problem, samples[slice(*span)], int(job[TREE_WEIGHT]), histograms
+                self.problem, staged, samples[slice(*span)], int(job[TREE_WEIGHT]), histograms
             )
             return histograms
 

@@ -27,6 +27,7 @@ from gpuml.kernels._cpu.intrinsics import (
 from gpuml.kernels._cpu.jit import helper, inlined, kernel
 from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.depth_features import FAR, probe_depth, probe_place
+from gpuml.kernels.trees.grow.cpu_pairs import ROWS_AT_ONCE, add_staged_rows, stage_row
 from gpuml.kernels.trees.grow.cpu_state import (
     MAX_SLOTS,
     ORDER_STRIDE,
@@ -46,7 +47,6 @@ SUM_RANGE, SQUARE_UNIT = 2.0**61, 2.0**31
 _PREFETCH_ROWS = 16
 MIN_HISTOGRAM_ROWS = 400
 """A smaller node is searched sooner without node histograms."""
-_ROWS_AT_ONCE = 2048
 
 
 @inlined
@@ -309,59 +309,42 @@ def clear_histograms(problem: Problem, work: Work, node: Node, n_slots: int) -> 
 
 @kernel
 def build_node_histograms(
-    problem: Problem, samples: HostArray, tree_weight: int, histograms: HostArray
+    problem: Problem, staged: HostArray, samples: HostArray, tree_weight: int, histograms: HostArray
 ) -> None:
     fill_node_histograms(
-        pointers(problem), pointer(samples), len(samples), tree_weight, pointer(histograms)
+        pointers(problem),
+        pointer(staged),
+        pointer(samples),
+        len(samples),
+        tree_weight,
+        pointer(histograms),
     )
 
 
 @helper
 def fill_node_histograms(
-    problem: Problem, samples: Pointer, n_rows: int, tree_weight: int, histograms: Pointer
+    problem: Problem,
+    staged: Pointer,
+    samples: Pointer,
+    n_rows: int,
+    tree_weight: int,
+    histograms: Pointer,
 ) -> None:
     for cell in range(problem.n_columns * COLUMN_CELLS):
         histograms[cell] = 0
     scale = scale_for(2 * problem.bound * tree_weight)
-    for first in range(0, n_rows, _ROWS_AT_ONCE):
-        rows, count, column = advance(samples, first), min(_ROWS_AT_ONCE, n_rows - first), 0
-        # A few columns at a time keep their cells in the nearest cache; fixed widths unroll.
-        while column < problem.n_columns:
-            remaining = problem.n_columns - column
-            if remaining >= 8:
-                column = _add_columns(problem, rows, count, scale, histograms, column, 8)
-            elif remaining >= 4:
-                column = _add_columns(problem, rows, count, scale, histograms, column, 4)
+    for first in range(0, n_rows, ROWS_AT_ONCE):
+        count = min(ROWS_AT_ONCE, n_rows - first)
+        for i in range(count):
+            sample = samples[first + i]
+            row, weight = sample & ROW_MASK, sample >> 32
+            if problem.n_classes:
+                second = weight & -wide(problem.labels[row])
+                weight -= second
             else:
-                column = _add_columns(problem, rows, count, scale, histograms, column, 1)
-
-
-@inlined
-def _add_columns(
-    problem: Problem,
-    samples: Pointer,
-    count: int,
-    scale: float,
-    histograms: Pointer,
-    first: int,
-    width: int,
-) -> int:
-    cells, table = advance(histograms, first * COLUMN_CELLS), advance(problem.by_row, first)
-    for i in range(count):
-        sample = samples[i]
-        row, weight = sample & ROW_MASK, sample >> 32
-        codes = advance(table, row * problem.n_columns)
-        prefetch(advance(table, (samples[i + _PREFETCH_ROWS] & ROW_MASK) * problem.n_columns))
-        if problem.n_classes:
-            own = advance(cells, problem.labels[row])
-            for column in range(width):
-                own[column * COLUMN_CELLS + 2 * wide(codes[column])] += weight
-        else:
-            response = quantised(sample, problem.responses[row], -problem.bound, scale)
-            for column in range(width):
-                cell = advance(cells, column * COLUMN_CELLS + 2 * wide(codes[column]))
-                add_pair(cell, weight, response)
-    return first + width
+                second = quantised(sample, problem.responses[row], -problem.bound, scale)
+            stage_row(staged, i, row * problem.n_columns, weight, second)
+        add_staged_rows(staged, count, problem.by_row, problem.n_columns, histograms, COLUMN_CELLS)
 
 
 @inlined

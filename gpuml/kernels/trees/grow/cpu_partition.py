@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cpu.intrinsics import Pointer, bit_length, choose, wide
+from gpuml.kernels._cpu.intrinsics import Pointer, advance, bit_length, choose, wide
 from gpuml.kernels._cpu.jit import helper, inlined
 from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS
 from gpuml.kernels.trees.float_keys import rank_at, rank_between
@@ -18,7 +18,7 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     row_target_of,
     slot_order,
 )
-from gpuml.kernels.trees.grow.cpu_search import scan_cuts
+from gpuml.kernels.trees.grow.cpu_scores import scan_cuts
 from gpuml.kernels.trees.grow.cpu_state import Column, Node, Problem, Split, Work
 from gpuml.kernels.trees.grow.nodes import ROW_MASK
 
@@ -46,10 +46,32 @@ class Ranges(NamedTuple):
 
 
 @inlined
-def set_ordered_sides(work: Work, last_left_bin: int, missing_left: bool) -> None:
+def set_ordered_sides(sides: Pointer, last_left_bin: int, missing_left: bool) -> None:
     for word in range(SUBSET_WORDS):
-        work.sides[word] = (1 << min(max(last_left_bin + 1 - 32 * word, 0), 32)) - 1
-    work.sides[MISSING_BIN >> 5] |= missing_left << (MISSING_BIN & 31)
+        sides[word] = (1 << min(max(last_left_bin + 1 - 32 * word, 0), 32)) - 1
+    sides[MISSING_BIN >> 5] |= missing_left << (MISSING_BIN & 31)
+
+
+@inlined
+def is_listed(sides: Pointer, code: int) -> int:
+    return int(wide(sides[code >> 5]) >> (code & 31) & 1)
+
+
+@helper
+def partition_in_order(
+    sides: Pointer, codes: Pointer, rows: Pointer, spare: Pointer, count: int
+) -> int:
+    """Move the rows that go left to the front, and count them. Both sides keep their order, so
+    that later passes read memory forwards."""
+    n_left = 0
+    for i in range(count):
+        row = rows[i]
+        rows[n_left] = spare[i - n_left] = row
+        n_left += is_listed(sides, wide(codes[row]))
+    right = advance(rows, n_left)
+    for i in range(count - n_left):
+        right[i] = spare[i]
+    return n_left
 
 
 @helper
@@ -68,7 +90,7 @@ def partition(
         sample = node.samples[i]
         code = wide(column.codes[(sample & ROW_MASK) * column.row_stride])
         is_pending = (code == low_bin) | (code == high_bin)
-        goes_left = wide(sides[code >> 5]) >> (code & 31) & 1
+        goes_left = is_listed(sides, code)
         destination[left] = destination[right] = sample
         if done.n_pending < _MANY_ROWS:
             node.samples[n_pending], n_pending = sample, n_pending + is_pending
@@ -121,7 +143,7 @@ def refine(
             return Split(score, -1, 0, 0, 0, 0), 0, 0
         order = slot_order(work, 0)
         low_bin, high_bin = wide(order[cut_position]), wide(order[cut_position + 1])
-        set_ordered_sides(work, low_bin, False)
+        set_ordered_sides(work.sides, low_bin, False)
         done = partition(work.sides, node, destination, done, column, low_bin, high_bin)
     done = partition(work.sides, node, destination, done, column, NO_BIN, NO_BIN)
     threshold = rank_between(ranges.low_to, ranges.high_from, problem.is_double)

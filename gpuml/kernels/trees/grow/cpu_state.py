@@ -8,6 +8,7 @@ from gpuml.kernels._cpu.intrinsics import Pointer
 from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.forest import SUBSET_WORDS
 from gpuml.kernels.trees.grow import ENTROPY, MAX_GROUPS, BinnedTable, Limits, Probes, Targets
+from gpuml.kernels.trees.grow.cpu_pairs import STAGED_WORDS
 from gpuml.kernels.trees.grow.nodes import surrogate_words
 
 MAX_SLOTS = 32
@@ -128,6 +129,7 @@ class Work(NamedTuple):
     probe_offsets: Pointer
     """Two for each slot: all the steps across, and then all the steps down."""
     probe_places: Pointer
+    staged: Pointer
 
     @staticmethod
     def sized_for(problem: Problem) -> "Work":
@@ -164,6 +166,7 @@ class Work(NamedTuple):
             scores=zeros(N_BINS, np.float64),
             probe_offsets=zeros(4 * MAX_SLOTS, np.float32),
             probe_places=zeros(2 * MAX_SLOTS, np.int32),
+            staged=zeros(STAGED_WORDS),
         )
 
 

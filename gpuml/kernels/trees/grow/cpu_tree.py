@@ -27,9 +27,8 @@ from gpuml.kernels.trees.grow.cpu_partition import (
     refine,
     set_ordered_sides,
 )
+from gpuml.kernels.trees.grow.cpu_scores import category_penalty, gain_of
 from gpuml.kernels.trees.grow.cpu_search import (
-    category_penalty,
-    gain_of,
     layout_for,
     restore_features,
     search_candidates,
@@ -130,7 +129,9 @@ def run_jobs(
             if subtracts:
                 smaller = advance(histograms, histogram_stack.shape[1])
                 rows = advance(other, (1 - larger) * n_left)
-                fill_node_histograms(problem, rows, n_smaller, job[TREE_WEIGHT], smaller)
+                fill_node_histograms(
+                    problem, work.staged, rows, n_smaller, job[TREE_WEIGHT], smaller
+                )
                 subtract_histograms(problem, histograms, smaller)
             for side in (larger, 1 - larger):
                 frame[INDEX], frame[DEPTH] = left + side, depth + 1
@@ -238,7 +239,7 @@ def _apply_split(
     if high_bin != NO_BIN:
         is_subset, needs_values = problem.traits[split.feature] & CATEGORICAL != 0, False
         if not is_subset:
-            set_ordered_sides(work, low_bin, split.missing_side == MISSING_GOES_LEFT)
+            set_ordered_sides(work.sides, low_bin, split.missing_side == MISSING_GOES_LEFT)
             if split.missing_side == MISSING_GOES_RIGHT and high_bin == MISSING_BIN:
                 threshold = infinite_rank(problem.is_double)
             elif problem.mixed[bins + low_bin] | problem.mixed[bins + high_bin]:

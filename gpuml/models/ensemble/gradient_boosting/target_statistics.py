@@ -1,0 +1,90 @@
+"""Columns with more categories than byte codes, as ordered columns of target statistics.
+
+A category stands for its rows' mean response, shrunk towards that of all (Micci-Barreca, 2001).
+A training row gets the statistic of the other folds, so that it cannot see its own response, and is
+missing if they lack its category, as a new category will be.
+"""
+
+import numpy as np
+
+from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.streaming.sampling import uniform_draws
+from gpuml.kernels.trees.binning import MISSING_BIN
+from gpuml.models.ensemble.gradient_boosting.losses import Sample
+from gpuml.models.tree.binning import category_codes
+from gpuml.runtime.backend import Array, Backend, HostArray
+
+_N_FOLDS = 5
+_PRIOR_ROWS = 10
+_MAX_AXES = 16
+
+
+class TargetStatistics:
+    def __init__(
+        self, rows: ChunkedRows, sample: Sample, n_classes: int, is_held_out: Array | None
+    ) -> None:
+        categories = rows.encoding.columns.categories
+        sizes = {at: len(own) for at, own in categories.items() if len(own) > MISSING_BIN}
+        self.tables: dict[int, HostArray] = {}
+        """By column: for each fold and then for new rows, by category and then for NaN."""
+        if not sizes:
+            return
+        backend, machines, xp = rows.backend, sample.machines, rows.backend.xp
+        draws = uniform_draws(backend, 0, machines.place(len(rows))[0], len(rows))
+        self.folds = (draws * 2**16).astype(np.int64) % _N_FOLDS
+        if is_held_out is not None:
+            self.folds[is_held_out] = _N_FOLDS
+        prior = _PRIOR_ROWS * sample.total / sample.n_rows
+        by_chunk = zip(*rows.map(_codes_of, sizes), strict=True)
+        for (index, size), parts in zip(sizes.items(), by_chunk, strict=True):
+            codes = xp.concatenate(parts)
+            responses = sample.weighted(_responses(backend, sample, n_classes, codes, size + 1))
+            groups, shape = self.folds * (size + 1) + codes, (_N_FOLDS + 1, size + 1)
+            sums, weights = (
+                machines.sums_by_group(groups, part, shape[0] * shape[1]).reshape(shape)
+                for part in (responses, sample.weights)
+            )
+            sums, weights = sums.sum(axis=0) - sums, weights.sum(axis=0) - weights
+            table = (sums / (weights + prior)).astype(rows.dtype)
+            table[:-1][weights[:-1] == 0] = table[:, -1] = np.nan
+            self.tables[index] = table
+
+    @property
+    def places(self) -> dict[int, HostArray]:
+        """As `category_places_`."""
+        return {index: table[-1, :-1].copy() for index, table in self.tables.items()}
+
+
+def out_of_fold_matrix(backend: Backend, chunk: Chunk, statistics: TargetStatistics) -> Array:
+    if not statistics.tables:
+        return chunk.matrix
+    matrix, folds = chunk.matrix.copy("K"), statistics.folds[chunk.start :][: len(chunk)]
+    for index, table in statistics.tables.items():
+        codes = category_codes(backend.xp, matrix[:, index], table.shape[1] - 1)
+        matrix[:, index] = backend.asarray(table)[folds, codes]
+    return matrix
+
+
+def _codes_of(backend: Backend, chunk: Chunk, sizes: dict[int, int]) -> list[Array]:
+    return [category_codes(backend.xp, chunk.matrix[:, at], size) for at, size in sizes.items()]
+
+
+def _responses(backend: Backend, sample: Sample, n_classes: int, codes: Array, size: int) -> Array:
+    """From -1 to 1, with mean 0. Many classes are projected on the axis along which the categories
+    differ most (Coppersmith, Hong and Hosking, 1999), with the rarest classes taken as one."""
+    if n_classes <= 2:
+        return (sample.targets - sample.mean()) / sample.spread
+    ranks = np.argsort(np.argsort(-sample.class_weights(n_classes), kind="stable"))
+    n_axes = min(n_classes, _MAX_AXES)
+    axes = backend.asarray(np.minimum(ranks, n_axes - 1))[sample.targets.astype(np.int32)]
+    table = sample.machines.sums_by_group(codes * n_axes + axes, sample.weights, size * n_axes)
+    joint = table.reshape(size, n_axes) / sample.total
+    by_category, by_class = joint.sum(axis=1, keepdims=True), joint.sum(axis=0)
+    contrasts = (joint - by_category * by_class) / np.sqrt(
+        by_category + _PRIOR_ROWS / sample.n_rows
+    )
+    axis = np.linalg.eigh(np.einsum("ij,ik->jk", contrasts, contrasts))[1][:, -1]
+    # One axis may leave many classes together, so they are also spread a little by their ranks.
+    axis = axis * np.sign(axis[np.abs(axis).argmax()]) + np.linspace(0, 0.5, n_axes)
+    return backend.asarray((axis - axis @ by_class) / 2.5)[axes]

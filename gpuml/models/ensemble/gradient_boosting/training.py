@@ -1,0 +1,272 @@
+"""One fit: from a table and its responses to trees."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.streaming.sources import RowSource
+from gpuml.kernels.trees.binning import MISSING_BIN, NO_EDGE
+from gpuml.kernels.trees.boost import Objective, Rows
+from gpuml.kernels.trees.forest import Forest
+from gpuml.kernels.trees.grow import BinnedTable
+from gpuml.kernels.trees.grow.best_first import Features
+from gpuml.kernels.trees.predict import add_votes
+from gpuml.models._base import params
+from gpuml.models._base.progress import progress_bar
+from gpuml.models.ensemble.gradient_boosting import losses, settings
+from gpuml.models.ensemble.gradient_boosting.booster import GradientBooster
+from gpuml.models.ensemble.gradient_boosting.target_statistics import (
+    TargetStatistics,
+    out_of_fold_matrix,
+)
+from gpuml.models.ensemble.gradient_boosting.validation import ScoredRows, ScorerHistory, hold_out
+from gpuml.models.ensemble.rounds import EarlyStopping, run_rounds
+from gpuml.models.tree.binning import bin_table, binned_bytes, codes_like, stratified_sample
+from gpuml.models.tree.machines import Machines
+from gpuml.runtime import limits
+from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+if TYPE_CHECKING:
+    from gpuml.models.ensemble.gradient_boosting.base import GradientBoosting
+
+_MIN_ROWS_TO_STOP_EARLY = 10_001
+_MAX_SCORED_TRAINING_ROWS = 10_000
+_MAX_LEARNING_RATE = 1e6
+_BYTES_PER_SCORE = 16  # with its gradient and hessian
+
+
+class Training:
+    """Sets the fitted attributes of a model that knows its columns. The rows of X_val, if there
+    are any, follow the others as held-out rows."""
+
+    def __init__(
+        self,
+        model: "GradientBoosting",
+        backend: Backend,
+        source: RowSource,
+        validation: RowSource | None,
+        machines: Machines,
+    ) -> None:
+        self.model, self.backend, self.machines = model, backend, machines
+        self.max_iter = params.whole_number("max_iter", model.max_iter, 1)
+        self.max_bins = params.whole_number("max_bins", model.max_bins, 2, MISSING_BIN)
+        self.patience = params.whole_number("n_iter_no_change", model.n_iter_no_change, 1)
+        self.tol = params.real_number("tol", model.tol, 0)
+        self.scorer = _scorer(model)
+        self.rows = model._chunked(backend, source)
+        self.given = model._chunked(backend, validation) if validation else None
+        self.first_row, self.n_rows = machines.place(len(self.rows))
+        self.stops_early = self._stops_early()
+        self.n_done = model.n_iter_ if "forest_" in vars(model) else 0
+        if self.max_iter < self.n_done:
+            raise ValueError(
+                f"max_iter={self.max_iter} must be at least n_iter_={self.n_done} with warm_start."
+            )
+        self._read_responses()
+        limits.refuse_above(limits.MAX_TREES, self.max_iter * self.loss.n_outputs, "trees")
+
+    def run(self) -> None:
+        model, n_rounds = self.model, self.max_iter - self.n_done
+        booster = self._booster()
+        model.do_early_stopping_, stopping = self.stops_early, None
+        if self.stops_early:
+            history = self._history(booster)
+            # `tol` suits losses near 1. Those of small targets would never beat it.
+            tol = self.tol * (1.0 if self.scorer else min(self.units.loss, 1.0))
+            stopping = EarlyStopping(
+                lambda: history()[:, -1], self.patience, tol, bool(self.scorer)
+            )
+        if n_rounds == 0:
+            return
+        with progress_bar(n_rounds, "round", shown=bool(model.verbose)) as advance:
+            forest, _ = run_rounds(booster, n_rounds, advance, stopping)
+        scores = np.empty((0, 0))
+        if self.stops_early:
+            scores, fewest = history(), int(self.n_done == 0)
+            n_rounds = fewest + int(scores[fewest:, -1].argmax())
+            forest = forest.keeping(forest.tree_of_nodes() < n_rounds * self.loss.n_outputs)
+        for column, name in enumerate(("train_score_", "validation_score_")):
+            own = np.empty(0)
+            if column < scores.shape[1]:
+                earlier = vars(model).get(name, own)[:-1]
+                earlier = earlier if len(earlier) else np.full(self.n_done, np.nan)
+                own = np.append(earlier, scores[: n_rounds + 1, column])
+            setattr(model, name, own)
+        model.forest_ = Forest.join([model.forest_, forest]) if self.n_done else forest
+
+    def _stops_early(self) -> bool:
+        choice = self.model.early_stopping
+        if isinstance(choice, str):
+            params.choice("early_stopping", choice, ("auto",))
+            return self.given is not None or self.n_rows >= _MIN_ROWS_TO_STOP_EARLY
+        if not params.flag("early_stopping", choice) and self.given is not None:
+            raise ValueError("X_val and y_val are for early stopping, but early_stopping=False.")
+        return bool(choice)
+
+    def _read_responses(self) -> None:
+        """Set the loss, and the targets, weights and held-out mask of the training rows."""
+        model, backend, machines, xp = self.model, self.backend, self.machines, self.backend.xp
+        self.loss, self.targets, self.weights = model._responses(self.rows, machines)
+        weights, self.weight_unit = losses.relative_weights(self.weights, machines)
+        self.is_held_out: Array | None = None
+        fraction = self._validation_fraction()
+        if fraction and self.stops_early and self.given is None:
+            n_strata = self.loss.n_classes or 1
+            strata = (self.targets if self.loss.n_classes else xp.zeros(len(self.rows))).astype(
+                "i4"
+            )
+            if weights is not None:
+                strata[weights == 0] = n_strata
+            self.is_held_out = hold_out(backend, strata, n_strata, fraction, model.seed_, machines)
+        if self.is_held_out is not None:
+            weights = (1.0 if weights is None else weights) * ~self.is_held_out
+        self.sample = losses.Sample(self.targets, weights, machines)
+        losses.check_targets(self.loss, self.sample)
+        self.units = losses.units_of(self.loss, self.sample, self.weight_unit)
+        if self.n_done == 0:
+            model.link_, model.baseline_ = (
+                self.loss.link,
+                losses.baseline_of(self.loss, self.sample),
+            )
+        elif model.link_ != self.loss.link:
+            raise ValueError("warm_start needs a loss with the same link as in the first fit.")
+
+    def _validation_fraction(self) -> float:
+        size = self.model.validation_fraction
+        if size is None:
+            return 0.0
+        count = params.count_or_share("validation_fraction", size, 1, self.n_rows)
+        if count >= self.n_rows and (self.stops_early or not params.is_whole(size)):
+            raise ValueError(f"validation_fraction={size} leaves no rows to train on.")
+        return count / self.n_rows * (1 + 2**-40)  # so that a count is not rounded down
+
+    def _booster(self) -> GradientBooster:
+        model, columns, units = self.model, self.model.columns_, self.units
+        growth = settings.newton_limits(model, self.n_rows, units.weight)
+        directions = settings.monotonic_directions(
+            model.monotonic_cst, columns, self.loss.n_outputs
+        )
+        groups = settings.interaction_groups(model.interaction_cst, columns)
+        objective = Objective(
+            self.loss.kind,
+            self.loss.quantile,
+            settings.positive("learning_rate", model.learning_rate, _MAX_LEARNING_RATE),
+            settings.positive("subsample", model.subsample, 1),
+            int(np.uint64(model.seed_).view(np.int64)),
+            self.stops_early and not self.scorer,
+        )
+        table = self._binned()
+        n_bins = to_host((table.edges != NO_EDGE).sum(axis=1, dtype=np.int32))
+        is_categorical = np.zeros(columns.count, np.uint8)
+        for index in columns.categories.keys() - model.category_places_:
+            is_categorical[index], n_bins[index] = 1, max(len(columns.categories[index]), 1)
+        features = Features(n_bins, is_categorical, directions, groups)
+        options = features, growth, objective, units, self.machines, self.n_done
+        return GradientBooster(table, self._kernel_rows(table), *options)
+
+    def _binned(self) -> BinnedTable:
+        model, backend, rows = self.model, self.backend, self.rows
+        row_bytes = binned_bytes(rows.n_columns) + _BYTES_PER_SCORE * self.loss.n_outputs
+        backend.require_memory(len(rows) * row_bytes, "the binned rows")
+        statistics = TargetStatistics(rows, self.sample, self.loss.n_classes, self.is_held_out)
+        del self.sample
+        if self.n_done == 0:
+            model.category_places_ = statistics.places
+        matrix = model._whole_matrix(rows, rows.map(out_of_fold_matrix, statistics))
+        categorical = [at for at in model.columns_.categories if at not in statistics.tables]
+        table = bin_table(backend, matrix, categorical, self.max_bins, self.machines)
+        model._note_nan(to_host(table.codes.has_missing).nonzero()[0].tolist())
+        return table
+
+    def _kernel_rows(self, table: BinnedTable) -> Rows:
+        xp, codes, scores = self.backend.xp, table.codes, self._first_scores(table.values)
+        if self.given is not None:
+            matrix = self.model._whole_matrix(self.given)
+            more = codes_like(table, matrix)
+            codes = codes._replace(
+                by_row=xp.vstack([codes.by_row, more.by_row]),
+                by_column=xp.hstack([codes.by_column, more.by_column]),
+            )
+            scores = xp.hstack([scores, self._first_scores(matrix)])
+            self._append_given(self.given)
+        weights, scale = self.weights, self.units.score
+        if weights is not None or self.units.weight != 1:
+            weights = (
+                xp.ones(len(self.targets)) if weights is None else weights
+            ) / self.units.weight
+        return Rows(
+            codes,
+            self.targets if scale == 1 else self.targets / scale,
+            xp.empty(0) if weights is None else weights,
+            xp.empty(0, np.uint8) if self.is_held_out is None else self.is_held_out.view(np.uint8),
+            scores,
+            self.first_row,
+            self.n_rows + len(self.given or ()),
+        )
+
+    def _append_given(self, given: ChunkedRows) -> None:
+        xp, n_rows = self.backend.xp, len(self.targets)
+        _, targets, weights = self.model._responses(given, self.machines, is_validation=True)
+        self.targets = xp.concatenate([self.targets, targets])
+        losses.check_targets(self.loss, losses.Sample(self.targets, None, self.machines))
+        if weights is not None or self.weights is not None:
+            own = xp.ones(n_rows) if self.weights is None else self.weights
+            weights = xp.ones(len(given)) if weights is None else weights / weights.max()
+            self.weights = xp.concatenate([own, weights * self.weight_unit])
+        self.is_held_out = xp.arange(len(self.targets)) >= n_rows
+
+    def _first_scores(self, matrix: Array) -> Array:
+        model, backend = self.model, self.backend
+        scores = backend.xp.empty((self.loss.n_outputs, len(matrix)))
+        scores[:] = backend.asarray(model.baseline_ / self.units.score)[:, None]
+        if self.n_done:
+            sums = backend.xp.tile(backend.asarray(model.baseline_), (len(matrix), 1))
+            add_votes(backend, model._node_table(backend), model._votes(backend), matrix, sums)
+            scores[:] = sums.T / self.units.score
+        return scores
+
+    def _history(self, booster: GradientBooster) -> Any:
+        """A function that gives the scores so far: a column for the training rows, and one for the
+        held-out rows if there are any."""
+        xp, is_held_out = self.backend.xp, self.is_held_out
+        masks = (
+            [xp.ones(len(self.targets), bool)]
+            if is_held_out is None
+            else [~is_held_out, is_held_out]
+        )
+        if self.scorer:
+            sets = [self._scored_rows(mask, is_held_out=bool(at)) for at, mask in enumerate(masks)]
+            history = ScorerHistory(self.scorer, sets, partial(self._stand_in, booster))
+            return lambda: history.up_to(booster.next_round - self.n_done)
+        weights = 1.0 if self.weights is None else self.weights / self.weight_unit
+        samples = [losses.Sample(self.targets, weights * mask, self.machines) for mask in masks]
+        factors = np.array([-self.units.loss * sample.one / sample.total for sample in samples])
+        return lambda: booster.loss_sums()[:, : len(masks)] * factors
+
+    def _scored_rows(self, mask: Array, *, is_held_out: bool) -> ScoredRows:
+        indices = np.flatnonzero(to_host(mask))
+        if not is_held_out and len(indices) > _MAX_SCORED_TRAINING_ROWS:
+            indices = indices[stratified_sample(0, len(indices), _MAX_SCORED_TRAINING_ROWS)]
+        rows, own = self.rows, indices
+        if is_held_out and self.given is not None:
+            rows, own = self.given, indices - len(self.rows)
+        table = (rows.source.take(own) or rows.take(own).batch).table
+        placed = self.backend.asarray(indices)
+        y = to_host(self.targets[placed])
+        y = self.model.classes_[y.astype(np.intp)] if self.loss.n_classes else y  # type: ignore[attr-defined]
+        weights = None if self.weights is None else to_host(self.weights[placed])
+        return ScoredRows(placed, table, y, weights)
+
+    def _stand_in(self, booster: GradientBooster, rows: ScoredRows) -> "GradientBoosting":
+        scores: HostArray = to_host(booster.rows.scores[:, rows.indices]).T * self.units.score
+        return self.model._answering(rows.X, scores)
+
+
+def _scorer(model: "GradientBoosting") -> Any:
+    if isinstance(model.scoring, str) and model.scoring == "loss":
+        return None
+    from sklearn.metrics import check_scoring
+
+    return check_scoring(model, model.scoring)
