@@ -5,8 +5,8 @@ GLOSSARY = {
         criterion : {"gini", "entropy", "log_loss"}, default="gini"
             The impurity that splits lower. "log_loss" is another name for "entropy".""",
     "regression_criterion": """
-        criterion : {"squared_error"}, default="squared_error"
-            The impurity that splits lower.""",
+        criterion : {"squared_error", "friedman_mse"}, default="squared_error"
+            The impurity that splits lower. Both choose the same splits.""",
     "splitter": """
         splitter : {"best"}, default="best"
             Accepted for scikit-learn's sake.""",
@@ -132,8 +132,8 @@ GLOSSARY = {
     "differences": """
         Unlike scikit-learn's, it takes text, categories and DataFrames as they are, runs on all
         cores or a GPU by default, and gives the same model for one seed on every device. Splits
-        are searched on 256 bins and refined on the exact values. It has no sparse input, several
-        outputs, monotonic constraints, ``tree_`` or ``decision_path``.""",
+        are searched on 256 bins and refined on the exact values. It has no monotonic
+        constraints, and takes one target. `to_sklearn` converts it for tools that need theirs.""",
     "node_names": """
         feature_names : sequence of str or None, default=None
             Names to show in place of the table's own.
