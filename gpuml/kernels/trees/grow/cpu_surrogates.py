@@ -43,7 +43,7 @@ def place_by_surrogates(
     if problem.traits[feature] & HAS_MISSING:
         for i in range(done.n_right):
             node.samples[i] = destination[n_left + i]
-        set_ordered_sides(work, NO_BIN, False)
+        set_ordered_sides(work.sides, NO_BIN, False)
         column = Column(advance(table.codes, feature * column_step), table.row_stride)
         done = Progress(n_left, 0, done.n_right)
         done = partition(work.sides, node, destination, done, column, MISSING_BIN, NO_BIN)
@@ -72,7 +72,7 @@ def place_by_surrogates(
     for i in range(done.n_pending):
         row = node.samples[i] & ROW_MASK
         work.local_codes[row] = _side_of(problem, row, records, n_kept, weights)
-    set_ordered_sides(work, _LEFT, False)
+    set_ordered_sides(work.sides, _LEFT, False)
     done = partition(
         work.sides, node, destination, done, Column(work.local_codes, 1), NO_BIN, NO_BIN
     )
