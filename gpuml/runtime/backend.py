@@ -69,6 +69,13 @@ class Backend:
             self.require_memory(n_bytes, f"an array of shape {array.shape}")
         return _on_card(self.xp, self.gpu_index, array, dtype, self.n_threads)
 
+    def to_host(self, array: Array) -> HostArray:
+        """As the function `to_host`, and faster for a large array on this device."""
+        is_here = self.gpu_index is not None and gpu_holding(array) == self.gpu_index
+        if is_here and array.nbytes > transfers.SMALL_BYTES and array.flags.c_contiguous:
+            return transfers.download(self.xp, array, self.n_threads)
+        return to_host(array)
+
     def contiguous(self, array: Array, dtype: Any = None) -> Array:
         """As `asarray`, in the C order that kernels need."""
         return self.xp.ascontiguousarray(self.asarray(array, dtype))

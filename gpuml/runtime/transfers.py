@@ -1,4 +1,4 @@
-"""Copies to the current card."""
+"""Copies to and from the current card."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -42,6 +42,28 @@ def upload(cupy: Any, array: NDArray[Any], target: Any, stream: Any, n_threads: 
             in_flight.append((buffer, stream.record()))
     finally:
         stream.synchronize()  # No buffer may go back to its pool in mid-copy.
+
+
+def download(cupy: Any, array: Any, n_threads: int) -> NDArray[Any]:
+    """As `array.get()` for a C-contiguous array, which the driver would copy to pageable memory on
+    one thread. Here the card fills one pinned slice while all threads empty the other."""
+    result, stream = np.empty(array.shape, array.dtype), cupy.cuda.get_current_stream()
+    size = min(array.nbytes, SLICE_BYTES)
+    buffers = [np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size) for _ in range(2)]
+    arrived: list[tuple[NDArray[Any], NDArray[Any]]] = []
+    try:
+        for turn, (target, part) in enumerate(_slices(result, array)):
+            pinned = buffers[turn % 2][: part.nbytes].view(part.dtype).reshape(part.shape)
+            part.get(stream=stream, out=pinned, blocking=False)
+            if arrived:
+                _copy(*arrived.pop(), n_threads)
+            stream.synchronize()
+            arrived.append((pinned, target))
+    except BaseException:
+        stream.synchronize()  # No buffer may go back to its pool in mid-copy.
+        raise
+    _copy(*arrived.pop(), n_threads)
+    return result
 
 
 def from_other_card(cupy: Any, array: Any) -> Any:

@@ -47,6 +47,18 @@ def test_an_upload_pins_two_slices(emulated, array, dtype):
 
 
 @pytest.mark.usefixtures("small_slices")
+@pytest.mark.parametrize("shape", [-1, (-1, 6), (2, 3, -1)], ids=str)
+def test_a_download_pins_two_slices(emulated, shape):
+    backend, array = resolve("cuda"), TABLE.reshape(shape)
+    on_card = backend.asarray(array)
+    emulated.counters.reset()
+    before = emulated.counters.pinned_bytes
+    np.testing.assert_array_equal(backend.to_host(on_card), array)
+    assert emulated.counters.peak_pinned_bytes - before <= 2 * SLICE
+    assert emulated.counters.synchronisations >= array.nbytes // SLICE
+
+
+@pytest.mark.usefixtures("small_slices")
 def test_streamed_chunks_and_results_pin_no_more(emulated):
     ((_, chunk),) = staged(resolve("cuda"), [(0, TABLE)])
     for array in (chunk, deliver(TABLE, chunk)):
