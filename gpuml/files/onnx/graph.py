@@ -76,7 +76,11 @@ class Value:
         return self._indexed("Gather", indices, axis=axis)
 
     def columns(self, start: int, stop: int) -> "Value":
-        return self._indexed("Slice", [start], [stop], [1])
+        return self.sliced([start], [stop], axis=1)
+
+    def sliced(self, start: Any, stop: Any, axis: int) -> "Value":
+        """The bounds are vectors of one integer."""
+        return self._indexed("Slice", start, stop, [axis])
 
     def reshape(self, *shape: int) -> "Value":
         """A size of 0 keeps that axis as it is."""
@@ -156,7 +160,12 @@ class Graph:
         outputs = [result.described(None) for result in results]
         graph = helper.make_graph(nodes, "row", [row.described([width])], outputs, constants)
         dtypes = [result.dtype for result in results]
-        return self.add("Scan", [rows], dtypes, body=graph, num_scan_inputs=1)
+        # ONNX Runtime cannot scan an empty batch, so that gets a row of zeros.
+        n_rows = self.add("Shape", [rows], [np.int64])[0].take([0])
+        padding = self.constant(np.zeros((1, width)), rows.dtype).sliced(n_rows, [1], axis=0)
+        rows = concatenate([rows, padding], axis=0)
+        stacked = self.add("Scan", [rows], dtypes, body=graph, num_scan_inputs=1)
+        return [result.sliced([0], n_rows, axis=0) for result in stacked]
 
     def refuse(self, is_bad: Value, message: str) -> None:
         """Make a run fail if any of a mask is set. ONNX has no assertion, but an index out of

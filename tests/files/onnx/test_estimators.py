@@ -37,6 +37,7 @@ def test_defaults(name, dtype, tolerance):
     model, X = fitted(name, dtype)
     content = serialized(model)
     assert list(assert_same(model, X, tolerance, content).values())[-1].dtype == dtype
+    run(content, X[:0])
     assert_same(model, X[:1], 10 * tolerance, content)
     assert {item.domain for item in onnx.load_from_string(content).opset_import} <= {
         "",
