@@ -100,3 +100,4 @@ def test_a_row_does_not_depend_on_the_others_or_on_threads(monkeypatch):
     whole, _ = explained(resolve("cpu", 1), forest, table, X)
     monkeypatch.setattr("gpuml.kernels.trees.shap.cpu._STEPS_IN_A_TASK", 1)
     assert np.array_equal(explained(resolve("cpu", 3), forest, table, X[7:])[0], whole[7:])
+    assert np.array_equal(explained(resolve("cpu"), forest, table, X[:3])[0], whole[:3])

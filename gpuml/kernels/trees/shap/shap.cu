@@ -1,4 +1,4 @@
-// Twin of cpu.py. cuda.py defines REAL for the rows.
+// Twin of cpu.py. cuda.py defines REAL for the rows, and POINTS.
 //
 // A thread takes one row along one tour, for POINTS of the quadrature's points, so a warp never
 // diverges. Credits are added in fixed point, which makes their order irrelevant.
@@ -6,7 +6,7 @@
 #include "../forest.cuh"
 
 constexpr int IS_LEAF = 4, IS_RIGHT = 8;
-constexpr int THREADS = 128, POINTS = 4, STAGED = THREADS / POINTS;
+constexpr int THREADS = 128, STAGED = THREADS / POINTS, LEVEL = 2 * POINTS * THREADS;
 constexpr u8 GOES_LEFT = 1, PASSES = 2;
 
 struct Edges {
@@ -29,14 +29,17 @@ struct Stacks {
     i32 n_levels;
 };
 
-// As `_edge_factors` has them.
-struct alignas(16) Factors {
-    f64 passing, failing, passing_change, failing_change;
+// Of an edge at one point, as in `_edge_factors`: the factor on the product, and the change in g.
+struct alignas(16) Effect {
+    f64 factor, change;
 };
 
-struct Step {
-    f64 share, threshold;
-    i32 feature, level, earlier_level, tested, flags, is_down;
+// For rows that failed earlier, that fail here, and that pass. The gap puts them in different banks.
+typedef Effect Effects[3][THREADS + 1];
+
+struct alignas(16) Step {
+    f64 threshold;
+    i32 feature, tested, level, earlier_level, flags, is_down;
 };
 
 DEVICE bool goes_left(const Tours& tours, const Step& step, f64 value) {
@@ -47,18 +50,20 @@ DEVICE bool goes_left(const Tours& tours, const Step& step, f64 value) {
 }
 
 // What all rows share of one step, for the calling thread's point.
-DEVICE void stage(const Tours& tours, const Edges& edges, i64 at, f64 t, Step& step, Factors& own) {
+DEVICE void stage(const Tours& tours, const Edges& edges, i64 at, f64 t, f64 scale, Step& step,
+                  Effects& effects) {
     const i32 code = tours.steps[at], node = code >= 0 ? code : ~code, flags = edges.flags[node];
     const f64 value = flags & IS_LEAF ? tours.step_values[at] : 1;
     const f64 share = edges.share[node], earlier = edges.earlier_share[node], z = earlier * share;
     const f64 rest = 1 - t, f = fma(rest, z, t);
     const f64 inverse = 1 / (fma(rest, earlier, t) * f * rest);
     const f64 over_earlier = inverse * f * rest * value;
-    own = {f * over_earlier, rest * z * over_earlier, inverse * rest * (earlier - z), -inverse * f};
+    effects[0][threadIdx.x] = {share * value, 0};
+    effects[1][threadIdx.x] = {rest * z * over_earlier, -inverse * f * scale};
+    effects[2][threadIdx.x] = {f * over_earlier, inverse * rest * (earlier - z) * scale};
     if (threadIdx.x % POINTS) return;
-    step = {share * value,     edges.threshold[node],     edges.feature[node],
-            edges.level[node], edges.earlier_level[node], edges.tested[node],
-            flags,             code >= 0};
+    step = {edges.threshold[node], edges.feature[node], edges.tested[node], edges.level[node],
+            edges.earlier_level[node], flags, code >= 0};
 }
 
 // A job is a tour, a group of its points and THREADS rows. `columns` is (features, rows), and
@@ -67,9 +72,9 @@ KERNEL add_credits(const Tours tours, const Edges edges, const Stacks stacks, co
                    i64 n_rows, i32 n_features, i32 n_groups, i64 first_job, i64 stop_job,
                    const f64* scales, u64* credits) {
     __shared__ Step steps[STAGED];
-    __shared__ Factors factors[THREADS];
+    __shared__ Effects effects;
     const i64 n_tiles = (n_rows + THREADS - 1) / THREADS, stack = (i64)blockIdx.x * stacks.n_levels;
-    f64* numbers = stacks.numbers + stack * (2 * POINTS * THREADS) + threadIdx.x;
+    f64* numbers = stacks.numbers + stack * LEVEL + threadIdx.x;
     u8* sides = stacks.sides + stack * THREADS + threadIdx.x;
     for (i64 job = first_job + blockIdx.x; job < stop_job; job += gridDim.x) {
         const i64 tour = job / n_tiles / n_groups, row = job % n_tiles * THREADS + threadIdx.x;
@@ -87,17 +92,16 @@ KERNEL add_credits(const Tours tours, const Edges edges, const Stacks stacks, co
             const int n_staged = min(stop - first, (i64)STAGED), slot = threadIdx.x / POINTS;
             __syncthreads();
             if (slot < n_staged)
-                stage(tours, edges, first + slot, t, steps[slot], factors[threadIdx.x]);
+                stage(tours, edges, first + slot, t, scale, steps[slot], effects);
             __syncthreads();
             for (int at = 0; at < n_staged && row < n_rows; ++at) {
-                const Step& step = steps[at];
-                const Factors* own = factors + at * POINTS;
-                const i64 level = step.level;
+                const Step step = steps[at];
+                const int level = step.level;
                 const bool descends = step.is_down && !(step.flags & IS_LEAF);
                 bool passed = true, passes = true;
                 if (level) {
                     const bool is_left = sides[(level - 1) * THREADS] & GOES_LEFT;
-                    passed = sides[(i64)step.earlier_level * THREADS] & PASSES;
+                    passed = sides[step.earlier_level * THREADS] & PASSES;
                     passes = passed && is_left == !(step.flags & IS_RIGHT);
                 }
                 if (descends) {
@@ -105,28 +109,31 @@ KERNEL add_credits(const Tours tours, const Edges edges, const Stacks stacks, co
                     sides[level * THREADS] = goes_left(tours, step, value) | passes * PASSES;
                     if (!level) continue;
                 }
-                f64* saved = numbers + (level - 1) * (2 * POINTS * THREADS);
-                const auto below = [&](int p) {
-                    return product[p] * (passes ? own[p].passing : passed ? own[p].failing : step.share);
-                };
+                const Effect* own = effects[passed + passes] + at * POINTS;
+                f64* saved = numbers + (i64)(level - 1) * LEVEL;
                 if (descends) {
 #pragma unroll
                     for (int p = 0; p < POINTS; ++p) {
                         saved[p * THREADS] = product[p], saved[(POINTS + p) * THREADS] = sum[p];
-                        product[p] = below(p), sum[p] = 0;
+                        product[p] *= own[p].factor, sum[p] = 0;
                     }
                     continue;
                 }
                 f64 credit = 0;
+                if (step.is_down) {
 #pragma unroll
-                for (int p = 0; p < POINTS; ++p) {
-                    const f64 term = step.is_down ? below(p) : sum[p];
-                    credit = fma(term, passes ? own[p].passing_change : own[p].failing_change, credit);
-                    if (!step.is_down)
-                        product[p] = saved[p * THREADS], sum[p] = saved[(POINTS + p) * THREADS];
-                    sum[p] += term;
+                    for (int p = 0; p < POINTS; ++p) {
+                        const f64 term = product[p] * own[p].factor;
+                        credit = fma(term, own[p].change, credit), sum[p] += term;
+                    }
+                } else {
+#pragma unroll
+                    for (int p = 0; p < POINTS; ++p) {
+                        credit = fma(sum[p], own[p].change, credit);
+                        product[p] = saved[p * THREADS], sum[p] += saved[(POINTS + p) * THREADS];
+                    }
                 }
-                if (passed) atomicAdd(own_credits + step.feature * n_rows, (u64)(i64)rint(credit * scale));
+                if (passed) atomicAdd(own_credits + step.feature * n_rows, (u64)(i64)rint(credit));
             }
         }
     }

@@ -56,6 +56,7 @@ class Tours(NamedTuple):
     """Each rule is padded to a multiple of POINT_PADDING with points of no weight."""
     n_levels: int
     most_points: int
+    usual_points: float
     expected: HostArray
     """float64 (outputs,): the mean over the cover."""
     bounds: HostArray
@@ -88,7 +89,7 @@ def plan_tours(
     bounds = np.bincount(outputs, np.maximum.reduceat(np.abs(values), firsts), n_outputs)
 
     starts, steps, step_values = _steps(children, parent, leaves, values, firsts)
-    n_points = (np.maximum.reduceat(n_distinct[leaves], firsts) + 1) // 2
+    n_points = _points_for(np.maximum.reduceat(n_distinct[leaves], firsts))
     arrays = steps, step_values, starts, outputs.astype(np.int32), n_points, *_rules(n_points)
 
     def place(array: HostArray) -> Array:
@@ -99,6 +100,7 @@ def plan_tours(
         *map(place, (forest.subsets, *arrays)),
         int(edges.level.max()) + 1,
         int(n_points.max(initial=1)),
+        float(np.median(n_points)) if len(n_points) else 1.0,
         expected,
         bounds.astype(np.float64),
     )
@@ -200,6 +202,13 @@ def _trace(
                 step_values[at] = value_of[node]
             has_sibling = node == children[parent[node]] and last_tour[node + 1] == tour
             step = node + 1 if has_sibling else ~parent[node]
+
+
+def _points_for(n_features: HostArray) -> HostArray:
+    """Half as many are exact. On a very long path fewer do, since the error of q points falls as
+    exp(-2 q**2 / n_features), by the bound on Bernstein's ellipses."""
+    counts: HostArray = np.minimum((n_features + 1) // 2, np.ceil(np.sqrt(20.0 * n_features)))
+    return counts.astype(np.int32)
 
 
 def _rules(n_points: HostArray) -> tuple[HostArray, HostArray, HostArray]:
