@@ -138,9 +138,11 @@ class TreeModel(Estimator):
     def _note_nan(self, columns: Iterable[int]) -> None:
         self.columns_with_nan_ = sorted({*vars(self).get("columns_with_nan_", []), *columns})
 
-    def _whole_matrix(self, rows: ChunkedRows) -> Array:
-        """Where kernels can read it: in the device's memory only if the budget has room."""
-        chunks = map(rows.backend.kernel_input, rows.map(placed_matrix, self.category_places_))
+    def _whole_matrix(self, rows: ChunkedRows, matrices: Iterable[Array] | None = None) -> Array:
+        """Where kernels can read it: in the device's memory only if the budget has room.
+        `matrices` are those of the chunks, if not as `category_places_` would have them."""
+        matrices = matrices or rows.map(placed_matrix, self.category_places_)
+        chunks = map(rows.backend.kernel_input, matrices)
         first = next(chunks)
         if len(first) == len(rows):
             return first
