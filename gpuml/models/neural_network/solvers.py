@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuml.kernels.dense.mlp import Rule
+from gpuml.kernels.dense.rprop_step import StepRule, rprop_step
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
 from gpuml.models._dense.loss import TrainingLoss
@@ -53,35 +54,25 @@ class Solver(Protocol):
 
 
 class Rprop:
-    """Each weight moves by a step of its own, which grows while its gradient keeps its sign.
-    When the sign flips the step shrinks, is still taken, and the sign is forgotten."""
-
     is_finished = False
 
     def __init__(self, model: Any, training: Training) -> None:
         self._training = training
-        self._growth = params.real_number("rprop_growth", model.rprop_growth, 1)
-        self._shrinkage = checks.positive("rprop_shrinkage", model.rprop_shrinkage, 1)
-        self._least = params.real_number("rprop_step_min", model.rprop_step_min, 0)
-        self._most = params.real_number("rprop_step_max", model.rprop_step_max, self._least)
+        growth = params.real_number("rprop_growth", model.rprop_growth, 1)
+        shrinkage = checks.positive("rprop_shrinkage", model.rprop_shrinkage, 1)
+        least = params.real_number("rprop_step_min", model.rprop_step_min, 0)
+        most = params.real_number("rprop_step_max", model.rprop_step_max, least)
+        self._rule = StepRule(growth, shrinkage, least, most, training.penalty)
         first = checks.positive("rprop_step_init", model.rprop_step_init)
         if training.n_steps == 0:
             training.state[0] = first
 
     def run_epoch(self) -> Array:
-        training, xp = self._training, self._training.backend.xp
+        training = self._training
+        arrays = training.weights, training.state, training.penalised
         loss, gradient = training.training_loss.gradient(training.weights)
-        loss = (loss + training.penalty_loss(training.weights)) / training.n_rows
-        signs = xp.sign(gradient + training.penalty * training.penalised * training.weights)
-        signs, steps = signs.astype(training.weights.dtype), training.state[0]
-        agreement = signs * training.state[1]
-        grown = xp.where(agreement > 0, xp.minimum(steps * self._growth, self._most), steps)
-        shrunk = xp.maximum(steps * self._shrinkage, self._least)
-        training.state[0] = xp.where(agreement < 0, shrunk, grown)
-        training.state[1] = signs * (agreement >= 0)
-        training.weights -= signs * training.state[0]
         training.n_steps += 1
-        return loss
+        return rprop_step(training.backend, *arrays, loss, gradient, self._rule) / training.n_rows
 
     def lower_rate(self) -> bool:
         return False

@@ -5,12 +5,21 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from gpuml.kernels.dense import mlp as kernels
-from gpuml.kernels.dense.mlp import GAUSSIAN, LEAKY, LOGISTIC, SOFTMAX, SQUARED, TANH, Activation
+from gpuml.kernels.dense.mlp import (
+    GAUSSIAN,
+    LEAKY,
+    LOGISTIC,
+    SOFTMAX,
+    SQUARED,
+    TANH,
+    Activation,
+    cuda_passes,
+    cuda_weight_tiles,
+)
 from gpuml.kernels.dense.mlp import cuda as cuda_body
-from gpuml.kernels.dense.mlp.cuda import TrainingPasses
 from gpuml.runtime.backend import resolve, to_host
 
 ACTIVATIONS = {
@@ -72,13 +81,17 @@ class Case:
         return np.array([self.derivative(weights, unit, rows) for unit in np.eye(len(weights))])
 
 
-@pytest.fixture(params=["tiles", "products"])
+@pytest.fixture(params=["rows", "tiles", "products"])
 def any_path(request, device, monkeypatch):
+    """Those that are not compiled for one network."""
+    if request.param != "rows" and device == "cpu":
+        pytest.skip("the CPU has one path")
+    if request.param == "tiles":
+        monkeypatch.setattr(cuda_weight_tiles, "_LARGEST_SMALL_LAYER", 8)
+        monkeypatch.setattr(cuda_body, "_MOST_WEIGHTS_IN_A_BLOCK", 0)
     if request.param == "products":
-        if device == "cpu":
-            pytest.skip("the CPU has one path")
-        monkeypatch.setattr(TrainingPasses, "tile_rows", lambda *_: 0)
-        monkeypatch.setattr(cuda_body, "_MOST_ROWS_IN_A_PRODUCT", 20)
+        monkeypatch.setattr(cuda_body, "_MOST_TILED_WORK", 0)
+        monkeypatch.setattr(cuda_passes, "_MOST_ROWS_IN_A_PRODUCT", 20)
 
 
 @pytest.mark.usefixtures("any_path")
@@ -123,6 +136,33 @@ def test_float32_at_awkward_sizes(backend, sizes, n_rows):
         first = inputs._replace(rows=inputs.rows[:count])
         outputs = to_host(kernels.forward(backend, case.network, weights, first))
         np.testing.assert_allclose(outputs, case.outputs(case.weights)[:count], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_rows", "name", "loss", "dtype"),
+    [
+        ([64, 64, 64, 10], 101, "relu", SOFTMAX, "f4"),
+        ([7, 150, 90, 3], 70, "symmetric", SQUARED, "f4"),  # Its weights stay in global memory.
+        ([3, 5, 2], 600, "gaussian", LOGISTIC, "f8"),
+        ([64, 1], 700, "identity", LOGISTIC, "f4"),
+        ([784, 10], 23, "identity", SOFTMAX, "f4"),
+        ([5, 7], 301, "tanh", SQUARED, "f8"),
+    ],
+    ids=str,
+)
+def test_kernels_compiled_for_one_network(gpu, monkeypatch, sizes, n_rows, name, loss, dtype):
+    monkeypatch.setattr(cuda_body, "_FEW_ROWS", 0)
+    monkeypatch.setattr(cuda_body, "Products", None)
+    case = Case(sizes, n_rows, name, loss, np.dtype(dtype))
+    learner, weights, _ = case.on(resolve(gpu))
+    padding = np.delete(np.arange(len(weights)), case.network.places())
+    directions = np.random.default_rng(1).normal(size=(2, len(weights)))
+    for rows in (slice(1, n_rows), slice(3, 4)):
+        total, gradient = map(to_host, learner.gradient(weights, rows.start, rows.stop))
+        assert total == pytest.approx(case.losses(case.weights)[rows].sum(), rel=1e-5)
+        expected = [case.derivative(case.weights, direction, rows) for direction in directions]
+        np.testing.assert_allclose(directions @ gradient, expected, rtol=2e-4)
+        assert not gradient[padding].any()
 
 
 RULES = {
@@ -174,16 +214,42 @@ def test_descent_follows_the_rule(backend, name, batch, n_rows, monkeypatch):
     np.testing.assert_allclose(to_host(weights), expected, atol=1e-6)
 
 
+def test_large_batches_descend_by_the_compiled_kernel(gpu, monkeypatch):
+    monkeypatch.setattr(cuda_body, "_FEW_ROWS", 0)
+    monkeypatch.setattr(cuda_body, "Products", None)
+    test_descent_follows_the_rule(resolve(gpu), "adam", 300, 1900, monkeypatch)
+
+
+@pytest.mark.usefixtures("any_path")
+def test_layers_can_be_updated_before_the_error_passes_through_them(backend):
+    case, rule = Case([3, 5, 2], 4), RULES["momentum"]._replace(penalty=0.0, updates_first=True)
+    learner, weights, _ = case.on(backend)
+    state = kernels.placed(backend, np.zeros((2, len(weights))))
+    learner.descend(weights, state, rule, 1, np.arange(4, dtype=np.int32), np.full(4, 0.3))
+    first, second = case.network.layers(case.weights)
+    (rows, centres, factors), moves = case.inputs, [0, 0]
+    for x, wanted, share in zip(
+        (rows - centres) * factors, case.wanted, case.targets[2], strict=True
+    ):
+        hidden = np.tanh(x @ first[:-1] + first[-1])
+        error = share * (softmax(hidden @ second[:-1] + second[-1]) - wanted)
+        moves[1] = 0.5 * moves[1] - 0.3 * np.outer([*hidden, 1], error)
+        second += moves[1]
+        moves[0] = 0.5 * moves[0] - 0.3 * np.outer([*x, 1], second[:-1] @ error * (1 - hidden**2))
+        first += moves[0]
+    np.testing.assert_allclose(to_host(weights), case.weights, atol=1e-12)
+
+
 def test_a_capture_that_another_thread_breaks_loses_nothing(rig, monkeypatch):
-    apply, errors = cuda_body._Descent._apply, []
+    take_steps, errors = cuda_body._Descent._take_steps, []
 
     def interrupted(*arguments):
         if rig.cupy.cuda.get_current_stream().is_capturing() and not errors:
             with ThreadPoolExecutor(1) as other:
                 errors.append(other.submit(rig.cupy.cuda.Device().synchronize).exception())
-        apply(*arguments)
+        take_steps(*arguments)
 
-    monkeypatch.setattr(cuda_body._Descent, "_apply", interrupted)
+    monkeypatch.setattr(cuda_body._Descent, "_take_steps", interrupted)
     test_descent_follows_the_rule(resolve("cuda"), "nesterov", 9, 58, monkeypatch)
     assert "Capture" in str(errors[0])
 

@@ -1,160 +1,32 @@
-"""Two ways lead to a gradient: fused tiles in shared memory, and cuBLAS layer by layer."""
+"""Chooses a way to the gradient, and replays minibatch steps as CUDA graphs.
+
+Few rows go by tiles of the weights. Many stream through a linear model's kernel, or through one
+that is compiled for a small network, or else go layer by layer through cuBLAS.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
-from pathlib import Path
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cuda.launcher import Kernel, blocks_for, multiprocessor_count
+from gpuml.kernels._cuda.launcher import most_shared_bytes
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.dense.mlp import GAUSSIAN, Inputs, Network, Rule, Targets
+from gpuml.kernels.dense.mlp import Inputs, Network, Rule, Targets
+from gpuml.kernels.dense.mlp.cuda_fused import Fused, plan_for
+from gpuml.kernels.dense.mlp.cuda_passes import Batch, Passes, Products, Summation, TrainingPasses
+from gpuml.kernels.dense.mlp.cuda_streaming import Streaming, defines_for
+from gpuml.kernels.dense.mlp.cuda_weight_tiles import WeightTiles
 from gpuml.runtime.backend import Array, Backend, HostArray
 
-SOURCE = Path(__file__).with_name("mlp.cu")
-VARIANTS: list[dict[str, Any]] = [{"REAL": np.dtype(real)} for real in (np.float32, np.float64)]
-THREADS = 256
-_WARP, _BLOCKS_PER_MULTIPROCESSOR = 32, 3
-_SHARED_BYTES = 63 * 1024  # of the 64 that every supported card has
-_TILE_ROWS = (256, 128, 64, 32, 16, 8, 4)
 COPIES_OF_ROWS = 1
-_FEWEST_TILE_ROWS = 32  # Below this cuBLAS is better, once there are rows enough to fill the card.
-_MOST_PARTIAL_CELLS = 2**24
-_MOST_ROWS_IN_A_PRODUCT = 2**16  # Longer sums go on in float64.
-_LARGEST_BATCH_IN_A_BLOCK, _MOST_WEIGHTS_IN_A_BLOCK = 8, 2**15
-_STEPS_IN_A_GRAPH, _MOST_STEPS_IN_A_BLOCK = 32, 2**13
-_ONE_BLOCK_COST = 2048  # of a weight in a step, in multiply-adds of a whole card
-
-
-def _struct_of(fields: Any) -> dict[str, Any]:
-    """A named tuple as a kernel's struct, which takes Python's numbers in any precision."""
-    items = fields._asdict().items()
-    return {name: item.item() if isinstance(item, np.generic) else item for name, item in items}
-
-
-class Passes:
-    """A network's description and its standardised rows, on the device."""
-
-    def __init__(self, backend: Backend, network: Network, inputs: Inputs) -> None:
-        self.backend, self.network, self.dtype = backend, network, inputs.rows.dtype
-        self._sizes, self._widths = network.sizes.tolist(), network.widths.tolist()
-        self._hidden, self._output = map(_struct_of, (network.hidden, network.output))
-        self.inputs = backend.xp.empty((len(inputs.rows), self._widths[0]), self.dtype)
-        shape = {"n_rows": len(self.inputs), "size": self._sizes[0], "width": self._widths[0]}
-        self.per_cell(
-            "standardise_rows", self.inputs.size, **inputs._asdict(), **shape, inputs=self.inputs
-        )
-
-    def kernel(self, name: str) -> Kernel:
-        return Kernel(SOURCE, name, REAL=self.dtype)
-
-    def per_cell(self, name: str, n_threads: int, /, **arguments: Any) -> None:
-        self.kernel(name).launch(self.backend, blocks_for(n_threads, THREADS), THREADS, **arguments)
-
-    def run_forwards(self, weights: Array, rows: Array) -> tuple[list[Array], list[Array]]:
-        """Each layer's sums and values. The last has only its sums."""
-        sums, values = [rows], [rows]
-        for layer, matrix in enumerate(self.network.matrices(weights), start=1):
-            sums.append(values[-1] @ matrix)
-            if layer < len(self._sizes) - 1:
-                keeps_sums = self.network.hidden.kind == GAUSSIAN
-                values.append(sums[-1].copy() if keeps_sums else sums[-1])
-                self._on_layer("activate_units", layer, sums=sums[-1], values=values[-1])
-        return sums, values
-
-    def outputs(self, weights: Array) -> Array:
-        sums = self.run_forwards(weights, self.inputs)[0][-1]
-        self._on_layer("activate_units", -1, sums=sums, values=sums)
-        return sums[:, : self._sizes[-1]]
-
-    def _on_layer(self, name: str, layer: int, **arrays: Array) -> None:
-        count, activation = arrays["sums"].size, self._output if layer == -1 else self._hidden
-        shape = {"n_cells": count, "size": self._sizes[layer], "width": self._widths[layer]}
-        self.per_cell(name, count, activation=activation, **shape, **arrays)
-
-
-class TrainingPasses(Passes):
-    def __init__(
-        self, backend: Backend, network: Network, inputs: Inputs, targets: Targets
-    ) -> None:
-        super().__init__(backend, network, inputs)
-        self._loss = {
-            **_struct_of(targets),
-            "kind": int(network.loss),
-            "output": self._output,
-            "has_codes": len(targets.codes) > 0,
-            "has_weights": len(targets.weights) > 0,
-        }
-        first_units = np.append(0, (-(-network.sizes // 4) * 4).cumsum())
-        table = np.stack([network.sizes, network.widths, network.offsets, first_units[:-1]], axis=1)
-        self._layers, self._n_units = backend.contiguous(table, np.int32), int(first_units[-1])
-        self.most_blocks = _BLOCKS_PER_MULTIPROCESSOR * multiprocessor_count(backend)
-
-    def tile_rows(self, wanted: int) -> int:
-        """The smallest tile of `wanted` rows, or else the largest that fits. Zero if none does."""
-        fitting = [rows for rows in _TILE_ROWS if self._shared_bytes(rows) <= _SHARED_BYTES]
-        return min((rows for rows in fitting if rows >= wanted), default=max(fitting, default=0))
-
-    def launch_tiles(
-        self, name: str, n_threads: int, tile_rows: int, partials: Array, **rest: Any
-    ) -> None:
-        """Run a fused kernel with a block for each of `partials`."""
-        stride, keeps_sums = _stride(tile_rows), self.network.hidden.kind == GAUSSIAN
-        tile = {"table": self._layers, "n_layers": len(self._sizes), "hidden": self._hidden}
-        tile |= {
-            "n_rows": tile_rows,
-            "stride": stride,
-            "sums_offset": self._n_units * stride * keeps_sums,
-        }
-        self.kernel(name).launch(
-            self.backend,
-            len(partials),
-            n_threads,
-            self._shared_bytes(tile_rows),
-            tile=tile,
-            loss=self._loss,
-            n_weights=partials.shape[1],
-            inputs=self.inputs,
-            count=len(rest["order"]),
-            partials=partials,
-            **rest,
-        )
-
-    def by_products(
-        self,
-        weights: Array,
-        rows: Array,
-        order: Array,
-        gradient: Array,
-        losses: Array,
-        after_gradient: Callable[[slice], None] = lambda _: None,
-    ) -> None:
-        """Write the gradient of `rows`, which are `inputs[order]`, and add each one's loss.
-        `after_gradient` gets each layer's range of weights before its errors pass back."""
-        sums, values = self.run_forwards(weights, rows)
-        errors = sums[-1]
-        shape = {"count": len(rows), "size": self._sizes[-1], "width": self._widths[-1]}
-        arrays = {"loss": self._loss, "order": order, "sums": errors, "losses": losses}
-        self.per_cell("measure_losses", _WARP * len(rows), **shape, **arrays)
-        matrices, targets = self.network.matrices(weights), self.network.matrices(gradient)
-        for layer in reversed(range(len(matrices))):
-            self.backend.xp.matmul(values[layer].T, errors, out=targets[layer])
-            after_gradient(slice(*self.network.offsets[layer : layer + 2].tolist()))
-            if layer:
-                errors = errors @ matrices[layer].T
-                arrays = {"sums": sums[layer], "values": values[layer], "errors": errors}
-                self._on_layer("scale_by_derivatives", layer, **arrays)
-
-    def _shared_bytes(self, tile_rows: int) -> int:
-        copies = 1 + (self.network.hidden.kind == GAUSSIAN)
-        return int(copies * self._n_units * _stride(tile_rows) * self.dtype.itemsize)
-
-
-def _stride(tile_rows: int) -> int:
-    """An odd number of fours, so that consecutive units start in different banks."""
-    return tile_rows | 4
+_FEW_ROWS = 4096  # They do not repay the compilation of a kernel for one network.
+_MOST_TILED_WORK = 2**29  # rows times weights. Beyond it cuBLAS's speed outweighs its launches.
+_MOST_WEIGHTS_IN_A_BLOCK = 2**15
+_MOST_ROWS = 2**30  # in a launch, so that they can be counted in 32 bits
+_STEPS_IN_A_GRAPH = 16
 
 
 def placed(backend: Backend, flat: HostArray) -> Array:
@@ -177,29 +49,41 @@ class Forward(NamedTuple):
         return parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
 
 
+def _summation_for(passes: TrainingPasses, n_rows: int, *, descends: bool) -> Summation:
+    backend, network, dtype = passes.backend, passes.network, passes.dtype
+    if n_rows <= _FEW_ROWS:
+        n_bytes = 2 * n_rows * sum(passes.widths) * dtype.itemsize
+        is_light = n_rows * passes.n_weights <= _MOST_TILED_WORK
+        if n_rows == 1 or (is_light and n_bytes <= backend.memory_budget()):
+            return WeightTiles(passes, n_rows, writes_gradient=not descends)
+    elif not descends and (defines := defines_for(network, dtype)):
+        return Streaming(passes, defines)
+    elif plan := plan_for(network, dtype, most_shared_bytes(backend)):
+        return Fused(passes, plan)
+    return Products(passes, n_rows)
+
+
 class Learner:
     def __init__(
         self, backend: Backend, network: Network, inputs: Inputs, targets: Targets
     ) -> None:
         self._backend, self._passes = backend, TrainingPasses(backend, network, inputs, targets)
-        self._n_weights = int(network.offsets[-1])
-        self._every_row = backend.xp.arange(len(inputs.rows), dtype=np.int32)
-        row_bytes = 3 * int(network.widths.sum()) * inputs.rows.itemsize
-        self._launch_rows = items_per_launch(3 * self._n_weights, inputs.rows.dtype)
-        affordable = max(backend.memory_budget() // row_bytes, 1)
-        self._most_rows = min(affordable, self._launch_rows, _MOST_ROWS_IN_A_PRODUCT)
+        self._no_order = backend.xp.empty(0, np.int32)
+        self._summation: Summation | None = None
+        self._most_rows = 0
         self._descent: _Descent | None = None
 
     def gradient(self, weights: Array, start: int, stop: int) -> tuple[Array, Array]:
-        pieces = paced(self._backend, stop - start, self._launch_rows)
-        parts = (self._gradient(weights, start + own.start, start + own.stop) for own in pieces)
-        return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
-
-    def _gradient(self, weights: Array, start: int, stop: int) -> tuple[Array, Array]:
-        tile_rows, partials, losses = self.workspace_for(stop - start)
-        order, rows = self._every_row[start:stop], self._passes.inputs[start:stop]
-        gradient = self.sum_gradient(weights, order, tile_rows, partials, losses, rows)
-        return losses.sum(), gradient.sum(axis=0, dtype=np.float64)
+        step = min(stop - start, self._passes.rows_per_launch, _MOST_ROWS)
+        if self._summation is None or step > self._most_rows:
+            self._summation = _summation_for(self._passes, step, descends=False)
+            self._most_rows = step
+        batches = (
+            Batch(self._no_order, start + own.start, own.stop - own.start)
+            for own in paced(self._backend, stop - start, step)
+        )
+        totals = reduce(add, (self._summation.gradient(weights, batch) for batch in batches))
+        return totals[-1], totals[:-1]
 
     def descend(
         self,
@@ -211,46 +95,8 @@ class Learner:
         rates: HostArray,
     ) -> Array:
         self._descent = self._descent or _Descent(self._passes, weights, state, rule, batch)
-        on_device = self._backend.contiguous(order), self._backend.contiguous(rates)
-        return self._descent.run(self, *on_device)
-
-    def workspace_for(self, n_rows: int) -> tuple[int, Array, Array]:
-        """The rows in a tile, or zero for cuBLAS, and zeroed partial gradients and losses."""
-        passes, xp = self._passes, self._backend.xp
-        most_blocks = min(passes.most_blocks, _MOST_PARTIAL_CELLS // self._n_weights)
-        tile_rows = passes.tile_rows(blocks_for(n_rows, most_blocks)) if most_blocks else 0
-        if tile_rows and (tile_rows >= _FEWEST_TILE_ROWS or tile_rows * most_blocks >= n_rows):
-            n_partials = n_losses = min(blocks_for(n_rows, tile_rows), most_blocks)
-        else:
-            tile_rows, n_partials, n_losses = 0, 1, min(n_rows, self._most_rows)
-        return tile_rows, xp.zeros((n_partials, self._n_weights), passes.dtype), xp.zeros(n_losses)
-
-    def sum_gradient(
-        self,
-        weights: Array,
-        order: Array,
-        tile_rows: int,
-        partials: Array,
-        losses: Array,
-        rows: Array | None = None,
-    ) -> Array:
-        """Partial gradients that sum to that of `order`. `rows`, if given, saves a gather."""
-        passes = self._passes
-        if tile_rows:
-            used = partials[: blocks_for(len(order), tile_rows)]
-            arrays = {"weights": weights, "order": order, "losses": losses}
-            passes.launch_tiles("sum_tiles", THREADS, tile_rows, used, **arrays)
-            return used
-        total = partials
-        for start in range(0, len(order), self._most_rows):
-            if start == self._most_rows:
-                total = partials.astype(np.float64)
-            own = slice(start, start + self._most_rows)
-            chunk = passes.inputs[order[own]] if rows is None else rows[own]
-            passes.by_products(weights, chunk, order[own], partials[0], losses)
-            if start:
-                total += partials
-        return total
+        upload = self._backend.contiguous
+        return self._descent.run(upload(order), upload(rates.astype(weights.dtype)))
 
 
 class _Descent:
@@ -259,74 +105,30 @@ class _Descent:
     def __init__(
         self, passes: TrainingPasses, weights: Array, state: Array, rule: Rule, batch: int
     ) -> None:
-        self._passes, self._batch, self._weights = passes, batch, weights
-        self._updates_first = rule.updates_first
-        self._arrays = {
-            "weights": weights,
-            "state": state,
-            "rule": _struct_of(rule),
-            "penalised": passes.backend.contiguous(passes.network.penalised(passes.dtype)),
-        }
-        self._workspace: tuple[int, Array, Array] | None = None
+        self._passes, self._batch, self._trained = passes, batch, (weights, state, rule)
+        self._summation = _summation_for(passes, batch, descends=True)
+        self._step = self._summation.stepper(*self._trained)
         self._replay: Callable[[Array, Array], None] | None = None
 
-    def run(self, learner: Learner, order: Array, rates: Array) -> Array:
-        batch = self._batch
-        self._workspace = self._workspace or learner.workspace_for(batch)
-        tile_rows, partials, losses = self._workspace
-        losses.fill(0)
-
-        def take_steps(order: Array, rates: Array) -> None:
-            for step in range(len(rates)):
-                rows = order[step * batch : (step + 1) * batch]
-                if self._updates_first:
-                    passes, apply = self._passes, partial(self._apply, partials, rates[step:], 1)
-                    given = self._weights, passes.inputs[rows], rows, partials[0], losses
-                    passes.by_products(*given, after_gradient=apply)
-                    continue
-                used = learner.sum_gradient(self._weights, rows, tile_rows, partials, losses)
-                used = used if used.dtype == partials.dtype else used.astype(partials.dtype)
-                self._apply(used, rates[step:], len(rows))
-
-        is_small = (
-            batch <= _LARGEST_BATCH_IN_A_BLOCK and len(self._weights) <= _MOST_WEIGHTS_IN_A_BLOCK
-        )
-        if (is_small or self._updates_first) and self._passes.tile_rows(batch) >= batch:
-            self._run_in_block(order, rates, partials[:1], losses)
-            return losses.sum()
+    def run(self, order: Array, rates: Array) -> Array:
+        summation, batch = self._summation, self._batch
+        summation.losses.fill(0)
+        is_online = batch == 1 and self._passes.n_weights <= _MOST_WEIGHTS_IN_A_BLOCK
+        if is_online and isinstance(summation, WeightTiles):
+            summation.descend_online(*self._trained, order, rates)
+            return summation.losses[0].copy()
         for first in range(0, len(rates), _STEPS_IN_A_GRAPH):
             stop = first + _STEPS_IN_A_GRAPH
             own = order[first * batch : stop * batch], rates[first:stop]
-            is_whole = tile_rows and len(own[0]) == _STEPS_IN_A_GRAPH * batch
-            (self._replay if self._replay and is_whole else take_steps)(*own)
-            # Only now, since kernels cannot be loaded during a capture. Nor can cuBLAS be called.
-            if is_whole and not self._replay:
-                self._replay = _captured(self._passes.backend.xp, take_steps, *own)
-        return losses.sum()
+            is_whole = summation.can_be_captured and len(own[0]) == _STEPS_IN_A_GRAPH * batch
+            (self._replay if self._replay and is_whole else self._take_steps)(*own)
+            if is_whole and not self._replay:  # Only now: kernels cannot be loaded in a capture.
+                self._replay = _captured(self._passes.backend.xp, self._take_steps, *own)
+        return summation.losses.sum()
 
-    def _apply(self, partials: Array, rate: Array, count: int, own: slice = slice(None)) -> None:
-        """A range of the weights needs one partial, and a rule that is not Adam."""
-        arrays = {name: self._arrays[name][own] for name in ("weights", "penalised")}
-        arrays |= {"rule": self._arrays["rule"], "partials": partials[:, own], "rate": rate}
-        state, n_weights = self._arrays["state"].ravel()[own.start :], len(arrays["weights"])
-        sizes = {"n_partials": len(partials), "count": count, "n_weights": n_weights}
-        self._passes.per_cell("apply_step", n_weights, state=state, **sizes, **arrays)
-
-    def _run_in_block(self, order: Array, rates: Array, partials: Array, losses: Array) -> None:
-        batch, cost = self._batch, _ONE_BLOCK_COST * max(len(self._weights), 4096)
-        n_steps = min(items_per_launch(cost, self._passes.dtype), _MOST_STEPS_IN_A_BLOCK)
-        for own in paced(self._passes.backend, len(rates), n_steps):
-            self._passes.launch_tiles(
-                "descend_in_block",
-                min(2 * THREADS, 32 * blocks_for(len(self._weights), 256)),
-                self._passes.tile_rows(batch),
-                partials,
-                order=order[own.start * batch : own.stop * batch],
-                rates=rates[own],
-                losses=losses,
-                batch=batch,
-                **self._arrays,
-            )
+    def _take_steps(self, order: Array, rates: Array) -> None:
+        for step, first in enumerate(range(0, len(order), self._batch)):
+            self._step(Batch(order, first, min(self._batch, len(order) - first)), rates[step:])
 
 
 def _captured(cupy: Any, launch: Callable[..., None], *examples: Array) -> Any:

@@ -1,28 +1,9 @@
-// Defines: REAL. `inputs` are standardised rows, as wide as the first layer.
+// The steps between other kernels and cuBLAS's products. Defines: REAL.
 #include "../../_cuda/subnormal.cuh"
-#include "layers.cuh"
+#include "rule.cuh"
+#include "units.cuh"
 
-constexpr int THREADS = 256, RESIDENT_BLOCKS = sizeof(REAL) == 4 ? 3 : 1;
-
-// As in __init__.py. Twin: _update_rows in cpu_kernels.py.
-struct Rule {
-    bool is_adam, is_nesterov, updates_first;
-    f64 momentum, square_momentum, epsilon, penalty;
-
-    DEVICE void update(REAL rate, i64 count, REAL gradient, REAL penalised, REAL& weight,
-                       REAL& mean, REAL& square) const {
-        const REAL decay = momentum, g = fma(weight, penalised * REAL(penalty), gradient) / count;
-        if (is_adam) {
-            mean = fma(mean, decay, g * REAL(1 - momentum));
-            square = fma(square, REAL(square_momentum), g * g * REAL(1 - square_momentum));
-            weight -= mean * rate / (sqrt(square) + REAL(epsilon));
-        } else {
-            mean = fma(mean, decay, -rate * g);
-            weight += is_nesterov ? fma(mean, decay, -rate * g) : mean;
-        }
-    }
-};
-
+// `inputs` are as wide as the first layer, with the 1 that meets the biases.
 KERNEL standardise_rows(const REAL* rows, const REAL* centres, const REAL* factors, i64 n_rows,
                         i64 size, i64 width, REAL* inputs) {
     const i64 row = global_thread() / width, unit = global_thread() % width;
@@ -32,61 +13,6 @@ KERNEL standardise_rows(const REAL* rows, const REAL* centres, const REAL* facto
         value = scaled_difference<REAL>(rows[row * size + unit], centres[unit], factors[unit], 0);
     inputs[global_thread()] = value;
 }
-
-// Each block takes every gridDim.x-th tile of the rows in `order`, and has its own partial.
-KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) sum_tiles(
-    const Tile tile, const Loss loss, const REAL* __restrict__ weights, i64 n_weights,
-    const REAL* __restrict__ inputs, const i32* __restrict__ order, i32 count, REAL* partials,
-    f64* losses) {
-    const int tile_rows = tile.n_rows;
-    f64 total = 0;
-    for (int top = blockIdx.x * tile_rows; top < count; top += gridDim.x * tile_rows)
-        total += learn_from_tile(
-            tile, weights, inputs, loss, [&](int row) { return (i64)order[top + row]; },
-            min(tile_rows, count - top), partials + blockIdx.x * n_weights,
-            top >= gridDim.x * tile_rows, [](int, int) {});
-    total = block_reduce(total, Sum());
-    if (threadIdx.x == 0) losses[blockIdx.x] += total;
-}
-
-KERNEL apply_step(const REAL* __restrict__ partials, i32 n_partials, const Rule rule,
-                  const f64* rate, i64 count, const REAL* penalised, i64 n_weights, REAL* weights,
-                  REAL* state) {
-    const i64 at = global_thread();
-    if (at >= n_weights) return;
-    f64 sum = 0;
-#pragma unroll 8
-    for (int index = 0; index < n_partials; ++index) sum += partials[index * n_weights + at];
-    rule.update(*rate, count, sum, penalised[at], weights[at], state[at], state[n_weights + at]);
-}
-
-// One block takes step after step, for batches that fit one tile.
-KERNEL __launch_bounds__(2 * THREADS, 1) descend_in_block(
-    const Tile tile, const Loss loss, const Rule rule, REAL* weights, i64 n_weights, REAL* state,
-    const REAL* __restrict__ inputs, const i32* __restrict__ order, i32 count, i32 batch,
-    const f64* rates, const REAL* __restrict__ penalised, REAL* partials, f64* losses) {
-    f64 total = 0;
-    for (int top = 0; top < count; top += batch) {
-        const int n_rows = min(batch, count - top);
-        const REAL rate = rates[top / batch];
-        const auto update_range = [&](int start, int stop) {
-            for (int at = start + threadIdx.x; at < stop; at += blockDim.x)
-                rule.update(rate, n_rows, partials[at], penalised[at], weights[at], state[at],
-                            state[n_weights + at]);
-            __syncthreads();
-        };
-        total += learn_from_tile(
-            tile, weights, inputs, loss, [&](int row) { return (i64)order[top + row]; }, n_rows,
-            partials, false, [&](int start, int stop) {
-                if (rule.updates_first) update_range(start, stop);
-            });
-        if (!rule.updates_first) update_range(0, n_weights);
-    }
-    total = block_reduce(total, Sum());
-    if (threadIdx.x == 0) losses[0] += total;
-}
-
-// The rest stand between cuBLAS's products, for networks too wide for a tile.
 
 // Also writes the 1 that meets the biases, and zeros after it. `sums` may be `values`.
 KERNEL activate_units(const Activation activation, const REAL* sums, i64 n_cells, i64 size,
@@ -105,11 +31,51 @@ KERNEL scale_by_derivatives(const Activation activation, const REAL* sums, const
 }
 
 // A warp for each row.
-KERNEL measure_losses(const Loss loss, const i32* order, i32 count, i32 size, i64 width, REAL* sums,
-                      f64* losses) {
+KERNEL measure_losses(const Loss loss, const Batch batch, i32 size, i64 width, REAL* sums) {
     const i64 row = global_thread() / WARP;
-    if (row >= count) return;
-    REAL total = loss_and_errors<WARP>(loss, order[row], sums + row * width, size, 1);
-    total = warp_reduce(total, Sum());
-    if (lane_id() == 0) losses[row] += total;
+    if (row >= batch.count) return;
+    const auto z = [&](int unit) -> REAL& { return sums[row * width + unit]; };
+    const REAL own = loss_and_errors<WARP>(loss, batch.row(row), true, size, z);
+    const REAL total = warp_reduce(own, Sum());
+    if (lane_id() == 0) batch.record(row, total);
+}
+
+// A block takes WARP weights, and its warps share out the partials. Only the first gets the sums.
+DEVICE f64 sum_of(const REAL* partials, int n_partials, i64 n_weights, i64 at) {
+    __shared__ f64 sums[WARP][WARP];
+    f64 sum = 0;
+    if (at < n_weights)
+#pragma unroll 4
+        for (int index = warp_id(); index < n_partials; index += warp_count())
+            sum += partials[index * n_weights + at];
+    sums[warp_id()][lane_id()] = sum;
+    __syncthreads();
+    if (warp_id() == 0)
+        for (int warp = 1; warp < warp_count(); ++warp) sum += sums[warp][lane_id()];
+    return sum;
+}
+
+// `totals` gets the gradient, and after it the loss, for which there is one more block.
+KERNEL sum_partials(const REAL* __restrict__ partials, i32 n_partials, i64 n_weights,
+                    const f64* __restrict__ losses, i32 n_losses, f64* totals) {
+    if (blockIdx.x == gridDim.x - 1) {
+        f64 loss = 0;
+#pragma unroll 8
+        for (int index = threadIdx.x; index < n_losses; index += blockDim.x) loss += losses[index];
+        loss = block_reduce(loss, Sum());
+        if (threadIdx.x == 0) totals[n_weights] = loss;
+        return;
+    }
+    const i64 at = (i64)blockIdx.x * WARP + lane_id();
+    const f64 sum = sum_of(partials, n_partials, n_weights, at);
+    if (warp_id() == 0 && at < n_weights) totals[at] = sum;
+}
+
+KERNEL apply_partials(const REAL* __restrict__ partials, i32 n_partials, i64 n_weights,
+                      const Rule rule, const REAL* rate, REAL count, const REAL* penalised,
+                      REAL* weights, REAL* state) {
+    const i64 at = (i64)blockIdx.x * WARP + lane_id();
+    const f64 sum = sum_of(partials, n_partials, n_weights, at);
+    if (warp_id() == 0 && at < n_weights)
+        rule.update(*rate, count, sum, penalised[at], weights[at], state[at], state[n_weights + at]);
 }
