@@ -14,7 +14,8 @@ from gpuml.runtime.backend import HostArray
 def linear_scores(rows: Value, weights: HostArray, intercepts: Any, centres: HostArray) -> Value:
     """(rows, functions). The product is taken about `centres`, so that offsets do not cancel."""
     centres = centres.astype(rows.dtype)
-    return (rows - centres) @ weights.T + (intercepts + weights.astype(np.float64) @ centres)
+    biases = intercepts + weights.astype(np.float64) @ centres
+    return (rows - centres).apply("Gemm", weights.T, biases)
 
 
 def clipped(rows: Value, bounds: HostArray | None) -> Value:
@@ -68,7 +69,8 @@ def perceptron_classifier(model: Any, rows: Value) -> Answers:
 
 def _forward(model: Any, rows: Value) -> Value:
     network = model._network()
-    values = (clipped(rows, model.input_bounds_) - model.input_centres_) * (1 / model.input_scales_)
+    values: Value = clipped(rows, model.input_bounds_) - model.input_centres_
+    values *= 1 / model.input_scales_
     activations = [network.hidden] * (len(model.coefs_) - 1) + [network.output]
     for matrix, bias, activation in zip(model.coefs_, model.intercepts_, activations, strict=True):
         values = _activated(values.apply("Gemm", matrix, bias), activation)

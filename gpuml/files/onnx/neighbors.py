@@ -65,4 +65,14 @@ def _cosine(row: Value, points: Any) -> Value:
     return is_short.where(1, halves)
 
 
-_MEASURES = {"euclidean": _squared_euclidean, "manhattan": _manhattan, "cosine": _cosine}
+def _minus_inner_product(row: Value, points: Any) -> Value:
+    column, stored = column_and_points(row, points)
+    return (stored * -column).sum(0)
+
+
+_MEASURES = {
+    "euclidean": _squared_euclidean,
+    "manhattan": _manhattan,
+    "cosine": _cosine,
+    "inner_product": _minus_inner_product,
+}

@@ -82,12 +82,12 @@ def _decisions(model: Any, rows: Value) -> Value:
         return linear_scores(rows, weights, model.intercept_, centre)
     values, duals = _kernel_values(model, rows), model.dual_coef_.T
     if len(model.intercept_) == 1:
-        return values @ duals + model.intercept_
+        return values.apply("Gemm", duals, model.intercept_)
     # A vector has a coefficient only in the pairs of its own class.
     parts = [values.columns(*span) @ duals[slice(*span)] for span in pairwise(groups.tolist())]
     halves = np.argsort(pair_places(len(groups) - 1).ravel()).reshape(-1, 2).T
     sums = concatenate(parts)
-    return sums.take(halves[0], 1) + sums.take(halves[1], 1) + model.intercept_
+    return (sums.take(halves[0], 1) + sums.take(halves[1], 1)).apply("Add", model.intercept_)
 
 
 def _kernel_values(model: Any, rows: Value) -> Value:
@@ -96,14 +96,14 @@ def _kernel_values(model: Any, rows: Value) -> Value:
     if name == "precomputed":
         return rows.take(model.support_, 1)
     if name in ("poly", "sigmoid"):
-        bases = rows @ (gamma * vectors.T.astype(np.float64)) + coef0
+        bases: Value = rows @ (gamma * vectors.T.astype(np.float64)) + coef0
         if name == "poly" and degree % 1:
             rows.graph.refuse(bases < 0, "The polynomial kernel has no value for these rows")
         return bases.apply("Tanh") if name == "sigmoid" else bases.apply("Pow", degree)
     if name != "rbf":
         rows.graph.refuse(rows < 0, f"The {name} kernel takes no negative values")
     elif gamma * np.square(np.ptp(vectors, axis=0), dtype=float).sum() < LARGEST_EXPANDED_SQUARE:
-        return (squared_distances(rows, vectors) * -gamma).apply("Exp")
+        return (squared_distances(rows, vectors) * -float(gamma)).apply("Exp")
 
     def sums(row: Value) -> list[Value]:
         column, stored = column_and_points(row, vectors)
