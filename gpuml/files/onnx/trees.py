@@ -37,21 +37,17 @@ def voting_classifier(model: Any, rows: Value) -> Answers:
 
 
 def regressor(model: Any, rows: Value) -> Answers:
-    """The operator's outputs are float32. For float64, each value is split into a whole number of
-    units, whose sums float32 holds exactly, and a remainder."""
+    return Answers(1, variable=_precise_sums(model, rows))
+
+
+def gradient_boosting_regressor(model: Any, rows: Value) -> Answers:
+    raw = _precise_sums(model, rows)
+    return Answers(1, variable=raw.apply("Exp") if model.link_ == "log" else raw)
+
+
+def gradient_boosting_classifier(model: Any, rows: Value) -> Answers:
     trees = model._tree_sum()
-    largest = np.zeros(trees.forest.n_trees)
-    np.maximum.at(largest, trees.forest.tree_of_nodes()[trees.nodes], np.abs(trees.values))
-    if rows.graph.output_type == np.float32:
-        if largest.sum() + abs(trees.base[0]) > float(np.finfo(np.float32).max):
-            raise ValueError("its answers are too large for float32. Export it in float64")
-        return Answers(1, variable=_sums(model, rows, trees))
-    unit = np.ldexp(1.0, max(np.frexp(largest.sum())[1] - _FLOAT32_BITS + 1, -1000))
-    units = trees.values / unit
-    whole = trees._replace(base=np.zeros(1), values=np.trunc(units))
-    both = _with_output(whole, trees.nodes, units - whole.values)
-    sums = _sums(model, rows, both).astype(np.float64) @ np.full((2, 1), unit)
-    return Answers(1, variable=sums + trees.base)
+    return classified(_sums(model, rows, trees).astype(rows.graph.output_type), len(trees.base))
 
 
 def boost_classifier(model: Any, rows: Value) -> Answers:
@@ -67,6 +63,24 @@ def boost_classifier(model: Any, rows: Value) -> Answers:
     logs = log_odds if width == 1 else log_sigmoid(log_odds)
     probabilities = classified(logs * inverse_temperature, width).probabilities
     return classified(scores, width)._replace(probabilities=probabilities)
+
+
+def _precise_sums(model: Any, rows: Value) -> Value:
+    """The operator's outputs are float32. For float64, each value is split into a whole number of
+    units, whose sums float32 holds exactly, and a remainder."""
+    trees = model._tree_sum()
+    largest = np.zeros(trees.forest.n_trees)
+    np.maximum.at(largest, trees.forest.tree_of_nodes()[trees.nodes], np.abs(trees.values))
+    if rows.graph.output_type == np.float32:
+        if largest.sum() + abs(trees.base[0]) > float(np.finfo(np.float32).max):
+            raise ValueError("its answers are too large for float32. Export it in float64")
+        return _sums(model, rows, trees)
+    unit = np.ldexp(1.0, max(np.frexp(largest.sum())[1] - _FLOAT32_BITS + 1, -1000))
+    units = trees.values / unit
+    whole = trees._replace(base=np.zeros(1), values=np.trunc(units))
+    both = _with_output(whole, trees.nodes, units - whole.values)
+    sums = _sums(model, rows, both).astype(np.float64)
+    return sums.apply("Gemm", np.full((2, 1), unit), trees.base)
 
 
 def _with_output(trees: TreeSum, nodes: HostArray, values: HostArray) -> TreeSum:
