@@ -6,10 +6,11 @@ each function imports what it needs of that package.
 
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
-from sklearn.base import ClassifierMixin, ClusterMixin, is_classifier
+from sklearn.base import ClassifierMixin, ClusterMixin
 
 from gpuml._persistence import saved_class
 from gpuml.data.encoding.columns import Columns
@@ -24,6 +25,8 @@ _CLASSIFIER_OPTIONS = {
     "raw_scores": _FLAG,
     "zipmap": [*_FLAG, "columns"],
 }
+_PARSED: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
+"""By skl2onnx's scope, the classifiers that are steps. Its ensembles do not parse their members."""
 
 
 def register() -> None:
@@ -49,6 +52,7 @@ def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None
         if not hasattr(model, "predict_proba") or getattr(model, "is_multilabel_", False):
             scope.add_options(id(model), {"zipmap": False})
         outputs = _parse_sklearn_classifier(scope, model, inputs, custom_parsers)
+        _PARSED.setdefault(scope, set()).add(id(model))
         if hasattr(outputs[-1].type, "element_type"):  # ZipMap has only float32.
             outputs[-1].type.element_type.value_type = FloatTensorType()
         return outputs
@@ -61,7 +65,7 @@ def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None
 
 def _output_names(model: Any, options: dict[str, Any] | None) -> list[str]:
     names, options = converters.output_names(model), options or {}
-    if options.get("raw_scores") and is_classifier(model):
+    if options.get("raw_scores") and hasattr(model, "decision_function"):
         names[1] = "scores"
     return [*names, "score_samples"] if options.get("score_samples") else names
 
@@ -121,7 +125,13 @@ def _pass_on_distances(label: Any, distances: Any) -> None:
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     prefix, opset = scope.get_unique_variable_name("gpuml") + "_", container.target_opset
-    outputs = _outputs(operator, prefix, opset, container.get_options(operator.raw_operator))
+    model = operator.raw_operator
+    options = container.get_options(model) or {}
+    is_member = isinstance(model, ClassifierMixin) and id(model) not in _PARSED.get(scope, ())
+    if is_member and not (hasattr(model, "predict_proba") or options.get("raw_scores")):
+        with converters.exporting(model):
+            raise ValueError("skl2onnx's ensembles would take its scores for probabilities")
+    outputs = _outputs(operator, prefix, opset, options)
     graph = outputs[0].value.graph
     pairs = zip(outputs, operator.outputs, strict=False)
     nodes, constants = graph.parts([graph.named(own.value, to.onnx_name) for own, to in pairs])

@@ -8,10 +8,12 @@ import onnx
 import pandas as pd
 import pytest
 from skl2onnx import to_onnx
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -75,6 +77,9 @@ def test_a_tree_takes_the_tables_own_columns_by_name():
         make_pipeline(make("KMeans"), LogisticRegression()),
         make_pipeline(make("KMeans"), gpuml.LogisticRegression()),
         make_pipeline(make_union(make("KMeans"), StandardScaler()), gpuml.SVC()),
+        CalibratedClassifierCV(make("MLPClassifier"), cv=2),
+        CalibratedClassifierCV(make("SVC"), cv=2),
+        GridSearchCV(gpuml.SVC(), {"C": [1]}, cv=2),
         GridSearchCV(gpuml.LogisticRegression(), {"C": [1, 2]}, cv=2),
         VotingClassifier(
             [("a", make("BoostClassifier")), ("b", LogisticRegression())],
@@ -105,6 +110,8 @@ def test_the_option_for_raw_scores():
 def test_refusals_give_their_reasons():
     with pytest.raises(ValueError, match="search index"):
         to_onnx(gpuml.NearestNeighbors().fit(X), X)
+    with pytest.raises(ValueError, match="take its scores for probabilities"):
+        to_onnx(OneVsRestClassifier(gpuml.SVC()).fit(X, Y), X)
     model = gpuml.DecisionTreeRegressor().fit(FRAME, Y)
     with pytest.raises(ValueError, match="takes 3 columns, but the inputs have 4"):
         to_onnx(model, X)
