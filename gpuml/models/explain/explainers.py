@@ -104,7 +104,9 @@ class _Linear:
         self._weights = np.atleast_2d(model.coef_).astype(np.float64)
         self.n_outputs, self.n_inputs = self._weights.shape
         self.output_names = _class_names(model, self.n_outputs)
-        centre = getattr(model, "input_centres_", np.zeros(self.n_inputs))
+        centre = getattr(model, "input_centres_", None)
+        if centre is None:
+            centre = np.zeros(self.n_inputs)
         if isinstance(model, SupportVectorMachine):
             centre = linear_weights(model)[1]
             if self.n_outputs > 1:
