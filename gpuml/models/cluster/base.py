@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gpuml.data.row_numbers import counting_rows_from, row_number
-from gpuml.data.streaming.chunks import Chunk, Encoding
+from gpuml.data.streaming.chunks import Chunk, Encoding, in_c_order
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import RowSource
 from gpuml.data.validation import as_array
@@ -19,11 +19,15 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _FLOAT32_RANGE = 2.0**19  # Rounding is then at most a thirtieth of what must be resolved.
 _BYTES_BESIDE_PANELS = 48  # for each row: weights, labels, distances and the like
+_BYTES_PER_STORED_CELL = 16
 _SUM_TOLERANCE = 1e-5
 
 
 class ChunkedEstimator(NumericEstimator):
     """An estimator that is fitted on chunks of weighted rows."""
+
+    _sparse_bytes_per_row: ClassVar[int | None] = None
+    """The room for a sparse row's work, beside its cells, if it computes on those."""
 
     def _chunked(
         self, backend: Backend, source: RowSource, n_copies: int, extra_bytes: int = 0
@@ -31,7 +35,12 @@ class ChunkedEstimator(NumericEstimator):
         """Each row needs room for `n_copies` of itself in panels, and for `extra_bytes`."""
         row_bytes = self.columns_.count * np.dtype(self.columns_.dtype).itemsize
         work_bytes = n_copies * row_bytes + extra_bytes + _BYTES_BESIDE_PANELS
-        return ChunkedRows(backend, source, super()._encoding(), work_bytes)
+        sparse_bytes = self._sparse_bytes_per_row
+        if sparse_bytes is not None:
+            sparse_bytes += _BYTES_PER_STORED_CELL * int(source.cells_per_row or 0)
+        return ChunkedRows(
+            backend, source, super()._encoding(), work_bytes, sparse_work_bytes=sparse_bytes
+        )
 
     def _promoted(self, offsets: HostArray, resolutions: HostArray | float) -> bool:
         """Turn a float32 model to float64 if, at these offsets from the centre, float32 cannot
@@ -54,14 +63,20 @@ class ChunkedEstimator(NumericEstimator):
 
         def answer(backend: Backend, rows: Array) -> Array:
             nonlocal n_done
-            result, max_abs = compute(backend, backend.contiguous(rows))
+            result, max_abs = compute(backend, in_c_order(backend, rows))
             if not max_abs <= limits.MAX_MEASURED_MAGNITUDE:
                 with counting_rows_from(row_number(n_done)):
                     self._check_values(self.columns_, rows)
             n_done += len(rows)
             return result
 
-        return self._map_rows(X, answer, bytes_per_row + 16 * self.columns_.count + 32)
+        own = self._sparse_bytes_per_row
+        return self._map_rows(
+            X,
+            answer,
+            bytes_per_row + 16 * self.columns_.count + 32,
+            sparse_bytes_per_row=own and own + bytes_per_row,
+        )
 
 
 def relative_weights(chunk: Chunk, weight_unit: float) -> Array | None:

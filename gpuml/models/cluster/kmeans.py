@@ -13,6 +13,7 @@ from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.distance.kmeans import Centres, centre_distances, nearest_centres
 from gpuml.kernels.distance.packing import AffineScaler, Unpacked
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models.cluster.base import (
@@ -22,12 +23,21 @@ from gpuml.models.cluster.base import (
     distance_scales,
     isotropic,
 )
-from gpuml.models.cluster.lloyd import Scaling, assignment_to, inertia_of, run_lloyd
+from gpuml.models.cluster.lloyd import (
+    Clustering,
+    Scaling,
+    absorb_batch,
+    assignment_to,
+    inertia_of,
+    run_lloyd,
+)
+from gpuml.models.cluster.points import SparsePoints
 from gpuml.models.cluster.seeding import coreset, kmeans_plusplus, random_centres
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, to_host
 
+_COPIES_OF_CENTRES = 7
 _INITS = {"k-means++": kmeans_plusplus, "random": random_centres}
 
 
@@ -70,14 +80,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         The weighted sum of the training rows' squared distances to their centres.
     n_iter_ : int
         The iterations of the run that was kept.
+    cluster_weights_ : ndarray of shape (n_clusters,) or None
+        The total weight of the rows that each centre is the mean of. Older model files lack it.
     column_centres_, column_deviations_ : ndarray of shape (n_features,)
         The columns' medians and standard deviations, by which rows are centred and scaled.
     $columns_
 
     Notes
     -----
-    Unlike scikit-learn's, it takes no sparse input, and on large tables it draws the first
+    Unlike scikit-learn's, it has `partial_fit`, and on large tables it draws the first
     centres from a coreset. An empty cluster takes the row that is farthest from its centre.
+    Sparse rows are never made dense, but the centres are.
 
     Examples
     --------
@@ -88,6 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
     """
 
     _edited_in_place = ("cluster_centers_",)
+    _sparse_bytes_per_row = 384
 
     n_clusters: int
     init: Any
@@ -102,6 +116,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
     labels_: HostArray
     inertia_: float
     n_iter_: int
+    cluster_weights_: HostArray | None = None
     column_centres_: HostArray
     column_deviations_: HostArray
 
@@ -148,6 +163,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
             params.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
             random = np.random.default_rng(params.seed(self.random_state))
             source = self._learn_source(backend, X, None, sample_weight)
+            centre_bytes = 8 * n_clusters * self.columns_.count
+            if source.cells_per_row is not None:  # They may be far larger than the rows.
+                backend.require_memory(_COPIES_OF_CENTRES * centre_bytes, "the centres")
             rows = self._chunked(backend, source, n_copies=1)
             scaler = Scaler.of(rows)
             if self._promoted(scaler.deviations, distance_scales(scaler).max()):
@@ -163,9 +181,46 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
                     for start in self._starts(rows, scaling, scaler, n_starts, random)
                 )
                 best = min(runs, key=lambda run: run.inertia)
-            self.cluster_centers_, self.labels_ = to_host(best.last.centres), best.labels(rows)
-            self.inertia_, self.n_iter_ = best.inertia, best.n_iter
-        self._warn_of_shortfalls(best.converged, n_clusters - best.n_empty)
+            self._keep(best, rows)
+        self._warn_of_shortfalls(best.converged, int(np.count_nonzero(best.weights)))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Move the centres towards one more batch of rows, as mini-batch k-means does.
+
+        The first call is `fit`, so its batch should show all the clusters. After that, each row
+        goes to its nearest centre, which becomes the mean of all the rows that it has been given.
+        `labels_` and `inertia_` describe the latest batch.
+
+        Parameters
+        ----------
+        $X_fit
+        $y_ignored
+        $sample_weight
+
+        Returns
+        -------
+        $self
+
+        Examples
+        --------
+        >>> import gpuml
+        >>> model = gpuml.KMeans(2, init=[[0], [10]]).partial_fit([[0.0], [10.0]])
+        >>> model.partial_fit([[2.0]]).cluster_centers_.tolist()
+        [[1.0], [10.0]]
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        seen, count = self.cluster_weights_, len(self.cluster_centers_)
+        seen = np.bincount(self.labels_, minlength=count) if seen is None else seen
+        if len(seen) != count:
+            raise ValueError("cluster_weights_ must hold a weight for each of cluster_centers_.")
+        with self._fitting_batch(X, append=True) as backend:
+            rows = self._chunked(backend, source_of(X, None, sample_weight), n_copies=1)
+            scaling = Scaling(self._affine(), rows.largest_weight)
+            self._keep(
+                absorb_batch(rows, scaling, backend.asarray(self.cluster_centers_), seen), rows
+            )
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -198,6 +253,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         """
 
         def labels(backend: Backend, rows: Array) -> tuple[Array, float]:
+            if isinstance(rows, SparseRows):
+                return self._sparse(backend, rows).nearest(self.cluster_centers_), 0.0
             affine, centres, _ = self._cached(backend, "centres", lambda: self._on(backend))
             found = nearest_centres(backend, Unpacked(rows, affine), centres)
             return found.labels, found.max_abs
@@ -219,6 +276,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         """
 
         def distances(backend: Backend, rows: Array) -> tuple[Array, float]:
+            if isinstance(rows, SparseRows):
+                squares = self._sparse(backend, rows).squared_distances(self.cluster_centers_)
+                lengths = backend.xp.sqrt(squares).T / float(self._affine().scale[0])
+                return backend.contiguous(lengths, rows.dtype), 0.0
             affine, centres, scale = self._cached(backend, "centres", lambda: self._on(backend))
             found = centre_distances(backend, Unpacked(rows, affine), centres)
             return backend.contiguous(backend.xp.sqrt(found.distances).T) / scale, found.max_abs
@@ -255,11 +316,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
         )
         for name in ("column_centres_", "column_deviations_"):
             setattr(self, name, checked_array(name, getattr(self, name), (n_columns,)))
+        if (seen := self.cluster_weights_) is not None:
+            self.cluster_weights_ = checked_array("cluster_weights_", seen, (len(seen),))
+            if (seen < 0).any():
+                raise ValueError("cluster_weights_ must not be negative.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _keep(self, found: Clustering, rows: ChunkedRows) -> None:
+        self.cluster_centers_, self.labels_ = to_host(found.last.centres), found.labels(rows)
+        self.inertia_, self.n_iter_ = found.inertia, found.n_iter
+        self.cluster_weights_ = found.weights
+
+    def _sparse(self, backend: Backend, rows: SparseRows) -> SparsePoints:
+        return SparsePoints(backend, rows, None, self._affine())
 
     def _affine(self) -> AffineScaler:
         return isotropic(self.column_centres_, self.column_deviations_, self.columns_.dtype)
@@ -282,7 +355,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ch
             points = coreset(rows, scaling, scaler, self.n_clusters, random)
             yield from (_INITS[self.init](points, self.n_clusters, random) for _ in range(count))
         elif callable(self.init):
-            X = to_host(rows.matrix("the rows that init is called with"))
+            X = rows.matrix("the rows that init is called with")
+            X = X.to_scipy() if rows.is_sparse else to_host(X)
             for _ in range(count):
                 legacy = np.random.RandomState(random.integers(2**32))
                 centres = self.init(X, self.n_clusters, random_state=legacy)

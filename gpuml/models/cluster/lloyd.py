@@ -8,42 +8,16 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.kmeans import (
-    Assigner,
-    Centres,
-    CentreUpdate,
-    centre_distances,
-    move_centres,
-)
-from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked
-from gpuml.kernels.linalg.group_sums import GroupSums, sum_groups
+from gpuml.kernels.distance.kmeans import CentreUpdate, move_centres
+from gpuml.kernels.distance.packing import AffineScaler
+from gpuml.kernels.linalg.group_sums import GroupSums
 from gpuml.models.cluster.base import distance_scales, relative_weights
+from gpuml.models.cluster.points import Points
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _ROUNDING = 1e-12  # A shift below this share of a centre's offset, or of the scale, is no shift.
 _MOST_INFLATION = 2.0**19  # of a deviation by outliers, for sums that are updated in place
-
-
-class Points:
-    """Rows on the device, ready for distances to centres. `affine` is isotropic, on the host."""
-
-    def __init__(
-        self, backend: Backend, X: Array, weights: Array | None, affine: AffineScaler
-    ) -> None:
-        self.backend, self.X, self.weights = backend, X, weights
-        self.affine = affine.on(backend)
-        self.panels = PanelCache(backend, Unpacked(X, self.affine))
-
-    def squared_distances(self, centres: Array) -> Array:
-        """(centres, rows), in scaled units."""
-        return centre_distances(self.backend, self.panels.read(), self.packed(centres)).distances
-
-    def weighted(self, values: Array) -> Array:
-        return values if self.weights is None else values * self.weights
-
-    def packed(self, centres: Array) -> Centres:
-        return Centres.of(self.backend, centres, self.affine, self.X.dtype)
 
 
 class Scaling(NamedTuple):
@@ -54,7 +28,7 @@ class Scaling(NamedTuple):
 
     def points(self, backend: Backend, chunk: Chunk) -> Points:
         weights = relative_weights(chunk, self.weight_unit)
-        return chunk.cached("points", lambda: Points(backend, chunk.X, weights, self.affine))
+        return chunk.cached("points", lambda: Points.of(backend, chunk.X, weights, self.affine))
 
 
 class Assignment(NamedTuple):
@@ -71,7 +45,8 @@ class Clustering(NamedTuple):
     inertia: float
     n_iter: int
     converged: bool
-    n_empty: int
+    weights: HostArray
+    """Of each cluster's rows, in the user's unit."""
 
     def labels(self, rows: ChunkedRows) -> HostArray:
         labels, start = np.empty(len(rows), np.int32), 0
@@ -89,11 +64,7 @@ def labels_of(backend: Backend, chunk: Chunk, step: Assignment) -> Array:
     """Each row's centre."""
     name, labels = chunk.cache.get("labels", (None, None))
     if name != step.name:
-        points = step.scaling.points(backend, chunk)
-        assigner = chunk.cached(
-            "assigner", lambda: Assigner(backend, points.panels, len(step.centres))
-        )
-        labels = assigner.nearest(points.packed(step.centres))
+        labels = step.scaling.points(backend, chunk).nearest(step.centres)
         chunk.cache["labels"] = step.name, labels
     return labels
 
@@ -101,7 +72,7 @@ def labels_of(backend: Backend, chunk: Chunk, step: Assignment) -> Array:
 def _distances(backend: Backend, chunk: Chunk, step: Assignment) -> Array:
     """The squared distance to each row's centre, in scaled units."""
     labels_of(backend, chunk, step)
-    return chunk.cache["assigner"].distances()
+    return step.scaling.points(backend, chunk).distances()
 
 
 def inertia_of(rows: ChunkedRows, step: Assignment) -> float:
@@ -142,7 +113,29 @@ def run_lloyd(
         pending, n_iter = update_for(sums), n_iter + 1
         converged = pending.max_shift <= least_shift or applied.squared_shift <= tol * variance
         advance(1)
-    return Clustering(step, inertia_of(rows, step), n_iter, converged, pending.n_empty)
+    return _clustering(rows, step, n_iter, converged, to_host(sums.weights))
+
+
+def absorb_batch(
+    rows: ChunkedRows, scaling: Scaling, centres: Array, seen: HostArray
+) -> Clustering:
+    """One step of mini-batch k-means (Sculley, 2010): each centre becomes the mean of all the rows
+    that it has ever been given. The earlier ones have the weights `seen`."""
+    backend = rows.backend
+    sums, anchor = rows.total(_sums, assignment_to(scaling, centres), False), scaling.affine.centre
+    weights = to_host(sums.weights)
+    totals = weights + seen / scaling.weight_unit
+    pulls = sums.differences - sums.weights[:, None] * (centres - backend.asarray(anchor))
+    moved = centres + pulls / backend.asarray(np.where(totals > 0, totals, 1))[:, None]
+    return _clustering(rows, assignment_to(scaling, moved), 1, True, totals)
+
+
+def _clustering(
+    rows: ChunkedRows, step: Assignment, n_iter: int, converged: bool, weights: HostArray
+) -> Clustering:
+    with np.errstate(over="ignore"):
+        weights = np.minimum(weights * step.scaling.weight_unit, np.finfo(np.float64).max)
+    return Clustering(step, inertia_of(rows, step), n_iter, converged, weights)
 
 
 def _sums(backend: Backend, chunk: Chunk, step: Assignment, is_incremental: bool) -> GroupSums:
@@ -160,9 +153,7 @@ def _sums(backend: Backend, chunk: Chunk, step: Assignment, is_incremental: bool
 def _sums_by(
     backend: Backend, chunk: Chunk, step: Assignment, labels: Array, earlier: Array | None = None
 ) -> GroupSums:
-    points, count = step.scaling.points(backend, chunk), len(step.centres)
-    anchor = points.affine.centre
-    return sum_groups(backend, points.X, labels, count, points.weights, anchor, earlier)
+    return step.scaling.points(backend, chunk).sums(labels, len(step.centres), earlier)
 
 
 def _inertia(backend: Backend, chunk: Chunk, step: Assignment) -> float:

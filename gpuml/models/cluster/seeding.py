@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.data.streaming.chunks import Chunk, joined
+from gpuml.data.streaming.chunks import Chunk, in_c_order, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sampling import uniform_draws
-from gpuml.models.cluster.lloyd import Points, Scaling
+from gpuml.models.cluster.lloyd import Scaling
+from gpuml.models.cluster.points import Points
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, to_host
 
@@ -28,7 +29,7 @@ def coreset(
     backend = rows.backend
     count = min(max(_SAMPLE_CELLS // rows.n_columns, _FEWEST_ROWS), _MOST_ROWS)
     count = max(count, _ROWS_PER_CLUSTER * n_clusters)
-    row_bytes = rows.n_columns * rows.dtype.itemsize
+    row_bytes = rows.encoding.row_bytes
     backend.require_memory(2 * min(len(rows), 2 * count) * row_bytes, "the rows to start from")
     if len(rows) <= 2 * count:
         return scaling.points(backend, rows.kept_chunk() or rows.take(np.arange(len(rows))))
@@ -36,8 +37,8 @@ def coreset(
     squares = (scatter + weight * (mean - scaler.medians) ** 2).sum() * scaling.affine.scale[0] ** 2
     rates = count / 2 / float(weight), count / 2 / float(squares) if squares else 0.0
     parts = rows.map(_drawn, scaling, rates, n_clusters, int(random.integers(2**32)))
-    X, weights = (backend.contiguous(joined(own)) for own in zip(*parts, strict=True))
-    return Points(backend, X, weights / weights.max(), scaling.affine)
+    X, weights = (in_c_order(backend, joined(own)) for own in zip(*parts, strict=True))
+    return Points.of(backend, X, weights / weights.max(), scaling.affine)
 
 
 def _drawn(
@@ -66,7 +67,7 @@ def random_centres(points: Points, n_clusters: int, random: np.random.Generator)
         with np.errstate(divide="ignore", over="ignore"):
             keys = random.exponential(size=len(points.X)) / to_host(points.weights)
         rows = np.argpartition(keys, n_clusters - 1)[:n_clusters]
-    return points.X[points.backend.asarray(rows)].astype(np.float64)
+    return points.as_centres(points.backend.asarray(rows))
 
 
 def kmeans_plusplus(points: Points, n_clusters: int, random: np.random.Generator) -> Array:
@@ -86,7 +87,7 @@ def kmeans_plusplus(points: Points, n_clusters: int, random: np.random.Generator
             running = xp.cumsum(masses[blocks], axis=1, dtype=np.float64)
             within = (running <= fractions[1][:, None] * running[:, -1:]).sum(axis=1)
             indices = xp.minimum(blocks * block + within, n_rows - 1)
-        return points.X[indices].astype(np.float64)
+        return points.as_centres(indices)
 
     centres = [drawn(xp.ones(n_rows), draws[0, :, :1])]
     closest = points.squared_distances(centres[0])[0]

@@ -14,6 +14,7 @@ from gpuml.kernels.distance.packing import AffineScaler
 from gpuml.kernels.gaussian.em import Moments, given_moments
 from gpuml.models.cluster import lloyd, seeding
 from gpuml.models.cluster.base import isotropic
+from gpuml.models.cluster.points import Points
 from gpuml.models.mixture.covariances import is_full, outer
 from gpuml.models.mixture.em import Mixture, MStep, weighted_rows
 from gpuml.models.preprocessing.scaler import Scaler
@@ -91,7 +92,7 @@ class Initialiser:
         return self._m_step.from_membership(moments_about, self._count, near)
 
     @cached_property
-    def _coreset(self) -> lloyd.Points:
+    def _coreset(self) -> Points:
         arguments = self._rows, self._scaling, self._scaler, self._count, self._random
         return seeding.coreset(*arguments)
 

@@ -24,6 +24,18 @@ def transposed_product(backend: Backend, rows: SparseRows, dense: Array) -> Arra
     return found[:, 0] if dense.ndim == 1 else backend.contiguous(found)
 
 
+def row_totals(backend: Backend, rows: SparseRows, values: Array) -> Array:
+    """The sum over each row of `values`, which has one for each stored cell."""
+    return product(backend, rows.with_values(values), backend.xp.ones(rows.n_columns))
+
+
+def sums_by_group(
+    backend: Backend, rows: SparseRows, groups: Array, n_groups: int, weights: Array
+) -> Array:
+    """(groups, columns): the weighted sum of each group's rows. `groups` is int32."""
+    return backend.body(__name__).sums_by_group(backend, rows, groups, n_groups, weights)
+
+
 def sparse_moments(
     backend: Backend, rows: SparseRows, weights: Array | None = None
 ) -> tuple[Moments, HostArray]:

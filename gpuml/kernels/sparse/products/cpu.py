@@ -17,7 +17,7 @@ from gpuml.kernels._cpu.simd import (
 from gpuml.kernels.sparse.cpu_rows import arrays_of, row_spans, run_rows
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Backend, HostArray
-from gpuml.runtime.threads import run_tasks
+from gpuml.runtime.threads import run_tasks, spans
 
 _CELLS_PER_SUM = 16  # so that clearing and adding up a task's own sums costs little
 _FEWEST_CELLS, _MOST_TASKS = 2**16, 32
@@ -37,6 +37,17 @@ def transposed_product(backend: Backend, rows: SparseRows, dense: HostArray) -> 
     for other in others:
         total += other
     return total[:, :count]
+
+
+def sums_by_group(
+    backend: Backend, rows: SparseRows, groups: HostArray, n_groups: int, weights: HostArray
+) -> HostArray:
+    sums, given = np.zeros((n_groups, rows.n_columns)), (read_only(groups), read_only(weights))
+    tasks = spans(n_groups, backend.n_threads if rows.nnz > _FEWEST_CELLS else 1, 1, n_groups)
+    run_tasks(
+        lambda own: _add_groups(*arrays_of(rows), *given, *own, sums), tasks, backend.n_threads
+    )
+    return sums
 
 
 def sum_stored(
@@ -159,6 +170,25 @@ def _scatter(
             own, x = advance(totals, column[cell] * width), broadcast(totals, value[cell])
             for at in range(0, width, lane_count(totals)):
                 store(own, at, fma(x, load_masked(factors, at, count - at, zero), load(own, at)))
+
+
+@kernel
+def _add_groups(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    groups: HostArray,
+    weights: HostArray,
+    first_group: int,
+    last_group: int,
+    sums: HostArray,
+) -> None:
+    column, value = pointer(columns), pointer(values)
+    for row in range(len(groups)):
+        if first_group <= groups[row] < last_group:
+            total, weight = advance(pointer(sums), groups[row] * sums.shape[1]), weights[row]
+            for cell in range(starts[row], starts[row + 1]):
+                total[column[cell]] += value[cell] * weight
 
 
 @kernel

@@ -41,6 +41,16 @@ def transposed_product(backend: Backend, rows: SparseRows, dense: Array) -> Arra
     return product(backend, rows.T, dense)
 
 
+def sums_by_group(
+    backend: Backend, rows: SparseRows, groups: Array, n_groups: int, weights: Array
+) -> Array:
+    xp, sums = backend.xp, backend.xp.zeros((n_groups, rows.n_columns))
+    for first in range(0, n_groups if rows.nnz else 0, _WARP):
+        members = groups[:, None] == xp.arange(first, min(first + _WARP, n_groups))
+        sums[first : first + _WARP] = product(backend, rows.T, members * weights[:, None]).T
+    return sums
+
+
 def sum_stored(backend: Backend, rows: SparseRows, origin: Array, weights: Array) -> Array:
     found, turned = backend.xp.empty((rows.n_columns, 4)), rows.T
     Kernel(SOURCE, "sum_stored", REAL=rows.dtype).launch(
