@@ -23,6 +23,7 @@ IN_MODEL_FILES = {
     "CompressedImage": "gpuml.models.image.compressed_image",
     "Forest": "gpuml.kernels.trees.forest",
     "PreparedModel": "gpuml.models.preprocessing.prepared",
+    "SparseRows": "gpuml.kernels.sparse.rows",
     "Surrogates": "gpuml.kernels.trees.forest",
     "TableLayout": "gpuml.data.tables.options",
 }

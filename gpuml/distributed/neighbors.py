@@ -22,7 +22,8 @@ from gpuml.distributed.predicting import in_block
 from gpuml.distributed.source import DaskSource, Part
 from gpuml.kernels.distance.knn import search_bytes
 from gpuml.models._base import fitted_state
-from gpuml.models.neighbors.search import NearestNeighbors, NeighborSearch, neighbor_count
+from gpuml.models.neighbors.base import NeighborSearch, neighbor_count
+from gpuml.models.neighbors.search import NearestNeighbors
 from gpuml.models.neighbors.slabs import Nearest, finished, merged
 from gpuml.runtime.backend import HostArray, resolve, to_host
 

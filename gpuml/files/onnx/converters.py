@@ -14,7 +14,7 @@ from gpuml.files.onnx.answers import Answers
 from gpuml.files.onnx.graph import Value, concatenate, looked_up
 from gpuml.files.onnx.inputs import Input, encoded
 from gpuml.models._base import fitted_state
-from gpuml.models.neighbors.search import NeighborSearch
+from gpuml.models.neighbors.base import NeighborSearch
 from gpuml.models.preprocessing.prepared import LARGEST_SCORE
 from gpuml.runtime.backend import HostArray
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuml.files.onnx.answers import Answers
 from gpuml.files.onnx.distances import column_and_points
 from gpuml.files.onnx.graph import Value, looked_up
-from gpuml.models.neighbors.search import neighbor_count
+from gpuml.models.neighbors.base import neighbor_count
 
 _SHORTEST_ROW = 1e-140  # A shorter one has no direction.
 

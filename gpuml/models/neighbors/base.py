@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import prod
 from typing import Any, Self
 
@@ -11,14 +10,15 @@ import numpy as np
 from gpuml._docstrings import documented
 from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.row_numbers import row_number
-from gpuml.data.streaming.chunks import Batch, Chunk, Encoding
+from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, in_c_order, with_arrays
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors, search_bytes
+from gpuml.kernels.distance.knn import Metric, search_bytes
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import params
-from gpuml.models._base.numeric import NumericEstimator, refuse_huge
+from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.neighbors.slabs import Nearest, finished, index_bytes, search_in_slabs
-from gpuml.models.neighbors.storage import ReadAsNumPy, appended, with_spare_room
+from gpuml.models.neighbors.slabs import Index, Nearest, finished, index_bytes, search_in_slabs
+from gpuml.models.neighbors.storage import ReadAsNumPy, appended, appended_sparse, with_spare_room
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding, resolve, to_host
 
@@ -26,7 +26,9 @@ _METRICS = {
     **dict.fromkeys(("euclidean", "l2"), Metric.EUCLIDEAN),
     **dict.fromkeys(("manhattan", "cityblock", "l1"), Metric.MANHATTAN),
     "cosine": Metric.COSINE,
+    "inner_product": Metric.INNER_PRODUCT,
 }
+GRAPH_MODES = "connectivity", "distance"
 _QUERIES_PER_TICK = 4096
 _FLOAT32 = np.dtype(np.float32)
 _WANTS_TREE = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
@@ -43,12 +45,14 @@ GLOSSARY = {
         algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
             Affects only speed, on the CPU. "auto" takes a k-d tree for few columns, or where a
             trial on a sample shows that it wins. "ball_tree" takes the k-d tree too. Cosine
-            distances always scan.
+            distances and inner products always scan, and sparse rows get an inverted index.
         leaf_size : int, default=30
             Has no effect.
-        metric : {"minkowski", "euclidean", "manhattan", "cosine"}, default="minkowski"
-            The distance. "l2", "l1" and "cityblock" are also understood. A row of zeros, or one
-            shorter than 1e-140, is at cosine distance 1 from every row.
+        metric : str, default="minkowski"
+            "minkowski", "euclidean" ("l2"), "manhattan" ("l1", "cityblock"), "cosine" or
+            "inner_product". A row of zeros, or one shorter than 1e-140, is at cosine distance 1
+            from every row. The distance of "inner_product" is minus the product, so the largest
+            product comes first.
         p : {1, 2}, default=2
             The power of the Minkowski metric.
         metric_params : None, default=None
@@ -56,18 +60,26 @@ GLOSSARY = {
         verbose : int, default=0
             Whether to show a progress bar over the queries.""",
     "stored": """
-        rows_ : ndarray of shape (n_samples_fit_, n_features)
-            The model's own copy of the rows. Rows that came from the GPU stay there, and are
-            downloaded when this is first read.
+        rows_ : ndarray or scipy.sparse.csr_array of shape (n_samples_fit_, n_features)
+            The model's own copy of the rows, which is sparse if the first were. Dense rows that
+            came from the GPU stay there, and are downloaded when this is first read.
         n_samples_fit_ : int
             Their number.
         effective_metric_ : str
-            "euclidean", "manhattan" or "cosine".""",
+            "euclidean", "manhattan", "cosine" or "inner_product".""",
     "queries": """
         X : array-like of shape (n_queries, n_features), DataFrame or TrainData, default=None
             The queries. None takes the stored rows, of which none is its own neighbour.
         n_neighbors : int or None, default=None
             How many to find. None takes the constructor's.""",
+    "radius_queries": """
+        X : array-like of shape (n_queries, n_features), DataFrame or TrainData, default=None
+            The queries. None takes the stored rows, of which none is its own neighbour.
+        radius : float, array-like of shape (n_queries,) or None, default=None
+            The largest distance, for all queries or for each. None takes the constructor's.""",
+    "sort_results": """
+        sort_results : bool, default=False
+            Has no effect, since each query's neighbours always come nearest first.""",
 }
 
 
@@ -137,29 +149,34 @@ class NeighborSearch(NumericEstimator):
         graph : scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
             It has an entry for each neighbour.
         """
-        from scipy.sparse import csr_matrix
-
-        params.choice("mode", mode, ("connectivity", "distance"))
+        params.choice("mode", mode, GRAPH_MODES)
         distances, rows = map(to_host, self.kneighbors(X, n_neighbors))
-        values = distances.ravel() if mode == "distance" else np.ones(rows.size)
         starts = np.arange(0, rows.size + 1, rows.shape[1])
-        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
+        return self._graph(mode, starts, distances.ravel(), rows.ravel())
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return state | {name: to_host(state[name]) for name in state.keys() & {"rows_", "targets_"}}
+        names = state.keys() & {"rows_", "targets_"}
+        return state | {name: with_arrays(to_host, state[name]) for name in names}
 
     def check_loaded(self) -> None:
         super().check_loaded()
-        rows, width = self.rows_, self.columns_.count
+        rows, width = with_arrays(to_host, self._held("rows_")), self.columns_.count
+        values = rows.values[:, None] if isinstance(rows, SparseRows) else rows
         if not (
             rows.dtype in (np.float32, np.float64)
             and rows.shape[1:] == (width,)
             and 0 < len(rows) <= limits.MAX_ROWS
-            and np.isfinite([rows.min(), rows.max()]).all()
+            and np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
         ):
             raise ValueError(f"rows_ must hold one or more rows of {width} finite floats.")
-        refuse_huge(rows, self.columns_.place)
+        self._encoding().verify(rows)
+
+    def _graph(self, mode: str, starts: HostArray, distances: HostArray, rows: HostArray) -> Any:
+        from scipy.sparse import csr_matrix
+
+        values = distances if mode == "distance" else np.ones(len(rows))
+        return csr_matrix((values, rows, starts), shape=(len(starts) - 1, self.n_samples_fit_))
 
     def _held(self, name: str) -> Array:
         """A `ReadAsNumPy` attribute where it lies, or None if it is not set."""
@@ -173,15 +190,20 @@ class NeighborSearch(NumericEstimator):
             home = _home(backend, earlier, table)
             source = source_of(X, y) if append else self._learn_source(home, X, y, None)
             encoding = self._unrounded(table) if append else self._encoding()
-            new = ChunkedRows(home, source, encoding, 0)
+            if isinstance(earlier, SparseRows):
+                encoding = encoding._replace(cells_per_row=max(earlier.cells_per_row, 1))
+            is_dense = append and not isinstance(earlier, SparseRows)
+            new = ChunkedRows(home, source, encoding, 0, sparse_work_bytes=None if is_dense else 0)
             if new.has_weights:
                 raise ValueError(
                     f"{type(self).__name__} takes no row weights, but the data has some."
                 )
             self._store_targets(home, new.responses()[0], len(new), classes)
-            self.rows_ = appended(
-                home, earlier, new.map(_matrix), (len(new), new.n_columns), new.dtype
-            )
+            chunks, shape = new.map(_matrix), (len(new), new.n_columns)
+            if new.is_sparse:
+                self.rows_ = appended_sparse(home, earlier, chunks)  # type: ignore[assignment]
+            else:
+                self.rows_ = appended(home, earlier, chunks, shape, new.dtype)
         return self
 
     def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:
@@ -215,6 +237,12 @@ class NeighborSearch(NumericEstimator):
             return super()._encode(X)
         return self._unrounded(X).matrix_of(Batch(X, start=row_number(0)), checked=True)
 
+    def _encode_or_keep_sparse(self, X: Any) -> Array:
+        if not isinstance(X, SparseRows):
+            return self._encode(X)
+        encoding = self._unrounded(X)._replace(cells_per_row=X.cells_per_row)
+        return encoding.matrix_of(Batch(X, start=row_number(0)), checked=True)
+
     def _map_neighbors(
         self, X: Any, finish: Finish, bytes_per_query: int = 0, n_neighbors: int | None = None
     ) -> tuple[Array, ...]:
@@ -223,47 +251,64 @@ class NeighborSearch(NumericEstimator):
         metric, is_own = self._metric(), X is None
         asked = self.n_neighbors if n_neighbors is None else n_neighbors
         k, n_done = neighbor_count(asked, self.n_samples_fit_, is_own) + is_own, 0
-        queries = self._held("rows_") if is_own else X
-        room = search_bytes(self.columns_.count, k) + bytes_per_query
 
-        def answer(backend: Backend, points: Array, advance: Any = None) -> tuple[Array, ...]:
+        def answer(backend: Backend, points: Array) -> tuple[Array, ...]:
             nonlocal n_done
             found = self._nearest(backend, points, k)
             found = finished(backend.xp, found, metric, n_done if is_own else None)
             n_done += len(points)
-            if advance:
-                advance(len(points))
             return finish(backend, *found)
 
-        if self.verbose:
-            room = max(room, self._backend_for(X).memory_budget() // _QUERIES_PER_TICK)
-            table = in_memory_samples(queries)
-            total = len(table) if hasattr(table, "__len__") else None
-            with progress_bar(total, "query", shown=True) as advance:
-                answers = self._map_rows(queries, partial(answer, advance=advance), room)
-        else:
-            answers = self._map_rows(queries, answer, room)
+        answers = self._map_queries(X, answer, k, bytes_per_query)
         return tuple(map(to_host, answers) if is_own else answers)
 
+    def _map_queries(
+        self, X: Any, answer: Callable[[Backend, Array], Any], k: int, bytes_per_query: int = 0
+    ) -> Any:
+        """As `_map_rows`, of X or else of the stored rows, with room to find k neighbours."""
+        rows = self._held("rows_")
+        queries, least = rows if X is None else X, 0
+        if self.verbose:
+            least = self._backend_for(X).memory_budget() // _QUERIES_PER_TICK
+        room, sparse_room = max(search_bytes(rows.shape[1], k) + bytes_per_query, least), None
+        if isinstance(rows, SparseRows):
+            sparse_room = max(search_bytes(int(rows.cells_per_row), k) + bytes_per_query, least)
+        if not self.verbose:
+            return self._map_rows(queries, answer, room, sparse_bytes_per_row=sparse_room)
+
+        def counted(backend: Backend, points: Array) -> Any:
+            found = answer(backend, points)
+            advance(len(points))
+            return found
+
+        table = in_memory_samples(queries)
+        total = len(table) if hasattr(table, "__len__") else None
+        with progress_bar(total, "query", shown=True) as advance:
+            return self._map_rows(queries, counted, room, sparse_bytes_per_row=sparse_room)
+
     def _cells_read_per_row(self) -> int:
-        return self.n_samples_fit_ * self.columns_.count
+        rows = self._held("rows_")
+        return int(rows.nnz if isinstance(rows, SparseRows) else rows.size)
 
     def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
-        metric, points = self._metric(), backend.contiguous(queries)
+        metric, points = self._metric(), in_c_order(backend, queries)
         tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
-        kept: list[Any] = self._cached(backend, (metric, tree), list)
+        kept: list[Index] = self._cached(backend, (metric, tree), list)
+        if isinstance(rows := self._held("rows_"), SparseRows):
+            points = SparseRows.of(points)
         if not kept:
-            rows = self._held("rows_")
             if not backend.can_keep(len(rows) * index_bytes(rows)):
                 return search_in_slabs(backend, rows, metric, tree, points, k)
-            kept[:] = [build_index(backend, backend.contiguous(rows), metric, tree)]
-        return Nearest(*find_neighbors(backend, kept[0], points, k))
+            kept[:] = [Index(backend, rows, metric, tree)]
+        return kept[0].nearest(backend, points, k)
 
 
 def _home(backend: Backend, earlier: Array | None, table: Any) -> Backend:
     """Where rows are stored: on the backend's device if they came from there and it has room, and
     otherwise on the host, from which they reach the device when they are searched."""
     parts = [table] if earlier is None else [earlier, table]
+    if isinstance(parts[0], SparseRows):
+        return resolve("cpu")
     holder, shapes = gpu_holding(parts[0]), [getattr(part, "shape", None) for part in parts]
     if holder is None or holder != backend.gpu_index or None in shapes:
         return resolve("cpu")
@@ -283,76 +328,3 @@ def neighbor_count(asked: Any, n_rows: int, is_own: bool) -> int:
             + (", and no row is its own neighbour." if is_own else ".")
         )
     return k
-
-
-@documented(GLOSSARY)
-class NearestNeighbors(NeighborSearch):
-    """Exact nearest neighbours: those of a direct float64 search, with ties to the lower index.
-
-    Parameters
-    ----------
-    $n_neighbors
-    $search
-    $n_jobs
-    $device
-
-    Attributes
-    ----------
-    $stored
-    $columns_
-
-    Notes
-    -----
-    Unlike scikit-learn's, it has `partial_fit`, and its answers do not depend on `algorithm`. It
-    has only three metrics, no radius queries and no sparse input.
-
-    Examples
-    --------
-    >>> import gpuml
-    >>> search = gpuml.NearestNeighbors(2).fit([[0.0], [1.0], [5.0]])
-    >>> search.kneighbors([[4.0]])
-    (array([[1., 3.]]), array([[2, 1]]))
-    """
-
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: None = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        device: str | None = None,
-    ) -> None:
-        self._keep_params(locals())
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Store a copy of the rows.
-
-        Parameters
-        ----------
-        $X_fit
-        $y_ignored
-
-        Returns
-        -------
-        $self
-        """
-        return self._store(X, y, append=False)
-
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows after those already stored.
-
-        Parameters
-        ----------
-        $X_fit
-        $y_ignored
-
-        Returns
-        -------
-        $self
-        """
-        return self._store(X, y, append=True)

@@ -11,7 +11,7 @@ from gpuml.data.encoding.labels import decode_labels, encode_batch, positions_in
 from gpuml.data.validation import as_array, as_target_columns
 from gpuml.models._base import params
 from gpuml.models._base.supervised import Classifier, Regressor
-from gpuml.models.neighbors.search import GLOSSARY, NeighborSearch
+from gpuml.models.neighbors.base import GLOSSARY, NeighborSearch
 from gpuml.models.neighbors.storage import ReadAsNumPy, appended
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -56,6 +56,8 @@ class _Predictor(NeighborSearch):
     def _check_weights(self) -> None:
         if not (callable(self.weights) or self.weights is None):
             params.choice("weights", self.weights, ("uniform", "distance"))
+        if self.weights == "distance" and self.metric == "inner_product":
+            raise ValueError("weights='distance' needs a distance, and an inner product is none.")
 
     def _combine(
         self, X: Any, combine: Callable[[Backend, Array, Array], Array], bytes_per_query: int
@@ -111,7 +113,7 @@ class KNeighborsClassifier(Classifier, _Predictor):
     Notes
     -----
     Unlike scikit-learn's, it has `partial_fit`, and equally near rows are always taken in their
-    stored order. It has only three metrics and no sparse input. Each row has one label.
+    stored order. It has only four metrics. Each row has one label.
 
     Examples
     --------
@@ -193,7 +195,7 @@ class KNeighborsClassifier(Classifier, _Predictor):
     def check_loaded(self) -> None:
         super().check_loaded()
         codes = self.targets_
-        is_shaped = codes.dtype == np.int32 and codes.shape == (len(self.rows_),)
+        is_shaped = codes.dtype == np.int32 and codes.shape == (self.rows_.shape[0],)
         if not is_shaped:
             raise ValueError("targets_ must hold an int32 for each of rows_.")
         if self.classes_.ndim != 1 or codes.min() < 0 or codes.max() >= len(self.classes_):
@@ -246,7 +248,7 @@ class KNeighborsRegressor(Regressor, _Predictor):
     Notes
     -----
     Unlike scikit-learn's, it has `partial_fit`, and equally near rows are always taken in their
-    stored order. It has only three metrics and no sparse input.
+    stored order. It has only four metrics.
 
     Examples
     --------
@@ -308,7 +310,7 @@ class KNeighborsRegressor(Regressor, _Predictor):
     def check_loaded(self) -> None:
         super().check_loaded()
         targets = self.targets_
-        is_shaped = targets.ndim in (1, 2) and len(targets) == len(self.rows_)
+        is_shaped = targets.ndim in (1, 2) and len(targets) == self.rows_.shape[0]
         if not (is_shaped and targets.dtype == np.float64 and np.isfinite(targets).all()):
             raise ValueError("targets_ must hold finite float64 targets for each of rows_.")
 

@@ -3,9 +3,12 @@ ties go to the lower row, so the merged answer has the same bits as that of one 
 
 from typing import Any, NamedTuple
 
-from gpuml.kernels.distance.knn import Metric, build_index, find_neighbors
+from gpuml.data.streaming.chunks import Batch, in_c_order, staged_matrices
+from gpuml.kernels.distance import knn
+from gpuml.kernels.distance.knn import Metric
+from gpuml.kernels.sparse import knn as sparse_knn
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend
-from gpuml.runtime.staging import staged
 
 
 class Nearest(NamedTuple):
@@ -15,21 +18,44 @@ class Nearest(NamedTuple):
     rows: Array
 
 
+class Index:
+    """Of dense or sparse rows. The queries must be of the same kind."""
+
+    def __init__(self, backend: Backend, rows: Array, metric: Metric, tree: bool | None) -> None:
+        rows = in_c_order(backend, rows)
+        if isinstance(rows, SparseRows):
+            self._find, self._built = (
+                sparse_knn.find_neighbors,
+                sparse_knn.build_index(backend, rows, metric),
+            )
+        else:
+            self._find, self._built = (
+                knn.find_neighbors,
+                knn.build_index(backend, rows, metric, tree),
+            )
+
+    def nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
+        return Nearest(*self._find(backend, self._built, queries, k))
+
+
 def index_bytes(rows: Array) -> int:
     """For each row: itself, its float32 copy for the filter, its sketch and its place."""
+    if isinstance(rows, SparseRows):
+        return sparse_knn.index_bytes(rows)
     return int(rows.shape[1] * (rows.itemsize + 6) + 32)
 
 
 def search_in_slabs(
     backend: Backend, rows: Array, metric: Metric, tree: bool | None, queries: Array, k: int
 ) -> Nearest:
-    row_bytes = rows.shape[1] * rows.itemsize
+    cells = rows.cells_per_row if isinstance(rows, SparseRows) else None
+    row_bytes = rows.nbytes // len(rows)
     step = backend.chunk_rows(2 * index_bytes(rows), row_bytes, None)  # Half is for the queries.
-    slabs = ((start, rows[start : start + step]) for start in range(0, len(rows), step))
+    slabs = ((piece.start, piece.table) for piece in Batch(rows).pieces(step, cells))
     best: list[Nearest] = []
-    for start, slab in staged(backend, slabs):
-        index = build_index(backend, backend.contiguous(slab), metric, tree)
-        distances, places = find_neighbors(backend, index, queries, min(k, len(slab)))
+    for start, slab in staged_matrices(backend, slabs, is_sparse=cells is not None):
+        index = Index(backend, slab, metric, tree)
+        distances, places = index.nearest(backend, queries, min(k, len(slab)))
         best = [merged(backend.xp, [*best, Nearest(distances, places + start)], k)]
     return best[0]
 

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuml.data.sparse import canonical
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -25,13 +27,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class ReadAsNumPy:
-    """A fitted attribute that may be held on a GPU. It is downloaded when it is first read."""
+    """A fitted attribute that may be held on a GPU. It is downloaded when it is first read.
+    Sparse rows are read as SciPy's."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __set__(self, model: Any, value: Array) -> None:
-        vars(model)[self._name] = value
+        vars(model)[self._name] = canonical(value)
 
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
@@ -41,6 +44,8 @@ class ReadAsNumPy:
         held = vars(model)[self._name]
         if isinstance(held, np.ndarray):
             return held
+        if isinstance(held, SparseRows):
+            return held.to_scipy()
         return model._cached(None, self._name, lambda: _read_only(to_host(held)))
 
 
@@ -107,6 +112,25 @@ def appended(
     _BUFFERS[id(view)] = buffer
     weakref.finalize(view, _BUFFERS.pop, id(view), None)
     return view
+
+
+def appended_sparse(
+    host: Backend, earlier: SparseRows | None, chunks: Iterable[SparseRows]
+) -> SparseRows:
+    """As `appended`, on the host."""
+    for chunk in chunks:
+        given = chunk.starts, chunk.columns, chunk.values
+        arrays: tuple[Any, ...] = None, None, None
+        if earlier is not None:
+            given = chunk.starts[1:] + earlier.nnz, *given[1:]
+            arrays = earlier.starts, earlier.columns, earlier.values
+        starts, columns, values = (
+            appended(host, old, [new], new.shape, new.dtype)
+            for old, new in zip(arrays, given, strict=True)
+        )
+        earlier = SparseRows(starts, columns, values, chunk.n_columns)
+    assert earlier is not None
+    return earlier
 
 
 def with_spare_room(n_rows: int) -> int:

@@ -21,8 +21,8 @@ BUDGET = 11_000
 @pytest.mark.parametrize("k", [4, 50])
 def test_slabs_give_the_same_bits(device, monkeypatch, metric, k):
     expected = gpuml.NearestNeighbors(k, metric=metric).fit(ROWS).kneighbors(QUERIES)
-    sizes, build = [], slabs.build_index
-    monkeypatch.setattr(slabs, "build_index", lambda *a: sizes.append(len(a[1])) or build(*a))
+    sizes, build = [], slabs.Index
+    monkeypatch.setattr(slabs, "Index", lambda *a: sizes.append(len(a[1])) or build(*a))
     with gpuml.use_memory_budget(BUDGET):
         found = gpuml.NearestNeighbors(k, metric=metric).fit(ROWS).kneighbors(QUERIES)
     np.testing.assert_array_equal(found, expected)
