@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -84,10 +84,6 @@ class Columns(Persistent):
         labels = _labels_as_text(table) if names is None else None
         dtype = "float32" if all(map(cells.fits_float32, number_dtypes)) else "float64"
         return cls(count, names, categories, dates, dtype, labels, _empty_columns(table))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the look-up tables, which are built on demand."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def encode(
         self, X: Any, *, allow_nan: bool, reader: str = "the model", scan: bool = True

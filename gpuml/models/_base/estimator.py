@@ -107,7 +107,8 @@ class Estimator(Persistent, BaseEstimator):
         return {k: v for k, v in super().__getstate__().items() if k not in (CACHE, IS_DRAFT)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        # A damaged file must not pass for one that has been checked.
+        super().__setstate__({k: v for k, v in state.items() if k not in (CACHE, IS_DRAFT)})
         fitted_state.protect(self)
 
     @classmethod
