@@ -10,6 +10,7 @@ import numpy as np
 from gpuml._docstrings import documented
 from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.row_numbers import row_number
+from gpuml.data.sparse import densified
 from gpuml.data.streaming.chunks import Batch, Chunk, Encoding, in_c_order, with_arrays
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.distance.knn import Metric, search_bytes
@@ -177,6 +178,11 @@ class NeighborSearch(NumericEstimator):
 
         values = distances if mode == "distance" else np.ones(len(rows))
         return csr_matrix((values, rows, starts), shape=(len(starts) - 1, self.n_samples_fit_))
+
+    def _dense_rows(self) -> HostArray:
+        """For formats that hold no others."""
+        held = self._held("rows_")
+        return densified(held) if isinstance(held, SparseRows) else self.rows_
 
     def _held(self, name: str) -> Array:
         """A `ReadAsNumPy` attribute where it lies, or None if it is not set."""
