@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuml.kernels.svm.cache_table import Table, admit, loads_first, request, take_held
 from gpuml.kernels.svm.kernel_matrix import Gram
 from gpuml.kernels.svm.smo import Duals, update_gradient
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 _FEWEST_SLOTS = 16
 _USUAL_ROUNDS = 10
@@ -51,55 +52,51 @@ class KernelCache:
     def __init__(
         self, backend: Backend, gram: Gram, groups: HostArray, dtype: Any, n_bytes: float
     ) -> None:
-        xp, n_groups, n_rows = backend.xp, len(groups) - 1, int(groups[-1])
+        n_groups, n_rows = len(groups) - 1, int(groups[-1])
         fitting = int(n_bytes // (n_rows * np.dtype(dtype).itemsize))
         self._n_slots = min(max(fitting, _FEWEST_SLOTS), n_rows)
-        self._backend, self._gram, self._n_rows = backend, gram, n_rows
-        self._longest = int(np.diff(groups).max())
-        self._pool = xp.empty((self._n_slots, n_rows), dtype)
-        # A segment's key is group * n_rows + row. One more key stands for no segment.
-        self._no_key = n_groups * n_rows
-        self._first_keys = xp.arange(n_groups + 1) * n_rows
-        self._slot_of = xp.full(self._no_key + 1, -1, np.int32)
-        self._last_used = xp.zeros(self._no_key + 1, np.int32)
-        self._key_in = xp.full((n_groups, self._n_slots), self._no_key, np.int64)
+        self._backend, self._gram, self._longest = backend, gram, int(np.diff(groups).max())
+        self._pool = backend.xp.empty((self._n_slots, n_rows), dtype)
+        self._table = Table.empty(backend, n_groups, n_rows, self._n_slots)
         self._n_filled = np.zeros(n_groups, np.int64)
         self._clock = 0
 
     def apply(self, duals: Duals, side_groups: Array, rows: Array, changes: Array) -> None:
         """Bring the residuals up to date after the variables of `rows` have moved by `changes`.
-        Both are (problems, q), and `side_groups` is (problems, 2)."""
-        xp = self._backend.xp
-        keys = side_groups[:, :, None] * self._n_rows + rows[:, None, :]
-        keys = xp.where(changes[:, None, :] != 0, keys, self._no_key)
+        Both are (problems, q), and `side_groups` is (problems, 2).
+
+        Segments that are all loaded first are summed in one pass. The result then does not depend
+        on the cache's size, which may follow the free memory.
+        """
+        backend, table = self._backend, self._table
         self._clock += 1
-        self._last_used[keys] = self._clock
-        self._last_used[self._no_key] = 0
-        slots = self._slot_of[keys]
-        update_gradient(self._backend, duals, changes, slots, self._pool, self._longest)
-        keys = xp.where(slots < 0, keys, self._no_key)
-        missing = xp.flatnonzero((self._last_used == self._clock) & (self._slot_of < 0))
-        bounds = to_host(xp.searchsorted(missing, self._first_keys))
-        starts, stops = bounds[:-1], bounds[1:]
+        keys, missing, starts, stops = request(
+            backend, table, side_groups, rows, changes, self._clock
+        )
+
+        def add_held() -> None:
+            slots = take_held(backend, table, keys)
+            update_gradient(backend, duals, changes, slots, self._pool, self._longest)
+
+        most_asked = min(max(len(starts) - 1, 1) * rows.shape[1], table.n_rows)
+        if not (loads_first(backend) and most_asked <= self._n_slots and (starts < stops).any()):
+            add_held()
         while (counts := np.minimum(stops - starts, self._n_slots)).any():
             self._load(missing, starts, counts)
-            slots = self._slot_of[keys]
-            update_gradient(self._backend, duals, changes, slots, self._pool, self._longest)
-            keys, starts = xp.where(slots < 0, keys, self._no_key), starts + counts
+            add_held()
+            starts = starts + counts
 
     def _load(self, missing: Array, starts: HostArray, counts: HostArray) -> None:
         """Compute `counts[g]` segments for each group g, whose keys are from `starts[g]` on."""
-        xp, bounds = self._backend.xp, np.append(0, counts.cumsum())
+        xp, table, bounds = self._backend.xp, self._table, np.append(0, counts.cumsum())
         groups = np.repeat(np.arange(len(counts)), counts)
         ranks = np.arange(bounds[-1]) - bounds[groups]
         plan = np.stack([groups, ranks, starts[groups] + ranks, self._n_filled[groups] + ranks])
         on_device = xp.asarray(plan)
-        group, keys, slots = on_device[0], missing[on_device[2]], on_device[3]
+        slots = on_device[3]
         self._n_filled += counts
         if self._n_filled.max() > self._n_slots:
-            by_age = xp.argsort(self._last_used[self._key_in], axis=1, kind="stable")
-            slots = by_age[group, on_device[1]]
-            self._slot_of[self._key_in[group, slots]] = -1
-        self._key_in[group, slots] = keys
-        self._slot_of[keys] = slots.astype(np.int32)
-        self._gram.fill(self._pool, keys - group * self._n_rows, slots, bounds)
+            by_age = xp.argsort(table.last_used[table.key_in], axis=1, kind="stable")
+            slots = by_age[on_device[0], on_device[1]]
+        rows = admit(self._backend, table, missing, on_device[2], slots)
+        self._gram.fill(self._pool, rows, slots, bounds)

@@ -60,6 +60,24 @@ def test_expand(backend, name, n_vectors, n_queries, depth, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("case", ["offset", "distant clumps", "outliers"])
+def test_rbf_loses_nothing_to_cancellation(backend, case, dtype):
+    rows = histograms(140, 36, float) / 2
+    if case == "offset":
+        rows += 1e4
+    elif case == "distant clumps":
+        rows += 10.0 ** (np.arange(140) % 5)[:, None]
+    else:
+        rows[:8] = np.repeat([1e3, 1e9, 1e17, 1e30], 2)[:, None]
+    rows, function = rows.astype(dtype), KernelFunction(KINDS.index("rbf"), 0.3, 0.0, 0)
+    gram = gram_of(backend, function, backend.contiguous(rows), np.array([0, 140]))
+    members, sizes = np.arange(160, dtype=np.int32)[None] % 140, np.int32([150])
+    block = gram.blocks(backend.contiguous(members), backend.contiguous(sizes))[0, :150, :150]
+    expected = by_formula("rbf", rows, rows)[np.ix_(members[0, :150], members[0, :150])]
+    np.testing.assert_allclose(to_host(block), expected, rtol=0, atol=12 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_columns", [3, 97])
 def test_blocks_and_segments(backend, dtype, n_columns):
     rows, random = histograms(170, n_columns, dtype) / n_columns**0.5, np.random.default_rng(0)

@@ -1,7 +1,7 @@
 """Values of an SVM's kernel function between rows.
 
-Rows are finite, C-ordered, and all float32 or all float64. Distances are summed from
-differences, so an offset costs no accuracy. The bodies agree to rounding.
+Rows are finite, C-ordered, and all float32 or all float64. An offset costs no accuracy: a
+distance is summed from differences wherever a product would cancel. The bodies agree to rounding.
 """
 
 from functools import lru_cache
@@ -40,6 +40,12 @@ def gram_of(backend: Backend, function: KernelFunction, rows: Array, groups: Hos
     """Group g is the rows from `groups[g]` to `groups[g + 1]`."""
     gram: Gram = backend.body(__name__).Gram(backend, function, rows, groups)
     return gram
+
+
+def default_cache_bytes(backend: Backend) -> int:
+    """The room for kernel values that suits this device."""
+    n_bytes: int = backend.body(__name__).default_cache_bytes(backend)
+    return n_bytes
 
 
 @lru_cache(8)

@@ -61,6 +61,10 @@ class _Panels(NamedTuple):
         return panels
 
 
+def default_cache_bytes(backend: Backend) -> int:
+    return 200 * 2**20
+
+
 class Gram:
     def __init__(
         self, backend: Backend, function: KernelFunction, rows: HostArray, groups: HostArray

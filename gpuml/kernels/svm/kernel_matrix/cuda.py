@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.svm.kernel_matrix import KINDS, KernelFunction, pair_places
+from gpuml.kernels.svm.kernel_matrix import KINDS, RBF, KernelFunction, pair_places
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 SOURCE = Path(__file__).with_name("kernel_matrix.cu")
@@ -19,6 +19,8 @@ VARIANTS: list[dict[str, Any]] = [
 _THREADS = 256
 _VECTORS_PER_SUM = 4096  # Longer sums go on in float64.
 _VALUES_AT_ONCE = 2**28
+_FEWEST_COLUMNS_FOR_PRODUCTS = 32  # With fewer, the exponentials and the stores take longer.
+_SAMPLE_ROWS = 255
 
 
 def _tiles(matrix: Array, count: int) -> int:
@@ -29,17 +31,33 @@ def _tile_size(matrix: Array) -> int:
     return 128 if matrix.itemsize == 4 else 64
 
 
+def _centre_of(backend: Backend, function: KernelFunction, rows: Array) -> Array:
+    """The point about which RBF takes products, or an empty array if it sums differences."""
+    if function.kind != RBF or rows.shape[1] < _FEWEST_COLUMNS_FOR_PRODUCTS or not len(rows):
+        return backend.xp.empty(0, rows.dtype)
+    sample = backend.xp.sort(rows[:: blocks_for(len(rows), _SAMPLE_ROWS)], axis=0)
+    return sample[len(sample) // 2].copy()
+
+
+def default_cache_bytes(backend: Backend) -> int:
+    return backend.memory_budget() // 2
+
+
 def _launch(
-    backend: Backend, name: str, function: KernelFunction, matrix: Array, grid: Any, **rest: Any
+    backend: Backend,
+    name: str,
+    function: KernelFunction,
+    centre: Array,
+    matrix: Array,
+    grid: Any,
+    **rest: Any,
 ) -> None:
+    addresses = matrix.data.ptr | rest.get("queries", matrix).data.ptr
+    fields = {"gamma": function.gamma, "coef0": function.coef0, "degree": function.degree}
+    fields |= {"depth": matrix.shape[1], "centre": centre, "has_centre": len(centre) > 0}
+    fields["is_aligned"] = (addresses | matrix.shape[1] * matrix.itemsize) % 16 == 0
     Kernel(SOURCE, name, REAL=matrix.dtype, KIND=function.kind).launch(
-        backend,
-        grid,
-        _THREADS,
-        matrix=matrix,
-        depth=matrix.shape[1],
-        function={"gamma": function.gamma, "coef0": function.coef0, "degree": function.degree},
-        **rest,
+        backend, grid, _THREADS, matrix=matrix, function=fields, **rest
     )
 
 
@@ -48,6 +66,7 @@ class Gram:
         self, backend: Backend, function: KernelFunction, rows: Array, groups: HostArray
     ) -> None:
         self._backend, self._function, self._rows, self._groups = backend, function, rows, groups
+        self._centre = _centre_of(backend, function, rows)
 
     def blocks(self, members: Array, sizes: Array) -> Array:
         n_sets, size = members.shape
@@ -85,18 +104,23 @@ class Gram:
         return paced(self._backend, count, step)
 
     def _launch(self, name: str, grid: Any, **arguments: Any) -> None:
-        _launch(self._backend, name, self._function, self._rows, grid, **arguments)
+        _launch(self._backend, name, self._function, self._centre, self._rows, grid, **arguments)
 
 
-class Expansion(NamedTuple):
-    backend: Backend
-    function: KernelFunction
-    vectors: Array
-    groups: HostArray
-    coefficients: Array
+class Expansion:
+    def __init__(
+        self,
+        backend: Backend,
+        function: KernelFunction,
+        vectors: Array,
+        groups: HostArray,
+        coefficients: Array,
+    ) -> None:
+        self._terms = backend, function, vectors, groups, coefficients
+        self._centre = _centre_of(backend, function, vectors)
 
     def add_to(self, out: Array, queries: Array) -> None:
-        backend, function, vectors, groups, coefficients = self
+        backend, function, vectors, groups, coefficients = self._terms
         xp, places = backend.xp, backend.asarray(pair_places(len(groups) - 1))
         n_values = min(backend.memory_budget() // (2 * vectors.itemsize), _VALUES_AT_ONCE)
         longest = max(items_per_launch(2 * queries.size, vectors.dtype), _tile_size(vectors))
@@ -109,6 +133,7 @@ class Expansion(NamedTuple):
                     backend,
                     "kernel_matrix",
                     function,
+                    self._centre,
                     vectors[own],
                     _tiles(values, len(values)) * _tiles(values, len(queries)),
                     n_rows=len(values),

@@ -64,7 +64,7 @@ KERNEL __launch_bounds__(MAX_MEMBERS / PER_THREAD, 1) solve_sets(
     if (size == 0) return;
     const Problem problem = problem_at(offsets + 2 * index, costs, residuals, values);
     const f64 goal = fmax(0.9 * tolerance, size == problem.length ? 0 : 0.1 * gaps[index]);
-    const i64 n_steps = solve_set(
+    const int n_steps = solve_set(
         problem, members + index * capacity, size, capacity,
         blocks + (i64)blockIdx.x * capacity * capacity, n_constraints, goal,
         min(64ll * capacity, max_steps - steps[index]), changes + index * capacity);
