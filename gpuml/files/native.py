@@ -1,5 +1,6 @@
-"""The native model file: an uncompressed zip of one JSON header and `.npy` arrays."""
+"""The native model file: a zip of one JSON header and `.npy` arrays, some packed by Zstandard."""
 
+import io
 import json
 import math
 import os
@@ -13,9 +14,13 @@ from gpuml.files.atomic import replacing
 from gpuml.files.codec import decode, encode
 from gpuml.files.damage import reported
 from gpuml.runtime import limits
-from gpuml.runtime.backend import HostArray
+from gpuml.runtime.backend import HostArray, resolve
+from gpuml.runtime.threads import run_tasks
 
 _HEADER = "model.json"
+_FRAME_BYTES, _LEAST_COMPRESSED_BYTES, _SAMPLE_BYTES = 2**22, 2**20, 2**16
+_LEAST_RATIO = 1.5  # A smaller gain is not worth the time.
+_MOST_RATIO = 1000  # It bounds the memory that a small file can ask for.
 _PIECE_BYTES = 2**18  # A piece stays in the cache between its checksum and its copy.
 
 
@@ -31,20 +36,40 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         # A bare ZipInfo has a fixed date, so equal models give equal files.
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for index, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
-                _write_array(member, np.asarray(array, order="C"))
+            array = np.asarray(array, order="C")
+            frames = _compressed(array)
+            name = f"{index}.npy{'.zst' * bool(frames)}"
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                member.writelines(frames or [_header_of(array), *_pieces(array, _PIECE_BYTES)])
 
 
-def _write_array(member: IO[bytes], array: HostArray) -> None:
-    """NumPy's own function would copy the array first."""
-    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
-    member.writelines(_pieces(array))
+def _header_of(array: HostArray) -> bytes:
+    """NumPy's function for a whole file would copy the array first."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return header.getvalue()
 
 
-def _pieces(array: HostArray) -> list[memoryview]:
+def _pieces(array: HostArray, size: int) -> list[memoryview]:
     """Views of a C-ordered array's bytes."""
     content = array.reshape(-1).view(np.uint8).data
-    return [content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES)]
+    return [content[at : at + size] for at in range(0, len(content), size)]
+
+
+def _compressed(array: HostArray) -> list[bytes] | None:
+    """The frames of a .npy.zst file, if the array is large and packs well, as those of trees do."""
+    if array.nbytes < _LEAST_COMPRESSED_BYTES:
+        return None
+    import pyarrow as pa
+
+    def pack(piece: Any) -> bytes:
+        return bytes(pa.Codec("zstd", 1).compress(piece, asbytes=True))
+
+    pieces = _pieces(array, _FRAME_BYTES)
+    if _LEAST_RATIO * len(pack(pieces[len(pieces) // 2 - 1][-_SAMPLE_BYTES:])) > _SAMPLE_BYTES:
+        return None
+    frames = run_tasks(pack, [_header_of(array), *pieces], resolve("cpu").n_threads)
+    return frames if array.nbytes <= _MOST_RATIO * sum(map(len, frames)) else None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -72,21 +97,41 @@ def _read_model(stream: BinaryIO) -> Any:
         unread = {item.filename: item for item in archive.infolist()}
         return decode(
             header["model"],
-            lambda index: _read_array(archive, unread.pop(f"{index}.npy")),
+            lambda index: _read_member(archive, unread, f"{index}.npy"),
             header["version"],
         )
 
 
-def _read_array(archive: zipfile.ZipFile, item: zipfile.ZipInfo) -> HostArray:
+def _read_member(
+    archive: zipfile.ZipFile, unread: dict[str, zipfile.ZipInfo], name: str
+) -> HostArray:
+    item = unread.pop(f"{name}.zst", None) or unread.pop(name)
     with archive.open(item) as member:
-        np.lib.format.read_magic(member)
-        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
-        n_bytes = math.prod(shape) * dtype.itemsize
-        if dtype.hasobject or dtype.itemsize == 0 or n_bytes != item.file_size - member.tell():
-            raise ValueError(f"the size of {item.filename} does not match its shape")
-        array = np.empty(shape[::-1] if is_fortran else shape, dtype)
-        for piece in _pieces(array):
-            piece[:] = member.read(len(piece))
+        if item.filename == name:
+            return _read_array(member, name, item.file_size)
+        import pyarrow as pa
+
+        # Reading it whole checks the zip's checksum before anything is unpacked.
+        with pa.CompressedInputStream(pa.BufferReader(member.read()), "zstd") as unpacked:
+            try:
+                return _read_array(unpacked, name, _MOST_RATIO * item.file_size)
+            except OSError as error:
+                raise ValueError(f"{item.filename} cannot be unpacked: {error}") from None
+
+
+def _read_array(stream: IO[bytes], name: str, most_bytes: int) -> HostArray:
+    np.lib.format.read_magic(stream)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    mismatch = ValueError(f"the size of {name} does not match its shape")
+    if dtype.hasobject or dtype.itemsize == 0 or math.prod(shape) * dtype.itemsize > most_bytes:
+        raise mismatch
+    array = np.empty(shape[::-1] if is_fortran else shape, dtype)
+    for piece in _pieces(array, _PIECE_BYTES):
+        if len(content := stream.read(len(piece))) != len(piece):
+            raise mismatch
+        piece[:] = content
+    if stream.read(1):
+        raise mismatch
     return np.asarray(array.T if is_fortran else array, dtype=dtype.newbyteorder("="), order="C")
 
 
