@@ -22,6 +22,15 @@ MODELS: dict[str, dict[Task, str]] = {
 _WORDS = {"true": True, "false": False, "none": None}
 
 
+def settings_by_model(task: Task, settings: list[str]) -> dict[str, list[str]]:
+    """Every model that does the task, with those of the settings that name a parameter of its."""
+    kinds = {name: getattr(gpuml, own[task]) for name, own in MODELS.items() if task in own}
+    known = {name: kind().get_params(deep=False) for name, kind in kinds.items()}
+    every = sorted({key for own in known.values() for key in own})
+    keys = {setting: _parsed(setting, every)[0] for setting in settings}
+    return {name: [s for s in settings if keys[s] in own] for name, own in known.items()}
+
+
 def build_model(name: str, task: Task, settings: list[str], seed: int) -> Any:
     """An unfitted estimator, with each PARAM=VALUE of `settings` applied. One that takes only
     complete numbers is put behind a preparation of the table."""

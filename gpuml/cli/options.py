@@ -22,6 +22,10 @@ def chosen_device(arguments: argparse.Namespace) -> AbstractContextManager[Any]:
     return use_device(arguments.device)
 
 
+def add_column_list(parser: argparse.ArgumentParser, option: str, purpose: str) -> None:
+    parser.add_argument(option, action="append", default=[], metavar="NAME|INDEX,...", help=purpose)
+
+
 def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace any file but an input")
 
@@ -29,6 +33,7 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 def add_read_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("to settle a file that is ambiguous")
     add = group.add_argument
+    add("--sheet", metavar="NAME", help="of a workbook that has several")
     add("--separator", metavar="CHAR", help="one character, 'tab' or 'space'")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
     add("--skip-rows", type=int, metavar="N", help="lines above the table")
@@ -49,5 +54,8 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
         first_year=arguments.first_year,
         encoding=arguments.encoding,
         missing=tuple(arguments.missing),
+        sheet=arguments.sheet,
         categorical=tuple(getattr(arguments, "categorical", ())),
+        drop=tuple(getattr(arguments, "drop", ())),
+        columns=tuple(getattr(arguments, "columns", ())),
     )

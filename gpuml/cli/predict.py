@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +23,7 @@ from gpuml.files.atomic import replacing
 # see our quotes. A bare sign or a number is left as it is.
 _FORMULA_START = re.compile(r'(?<![^;\t\r\n])(?=[\s"]*[-+=@])(?![-+]*[\d.]*\Z)')
 _BYTES_PER_CELL = 128  # as text, as a number under each decimal mark, and encoded
-_GUARDED = "An apostrophe stands before each part of a label that a spreadsheet would run."
+_GUARDED = "An apostrophe stands before each part of a text that a spreadsheet would run."
 
 
 def register(commands: Any) -> None:
@@ -33,6 +34,7 @@ def register(commands: Any) -> None:
     add("-o", "--output", type=Path, metavar="CSV", help="default: standard output")
     add("--proba", action="store_true", help="add each class's probability")
     add("--explain", action="store_true", help="add what each column contributes (SHAP values)")
+    options.add_column_list(parser, "--keep", "columns to copy to the output, such as an ID")
     options.add_force(parser)
     options.add_device(parser)
     options.add_read_options(parser)
@@ -76,26 +78,40 @@ def _write_predictions(model: Any, arguments: argparse.Namespace, stream: IO[byt
     read_options, n_rows = options.read_options(arguments), 0
     labels = [] if classes is None or classes.dtype.kind in "biuf" else classes.tolist()
     guarded = {label: _guard(str(label)) for label in labels if _FORMULA_START.search(str(label))}
-    texts = [*labels, *(model.columns_.names or () if arguments.explain else ())]
-    # Python's CSV writer does not always quote a lone carriage return.
-    quoting = csv.QUOTE_ALL if any("\r" in str(text) for text in texts) else csv.QUOTE_MINIMAL
-    batches = read_batches_for(
-        arguments.data, model.columns_, layout, read_options, classes, max(n_cells, 1), notes
-    )
+    is_guarded, table = bool(guarded), (arguments.data, model.columns_, layout, read_options)
+    batches = read_batches_for(*table, classes, max(n_cells, 1), notes, arguments.keep)
     with closing(batches):
-        for samples in batches:
+        for samples, kept in batches:
             with counting_rows_from(n_rows):
                 results = _results(model, samples, arguments.proba)
                 if arguments.explain:
                     results = results.join(_contributions(model, samples))
             if guarded:
                 results["prediction"] = results["prediction"].replace(guarded)
-            lines = results.to_csv(
-                index=False, header=n_rows == 0, lineterminator="\n", quoting=quoting
-            )
+            if kept is not None:
+                results, has_formulas = _after(kept, results)
+                is_guarded |= has_formulas
+            write = partial(results.to_csv, index=False, header=n_rows == 0, lineterminator="\n")
+            # Python's CSV writer does not always quote a lone carriage return.
+            lines = write(quoting=csv.QUOTE_ALL) if "\r" in (lines := write()) else lines
             stream.write(lines.encode())
             n_rows += len(samples)
-    return notes + [_GUARDED] * bool(guarded)
+    return notes + [_GUARDED] * is_guarded
+
+
+def _after(kept: Any, results: Any) -> tuple[Any, bool]:
+    """The kept columns and then the results, and whether any text needed an apostrophe."""
+    import pandas as pd
+
+    if clashes := [name for name in kept.columns if name in results]:
+        raise ValueError(f"--keep {clashes[0]!r} has the name of a column of results. Rename it.")
+    columns, has_formulas = {}, False
+    for name, column in kept.items():
+        texts = column.cat.categories.astype(str).tolist()
+        safe = np.array([*map(_guard, texts), ""], object)
+        columns[_guard(name)] = safe[column.cat.codes]
+        has_formulas |= _guard(name) != name or safe[:-1].tolist() != texts
+    return pd.concat([pd.DataFrame(columns, dtype=object), results], axis=1), has_formulas
 
 
 def _results(model: Any, samples: Any, with_probabilities: bool) -> Any:

@@ -3,11 +3,12 @@
 import json
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from gpuml.cli.scores import Predictions, Scorer, Scores, table_of
 from gpuml.cli.terminal import say
 from gpuml.data.train_data import TrainData
 from gpuml.runtime.backend import HostArray, describe, to_host
@@ -15,6 +16,7 @@ from gpuml.runtime.backend import HostArray, describe, to_host
 _IMPORTANCES_SHOWN = 20
 _LEVELS_SHOWN = 3
 _BAR_WIDTH = 30
+_PARTS = {"train": "Train", "test": "Test", "cv": "CV", "oob": "OOB"}
 
 
 @dataclass
@@ -33,6 +35,11 @@ class Report:
     importances: dict[str, float]
     """Largest first."""
     top_of_tree: list[str]
+    cv_error: float | None
+    scores: dict[str, Scores]
+    """By the keys of `_PARTS`."""
+    comparison: list[dict[str, Any]] = field(default_factory=list)
+    """The models that `--model best` tried, best first."""
 
     def as_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -44,16 +51,34 @@ class Report:
         say(f"Rows         {self.n_train:,} to train, {self.n_test:,} to test")
         say(f"Columns      {kinds}")
         say(f"Model        {self.model}, fitted in {self.fit_seconds:.2f} s")
-        errors = {"Train": self.train_error, "Test": self.test_error, "OOB": self.oob_error}
-        for name, error in errors.items():
-            if error is not None:
-                figure = f"{error:.2%}" if self.task == "classification" else f"{error:.6g} (MSE)"
-                say(f"{name + ' error':<13}{figure}")
+        parts = {_PARTS[key]: own for key, own in self.scores.items()}
+        for name, own in parts.items():
+            error, baseline = (self._figure(one["error"]) for one in (own, own["baseline"]))
+            unit = " (MSE)" * (self.task != "classification")
+            say(f"{name + ' error':<13}{error}{unit}, baseline {baseline}")
+        if self.comparison:
+            self._show_comparison()
+        # Scores on the training rows flatter a model, so they are shown only for want of others.
+        for line in ("", *table_of({k: v for k, v in parts.items() if k != "Train"} or parts)):
+            say(line)
         if self.top_of_tree:
             for line in ("", *self.top_of_tree):
                 say(line)
         if self.importances:
             self._show_importances()
+
+    def _figure(self, error: float) -> str:
+        return f"{error:.2%}" if self.task == "classification" else f"{error:.6g}"
+
+    def _show_comparison(self) -> None:
+        width = max(len(one["name"]) for one in self.comparison)
+        say()
+        say("Models by cross-validated error")
+        for one in self.comparison:
+            result = f"skipped. {one['skipped']}"
+            if one["error"] is not None:
+                result = f"{self._figure(one['error']):<11} {one['seconds']:.2f} s"
+            say(f"  {one['name']:<{width}}  {result}")
 
     def _show_importances(self) -> None:
         shown = list(self.importances.items())[:_IMPORTANCES_SHOWN]
@@ -67,7 +92,10 @@ class Report:
             say(f"  and {len(self.importances) - len(shown)} more; --json lists all")
 
 
-def fit_and_measure(model: Any, train: TrainData, test: TrainData | None) -> Report:
+def fit_and_measure(
+    model: Any, train: TrainData, test: TrainData | None, folded: Predictions | None = None
+) -> Report:
+    """`folded` are the predictions of a cross-validation."""
     from gpuml.models.known_answers import resolve_for
 
     learner = getattr(model, "estimator", model)
@@ -80,7 +108,15 @@ def fit_and_measure(model: Any, train: TrainData, test: TrainData | None) -> Rep
     for estimator in (learner, getattr(model, "estimator_", learner)):
         _set_verbose(estimator, 0)  # The progress bar belongs to this command, not to the model.
     kind, importances = _importances(model, train)
+    scorer = Scorer(train)
+    tested = None if test is None else scorer.predictions(model, test)
+    held_out = {"test": tested, "cv": folded, "oob": scorer.out_of_bag(model)}
+    parts = {"train": scorer.predictions(model, train, is_brief=any(held_out.values()))} | held_out
+    scores = {key: scorer.scores(own) for key, own in parts.items() if own is not None}
+    errors = {key: own["error"] for key, own in scores.items()}
     return Report(
+        scores=scores,
+        cv_error=errors.get("cv"),
         device=device,
         model=type(learner).__name__,
         task=str(train.task),
@@ -88,8 +124,8 @@ def fit_and_measure(model: Any, train: TrainData, test: TrainData | None) -> Rep
         n_test=0 if test is None else len(test),
         column_kinds=dict(Counter(train.variable_types)),
         fit_seconds=seconds,
-        train_error=_error(model, train),
-        test_error=None if test is None else _error(model, test),
+        train_error=errors["train"],
+        test_error=errors.get("test"),
         oob_error=getattr(model, "oob_error_", None),
         importance_kind=kind,
         importances=importances,
@@ -106,14 +142,6 @@ def _set_verbose(estimator: Any, level: int) -> None:
 
 def truth_and_prediction(model: Any, data: TrainData) -> tuple[HostArray, HostArray]:
     return to_host(data.y), to_host(model.predict(data.X))
-
-
-def _error(model: Any, data: TrainData) -> float:
-    truth, predicted = truth_and_prediction(model, data)
-    if data.task == "classification":
-        common = truth.dtype if truth.dtype == predicted.dtype else object
-        return float(np.mean(np.asarray(truth, common) != np.asarray(predicted, common)))
-    return float(np.mean(np.square(truth - predicted)))
 
 
 def _importances(model: Any, train: TrainData) -> tuple[str | None, dict[str, float]]:

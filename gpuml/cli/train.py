@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuml.cli import options, plots, report, saving
-from gpuml.cli.models import MODELS, build_model, drop_row_outputs
+from gpuml.cli import options, plots, report, saving, selection
+from gpuml.cli.models import MODELS, build_model, drop_row_outputs, settings_by_model
 from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.data.tasks import TASKS
@@ -21,21 +21,22 @@ _FEW_ROWS = 40  # In fewer, ordinary categories may occur only once.
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
-        "train", help="fit a model to a table: CSV, Parquet, ARFF or LIBSVM"
+        "train", help="fit a model to a table: CSV, Excel, Parquet, ARFF or LIBSVM"
     )
     add = parser.add_argument
     add("data", type=Path, metavar="DATA")
     add("--target", default=-1, metavar="NAME|INDEX", help="counted from 0; default: the last")
-    add("--model", default="forest", choices=MODELS)
+    add("--model", default="forest", choices=[*MODELS, "best"], help="best compares them all")
+    options.add_column_list(parser, "--drop", "columns to leave out")
+    options.add_column_list(parser, "--columns", "the only columns to learn from")
     add("--task", choices=TASKS, help="default: judged by the target's values")
     held_out = parser.add_mutually_exclusive_group()
     held_out.add_argument("--test", type=Path, metavar="FILE", help="a second table to test on")
     held_out.add_argument("--test-fraction", type=float, metavar="F", help="share held out")
+    add("--cv", type=int, metavar="K", help="cross-validate on K folds of the training rows")
     add("--set", action="append", default=[], metavar="PARAM=VALUE", help="a model parameter")
     add("--seed", type=int, default=0, help="for the split and the model; default: 0")
-    add(
-        "--categorical", action="append", default=[], metavar="NAME|INDEX", help="a column of codes"
-    )
+    options.add_column_list(parser, "--categorical", "columns of codes")
     add("--label-map", action="append", default=[], metavar="OLD=NEW", help="rename a label")
     options.add_force(parser)
     options.add_device(parser)
@@ -53,9 +54,24 @@ def run(arguments: argparse.Namespace) -> None:
         plots.require_matplotlib()
     with guarding_files(arguments), options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
-        model = build_model(arguments.model, train.task or TASKS[0], arguments.set, arguments.seed)
-        saving.prepare(model, train, arguments.set, arguments.output)
-        outcome = report.fit_and_measure(model, train, test)
+        task, name, ranking = train.task or TASKS[0], arguments.model, []
+        settings = {name: arguments.set}
+
+        def build(name: str) -> Any:
+            model = build_model(name, task, settings[name], arguments.seed)
+            saving.prepare(model, train, settings[name], arguments.output)
+            return model
+
+        if name == "best":
+            settings = settings_by_model(task, arguments.set)
+            n_folds = selection.DEFAULT_FOLDS if arguments.cv is None else arguments.cv
+            ranking, more = selection.compare(list(settings), build, train, n_folds, arguments.seed)
+            name, notes = ranking[0].name, notes + more
+        model, folded = build(name), None
+        if arguments.cv is not None:
+            folded = selection.cross_validate(model, train, arguments.cv, arguments.seed)
+        outcome = report.fit_and_measure(model, train, test, folded)
+        outcome.comparison = [candidate._asdict() for candidate in ranking]
         drop_row_outputs(model, arguments.set)
         with ExitStack() as stack:  # The picture takes its place only once the model is saved.
             if arguments.plot:

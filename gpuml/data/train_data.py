@@ -155,7 +155,7 @@ class TrainData(Persistent):
         task: Task | None = None,
         **options: Any,
     ) -> Self:
-        """Read a table from delimited text, Parquet, ARFF or LIBSVM.
+        """Read a table from delimited text, Excel, Parquet, ARFF or LIBSVM.
 
         The file's form is worked out from its content. Where that is ambiguous, a ValueError
         names the option that settles it. Whatever is left out is reported in a warning.
@@ -191,6 +191,12 @@ class TrainData(Persistent):
             Further cells that mean a missing value.
         categorical : str, int or list of such
             Columns to read as categories, whatever they hold.
+        drop : str, int or list of such
+            Columns to leave out.
+        columns : str, int or list of such
+            The only columns to read beside the target. They stay in the file's order.
+        sheet : str
+            The sheet to read, if a workbook has several.
 
         Returns
         -------

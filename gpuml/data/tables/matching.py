@@ -80,26 +80,34 @@ def _match_names(
 
 def _match_positions(file: TableFile, layout: TableLayout) -> tuple[list[int], int | None]:
     start = int(bool(file.names and not file.names[0]))  # an index, as in training
-    places, n_features = range(start, file.width), len(layout.feature_positions)
-    used = sorted(
-        at for at in (*layout.feature_positions, layout.target_position) if at is not None
-    )
-    while len(places) > len(used) and file.is_blank(places[-1]):
+    places, features = range(start, file.width), layout.feature_positions
+    target = [] if layout.target_position is None else [layout.target_position]
+    whole = sorted([*features, *target, *layout.dropped_positions])
+    while len(places) > len(whole) and file.is_blank(places[-1]):
         places = places[:-1]
-    if len(places) == n_features:
-        return list(places), None
-    if len(places) == len(used):
-        if layout.target_position != used[-1] and file.is_blank(places[-1]):
-            raise ValueError(
-                "each line ends in a separator, so it is unclear whether the target is there. "
-                "Remove those separators, or write ? for a missing last value."
-            )
-        place_of: dict[int | None, int] = dict(zip(used, places, strict=True))
-        return [place_of[at] for at in layout.feature_positions], place_of[layout.target_position]
-    with_target = f", or {len(used)} with the target" * (len(used) > n_features)
-    raise ValueError(
-        f"it has {len(places)} columns, but the model takes {n_features}{with_target}."
-    )
+    # The target, and the columns that training left out, may each be there or not.
+    forms = features, [*features, *target], [*features, *layout.dropped_positions], whole
+    readings = [dict(zip(sorted(f), places, strict=True)) for f in forms if len(f) == len(places)]
+    if not readings:
+        with_target = f", or {len(features) + 1} with the target" * len(target)
+        with_all = f", or all {len(whole)} of its training file" * bool(layout.dropped_positions)
+        raise ValueError(
+            f"it has {len(places)} columns, but the model takes {len(features)}{with_target}"
+            f"{with_all}."
+        )
+    if len({tuple(map(reading.get, features)) for reading in readings}) > 1:
+        raise ValueError(
+            f"it has {len(places)} columns, so it lacks either the target or the column that "
+            "training left out. Give both or neither; the target's cells may be ?."
+        )
+    place_of = readings[-1]
+    target_at = place_of.get(target[0]) if target else None
+    if target_at not in (None, places[-1]) and file.is_blank(places[-1]):
+        raise ValueError(
+            "each line ends in a separator, so it is unclear whether the target is there. "
+            "Remove those separators, or write ? for a missing last value."
+        )
+    return [place_of[at] for at in features], target_at
 
 
 def loose_value(label: Any) -> Any:

@@ -33,6 +33,9 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     categorical: tuple[str | int, ...] = ()
     first_year: int | None = None
+    sheet: str | None = None
+    drop: tuple[str | int, ...] = ()
+    columns: tuple[str | int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -43,12 +46,11 @@ class ReadOptions:
             raise ValueError(f"--skip-rows must not be negative, but it is {self.skip_rows}.")
         if self.first_year not in _FIRST_YEARS:
             raise ValueError(f"--first-year must be from 1700 to 2100, not {self.first_year!r}.")
-        missing, categorical = (
-            (value,) if isinstance(value, str | int | float) else tuple(value)
-            for value in (self.missing, self.categorical)
-        )
-        object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in missing))
-        object.__setattr__(self, "categorical", categorical)
+        for name in ("missing", "categorical", "drop", "columns"):
+            given = getattr(self, name)
+            listed = (given,) if isinstance(given, str | int | float) else tuple(given)
+            object.__setattr__(self, name, listed)
+        object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in self.missing))
 
     @property
     def missing_marks(self) -> set[Any]:
@@ -74,6 +76,8 @@ class TableLayout(Persistent):
     units: Sequence[tuple[str | int, str]] | None = None
     """The label of each column whose numbers had a currency or unit, with that unit. None if
     they were not recorded."""
+    dropped_positions: Sequence[int] = ()
+    """The columns that the user left out."""
 
     def require_conventions_of(self, trained: "TableLayout | None") -> None:
         """Raise if this file may have been read otherwise than the training file was."""
@@ -104,7 +108,7 @@ class TableLayout(Persistent):
 
     def check(self) -> None:
         """Raise if the fields, read from a file, contradict one another."""
-        positions = [*self.feature_positions, self.target_position or 0]
+        positions = [*self.feature_positions, *self.dropped_positions, self.target_position or 0]
         texts = [
             *self.date_formats,
             *self.missing,

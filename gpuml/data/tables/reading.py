@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -17,14 +18,14 @@ import pyarrow as pa
 
 from gpuml.data.encoding.cells import Kind
 from gpuml.data.encoding.columns import Columns
-from gpuml.data.tables import arff_libsvm, parquet
+from gpuml.data.tables import arff_libsvm, parquet, workbook
 from gpuml.data.tables.delimited.column_types import mostly
 from gpuml.data.tables.delimited.file import DelimitedFile, open_delimited
 from gpuml.data.tables.delimited.numbers import NULLS, has_unit, is_missing
 from gpuml.data.tables.matching import confirm_target, find_name, label_of, listing, match_columns
 from gpuml.data.tables.options import CURRENCY, ReadOptions, TableLayout
 from gpuml.data.tables.table_file import FrameFile, TableFile
-from gpuml.data.tables.text import opening_lines, text_blocks
+from gpuml.data.tables.text import normalized, opening_lines, text_blocks
 from gpuml.data.tasks import Task, likely_task
 
 _FEW_LABELS, _FEW_UNITS, _FIRST_ROWS = 16, 8, 20
@@ -53,13 +54,22 @@ def read_training_table(
         target = file.default_target if target == -1 else target
         target_at = None if target is None else _position(file, width, target, "--target")
         positions = [at for at in range(width) if at != target_at]
-        declared = {_position(file, width, name, "--categorical") for name in options.categorical}
-        if 0 not in (target_at, *declared) and _starts_with_index(file):
+        declared, dropped, chosen = (
+            set(_positions(file, width, getattr(options, option), f"--{option}"))
+            for option in ("categorical", "drop", "columns")
+        )
+        if target_at in dropped:
+            raise ValueError(f"--drop names the target, {file.place(target_at)}. Give --target.")
+        if 0 not in (target_at, *declared, *chosen) and _starts_with_index(file):
             positions.remove(0)
             file.notes += [_INDEX_NOTE] * (not file.is_blank(0))
         file.notes += ["Left out pandas' index, which has no name."] * file.has_hidden_index
         if not positions:
             raise ValueError("it has one column. If it has more, give --separator.")
+        left_out = [at for at in positions if at in dropped or (chosen and at not in chosen)]
+        positions = sorted(set(positions) - set(left_out))
+        if not positions:
+            raise ValueError("--drop or --columns leaves no column to learn from.")
         kinds: dict[int, Kind | None] = {
             at: "category" if at in declared else None for at in positions
         }
@@ -71,7 +81,8 @@ def read_training_table(
             response = _read_target(file, target_at, task, options)
         name = file.names[target_at] if file.names and target_at is not None else None
         units = _units(file, positions, samples.columns.tolist())
-        layout = TableLayout(width, positions, target_at, name, units=units, **file.conventions())
+        facts = file.conventions() | {"units": units, "dropped_positions": left_out}
+        layout = TableLayout(width, positions, target_at, name, **facts)
         undeclared = [label_of(file, at) for at in positions if at not in declared]
         return Table(
             samples, response, layout, file.notes + _doubts(samples, undeclared), undeclared
@@ -108,9 +119,11 @@ def read_batches_for(
     classes: Any,
     batch_cells: int,
     notes: list[str],
-) -> Generator[Any, None, None]:
-    """The samples of `read_table_for`, about `batch_cells` at a time. The model's `classes` help
-    to tell a target from some other extra column. After the last batch, it adds to `notes`."""
+    keep: Sequence[str | int] = (),
+) -> Generator[tuple[Any, Any], None, None]:
+    """The samples of `read_table_for`, about `batch_cells` at a time, each with the columns that
+    `keep` names as they were written, or with None. The model's `classes` help to tell a target
+    from some other extra column. After the last batch, it adds to `notes`."""
     layout = layout or _plain_layout(columns.count)
     labels: list[Any] = columns.names or layout.feature_positions
     unseen: dict[int, set[Any]] = {index: set() for index in columns.categories}
@@ -118,13 +131,20 @@ def read_batches_for(
         kinds, target_at = match_columns(file, columns, layout)
         if target_at is not None and not (file.names and columns.names):
             confirm_target(file, target_at, classes)
-        for samples in file.batches(kinds):
+        kept: dict[int, Kind] = dict.fromkeys(
+            _positions(file, file.width, keep, "--keep"), "category"
+        )
+        names = [str(label_of(file, at)) if file.names else f"column {at}" for at in kept]
+        carried = (
+            (own.set_axis(names, axis=1) for own in file.batches(kept)) if kept else repeat(None)
+        )
+        for samples, beside in zip(file.batches(kinds), carried, strict=False):
             for label, unit in _units(file, kinds, labels):
                 layout.require_unit(label, unit)
             samples.columns = labels
             for index, values in columns.unseen_categories(samples).items():
                 unseen[index].update(values)
-            yield samples
+            yield samples, beside
         in_order = {index: sorted(values) for index, values in unseen.items() if values}
         notes += file.notes + _unseen_notes(labels, in_order)
 
@@ -145,11 +165,19 @@ def _open_table(
     try:
         with ExitStack() as stack:
             file: TableFile
+            is_workbook = source.suffix.lower() in workbook.SUFFIXES
+            if options.sheet is not None and not is_workbook:
+                raise ValueError("it is not an .xlsx workbook, so --sheet does not apply.")
             if source.suffix.lower() in parquet.SUFFIXES or source.is_dir():
                 frames = partial(parquet.parquet_frames, source, batch_cells)
                 file = FrameFile(frames, options, is_whole=not batch_cells)
             else:
-                blocks = stack.enter_context(closing(text_blocks(source, options.encoding)))
+                blocks: Iterator[str]
+                if is_workbook:
+                    blocks = iter([normalized(workbook.sheet_text(source, options.sheet))])
+                    options = replace(options, separator=",", decimal=options.decimal or ".")
+                else:
+                    blocks = stack.enter_context(closing(text_blocks(source, options.encoding)))
                 opening, rest = opening_lines(blocks, options.skip_rows or 0)
                 is_unstated = options.separator is None and options.skip_rows is None
                 if is_unstated and arff_libsvm.is_arff(opening, source.suffixes):
@@ -192,6 +220,16 @@ def _starts_with_index(file: TableFile) -> bool:
 def _units(file: TableFile, positions: Any, labels: Any) -> list[tuple[str | int, str]]:
     pairs = zip(positions, labels, strict=True)
     return [(label, file.units[at]) for at, label in pairs if file.units.get(at)]
+
+
+def _positions(file: TableFile, width: int, given: Sequence[str | int], option: str) -> list[int]:
+    """Text that is no column's name may list several, with commas."""
+
+    def parts(text: str | int) -> Sequence[str | int]:
+        is_list = isinstance(text, str) and find_name(file.names or [], text) is None
+        return [part.strip() for part in str(text).split(",")] if is_list else [text]
+
+    return [_position(file, width, part, option) for text in given for part in parts(text)]
 
 
 def _position(file: TableFile, width: int, column: str | int, option: str) -> int:

@@ -79,7 +79,9 @@ class FrameFile(TableFile):
                 continue
             first = typed[at].dropna().head(1) if dtype.kind == "O" else ()
             if any(isinstance(cell, bytes) or not is_hashable(cell) for cell in first):
-                raise ValueError(f"{self.place(at)} holds lists or binary data. Leave it out.")
+                raise ValueError(
+                    f"{self.place(at)} holds lists or binary data. Leave it out with --drop."
+                )
             changed[at] = _without_marks(typed[at], marks)
             if kinds[at] == "number":
                 changed[at] = numbers(changed[at], self.place(at))

@@ -20,23 +20,23 @@ _BLOCK_CHARACTERS = 2**21
 _OPENING_LINES, _FEWEST_OPENING_LINES, _OPENING_CHARACTERS = 200, 20, 2**20
 _LINE = re.compile(r".*\n|.+")
 _NOT_A_TABLE = re.compile(r"/\Z|(\A|/)\.")  # folders, and hidden files such as macOS adds
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def text_blocks(source: Path, encoding: str) -> Generator[str, None, None]:
     if source.suffix.lower() in _WORKBOOKS:
-        raise ValueError("it is a spreadsheet's workbook. Save the sheet as CSV.")
+        raise ValueError("this kind of workbook cannot be read. Save it as .xlsx or CSV.")
     try:
         with _open(source) as binary, io.TextIOWrapper(binary, encoding) as stream:
             while block := stream.read(_BLOCK_CHARACTERS):
                 rest = stream.readline(limits.MAX_LINE_BYTES + 1)
                 length = len(block) - 1 - block.rfind("\n") + len(rest)
                 limits.refuse_above(limits.MAX_LINE_BYTES, length, "characters in a line")
-                yield _normalized(block + rest)
+                yield normalized(block + rest)
     except UnicodeError:
         raise ValueError(
             f"it is not {encoding.removesuffix('-sig')} text. Give its encoding with --encoding "
-            "(cp1252 or utf-16, for example). Of binary formats, only .parquet is read."
+            "(cp1252 or utf-16, for example). Of binary formats, only .parquet and .xlsx are read."
         ) from None
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known text encoding.") from None
@@ -77,7 +77,7 @@ def opening_lines(blocks: Iterator[str], n_skipped: int) -> tuple[list[str], Ite
     return lines, blocks
 
 
-def _normalized(text: str) -> str:
+def normalized(text: str) -> str:
     """One spelling for accents and spaces, and no spaces at the ends of lines."""
     if "\0" in text:
         raise ValueError(

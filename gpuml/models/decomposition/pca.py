@@ -133,6 +133,12 @@ class PCA(Decomposition, NumericEstimator):
     ) -> None:
         self._keep_params(locals())
 
+    @property
+    def n_components_(self) -> Any:
+        """As in scikit-learn, a count that the fit has chosen is NumPy's integer."""
+        is_given = self.n_components is None or params.is_whole(self.n_components)
+        return len(self.components_) if is_given else np.int64(len(self.components_))
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the mean and the components.
 

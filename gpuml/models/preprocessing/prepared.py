@@ -167,6 +167,21 @@ class PreparedModel(Estimator):
         """
         return self._ask("predict_proba", X)
 
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Array:
+        """The estimator's decision values, if it has any.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        decisions : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes, positive for the second.
+        """
+        return self._ask("decision_function", X)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, and R squared for a regressor.
 

@@ -46,7 +46,7 @@ def test_columns_kept_as_folder_names_come_back(tmp_path, keys):
     assert data.y.tolist() == FRAME["y"].tolist()
     model = DecisionTreeRegressor().fit(data)
     batches = read_batches_for(folder, model.columns_, None, ReadOptions(), None, 1, [])
-    assert pd.concat(batches).to_dict("list") == cells(data)
+    assert pd.concat(samples for samples, _ in batches).to_dict("list") == cells(data)
 
 
 def test_text_stays_a_dictionary_however_each_part_holds_it(tmp_path):

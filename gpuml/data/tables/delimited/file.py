@@ -18,6 +18,7 @@ from gpuml.data.tables.options import ReadOptions, TableLayout
 from gpuml.data.tables.table_file import TableFile
 
 _TOTAL = re.compile(r"((grand|sub) ?)?(total[es]?|sum(me)?|gesamt):?", re.IGNORECASE)
+_AVERAGE = re.compile(r"(average|avg\.?|mean|mittelwert|durchschnitt|moyenne):?", re.IGNORECASE)
 _SUBTOTAL = re.compile(r"(sub|.+ )total:?", re.IGNORECASE)
 
 
@@ -34,7 +35,7 @@ class DelimitedFile(TableFile):
         self._store, self._options, self.width = store, options, store.width
         self.notes = []
         if not must_keep_rows:
-            self._drop_total()
+            self._drop_summaries()
         elif store.n_empty_last_rows:
             self.notes.append(f"Left out {store.n_empty_last_rows} empty row(s) below the table.")
         is_named = store.dialect.has_row_names or options.header
@@ -87,23 +88,43 @@ class DelimitedFile(TableFile):
                 "--skip-rows 0."
             )
 
-    def _drop_total(self) -> None:
-        store = self._store
-        last = store.row(store.stop - 1)
-        at = next((at for at, cell in enumerate(last) if cell), 0)
-        is_total = _TOTAL.fullmatch(last[at] or "") and store.stop > 3
-        if not is_total or np.count_nonzero(store.texts(at) == last[at]) > 1:
-            return
-        labels = store.texts(at, range(store.stop - 1)).categories
-        if subtotal := next(filter(_SUBTOTAL.fullmatch, labels), None):
+    def _drop_summaries(self) -> None:
+        """Rows of totals and averages at the end, in any order."""
+        store, labels = self._store, list[tuple[int, str]]()
+        while store.stop - len(labels) > 3 and (label := self._summary_label(len(labels))):
+            labels.append(label)
+        n_data = store.stop - len(labels)
+        while labels and not self._summarises(n_data, *labels[-1]):
+            n_data, labels = n_data + 1, labels[:-1]
+        store.stop = n_data
+        self.notes += [f"Left out the last row, which starts with {text!r}." for _, text in labels]
+
+    def _summary_label(self, n_below: int) -> tuple[int, str] | None:
+        """The place and the text of a row's first cell, if that is such a word and stands once."""
+        row = self._store.row(self._store.stop - 1 - n_below)
+        at = next((at for at, cell in enumerate(row) if cell), 0)
+        text = row[at] or ""
+        is_word = _TOTAL.fullmatch(text) or _AVERAGE.fullmatch(text)
+        return (at, text) if is_word and np.sum(self._store.texts(at) == text) == 1 else None
+
+    def _summarises(self, index: int, at: int, text: str) -> bool:
+        """Whether a row sums up those above it. Total is also a company, and Average a rating."""
+        store, row, is_total = self._store, self._store.row(index), _TOTAL.fullmatch(text)
+        if subtotal := next(
+            filter(_SUBTOTAL.fullmatch, store.texts(at, range(index)).categories), 0
+        ):
             raise ValueError(f"it has rows of subtotals, such as {subtotal!r}. Remove them.")
-        # A full row whose numbers are no sums is data: Total is also the name of a company.
-        tables = [store.numbers(list(range(self.width)), mark, range(store.stop)) for mark in ".,"]
-        values = np.nan_to_num(np.hstack(tables), posinf=0)
-        has_sum = np.isclose(values[-1], values[:-1].sum(axis=0), 0.01)[values[-1] != 0]
-        if " " in str(last[at]) or not all(last) or has_sum.any() or not len(has_sum):
-            store.stop -= 1
-            self.notes.append(f"Left out the last row, which starts with {last[at]!r}.")
+        tables = [store.numbers(list(range(self.width)), mark, range(index + 1)) for mark in ".,"]
+        values = np.ma.masked_invalid(np.hstack(tables))
+        expected = values[:-1].sum(axis=0) if is_total else values[:-1].mean(axis=0)
+        is_close = np.isclose(
+            values[-1].filled(0), expected.filled(0), 0.01, 0.005 * (not is_total)
+        )
+        agrees = is_close[values[-1].filled(0) != 0]
+        if is_total:
+            return " " in text or not all(row) or agrees.any() or not len(agrees)
+        # An ordinary cell is often near its column's mean, so one is not enough.
+        return bool(len(agrees) and 2 * agrees.sum() > len(agrees))
 
 
 @contextmanager

@@ -23,9 +23,10 @@ _NUMBERLIKE = re.compile(
 _WITH_UNIT = re.compile(
     r"[-+\u2212]?[\d.,' ]*\d ?(?P<unit>(?:sq |fl )?(?:[^\W\d]|[°/]){1,12}(?:(?<=m)[23])?)\.?"
 )
-_AMOUNT = re.compile(  # such as $1.5M, RON 1.50, RM1.50 and 1e-3 m/s2
+_AMOUNT = re.compile(  # such as $1.5M, RON 1.50, RM1.50, 1e-3 m/s2 and 1h 5m
     rf"[-+]?({CURRENCY.pattern}) ?[\d.,]*\d ?\w*|(\D{{1,4}} |[A-Z]{{2,3}})[-+]?[\d.,' ]*[.,]\d\d"
     r"|[-+]?[\d.,]*\d([eE][-+]?\d+)? \S{1,12}( \S{1,3})?"
+    r"|([\d.,]*\d ?(?i:d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?),? ?){2,4}"
 )
 _TYPOGRAPHY = {"\u2212": "-", "\u2009": " ", "\u2019": "'"}
 _FIRST_FEW = 256
