@@ -17,6 +17,12 @@ if TYPE_CHECKING:
         NormalBayesClassifier as NormalBayesClassifier,
     )
     from gpuml.models.ensemble.boost_classifier import BoostClassifier as BoostClassifier
+    from gpuml.models.ensemble.gradient_boosting.classifier import (
+        HistGradientBoostingClassifier as HistGradientBoostingClassifier,
+    )
+    from gpuml.models.ensemble.gradient_boosting.regressor import (
+        HistGradientBoostingRegressor as HistGradientBoostingRegressor,
+    )
     from gpuml.models.ensemble.random_forest import RandomForestClassifier as RandomForestClassifier
     from gpuml.models.ensemble.random_forest import RandomForestRegressor as RandomForestRegressor
     from gpuml.models.explain.shap_values import explain as explain
@@ -49,6 +55,8 @@ ESTIMATOR_MODULES = {
     "DecisionTreeRegressor": "gpuml.models.tree.decision_tree",
     "DepthForest": "gpuml.models.depth.depth_forest",
     "GaussianMixture": "gpuml.models.mixture.gaussian_mixture",
+    "HistGradientBoostingClassifier": "gpuml.models.ensemble.gradient_boosting.classifier",
+    "HistGradientBoostingRegressor": "gpuml.models.ensemble.gradient_boosting.regressor",
     "KMeans": "gpuml.models.cluster.kmeans",
     "KNeighborsClassifier": "gpuml.models.neighbors.predictors",
     "KNeighborsRegressor": "gpuml.models.neighbors.predictors",

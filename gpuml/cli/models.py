@@ -12,6 +12,10 @@ MODELS: dict[str, dict[Task, str]] = {
     "forest": {"classification": "RandomForestClassifier", "regression": "RandomForestRegressor"},
     "tree": {"classification": "DecisionTreeClassifier", "regression": "DecisionTreeRegressor"},
     "boost": {"classification": "BoostClassifier"},
+    "gradient-boost": {
+        "classification": "HistGradientBoostingClassifier",
+        "regression": "HistGradientBoostingRegressor",
+    },
     "knn": {"classification": "KNeighborsClassifier", "regression": "KNeighborsRegressor"},
     "bayes": {"classification": "NormalBayesClassifier"},
     "linear": {"regression": "Ridge"},

@@ -9,6 +9,8 @@ import gpuml
 _SETTINGS = {
     "BoostClassifier": {"n_estimators": 5},
     "GaussianMixture": {"n_components": 3},
+    "HistGradientBoostingClassifier": {"max_iter": 5, "min_samples_leaf": 5},
+    "HistGradientBoostingRegressor": {"max_iter": 5, "min_samples_leaf": 5},
     "KMeans": {"n_clusters": 3},
     "MLPClassifier": {"hidden_layer_sizes": 8, "max_iter": 5},
     "MLPRegressor": {"hidden_layer_sizes": 8, "max_iter": 5},

@@ -60,6 +60,14 @@ def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
     return [model.fit(X, labels == 0).decision_function(X)]
 
 
+def _gradient_boosting(n_rows: int, dtype: Any) -> list[HostArray]:
+    X, labels, target = _table(max(n_rows, _LARGE_NODE), dtype)
+    X, settings = _with_nan(X), {"max_iter": 2, "max_leaf_nodes": 6, "random_state": 0}
+    classifier = gpuml.HistGradientBoostingClassifier(early_stopping=True, **settings)
+    regressor = gpuml.HistGradientBoostingRegressor("absolute_error", subsample=0.5, **settings)
+    return [classifier.fit(X, labels).decision_function(X), regressor.fit(X, target).predict(X)]
+
+
 def _shap(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, _ = _table(n_rows, dtype)
     X = _with_nan(X)
@@ -171,6 +179,9 @@ FAMILIES = {
         1e-5,
     ),
     "boosting": Family(("BoostClassifier",), _boosting),
+    "gradient-boosting": Family(
+        ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor"), _gradient_boosting
+    ),
     "shap": Family(("explain",), _shap, 1e-5),
     "depth": Family(("DepthForest",), _depth, 1e-5),
     "neighbors": Family(

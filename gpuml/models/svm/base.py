@@ -8,7 +8,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
 from gpuml.kernels.linalg.moments import column_moments
-from gpuml.kernels.svm.kernel_matrix import KINDS, Gram, KernelFunction, gram_of
+from gpuml.kernels.svm.kernel_matrix import (
+    KINDS,
+    Gram,
+    KernelFunction,
+    default_cache_bytes,
+    gram_of,
+)
 from gpuml.kernels.svm.smo import Settings
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
@@ -40,7 +46,7 @@ class SupportVectorMachine(NumericEstimator):
     gamma: float | str
     coef0: float
     tol: float
-    cache_size: float
+    cache_size: float | None
     verbose: bool | int
     max_iter: int
 
@@ -139,7 +145,9 @@ class SupportVectorMachine(NumericEstimator):
         if params.whole_number("max_iter", self.max_iter, -1, 2**62) >= 0:
             max_steps = int(self.max_iter)
         settings = Settings(problems.n_constraints, checks.positive("tol", self.tol), max_steps)
-        cache_bytes = checks.positive("cache_size", self.cache_size) * 2**20
+        cache_bytes: float = default_cache_bytes(backend)
+        if self.cache_size is not None:
+            cache_bytes = checks.positive("cache_size", self.cache_size) * 2**20
         degree = params.whole_number("degree", self.degree, 0, 2**31 - 1)
         coef0 = params.real_number("coef0", self.coef0, -np.inf)
         rows = rows if self.kernel == "precomputed" else rows[backend.asarray(order)]

@@ -28,8 +28,9 @@ GLOSSARY = {
             Accepted as in scikit-learn, and without effect.
         tol : float, default=1e-3
             How far the optimality (KKT) conditions may be missed.
-        cache_size : float, default=200
-            MiB for kernel values, on the device.
+        cache_size : float or None, default=None
+            MiB for kernel values, on the device. None is scikit-learn's 200 on the CPU. On a GPU it
+            is half of the memory budget, which unless set makes a quarter of the free memory.
         verbose : bool, default=False
             Whether to show a progress bar.
         max_iter : int, default=-1

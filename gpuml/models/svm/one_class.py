@@ -60,7 +60,7 @@ class OneClassSVM(OutlierMixin, SingleFunction):
         coef0: float = 0.0,
         shrinking: bool = True,
         tol: float = 1e-3,
-        cache_size: float = 200,
+        cache_size: float | None = None,
         verbose: bool | int = False,
         max_iter: int = -1,
         n_jobs: int | None = None,

@@ -124,6 +124,13 @@ def test_several_classes_have_scikit_learns_attributes(device, name, options):
     assert ours.predict(X * 2).tolist() == theirs.predict(X * 2).tolist()
 
 
+@pytest.mark.usefixtures("small_sets")
+def test_a_gpus_result_does_not_depend_on_its_free_memory(gpu):
+    X, y = table(n_rows=120, n_classes=3)
+    whole, part = (gpuml.SVC(cache_size=size).fit(X, y) for size in (None, 64 * 120 * 8 / 2**20))
+    np.testing.assert_array_equal(whole.dual_coef_, part.dual_coef_)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_linear_model_has_scikit_learns_weights(name):
     X, y = table(name, n_classes=3)
