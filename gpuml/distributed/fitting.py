@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from gpuml.distributed.blocks import require_dask
+from gpuml.distributed.boosting import fit_gradient_boosting
 from gpuml.distributed.cluster import Placement, current_client
 from gpuml.distributed.depth import fit_depth_forest
 from gpuml.distributed.forests import fit_forest
@@ -29,7 +30,9 @@ _SOLVERS_BY_SUMS = {
     "MLPClassifier": ("rprop",),
     "MLPRegressor": ("rprop",),
 }
+_BY_HISTOGRAMS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 _BY_TREES = ("DepthForest", "RandomForestClassifier", "RandomForestRegressor")
+_KINDS = _BY_SUMS + _BY_HISTOGRAMS + _BY_TREES
 
 
 def fit(
@@ -37,16 +40,16 @@ def fit(
 ) -> Model:
     """Fit an estimator on a Dask array or DataFrame, with the current client.
 
-    The model is that of one machine: node for node for forests, unless no worker can hold the
-    rows (see `ShardWarning`), and within rounding for the others. If the fit fails, the earlier
-    model stays.
+    The model is that of one machine: node for node for gradient boosting and for forests, unless
+    no worker can hold a forest's rows (see `ShardWarning`), and within rounding for the others. If
+    the fit fails, the earlier model stays.
 
     Parameters
     ----------
     estimator : estimator
-        A random forest, `DepthForest`, `GaussianMixture`, `KMeans`, `NormalBayesClassifier`,
-        `PCA`, `VariationalPCA`, `LinearRegression`, `Ridge`, `LogisticRegression` with a full-batch
-        solver, or a perceptron with ``solver="rprop"``.
+        Gradient boosting, a random forest, `DepthForest`, `GaussianMixture`, `KMeans`,
+        `NormalBayesClassifier`, `PCA`, `VariationalPCA`, `LinearRegression`, `Ridge`,
+        `LogisticRegression` with a full-batch solver, or a perceptron with ``solver="rprop"``.
     X : Dask array or DataFrame of shape (n_samples, n_features)
         The training rows, or a `DepthForest`'s images.
     y : array-like, Dask collection or str, default=None
@@ -84,6 +87,9 @@ def fit(
             fit_depth_forest(model, client, placement, X, y, mask)
         elif kind in _BY_TREES:
             fit_forest(model, DaskSource(client, placement, X, y, sample_weight, spread=False))
+        elif kind in _BY_HISTOGRAMS:
+            source = DaskSource(client, placement, X, y, sample_weight, spread=False)
+            fit_gradient_boosting(model, source)
         else:
             model.fit(DaskSource(client, placement, X, y, sample_weight))
         model.device = device
@@ -93,13 +99,13 @@ def fit(
 def _kind_of(estimator: Any) -> str:
     """Its listed class. Names spare the import of every family."""
     own = (cls.__name__ for cls in type(estimator).__mro__ if cls.__module__.startswith("gpuml."))
-    kind, name = next((n for n in own if n in _BY_SUMS + _BY_TREES), None), type(estimator).__name__
+    kind, name = next((n for n in own if n in _KINDS), None), type(estimator).__name__
     if kind is None and hasattr(estimator, "kneighbors"):
         raise ValueError(
             f"{name} has no distributed fit. gpuml.distributed.kneighbors searches a sharded index."
         )
     if kind is None:
-        having = ", ".join(sorted(_BY_SUMS + _BY_TREES))
+        having = ", ".join(sorted(_KINDS))
         raise ValueError(f"{name} has no distributed fit. These have one: {having}.")
     solvers = _SOLVERS_BY_SUMS.get(kind)
     if solvers and estimator.solver not in solvers:

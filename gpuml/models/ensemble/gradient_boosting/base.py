@@ -1,5 +1,7 @@
 """What the gradient boosting classifier and regressor share."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +11,12 @@ from gpuml.data.arguments import source_of
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import RowSource
 from gpuml.models._base import fitted_state, params
+from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.weight_checks import finite_array
 from gpuml.models.ensemble.gradient_boosting.glossary import GLOSSARY
 from gpuml.models.ensemble.gradient_boosting.losses import Loss
 from gpuml.models.ensemble.gradient_boosting.training import Training
+from gpuml.models.ensemble.gradient_boosting.validation import validation_errors
 from gpuml.models.ensemble.stages import BoostedTrees, Finish
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.machines import ONE_MACHINE, Machines
@@ -93,9 +97,13 @@ class GradientBoosting(BoostedTrees):
         if X_val is None and not (y_val is None and sample_weight_val is None):
             raise ValueError("y_val and sample_weight_val need X_val.")
         with self._fitting(X) as backend:
-            source = self._start(backend, X, y, sample_weight)
-            validation = None if X_val is None else source_of(X_val, y_val, sample_weight_val)
-            Training(self, backend, source, validation, ONE_MACHINE).run()
+            rows, given = self._chunked(backend, self._start(backend, X, y, sample_weight)), None
+            if X_val is not None:
+                with validation_errors():
+                    given = self._chunked(backend, source_of(X_val, y_val, sample_weight_val))
+            training = Training(self, rows, rows.responses(), given, ONE_MACHINE)
+            with self._progress() as advance:
+                training.run(advance)
         return self
 
     def check_loaded(self) -> None:
@@ -115,8 +123,25 @@ class GradientBoosting(BoostedTrees):
         self.seed_ = params.seed(self.random_state)
         return self._learn_source(backend, X, y, sample_weight, self.categorical_features)
 
+    def _rounds_to_go(self) -> int:
+        n_done = self.n_iter_ if "forest_" in vars(self) else 0
+        if params.whole_number("max_iter", self.max_iter, 1) < n_done:
+            raise ValueError(
+                f"max_iter={self.max_iter} must be at least n_iter_={n_done} with warm_start."
+            )
+        return int(self.max_iter) - n_done
+
+    def _progress(self) -> AbstractContextManager[Callable[[int], None]]:
+        return progress_bar(self._rounds_to_go(), "round", shown=bool(self.verbose))
+
     def _responses(
-        self, rows: ChunkedRows, machines: Machines, *, is_validation: bool = False
+        self,
+        rows: ChunkedRows,
+        y: Any,
+        weights: Any,
+        machines: Machines,
+        *,
+        is_validation: bool = False,
     ) -> tuple[Loss, Array, Array | None]:
         """The loss, and the rows' targets and weights as float64 on the device."""
         raise NotImplementedError
@@ -124,10 +149,6 @@ class GradientBoosting(BoostedTrees):
     @property
     def _width(self) -> int:
         return len(self.baseline_)
-
-    @property
-    def _link(self) -> str:
-        return self.link_
 
     def _by_round(self, by_tree: Array) -> Array:
         return by_tree.reshape(-1, self._width)

@@ -196,16 +196,22 @@ class HistGradientBoostingClassifier(Classifier, GradientBoosting):
             raise ValueError("link_ and baseline_ do not fit classes_")
 
     def _responses(
-        self, rows: ChunkedRows, machines: Machines, *, is_validation: bool = False
+        self,
+        rows: ChunkedRows,
+        y: Any,
+        weights: Any,
+        machines: Machines,
+        *,
+        is_validation: bool = False,
     ) -> tuple[Loss, Array, Array | None]:
         params.choice("loss", self.loss, ("log_loss",))
-        backend, (y, weights) = rows.backend, rows.responses()
+        backend = rows.backend
         seen, codes = encode_labels(backend, y, len(rows))
         classes = reduce(union_of_labels, machines.gather(seen))
         known = vars(self).setdefault("classes_", classes)
         if is_validation:
             if unknown := sorted(set(classes.tolist()) - set(known.tolist())):
-                raise ValueError(f"y_val holds labels that are not in y: {unknown[:10]}.")
+                raise ValueError(f"y holds labels that the training rows lack: {unknown[:10]}.")
         elif not np.array_equal(classes, known):
             raise ValueError("warm_start needs y to have the same classes as in the first fit.")
         if len(known) < 2:

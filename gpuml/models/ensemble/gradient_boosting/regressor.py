@@ -123,7 +123,13 @@ class HistGradientBoostingRegressor(Regressor, GradientBoosting):
             raise ValueError("link_ and baseline_ are not those of a regressor")
 
     def _responses(
-        self, rows: ChunkedRows, machines: Machines, *, is_validation: bool = False
+        self,
+        rows: ChunkedRows,
+        y: Any,
+        weights: Any,
+        machines: Machines,
+        *,
+        is_validation: bool = False,
     ) -> tuple[Loss, Array, Array | None]:
         loss = Loss(REGRESSION_LOSSES[params.choice("loss", self.loss, REGRESSION_LOSSES)])
         if self.loss == "absolute_error":
@@ -132,7 +138,7 @@ class HistGradientBoostingRegressor(Regressor, GradientBoosting):
             loss = loss._replace(quantile=params.real_number("quantile", self.quantile, 0, 1))
             if loss.quantile in (0, 1):
                 raise ValueError(f"quantile must lie between 0 and 1, not at {self.quantile}.")
-        backend, (y, weights) = rows.backend, rows.responses()
+        backend = rows.backend
         weights = None if weights is None else as_weights(backend, weights, len(rows))
         return loss, as_targets(backend, y, len(rows)), weights
 

@@ -1,12 +1,12 @@
 """One fit: from a table and its responses to trees."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.streaming.sources import RowSource
 from gpuml.kernels.trees.binning import MISSING_BIN, NO_EDGE
 from gpuml.kernels.trees.boost import Objective, Rows
 from gpuml.kernels.trees.forest import Forest
@@ -14,19 +14,23 @@ from gpuml.kernels.trees.grow import BinnedTable
 from gpuml.kernels.trees.grow.best_first import Features
 from gpuml.kernels.trees.predict import add_votes
 from gpuml.models._base import params
-from gpuml.models._base.progress import progress_bar
 from gpuml.models.ensemble.gradient_boosting import losses, settings
 from gpuml.models.ensemble.gradient_boosting.booster import GradientBooster
 from gpuml.models.ensemble.gradient_boosting.target_statistics import (
     TargetStatistics,
     out_of_fold_matrix,
 )
-from gpuml.models.ensemble.gradient_boosting.validation import ScoredRows, ScorerHistory, hold_out
+from gpuml.models.ensemble.gradient_boosting.validation import (
+    ScoredRows,
+    ScorerHistory,
+    hold_out,
+    validation_errors,
+)
 from gpuml.models.ensemble.rounds import EarlyStopping, run_rounds
 from gpuml.models.tree.binning import bin_table, binned_bytes, codes_like, stratified_sample
 from gpuml.models.tree.machines import Machines
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import Array, HostArray, to_host
 
 if TYPE_CHECKING:
     from gpuml.models.ensemble.gradient_boosting.base import GradientBoosting
@@ -44,31 +48,26 @@ class Training:
     def __init__(
         self,
         model: "GradientBoosting",
-        backend: Backend,
-        source: RowSource,
-        validation: RowSource | None,
+        rows: ChunkedRows,
+        responses: tuple[Any, Any],
+        given: ChunkedRows | None,
         machines: Machines,
     ) -> None:
-        self.model, self.backend, self.machines = model, backend, machines
-        self.max_iter = params.whole_number("max_iter", model.max_iter, 1)
+        self.model, self.backend, self.machines = model, rows.backend, machines
         self.max_bins = params.whole_number("max_bins", model.max_bins, 2, MISSING_BIN)
         self.patience = params.whole_number("n_iter_no_change", model.n_iter_no_change, 1)
         self.tol = params.real_number("tol", model.tol, 0)
         self.scorer = _scorer(model)
-        self.rows = model._chunked(backend, source)
-        self.given = model._chunked(backend, validation) if validation else None
+        self.rows, self.given = rows, given
         self.first_row, self.n_rows = machines.place(len(self.rows))
         self.stops_early = self._stops_early()
         self.n_done = model.n_iter_ if "forest_" in vars(model) else 0
-        if self.max_iter < self.n_done:
-            raise ValueError(
-                f"max_iter={self.max_iter} must be at least n_iter_={self.n_done} with warm_start."
-            )
-        self._read_responses()
-        limits.refuse_above(limits.MAX_TREES, self.max_iter * self.loss.n_outputs, "trees")
+        self.n_rounds = model._rounds_to_go()
+        self._read_responses(*responses)
+        limits.refuse_above(limits.MAX_TREES, model.max_iter * self.loss.n_outputs, "trees")
 
-    def run(self) -> None:
-        model, n_rounds = self.model, self.max_iter - self.n_done
+    def run(self, advance: Callable[[int], None]) -> None:
+        model, n_rounds = self.model, self.n_rounds
         booster = self._booster()
         model.do_early_stopping_, stopping = self.stops_early, None
         if self.stops_early:
@@ -80,8 +79,7 @@ class Training:
             )
         if n_rounds == 0:
             return
-        with progress_bar(n_rounds, "round", shown=bool(model.verbose)) as advance:
-            forest, _ = run_rounds(booster, n_rounds, advance, stopping)
+        forest, _ = run_rounds(booster, n_rounds, advance, stopping)
         scores = np.empty((0, 0))
         if self.stops_early:
             scores, fewest = history(), int(self.n_done == 0)
@@ -105,10 +103,10 @@ class Training:
             raise ValueError("X_val and y_val are for early stopping, but early_stopping=False.")
         return bool(choice)
 
-    def _read_responses(self) -> None:
+    def _read_responses(self, y: Any, weights: Any) -> None:
         """Set the loss, and the targets, weights and held-out mask of the training rows."""
         model, backend, machines, xp = self.model, self.backend, self.machines, self.backend.xp
-        self.loss, self.targets, self.weights = model._responses(self.rows, machines)
+        self.loss, self.targets, self.weights = model._responses(self.rows, y, weights, machines)
         weights, self.weight_unit = losses.relative_weights(self.weights, machines)
         self.is_held_out: Array | None = None
         fraction = self._validation_fraction()
@@ -190,7 +188,8 @@ class Training:
                 by_column=xp.hstack([codes.by_column, more.by_column]),
             )
             scores = xp.hstack([scores, self._first_scores(matrix)])
-            self._append_given(self.given)
+            with validation_errors():
+                self._append_given(self.given)
         weights, scale = self.weights, self.units.score
         if weights is not None or self.units.weight != 1:
             weights = (
@@ -208,7 +207,9 @@ class Training:
 
     def _append_given(self, given: ChunkedRows) -> None:
         xp, n_rows = self.backend.xp, len(self.targets)
-        _, targets, weights = self.model._responses(given, self.machines, is_validation=True)
+        _, targets, weights = self.model._responses(
+            given, *given.responses(), self.machines, is_validation=True
+        )
         self.targets = xp.concatenate([self.targets, targets])
         losses.check_targets(self.loss, losses.Sample(self.targets, None, self.machines))
         if weights is not None or self.weights is not None:

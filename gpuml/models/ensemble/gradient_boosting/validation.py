@@ -1,6 +1,7 @@
 """The rows that early stopping looks at, and their scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,16 @@ import numpy as np
 from gpuml.models.tree.binning import stratified_sample
 from gpuml.models.tree.machines import Machines
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+
+@contextmanager
+def validation_errors() -> Iterator[None]:
+    """The checks speak of X and y, whichever rows they are given."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"In the validation rows (X_val, y_val): {error}",)
+        raise
 
 
 def hold_out(
