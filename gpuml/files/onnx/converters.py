@@ -123,6 +123,8 @@ CONVERTERS: dict[str, Callable[[Any, Value], Answers]] = {
     "DecisionTreeClassifier": trees.voting_classifier,
     "DecisionTreeRegressor": trees.regressor,
     "GaussianMixture": gaussians.mixture,
+    "HistGradientBoostingClassifier": trees.gradient_boosting_classifier,
+    "HistGradientBoostingRegressor": trees.gradient_boosting_regressor,
     "KMeans": gaussians.kmeans,
     "KNeighborsClassifier": neighbors.classifier,
     "KNeighborsRegressor": neighbors.regressor,

@@ -45,6 +45,6 @@ def write(model: Any, settings: Settings) -> dict[str, Any]:
         "is_classifier": int(settings.get("IsClassifier", is_classifier(model))),
         **setting_nodes(_ALGORITHM, settings),
         "default_k": min(k, INT_MAX),
-        "samples": as_float32(model.rows_, "rows"),
+        "samples": as_float32(model._dense_rows(), "rows"),
         "responses": as_float32(targets.astype(float), "targets").reshape(-1, 1),
     }

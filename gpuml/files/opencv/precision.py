@@ -28,8 +28,8 @@ def check(kind: str, model: Any) -> None:
         for label in labels[labels.astype(np.float32) != labels][:1].tolist():
             refuse(f"the class {label}, which float32 rounds", "Train on classes numbered from 0")
     if kind == "KNearest":
-        _check_range(model.rows_)
-        _check_rows(model.rows_)
+        _check_range(model._dense_rows())
+        _check_rows(model._dense_rows())
     elif kind == "LogisticRegression":
         _check_scores(np.abs(model.coef_) @ np.abs(model.input_centres_))
     elif kind == "SVMSGD":

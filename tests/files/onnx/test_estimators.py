@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from scipy.sparse import csr_array
 from sklearn.utils import get_tags
 
 import gpuml
@@ -80,6 +81,7 @@ SETTINGS = [
     *[("GaussianMixture", {"covariance_type": kind}) for kind in ("tied", "diag", "spherical")],
     ("KNeighborsClassifier", {"weights": "distance", "metric": "manhattan"}),
     ("KNeighborsRegressor", {"weights": "distance", "metric": "cosine"}),
+    ("KNeighborsClassifier", {"metric": "inner_product"}),
     ("LogisticRegression", {"multi_class": "ovr"}),
     *[
         ("MLPClassifier", {"activation": kind, "loss": "squared_error"})
@@ -145,6 +147,17 @@ def test_narrow_gaussians_far_apart():
     X, y = problem("SVC")
     X[y == 2] += 1e9
     assert_same(gpuml.GaussianMixture(3, covariance_type="diag", random_state=0).fit(X), X + 0.1)
+
+
+def test_a_logarithmic_link():
+    X, y = problem("SVR")
+    assert_same(make("HistGradientBoostingRegressor", loss="poisson").fit(X, np.exp(y)), X, 1e-12)
+
+
+@pytest.mark.parametrize("name", ["KNeighborsRegressor", "LogisticRegression", "PCA"])
+def test_a_model_from_sparse_rows_takes_dense_ones(name):
+    X, y = problem(name)
+    assert_same(make(name).fit(csr_array(X * (X > 0)), y), X)
 
 
 def test_a_precomputed_kernel():
