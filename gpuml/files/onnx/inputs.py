@@ -105,7 +105,8 @@ def _text_codes(cells: Value, index: CategoryIndex) -> Value:
     codes = {str(category): code for category, code in index.code_of.items()}
     for category, code in index.code_of.items():
         text = category.isoformat() if hasattr(category, "isoformat") else str(category).strip()
-        for spelling in (text.removesuffix("T00:00:00"), text):
+        day = text.removesuffix("T00:00:00") if hasattr(category, "isoformat") else text
+        for spelling in (day, text, f" {text}", f"{text} "):
             for form in ("NFC", "NFD"):
                 codes.setdefault(unicodedata.normalize(form, spelling), code)
     (found,) = cells.graph.add(

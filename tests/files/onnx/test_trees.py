@@ -84,7 +84,7 @@ def test_surrogate_splits(name):
         ([2**60, 2**60 + 1, -3], [2**60 + 2, 0, -4], {"code": "int64", "x": "float"}),
         ([True, False], [True], {"X": "float"}),
         (["a", 1, "1.5"], ["b", 2], {"code": "string", "x": "float"}),
-        ([" a", "e\u0301"], ["a", "é"], {"code": "string", "x": "float"}),
+        ([" a", "e\u0301"], ["a", "é", " é", "a "], {"code": "string", "x": "float"}),
         (pd.to_datetime(["2024-01-01", "2024-01-02"]), ["2024-01-02"], None),
     ],
 )
