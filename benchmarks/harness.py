@@ -11,7 +11,7 @@ from typing import Any
 from gpuml.runtime.backend import Backend, to_host
 
 _SECONDS_PER_CONTENDER = 4.0
-_FAR_BEHIND = 3  # A peer this many times slower than another cannot be the fastest.
+FAR_BEHIND = 3  # A peer this many times slower than another cannot be the fastest.
 _SETTLE_SECONDS = 0.12  # Peers' threads keep spinning after a call: OpenBLAS's for up to 0.1 s.
 _WITHOUT_CPU_MODE = ("cuml", "flashlib")
 
@@ -67,6 +67,8 @@ class Context:
     """Where the peers of a GPU workload run: "cpu" if there is only a mock of a card."""
     is_brief: bool = False
     """Whether GPU workloads leave out their CPU peers, which take minutes."""
+    left_out: set[str] = field(default_factory=set)
+    """Peers that are known to be far behind."""
 
     def size(self, count, least=1):
         return max(int(count * self.scale), least)
@@ -112,7 +114,7 @@ class Context:
         The peer that counts is the fastest whose quality is within `tolerance` of ours or above.
         """
         ours.output = ours.call()  # Compilation has rows of its own.
-        peers = [peer for peer in peers if self.runs(peer)]
+        peers = [peer for peer in peers if peer.name not in self.left_out and self.runs(peer)]
         qualities = {c.name: c.quality and float(c.quality(c.output)) for c in (ours, *peers)}
         own = qualities[ours.name]
         equals = [p for p in peers if own is None or qualities[p.name] >= own - tolerance]
@@ -121,7 +123,7 @@ class Context:
             for contender in (ours, *peers):
                 # A peer's first call may have compiled, so on a GPU it always gets a second.
                 is_owed = len(contender.times) < 1 + (self.backend.name != "cpu")
-                is_close = contender is ours or min(contender.times) < _FAR_BEHIND * pace
+                is_close = contender is ours or min(contender.times) < FAR_BEHIND * pace
                 has_time = len(contender.times) < 2 or sum(contender.times) < _SECONDS_PER_CONTENDER
                 if is_owed or (is_close and has_time):
                     self._time_once(contender)

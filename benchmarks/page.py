@@ -2,38 +2,56 @@
 
 from statistics import geometric_mean
 
-from benchmarks.suites import MODEL_FAMILIES
+from benchmarks.suites import MODEL_FAMILIES, SECTIONS
 
 _TITLES = {"cpu": "CPU", "cuda": "GPU"}
-_INTRODUCTION = """\
+_GENERATED = "<!-- Written by `python -m benchmarks` from the results. Do not edit. -->"
+_INTRODUCTION = f"""\
 # Performance
 
-<!-- Written by `python -m benchmarks` from benchmarks/results. Do not edit. -->
+{_GENERATED}
+
+To time gpuml beside its peers on your own machine:
 
     pip install ".[bench]"
-    python -m benchmarks [--device cuda] [--only NAME]... [--quick]
+    python -m benchmarks [--device cuda] [--only NAME]... [--main] [--avx2] [--quick]
+
+![Each main workload's speed beside the fastest peer](speed.svg)
 
 gpuml and every installed peer run in turn, in one process, at equal settings and on all cores.
 A time is the best of up to seven rounds. It includes validation and binning, and leaves out
 compilation, which has rows of its own. GPU times include synchronisation. The peer shown is the
 fastest one whose quality is level with gpuml's, or the fastest of all if none is. The ratio is its
 time over gpuml's. Quality is held-out accuracy, or R² for regression, unless the method says
-otherwise. The files in `benchmarks/results` list every peer's time. `--quick` runs small sizes and
-keeps nothing. The grids show only the ratio, from up to three rounds, in bold where a peer leads.
-Those files also name the commit at which each row was measured. Not all are from the same one.
+otherwise. `--quick` runs small sizes and keeps nothing.
 
 The main workloads are those of the model families that have a peer. Each counts once: rows that
-vary another's workload, marked *variant*, are left out of the mean. The CPU kernels use the widest
-SIMD vectors that the processor has, so the ratios on one without AVX-512 may be lower.
+vary another's workload, marked *variant*, are left out of the mean. The column *AVX2* is the ratio
+in a second run, with gpuml, NumPy, BLAS, PyTorch, FAISS and OpenCV held to those instructions.
+intelex and ONNX Runtime have no such switch, and keep any wider ones. That run leaves out the peers
+that were over three times behind the fastest.
+
+`benchmarks/results/README.md` has the remaining rows: the drop-in for `cv2.ml` call by call, model
+files, and the grids of unusual shapes. The JSON files beside it list every peer's time, and the
+commit at which each row was measured. Not all are from the same one.
 
 The public tables are looked for in the folder that `GPUML_DATA` names (see
 [Development](development.md)), and Fashion-MNIST (Xiao, Rasul and Vollgraf) in `FASHION_MNIST` or
 where Debian's `dataset-fashion-mnist` puts it. *Tall* is scikit-learn's `make_classification` with
 28 columns, 16 of them informative, and 8 clusters in each of two classes.
 """
+_APPENDIX = f"""\
+# Further results
+
+{_GENERATED}
+
+[Performance](../../docs/performance.md) gives the method, the machine and the main workloads. The
+grids show only the ratio, from up to three rounds, in bold where a peer leads.
+"""
+_IN_APPENDIX = {SECTIONS[key] for key in ("opencv", "model", "shapes")}
 _UNMEASURED = """\
-Nothing is measured yet. The {} workloads, with their methods and targets, are listed in
-`benchmarks/results/{}.json`. [GPU status](gpu.md) says how to run them.
+The {} workloads, with their methods and targets, are listed in `benchmarks/results/{}.json`.
+[GPU status](gpu.md) says how to run them.
 """
 
 
@@ -46,28 +64,48 @@ def page(results):
             parts.append(f"## {title}\n\n{_UNMEASURED.format(len(stored['workloads']), device)}")
             continue
         heading = f"## {title}\n\nOn {stored['hardware']}. {summary(stored['workloads'])}"
-        parts.append(heading.rstrip() + "\n")
-        for section, rows in _grouped(stored["workloads"], "section").items():
-            parts += _grids(rows) if "cell" in rows[0] else [_section(section, rows)]
+        parts += [heading.rstrip() + "\n", *_sections(stored["workloads"], in_appendix=False)]
     return "\n".join(parts)
 
 
-def main_ratios(rows):
-    """By family of models, the ratio of each workload that has a peer."""
+def appendix(results):
+    rows = results["cpu"]["workloads"]
+    return "\n".join([_APPENDIX, *_sections(rows, in_appendix=True)])
+
+
+def _sections(rows, *, in_appendix):
+    for section, own in _grouped(rows, "section").items():
+        if (section in _IN_APPENDIX) == in_appendix:
+            yield from _grids(own) if "cell" in own[0] else [_section(section, own)]
+
+
+def main_rows(rows):
+    """The workloads of the families of models that have a peer."""
     raced = [row for row in rows if row["ratio"] and row["section"] in MODEL_FAMILIES.values()]
-    raced = [row for row in raced if not row.get("is_variant")]
-    return {key: [row["ratio"] for row in own] for key, own in _grouped(raced, "section").items()}
+    return [row for row in raced if not row.get("is_variant")]
+
+
+def main_ratios(rows):
+    families = _grouped(main_rows(rows), "section")
+    return {family: [row["ratio"] for row in own] for family, own in families.items()}
 
 
 def summary(rows):
-    ratios = [ratio for own in main_ratios(rows).values() for ratio in own]
+    ratios = [row["ratio"] for row in main_rows(rows)]
+    narrow = [row["avx2"]["ratio"] for row in main_rows(rows) if "avx2" in row]
     if not ratios:
         return ""
-    return (
+    text = (
         f"Over {len(ratios)} main workloads, gpuml is {geometric_mean(ratios):.1f} times as fast "
         f"as the fastest peer in the geometric mean, and at least twice as fast on "
         f"{sum(ratio >= 2 for ratio in ratios)}."
     )
+    if narrow:
+        text += (
+            f" Held to AVX2, it is {geometric_mean(narrow):.1f} times as fast, and at least twice "
+            f"on {sum(ratio >= 2 for ratio in narrow)} of {len(narrow)}."
+        )
+    return text
 
 
 def _grouped(rows, field):
@@ -90,8 +128,14 @@ def _span(rows):
 
 
 def table(rows):
-    lines = [("Workload", "gpuml", "Fastest peer", "Ratio", "Target", "Quality", "Peer's quality")]
-    lines += [("---",) * 7, *map(_cells, rows)]
+    rows = list(rows)
+    heads = ["Workload", "gpuml", "Fastest peer", "Ratio", "Target", "Quality", "Peer's quality"]
+    lines = [heads, ["---"] * len(heads), *map(list, map(_cells, rows))]
+    narrow = [row.get("avx2", {}).get("ratio") for row in rows]
+    if any(narrow):
+        cells = ["AVX2", "---", *(f"{ratio:.3g}x" if ratio else "" for ratio in narrow)]
+        for line, cell in zip(lines, cells, strict=True):
+            line.insert(4, cell)
     return _markdown(lines)
 
 

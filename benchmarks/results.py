@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.chart import chart
-from benchmarks.page import main_ratios, page, summary
+from benchmarks.harness import FAR_BEHIND
+from benchmarks.page import appendix, main_ratios, page, summary
 from gpuml.runtime.backend import describe
 from gpuml.runtime.cards import has_nvidia_card
 
@@ -48,8 +49,20 @@ def is_hardware(backend):
     return backend.name == "cpu" or (has_nvidia_card() and MOCK_CARD not in describe(backend))
 
 
-def update(backend, measured, benchmarks):
-    """Replace the measured rows, keep those whose method stands, and write the page again."""
+def peers_far_behind(benchmark):
+    """Those that, in every stored row of a benchmark, took several times as long as the fastest."""
+    rows = [row for row in read(benchmark.device)["workloads"] if row["name"] in benchmark.goals]
+    lags = [
+        (peer, seconds / row["peer_seconds"])
+        for row in rows
+        for peer, (seconds, _) in row.get("all_peers", {}).items()
+    ]
+    return {peer for peer, _ in lags} - {peer for peer, lag in lags if lag < FAR_BEHIND}
+
+
+def update(backend, measured, benchmarks, is_avx2=False):
+    """Replace the measured rows, keep those whose method stands, and write the page again. Results
+    with AVX2 alone are stored within the ordinary rows of the same machine."""
     if not is_hardware(backend):
         raise ValueError(f"{describe(backend)} is no real card, so its times cannot be kept.")
     for device in [backend.name.partition(":")[0]] if measured else _DEVICES:
@@ -58,7 +71,12 @@ def update(backend, measured, benchmarks):
         if measured:
             hardware = _hardware(backend)
             # Rows from two machines must not stand under one heading.
-            kept = (kept if stored["hardware"] == hardware else {}) | measured
+            kept = kept if stored["hardware"] == hardware else {}
+            for name, row in measured.items():
+                if not is_avx2:
+                    kept[name] = row
+                elif name in kept:
+                    kept[name]["avx2"] = {key: row[key] for key in _FIELDS if key != "target"}
             stored["hardware"] = hardware
         stored["workloads"] = [
             _current(kept.get(name), name, goal) | {"section": benchmark.section}
@@ -93,6 +111,7 @@ def documents():
         if headline
         else readme,
         ROOT / "docs" / "performance.md": page(results),
+        ROOT / "benchmarks" / "results" / "README.md": appendix(results),
         ROOT / "docs" / "speed.svg": chart(main_ratios(results["cpu"]["workloads"])),
     }
 

@@ -46,6 +46,14 @@ def test_the_manual_shows_the_stored_results():
         assert path.read_text(encoding="utf-8") == text
 
 
+def test_ratios_with_avx2_stand_beside_the_others():
+    timed = {"seconds": 1.0, "peer": "other", "peer_seconds": 8.0, "ratio": 8.0}
+    row = results.row_for("a", Goal(""), timed) | {"section": "PCA"}
+    rows = [row | {"avx2": {"ratio": 1.0}}, row | {"avx2": {"ratio": 4.0}}, row]
+    assert "it is 2.0 times as fast, and at least twice on 1 of 2" in page.summary(rows)
+    assert "| 8x | 4x |" in page.table(rows)
+
+
 def test_each_workload_counts_once():
     timed = {"seconds": 1.0, "ratio": 3.0}
     rows = [

@@ -12,6 +12,7 @@ import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal, Unavailable, figure
 from benchmarks.processes import memory_rise, run_python
+from benchmarks.suites.forest_speed import onnx_predictor
 
 _FIT = """
 import sys, gpuml
@@ -61,8 +62,16 @@ def _one_row(context):
     data = datasets.letter()
     model = gpuml.RandomForestClassifier(random_state=0).fit(data.X, data.y)
     rows = data.X_test[:, None, :]
-    result = context.race(Contender("gpuml", lambda: [model.predict(row) for row in rows]), [])
-    yield "Forest predict, one row", {"seconds": result["seconds"] / len(rows)}
+    calls = {"gpuml": model.predict, "ONNX Runtime": onnx_predictor(context, model)}
+    ours, *peers = (
+        Contender(name, lambda call=call: [*map(call, rows)])
+        for name, call in calls.items()
+        if call
+    )
+    result = context.race(ours, peers)
+    result.pop("all_peers", None)
+    times = {key: value / len(rows) for key, value in result.items() if key.endswith("seconds")}
+    yield "Forest predict, one row", result | times
 
 
 _MEMORY = Goal(
@@ -94,7 +103,10 @@ BENCHMARKS = [
         "cpu",
         {
             "Forest predict, one row": Goal(
-                "100 trees on letter; the mean over 4k calls on different rows.", limit=150e-6
+                "100 trees on letter; the mean over 4k calls on different rows.",
+                target=1,
+                limit=150e-6,
+                is_variant=True,
             )
         },
         _one_row,

@@ -1,7 +1,9 @@
 """Random forests on the CPU: fit and predict, beside every peer."""
 
 import math
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from sklearn import ensemble, metrics
@@ -71,6 +73,19 @@ def _lightgbm_forest(kind, n_trees, depth, share):
     )
 
 
+def onnx_predictor(context, model):
+    """ONNX Runtime on the very same trees, if it is installed."""
+    if not (context.has("onnx") and context.has("onnxruntime")):
+        return None
+    from onnxruntime import InferenceSession
+
+    with tempfile.TemporaryDirectory() as folder:
+        gpuml.save(model, path := Path(folder, "model.onnx"))
+        session = InferenceSession(path)
+    names = [session.get_outputs()[0].name]
+    return lambda rows: session.run(names, {"X": rows})[0].ravel()
+
+
 def _makers(context, kind, n_trees, depth, n_candidates, n_columns, n_classes):
     settings = {"max_depth": depth, "max_features": n_candidates, "random_state": 0, "n_jobs": -1}
     name, share = f"RandomForest{kind}", n_candidates / n_columns
@@ -120,6 +135,8 @@ def _run(label, load, n_trees, depth, context):
         for fit in fits
         if fit.output is not None
     ]
+    if predict := onnx_predictor(context, fits[0].output):
+        predictions.append(Contender("ONNX Runtime", partial(predict, data.X_test), score))
     yield f"Forest predict, {label}", context.race(predictions[0], predictions[1:], TOLERANCE)
 
 

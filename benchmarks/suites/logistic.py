@@ -1,5 +1,6 @@
 """Multinomial and binary logistic regression with C=1, to the same objective."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -73,6 +74,8 @@ def _on_cpu(name, load, solvers, context):
             makers[f"intelex, {solver}"] = partial(
                 LogisticRegression, solver=solver, max_iter=_MAX_ITER
             )
+    if context.has("torch"):
+        makers["PyTorch L-BFGS"] = partial(_TorchLogistic, replace(context, peer_device="cpu"))
     yield name, _race(context, makers, data.head(context.size(len(data.X))))
 
 

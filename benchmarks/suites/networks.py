@@ -1,6 +1,7 @@
 """Multilayer perceptrons on the CPU. Peers that do not scale their inputs get them scaled."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -56,9 +57,15 @@ def _adam(name, load, hidden, n_epochs, context):
     scaler = StandardScaler().fit(data.X)
     scaled = data._replace(X=scaler.transform(data.X), X_test=scaler.transform(data.X_test))
     settings = {"max_iter": n_epochs, "random_state": 0}
-    peer = _fit("scikit-learn", neural_network.MLPClassifier(hidden, **settings), scaled)
+    peers = [_fit("scikit-learn", neural_network.MLPClassifier(hidden, **settings), scaled)]
+    if context.has("torch"):
+        from benchmarks.torch_peers import Trainer
+
+        sizes = data.X.shape[1], *hidden, int(data.y.max()) + 1
+        trainer = Trainer(replace(context, peer_device="cpu"), sizes, "adam", n_epochs)
+        peers.append(_fit("PyTorch", trainer, scaled))
     ours = _fit("gpuml", gpuml.MLPClassifier(hidden, **settings), data)
-    yield name, context.race(ours, [peer], _TOLERANCE)
+    yield name, context.race(ours, peers, _TOLERANCE)
 
 
 def _like_opencv(name, n_epochs, settings, method, blas_threads, context):
