@@ -50,11 +50,19 @@ def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n_rows", "n_classes"), [(1, 0), (64, 3), (65, 9), (2100, 0)])
-def test_swept_votes_match_a_direct_walk(n_rows, n_classes, dtype, monkeypatch):
+@pytest.mark.parametrize("layout", ["plain", "subsets", "by column", "wide"])
+def test_swept_votes_match_a_direct_walk(n_rows, n_classes, layout, dtype, monkeypatch):
     monkeypatch.setattr("gpuml.kernels.trees.predict.cpu.sweep_pays", lambda *_: True)
-    backend, (forest, X) = resolve("cpu"), forest_and_rows(n_rows, n_classes, dtype, plain=True)
+    backend = resolve("cpu")
+    forest, X = forest_and_rows(n_rows, n_classes, dtype, plain=layout == "plain")
     X[0, forest.feature[0]] = forest.threshold[0]
-    X[2000:, 0] = np.nan  # Its block is left to the walks.
+    X[2000:, 0] = np.nan
+    if layout == "by column":
+        X = np.asfortranarray(X)
+    elif layout == "wide":  # Rows are transposed in tiles, of which the last overlaps.
+        X = np.pad(X, ((0, 0), (14, 0)))
+        moved = np.where(forest.feature < 0, forest.feature, forest.feature + 14)
+        forest = dataclasses.replace(forest, n_features=X.shape[1], feature=moved)
     answers = forest.mean[:, None]
     if n_classes:
         owners = np.repeat(np.arange(len(forest.feature)), forest.n_entries)

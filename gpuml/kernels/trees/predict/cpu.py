@@ -115,11 +115,12 @@ def _walk(
     start, stop = span
     if start == stop:
         return
-    block = read_only(np.ascontiguousarray(X[start:stop]))
-    is_ranked = not (table.subsets.size or _reads_few(table, X))
-    may_sweep = is_ranked and sums.size and not skipped.size and sweep_pays(table, block)
-    if may_sweep and sweep_votes(table, votes, block, sums[start:stop]):
+    block = X[start:stop]
+    if sums.size and not skipped.size and sweep_pays(table, block):
+        sweep_votes(table, votes, block, sums[start:stop])
         return
+    block = read_only(np.ascontiguousarray(block))
+    is_ranked = not (table.subsets.size or _reads_few(table, X))
     scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _MIN_WALKS)), np.int32)
     ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
     walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
