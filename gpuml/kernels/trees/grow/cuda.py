@@ -1,4 +1,5 @@
-"""The CUDA body: batches of trees, a level at a time, with one read-back per level."""
+"""The CUDA body: batches of trees, a level at a time, with one read-back per level. Nodes of few
+rows are set aside, and their subtrees finished at the end."""
 
 from collections.abc import Callable
 from itertools import count
@@ -20,33 +21,16 @@ from gpuml.kernels.trees.grow import (
     Limits,
     Probes,
     Targets,
+    cuda_subtrees,
 )
+from gpuml.kernels.trees.grow.cuda_nodes import Level, as_forest, defines_for
 from gpuml.kernels.trees.grow.nodes import (
     COLUMN_CELLS,
-    Nodes,
-    assemble,
     can_share_candidates,
     node_histogram_size,
     surrogate_words,
 )
 from gpuml.runtime.backend import Array, HostArray, to_host
-
-
-def defines_for(
-    criterion: int, categories: bool, surrogates: bool, in_shared: bool, probes: bool = False
-) -> dict[str, Any]:
-    is_regression = criterion == SQUARED_ERROR
-    needs_registers = surrogates or (probes and not in_shared)
-    return {
-        "CRITERION": criterion,
-        "CELL": np.dtype(np.uint64 if is_regression else np.uint32),
-        "TARGET": np.dtype(np.float64 if is_regression else np.uint16),
-        "MAX_THREADS": 256 if needs_registers else 512,
-        "HAS_CATEGORIES": categories or surrogates,
-        "HAS_SURROGATES": surrogates,
-        "HAS_PROBES": probes,
-        "CELLS_IN_SHARED": in_shared,
-    }
 
 
 class BlockShape(NamedTuple):
@@ -77,7 +61,7 @@ _THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even ou
 _ROWS_WORTH_A_BLOCK = 2048
 _STEP_COST = 4  # of a histogram update or a scored cell, in float64 multiply-adds
 _BYTES_PER_ROW, _BYTES_PER_PENDING_ROW, _BYTES_PER_NODE, _BYTES_PER_SUBSET = 21, 8, 160, 64
-_FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
+_MOST_TERMS = 2**18  # in the table of n log n
 
 
 def grow_trees(
@@ -100,35 +84,24 @@ def grow_trees(
     n_batches = blocks_for(len(tree_keys), batch_size)
     parts = []
     for keys in np.array_split(tree_keys, n_batches):
-        parts.append(_Batch(source, targets, limits, len(keys)).grow(keys, weights(keys)))
+        parts.append(_Batch(source, targets, limits, len(keys), max_nodes).grow(keys, weights))
         on_trees_done(len(keys))
     return parts
-
-
-def _fetched(xp: Any, levels: list[Nodes]) -> Nodes:
-    """The levels joined on the host, in one transfer."""
-    fields = list(zip(*levels, strict=True))
-    parts = [part.reshape(-1).view(np.uint8) for field in fields for part in field if part.size]
-    ends = np.cumsum([sum(part.nbytes for part in field) for field in fields])
-    pieces = np.split(to_host(xp.concatenate(parts)), ends[:-1])
-    return Nodes(
-        *(
-            piece.copy().view(field[0].dtype).reshape(sum(map(len, field)), *field[0].shape[1:])
-            for piece, field in zip(pieces, fields, strict=True)
-        )
-    )
 
 
 class _Batch:
     """Trees that grow together: their rows, and the sizes of a block's scratch space."""
 
-    def __init__(self, source: BinnedTable, targets: Targets, limits: Limits, n_trees: int) -> None:
+    def __init__(
+        self, source: BinnedTable, targets: Targets, limits: Limits, n_trees: int, max_levels: int
+    ) -> None:
         self.source, self.targets, self.limits = source, targets, limits
         self.backend, xp = source.backend, source.backend.xp
         self.n_rows, self.n_columns = source.n_rows, source.values.shape[1]
         self.samples = xp.empty((2, n_trees * self.n_rows), np.int64)
         self.local_codes = xp.empty(n_trees * self.n_rows, np.uint8)
         self.root_rows, tree_weights = xp.zeros((2, n_trees), np.int32)
+        self.subtree_roots: list[Array] = []
         self.n_multiprocessors = multiprocessor_count(self.backend)
         self.scratch_budget = self.backend.memory_budget() // 8
 
@@ -146,6 +119,9 @@ class _Batch:
         unused = ((0, 0, 0), "u2"), (0, "i4"), (0, "f4"), (0, "u1")
         probes = source.probes or Probes(*(xp.empty(*layout) for layout in unused))
         height, width = probes.images.shape[1:]
+        row_bits = self.n_rows.bit_length()
+        row_bits = row_bits if targets.n_classes << row_bits <= 2**32 else 32
+        terms = self._entropy_terms()
         self.problem = {
             "by_row": source.codes.by_row,
             "by_column": source.codes.by_column,
@@ -160,28 +136,22 @@ class _Batch:
             "n_bins": source.n_bins,
             "n_classes": targets.n_classes,
             "surrogate_words": surrogate_words(source),
+            "n_cells": 0,
             "plane": plane,
+            "row_bits": row_bits,
+            "row_mask": 2**row_bits - 1,
+            "entropy_terms": terms,
+            "n_terms": len(terms),
+            "max_levels": max_levels,
             "bound": targets.bound,
             "is_double": source.values.itemsize == 8,
             "limits": limits._asdict(),
             "probes": probes._asdict() | {"height": height, "width": width},
         }
 
-    def grow(self, tree_keys: HostArray, weights: Array) -> Forest:
+    def grow(self, tree_keys: HostArray, weights: Callable[[HostArray], Array]) -> Forest:
         xp, n_trees = self.backend.xp, len(tree_keys)
-        nodes = Nodes.empty(self.source, self.targets, self.limits, n_trees)
-        nodes = nodes._replace(n_rows=self.root_rows)
-        Kernel(SOURCE, "init_roots", **self.defines).launch(
-            self.backend,
-            (n_trees, self._shares_of_rows(n_trees)),
-            self.defines["MAX_THREADS"],
-            weights=weights,
-            n_rows=self.n_rows,
-            samples=self.samples[0],
-            starts=nodes.start,
-            root_rows=nodes.n_rows,
-            tree_weights=self.problem["tree_weights"],
-        )
+        level = self._roots(weights(tree_keys))
         root_shape = next(shape for shape in _BLOCK_SHAPES if self.n_rows <= shape.max_rows)
         lists = {root_shape: xp.arange(n_trees, dtype=np.int32)}
         keys, levels = self.backend.contiguous(tree_keys), []
@@ -190,24 +160,43 @@ class _Batch:
                 for own in paced(
                     self.backend, len(listed), self._nodes_per_launch(shape, len(listed))
                 ):
-                    self._split_nodes(shape, listed[own], nodes, keys, depth)
-            levels.append(nodes)
+                    self._split_nodes(shape, listed[own], level, keys, depth)
+            levels.append(level)
             if depth == self.limits.max_depth:
                 break
-            nodes, keys, lists = self._open_children(nodes, keys)
+            level, keys, lists = self._open_children(level, keys, depth + 1)
             if not lists:
                 break
-        if sum(column.nbytes for level in levels for column in level) <= _FEW_BYTES:
-            xp, nodes = np, _fetched(xp, levels)
-        else:
-            nodes = Nodes(*(xp.concatenate(columns) for columns in zip(*levels, strict=True)))
-        levels.clear()
-        # Each level is already in order within each tree.
-        tree_of_node = (nodes.start // self.n_rows).astype(np.int32)
-        order = xp.argsort(tree_of_node, kind="stable")
-        bounds = xp.searchsorted(tree_of_node[order], xp.arange(n_trees + 1, dtype=np.int32))
-        sizes = np.diff(to_host(bounds))
-        return assemble(self.source, self.targets, nodes, order, sizes, self.samples[0])
+        levels += cuda_subtrees.grow(
+            self.source, self.targets, self.limits, self.problem, self.samples, self.subtree_roots
+        )
+        keys_per_tree = self.problem["max_levels"] * self.n_rows
+        return as_forest(self.source, self.targets, levels, n_trees, keys_per_tree, self.samples[0])
+
+    def _entropy_terms(self) -> Array:
+        """Most nodes are light, and a look-up spares them a logarithm per class and cut."""
+        size = min(2 * self.n_rows, _MOST_TERMS) * (self.targets.criterion == ENTROPY)
+        terms = self.backend.xp.empty(size, np.int64)
+        Kernel(SOURCE, "tabulate_entropy", **self.defines).launch(
+            self.backend, blocks_for(size, 256), 256, n_terms=size, terms=terms
+        )
+        return terms
+
+    def _roots(self, weights: Array) -> Level:
+        n_trees = len(weights)
+        roots = Level.empty(self.source, self.targets, self.limits, n_trees, n_rows=self.root_rows)
+        Kernel(SOURCE, "init_roots", **self.defines).launch(
+            self.backend,
+            (n_trees, self._shares_of_rows(n_trees)),
+            self.defines["MAX_THREADS"],
+            problem=self.problem,
+            weights=weights,
+            samples=self.samples[0],
+            starts=roots.nodes.start,
+            root_rows=self.root_rows,
+            tree_weights=self.problem["tree_weights"],
+        )
+        return roots
 
     def _nodes_per_launch(self, shape: BlockShape, n_nodes: int) -> int:
         n_cuts, n_sums = self.source.n_bins, max(self.targets.n_classes, 2)
@@ -223,7 +212,7 @@ class _Batch:
         return min(blocks_for(4 * self.n_multiprocessors, n_nodes), worthwhile)
 
     def _split_nodes(
-        self, shape: BlockShape, listed: Array, nodes: Nodes, keys: Array, depth: int
+        self, shape: BlockShape, listed: Array, level: Level, keys: Array, depth: int
     ) -> None:
         xp, may_split = self.backend.xp, depth < self.limits.max_depth
         # Nodes that lack some classes fit more slots into the same room.
@@ -233,7 +222,7 @@ class _Batch:
         all_cells = n_cells + self.cells_for_totals
         common = {
             "problem": self.problem | {"n_cells": n_cells},
-            "nodes": nodes._asdict(),
+            "nodes": level.fields(),
             "frontier": {
                 "listed": listed,
                 "n_listed": len(listed),
@@ -315,40 +304,43 @@ class _Batch:
                 self.backend,
                 (n_shares, n_groups, n_nodes),
                 self.defines["MAX_THREADS"],
-                **common | {"problem": self.problem | {"n_cells": 0, "plane": N_BINS}},
+                **common | {"problem": self.problem | {"plane": N_BINS}},
                 all_stats=all_stats,
                 routed=routed,
             )
         return all_stats, routed
 
     def _open_children(
-        self, parents: Nodes, keys: Array
-    ) -> tuple[Nodes, Array, dict[BlockShape, Array]]:
+        self, parents: Level, keys: Array, depth: int
+    ) -> tuple[Level, Array, dict[BlockShape, Array]]:
         xp, room = self.backend.xp, 2 * len(keys)
         starts, row_counts = xp.empty(room, np.int64), xp.empty(room, np.int32)
         child_keys, lists = xp.empty(room, np.uint64), xp.empty((3, room), np.int32)
-        list_sizes = xp.zeros(3, np.uint32)
+        roots, counts = xp.empty((room, cuda_subtrees.ROOT_WORDS), np.int64), xp.zeros(5, np.uint32)
         Kernel(SOURCE, "open_children", **self.defines).launch(
             self.backend,
-            blocks_for(len(keys), 256),
+            blocks_for(room, 256),
             256,
             n_parents=len(keys),
-            left_counts=parents.left_child,
-            splits_so_far=xp.cumsum(parents.left_child > 0, dtype=np.int32),
-            starts=parents.start,
-            row_counts=parents.n_rows,
+            left_counts=parents.nodes.left_child,
+            starts=parents.nodes.start,
+            row_counts=parents.nodes.n_rows,
             keys=keys,
+            child_depth=depth,
+            subtree_rows=cuda_subtrees.most_rows(self.source, self.limits),
             small_rows=_BLOCK_SHAPES[0].max_rows,
             medium_rows=_BLOCK_SHAPES[1].max_rows,
             child_starts=starts,
             child_row_counts=row_counts,
             child_keys=child_keys,
             lists=lists,
-            list_sizes=list_sizes,
+            subtree_roots=roots,
+            counts=counts,
         )
-        sizes = to_host(list_sizes).tolist()
-        total = sum(sizes)
-        children = Nodes.empty(self.source, self.targets, self.limits, total)
-        children = children._replace(start=starts[:total], n_rows=row_counts[:total])
+        *sizes, total, n_subtrees = to_host(counts).tolist()
+        if n_subtrees:
+            self.subtree_roots.append(roots[:n_subtrees])
+        known = {"start": starts[:total], "n_rows": row_counts[:total]}
+        children = Level.empty(self.source, self.targets, self.limits, total, **known)
         by_shape = {_BLOCK_SHAPES[i]: lists[i, :size] for i, size in enumerate(sizes) if size}
         return children, child_keys[:total], by_shape

@@ -1,17 +1,12 @@
 // Grows many trees a level at a time. Twin of cpu_tree.py.
 #include "surrogates.cuh"
 
-struct Outcome {
-    i64 threshold;
-    i32 n_left, flags;
-};
-
 DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, const Node& scored,
                            i64* destination, Split& split, u8* local_codes, const Routing& routing) {
     const Column column = HAS_PROBES ? Column{local_codes, 1} : column_of(problem, node, split.feature);
     for (int i = threadIdx.x; HAS_PROBES && i < node.n_rows; i += blockDim.x)
-        local_codes[row_of(node.samples[i])] =
-            problem.probes.code(problem.probes.pixel_of(node.samples[i]), split.feature);
+        local_codes[problem.row_of(node.samples[i])] =
+            problem.probes.code(problem.probes.pixel_at(problem.row_of(node.samples[i])), split.feature);
     if (HAS_PROBES) __syncthreads();
     const i64 bins = (i64)split.feature * N_BINS;
     Progress done = {0, 0, node.n_rows};
@@ -34,7 +29,7 @@ DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, 
             done = {routing.routed[0], routing.routed[1], routing.routed[2]};
             node.samples = routing.pending;
         } else {
-            done = partition(work, node, destination, done, column,
+            done = partition(problem, work, node, destination, done, column,
                              needs_values ? split.low_bin : NO_BIN,
                              needs_values ? split.high_bin : NO_BIN,
                              routing.action == ROUTE ? &routing : nullptr);
@@ -44,9 +39,7 @@ DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, 
     if (needs_values && !HAS_PROBES)
         threshold = refine(problem, work, node, scored, destination, done, column, split, local_codes);
     const bool missing_left = is_subset ? work.sides[MISSING_BIN / 32] >> MISSING_BIN % 32
-                              : split.missing_side == MISSING_UNSEEN
-                                  ? 2 * split.left_weight > scored.weight
-                                  : split.missing_side == MISSING_GOES_LEFT;
+                                        : missing_goes_left(split.missing_side, split.left_weight, scored.weight);
     return {threshold, done.n_left, is_subset * IS_SUBSET | missing_left * MISSING_LEFT};
 }
 
@@ -72,12 +65,17 @@ DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& 
 
 constexpr int SHARED_FEATURES = 256;
 
+KERNEL tabulate_entropy(u32 n_terms, i64* terms) {
+    if (global_thread() < n_terms) terms[global_thread()] = entropy_term(global_thread());
+}
+
 // Lists the rows that have weight, in no fixed order. The grid is (trees, shares of the rows), and
 // `root_rows` and `tree_weights` start at zero.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
-init_roots(const u32* __restrict__ weights, i32 n_rows, i64* samples, i64* starts, i32* root_rows,
-            u32* tree_weights) {
+init_roots(const Problem problem, const u32* __restrict__ weights, i64* samples, i64* starts, i32* root_rows,
+           u32* tree_weights) {
     __shared__ i32 reserved[2];
+    const i32 n_rows = problem.n_rows;
     const i64 offset = (i64)blockIdx.x * n_rows, step = (i64)gridDim.y * blockDim.x;
     u32 own_weight = 0;
     int parity = 0;
@@ -88,7 +86,8 @@ init_roots(const u32* __restrict__ weights, i32 n_rows, i64* samples, i64* start
         const u64 place = block_prefix_sum(weight > 0, parity, total);
         if (threadIdx.x == 0) reserved[parity] = atomicAdd(root_rows + blockIdx.x, (i32)total);
         __syncthreads();
-        if (weight) samples[offset + reserved[parity] + place] = (i64)weight << 32 | row;
+        const u32 label = weight && problem.carries_class() ? (u32)problem.targets[row] << problem.row_bits : 0;
+        if (weight) samples[offset + reserved[parity] + place] = (i64)weight << 32 | label | row;
         own_weight += weight;
     }
     own_weight = block_reduce(own_weight, Sum());
@@ -119,10 +118,10 @@ fill_node_histograms(const Problem problem, const Frontier frontier, const Nodes
     fill_histograms<IS_REGRESSION>(
         problem, {cells}, node, to - from, column_of(problem, node, 0), columns,
         column_step(problem, node), n_slots, [&](i64 sample) -> Cell {
-            const Target target = problem.targets[row_of(sample)];
+            const Target target = problem.target_of(sample);
             if (!IS_REGRESSION) return target;
             lowest = fmin(lowest, (f64)target), highest = fmax(highest, (f64)target);
-            return quantised(sample, target, node.lowest, node.scale);
+            return quantised(node, sample, target);
         });
     for (int i = threadIdx.x; i < n_slots * 2 * N_BINS; i += blockDim.x)
         if (cells[i]) atomicAdd(stats.histograms + (i64)first * 2 * N_BINS + i, cells[i]);
@@ -177,13 +176,12 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
         i64* destination = frontier.other_samples + start;
         u8* local_codes = frontier.local_codes + tree * problem.n_rows;
         Node node = {frontier.own_samples + start, nodes.n_rows[index]};
-        node.min_weight = max((u32)ceil(limits.min_weight_fraction_leaf * tree_weight), 1u);
+        node.min_weight = min_leaf_weight(limits, tree_weight);
         const NodeStats stats = all_stats.of(turn);
         bool is_open = summarise(problem, work, node, tree_weight, stats);
-        is_open &= frontier.depth < limits.max_depth && node.n_rows >= limits.min_samples_split;
-        is_open &= node.n_rows / 2 >= limits.min_samples_leaf && node.weight / 2 >= node.min_weight;
+        is_open &= may_split(limits, node, frontier.depth);
         if (IS_REGRESSION && is_open && limits.regression_accuracy > 0)
-            is_open = !is_close_enough(problem, work, node, limits.regression_accuracy);
+            is_open = !is_close_enough(problem, work, node);
 
         Split split;
         Outcome outcome = {0, 0, 0};
@@ -206,9 +204,9 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
             outcome = split_node(problem, work, node, scored, destination, key, n_drawn, split,
                                  local_codes, {action, routing.routed + 3 * turn, routing.pending + start});
         if (action == ROUTE) continue;
-        f64 gain = outcome.n_left ? gain_of(work, HAS_SURROGATES ? scored : node, split.score) : 0;
+        const f64 gain = outcome.n_left ? gain_of(problem, work, HAS_SURROGATES ? scored : node, split.score) : 0;
         const bool is_leaf = !outcome.n_left || gain < limits.min_impurity_decrease * tree_weight;
-        if (is_leaf) outcome = {0, 0, 0}, gain = 0;
+        if (is_leaf) outcome = {0, 0, 0};
         if (outcome.flags & IS_SUBSET && threadIdx.x < SUBSET_WORDS)
             nodes.subsets[index * SUBSET_WORDS + threadIdx.x] = sides[threadIdx.x];
         int n_kept = 0;
@@ -219,15 +217,9 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
                 nodes.surrogates + index * limits.n_surrogates * problem.surrogate_words, local_codes);
 
         if (threadIdx.x == 0) {
-            nodes.left_child[index] = outcome.n_left;
-            nodes.weight[index] = node.weight;
-            nodes.feature[index] = is_leaf ? LEAF : split.feature;
-            nodes.threshold[index] = outcome.threshold;
-            nodes.flags[index] = outcome.flags;
-            nodes.gain[index] = gain;
+            nodes.write(index, node, outcome, split.feature, gain, IS_REGRESSION ? mean_of(node, work.totals[1]) : 0,
+                        problem.sort_key(tree, frontier.depth, start));
             if (HAS_SURROGATES) nodes.n_surrogates[index] = n_kept;
-            if (IS_REGRESSION) nodes.mean[index] = mean_of(work, node);
-            else nodes.n_entries[index] = is_leaf ? node.n_sums : 0;
         }
         for (i64 label = threadIdx.x; is_leaf && label < n_classes; label += blockDim.x) {
             const u32 channel = work.channel_of_class[label];
@@ -238,23 +230,25 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
     }
 }
 
-// Writes the next level in order, and lists its nodes by size: list 0 has the smallest.
-KERNEL open_children(i32 n_parents, const i32* left_counts, const i32* splits_so_far,
-                     const i64* starts, const i32* row_counts, const u64* keys, i32 small_rows,
-                     i32 medium_rows, i64* child_starts, i32* child_row_counts, u64* child_keys,
-                     i32* lists, u32* list_sizes) {
-    const i64 parent = global_thread();
+// Sets aside the children of at most `subtree_rows` rows, and writes the others as the next level. It lists
+// them by size, the smallest in list 0. `counts` has the three lists', the level's and the subtrees'.
+KERNEL open_children(i32 n_parents, const i32* left_counts, const i64* starts, const i32* row_counts,
+                     const u64* keys, i32 child_depth, i32 subtree_rows, i32 small_rows, i32 medium_rows,
+                     i64* child_starts, i32* child_row_counts, u64* child_keys, i32* lists,
+                     i64* subtree_roots, u32* counts) {
+    const i64 parent = global_thread() / 2, side = global_thread() % 2;
     if (parent >= n_parents || left_counts[parent] == 0) return;
-    const i32 n_left = left_counts[parent];
-    for (int side = 0; side < 2; ++side) {
-        const i32 child = 2 * (splits_so_far[parent] - 1) + side;
-        const i32 n_rows = side ? row_counts[parent] - n_left : n_left;
-        child_starts[child] = starts[parent] + side * n_left;
-        child_row_counts[child] = n_rows;
-        child_keys[child] = draw(keys[parent], FOR_CHILD, side);
-        // A fixed address in each branch lets the compiler merge a warp's atomics.
-        if (n_rows <= small_rows) lists[atomicAdd(list_sizes, 1u)] = child;
-        else if (n_rows <= medium_rows) lists[2ll * n_parents + atomicAdd(list_sizes + 1, 1u)] = child;
-        else lists[4ll * n_parents + atomicAdd(list_sizes + 2, 1u)] = child;
+    const i32 n_left = left_counts[parent], n_rows = side ? row_counts[parent] - n_left : n_left;
+    const i64 start = starts[parent] + side * n_left;
+    const u64 key = draw(keys[parent], FOR_CHILD, side);
+    // A fixed address in each branch lets the compiler merge a warp's atomics.
+    if (n_rows <= subtree_rows) {
+        ((SubtreeRoot*)subtree_roots)[atomicAdd(counts + 4, 1u)] = {start, key, n_rows, child_depth};
+        return;
     }
+    const i32 child = atomicAdd(counts + 3, 1u);
+    child_starts[child] = start, child_row_counts[child] = n_rows, child_keys[child] = key;
+    if (n_rows <= small_rows) lists[atomicAdd(counts, 1u)] = child;
+    else if (n_rows <= medium_rows) lists[2ll * n_parents + atomicAdd(counts + 1, 1u)] = child;
+    else lists[4ll * n_parents + atomicAdd(counts + 2, 1u)] = child;
 }

@@ -1,23 +1,13 @@
 // Twin of cpu_histogram.py. Every thread of the block calls these, unless they say otherwise.
-#include "state.cuh"
+#include "scoring.cuh"
 
-constexpr f64 MIN_RANGE = 1e-100, SUM_RANGE = 1ll << 61, SQUARE_UNIT = 1ll << 31;
-constexpr u64 VARIANCE_UNIT = 1 << 30;
-
-DEVICE f64 scale_for(f64 largest_sum) {
-    const i64 exponent = (__double_as_longlong(largest_sum) >> 52) - 1022;
-    return __longlong_as_double((1023 + 61 - exponent) << 52);
-}
-
-DEVICE Cell quantised(i64 sample, f64 value, f64 lowest, f64 scale) {
-    return (i64)((f64)weight_of(sample) * (value - lowest) * scale);
-}
+constexpr f64 SUM_RANGE = 1ll << 61, SQUARE_UNIT = 1ll << 31;
 
 // The channel of a row's class, or its quantised response.
 DEVICE Cell row_target_of(const Problem& problem, const Work& work, const Node& node, i64 sample) {
-    const Target target = problem.targets[row_of(sample)];
+    const Target target = problem.target_of(sample);
     if (!IS_REGRESSION) return work.channel_of_class[(int)target];
-    return quantised(sample, target, node.lowest, node.scale);
+    return quantised(node, sample, target);
 }
 
 // Totals are summed by class in `base`. The first warp then packs the classes that are present
@@ -34,7 +24,7 @@ DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, 
 #pragma unroll 4
     for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
         const i64 sample = node.samples[i];
-        atomicAdd(work.base + (int)problem.targets[row_of(sample)], (Cell)weight_of(sample));
+        atomicAdd(work.base + (int)problem.target_of(sample), (Cell)weight_of(sample));
     }
     __syncthreads();
     if (warp_id() == 0) {
@@ -69,19 +59,17 @@ DEVICE void total_responses(const Problem& problem, const Work& work, Node& node
 #pragma unroll 4
     for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
         const i64 sample = node.samples[i];
-        const f64 value = problem.targets[row_of(sample)];
+        const f64 value = problem.target_of(sample);
         weight += weight_of(sample);
         lowest = fmin(lowest, value);
         highest = fmax(highest, value);
     }
     node.n_sums = 2;
     node.weight = block_reduce(weight, Sum());
-    node.lowest = block_reduce(lowest, Least());
-    const f64 range = block_reduce(highest, Greatest()) - node.lowest;
+    lowest = block_reduce(lowest, Least());
+    choose_units(problem, node, lowest, block_reduce(highest, Greatest()), tree_weight);
     Cell total = 0;
-    if (range > MIN_RANGE) {
-        if (problem.bound > 0) node.lowest = -problem.bound;
-        node.scale = scale_for(problem.bound > 0 ? 2 * problem.bound * tree_weight : range * node.weight);
+    if (node.scale != 0) {
         for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x)
             total += stats.histograms[N_BINS + bin];
 #pragma unroll 4
@@ -111,20 +99,11 @@ DEVICE Node without(Node node, const Cell* cell, int step) {
     return node;
 }
 
-DEVICE f64 mean_of(const Work& work, const Node& node) {
-    return node.lowest + (node.scale != 0 ? (f64)work.totals[1] / node.weight / node.scale : 0.0);
-}
-
-DEVICE bool is_close_enough(const Problem& problem, const Work& work, const Node& node,
-                            f64 accuracy) {
-    const f64 mean = mean_of(work, node);
+DEVICE bool is_close_enough(const Problem& problem, const Work& work, const Node& node) {
+    const f64 mean = mean_of(node, work.totals[1]);
     u64 variance = 0;
-    for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x) {
-        const i64 sample = node.samples[i];
-        const f64 error = (problem.targets[row_of(sample)] - mean) / accuracy;
-        const f64 share = fmin((f64)weight_of(sample) * error * error / node.weight, 1.0);
-        variance += (u64)(share * VARIANCE_UNIT + 0.5);
-    }
+    for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x)
+        variance += variance_share(problem, node, node.samples[i], mean);
     return block_reduce(variance, Sum()) < VARIANCE_UNIT;
 }
 
@@ -135,7 +114,7 @@ DEVICE SquareSums square_sums(const Problem& problem, const Node& node, int n_ro
         const i64 sample = node.samples[i];
         own.weights += (u64)weight_of(sample) * weight_of(sample);
         if (!IS_REGRESSION) continue;
-        const f64 response = (problem.targets[row_of(sample)] - node.lowest) * to_unit;
+        const f64 response = (problem.target_of(sample) - node.lowest) * to_unit;
         own.responses += (i64)((f64)weight_of(sample) * response * response * SQUARE_UNIT);
     }
     return {block_reduce(own.weights, Sum()), block_reduce(own.responses, Sum())};
@@ -157,33 +136,51 @@ DEVICE void add_to_cell(Cell* cell, u32 amount) { atomicAdd((u32*)cell, amount);
 // The whole block adds the first `n_rows` samples to each slot. The column of a slot lies
 // `features[slot] * column_step` after the table's first. `row_target_of` gives a sample's channel or,
 // with `has_responses`, its response.
+//
+// A thread loads MAX_SLOTS codes before its first sum waits for one. For classes they are of one slot
+// and several rows, so that neighbouring lanes read the same row's cache line, or the same image.
+// A response takes float64 arithmetic, so there they are all of one row.
 template <bool has_responses, typename TargetOf>
 DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node& node, int n_rows,
                             Column table, const u32* features, i64 column_step, int n_slots,
                             TargetOf row_target_of) {
-    for (int i = threadIdx.x; i < n_rows; i += blockDim.x) {
-        const i64 sample = node.samples[i];
-        // All the loads start before the first sum waits for one.
-        u8 codes[MAX_SLOTS];
-#if HAS_PROBES
-        const Pixel pixel = problem.probes.pixel_of(sample);
+    const bool counts_rows = node.n_channels > node.n_sums;
+    u8 codes[MAX_SLOTS];
+    if (has_responses) {
+        for (int i = threadIdx.x; i < n_rows; i += blockDim.x) {
+            const i64 sample = node.samples[i];
 #pragma unroll
-        for (int slot = 0; slot < MAX_SLOTS; ++slot)
-            if (slot < n_slots) codes[slot] = problem.probes.code(pixel, features[slot]);
-#else
-        const u8* row_codes = table.codes + (i64)row_of(sample) * table.row_stride;
+            for (int slot = 0; slot < MAX_SLOTS; ++slot)
+                if (slot < n_slots) codes[slot] = table.at(problem, sample)[features[slot] * column_step];
+            const Cell response = row_target_of(sample);
 #pragma unroll
-        for (int slot = 0; slot < MAX_SLOTS; ++slot)
-            if (slot < n_slots) codes[slot] = row_codes[features[slot] * column_step];
-#endif
-        const Cell row_target = row_target_of(sample);
+            for (int slot = 0; slot < MAX_SLOTS; ++slot) {
+                if (slot >= n_slots) continue;
+                Cell* cell = slot_cells(problem, work, node, slot) + codes[slot];
+                add_to_cell(cell, weight_of(sample));
+                add_in_halves((u64*)(cell + problem.plane), response);
+                if (counts_rows) add_to_cell(cell + node.n_sums * problem.plane, 1);
+            }
+        }
+    } else {
+        const u32 slot = threadIdx.x % n_slots, step = blockDim.x / n_slots, feature = features[slot];
+        Cell* cells = slot_cells(problem, work, node, slot);
+        table.codes += feature * column_step;
+        const u32 end = threadIdx.x < step * n_slots ? n_rows : 0;
+        for (u32 first = threadIdx.x / n_slots; first < end; first += MAX_SLOTS * step) {
+            i64 samples[MAX_SLOTS];
 #pragma unroll
-        for (int slot = 0; slot < MAX_SLOTS; ++slot) {
-            if (slot >= n_slots) continue;
-            Cell* cell = slot_cells(problem, work, node, slot) + codes[slot];
-            add_to_cell(cell + (has_responses ? 0 : row_target * problem.plane), weight_of(sample));
-            if (has_responses) add_in_halves((u64*)(cell + problem.plane), row_target);
-            if (node.n_channels > node.n_sums) add_to_cell(cell + node.n_sums * problem.plane, 1);
+            for (int j = 0; j < MAX_SLOTS; ++j) samples[j] = node.samples[min(first + j * step, end - 1)];
+#pragma unroll
+            for (int j = 0; j < MAX_SLOTS; ++j)
+                codes[j] = HAS_PROBES ? problem.probes.code(problem.probes.pixel_at(problem.row_of(samples[j])), feature)
+                                      : *table.at(problem, samples[j]);
+#pragma unroll
+            for (int j = 0; j < MAX_SLOTS; ++j) {
+                if (first + j * step >= end) break;
+                add_to_cell(cells + row_target_of(samples[j]) * problem.plane + codes[j], weight_of(samples[j]));
+                if (counts_rows) add_to_cell(cells + node.n_sums * problem.plane + codes[j], 1);
+            }
         }
     }
     __syncthreads();

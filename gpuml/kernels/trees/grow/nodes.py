@@ -97,7 +97,7 @@ def assemble(
 ) -> Forest:
     """The forest whose nodes, in canonical order, are `nodes[order]`. Those two may have come to
     the host already, without the samples."""
-    xp = namespace_of(order)
+    xp, fetch = namespace_of(order), source.backend.to_host
 
     def ordered(column: Array) -> Array:
         return column.take(order) if len(column) else column
@@ -109,22 +109,22 @@ def assemble(
     if targets.n_classes:
         leaves = n_entries.nonzero()[0]
         runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
-        entries = to_host(samples[source.backend.asarray(runs)])
+        entries = samples[source.backend.asarray(runs)]
     return Forest(
         n_features=source.values.shape[1],
         n_classes=targets.n_classes,
         tree_sizes=tree_sizes.astype(np.int64),
-        feature=to_host(ordered(nodes.feature)),
-        threshold=to_host(from_ranks(xp, ordered(nodes.threshold), source.values.dtype)),
-        flags=to_host(flags),
-        gain=to_host(ordered(nodes.gain)),
-        weight=to_host(ordered(nodes.weight)),
-        n_rows=to_host(ordered(nodes.n_rows)),
-        mean=to_host(ordered(nodes.mean)),
-        n_entries=to_host(n_entries),
-        subsets=to_host(subsets),
-        entry_class=(entries & ROW_MASK).astype(np.uint16),
-        entry_weight=(entries >> 32).astype(np.uint32),
+        feature=fetch(ordered(nodes.feature)),
+        threshold=fetch(from_ranks(xp, ordered(nodes.threshold), source.values.dtype)),
+        flags=fetch(flags),
+        gain=fetch(ordered(nodes.gain)),
+        weight=fetch(ordered(nodes.weight)),
+        n_rows=fetch(ordered(nodes.n_rows)),
+        mean=fetch(ordered(nodes.mean)),
+        n_entries=fetch(n_entries),
+        subsets=fetch(subsets),
+        entry_class=fetch(entries.astype(np.uint16)),
+        entry_weight=fetch((entries >> 32).astype(np.uint32)),
         surrogates=_surrogates(source, nodes, order) if nodes.surrogates.size else None,
     )
 

@@ -1,15 +1,10 @@
 // Twin of cpu_partition.py. Every thread of the block calls these.
-#include "../float_keys.cuh"
 #include "search.cuh"
 
-constexpr int REBIN_BITS = 7, SAMPLES_PER_THREAD = 4, COUNT_BITS = 21;
+constexpr int SAMPLES_PER_THREAD = 4, COUNT_BITS = 21;
 
 struct Progress {
     i32 n_left, n_right, n_pending;
-};
-
-struct Ranges {
-    i64 low_from, low_to, high_from, high_to;
 };
 
 DEVICE void set_ordered_sides(const Work& work, int last_left_bin, bool missing_left) {
@@ -38,8 +33,9 @@ DEVICE u64 block_prefix_sum(u64 own, int parity, u64& total) {
 }
 
 // With a routing, the block takes its share of the tiles, and reserves the places for their samples.
-DEVICE Progress partition(const Work& work, const Node& node, i64* destination, Progress done,
-                          Column column, int low_bin, int high_bin, const Routing* routing = nullptr) {
+DEVICE Progress partition(const Problem& problem, const Work& work, const Node& node, i64* destination,
+                          Progress done, Column column, int low_bin, int high_bin,
+                          const Routing* routing = nullptr) {
     __shared__ i32 reserved[2][3];
     enum Route { LEFT, RIGHT, PENDING, NOWHERE };
     const auto count_of = [](u64 counts, int route) -> i32 {
@@ -58,7 +54,7 @@ DEVICE Progress partition(const Work& work, const Node& node, i64* destination, 
             if (own + j < n_rows) samples[j] = node.samples[own + j];
 #pragma unroll
         for (int j = 0; j < SAMPLES_PER_THREAD; ++j)
-            routes[j] = own + j < n_rows ? column.code_of(samples[j]) : 0;
+            routes[j] = own + j < n_rows ? *column.at(problem, samples[j]) : 0;
         u64 counts = 0, total;
 #pragma unroll
         for (int j = 0; j < SAMPLES_PER_THREAD; ++j) {
@@ -94,38 +90,25 @@ DEVICE Progress partition(const Work& work, const Node& node, i64* destination, 
     return done;
 }
 
-DEVICE i64 rank_at(const Problem& problem, i64 sample, int feature) {
-    const i64 cell = (i64)row_of(sample) * problem.n_columns + feature;
-    if (problem.is_double) return rank_of(((const f64*)problem.values)[cell]);
-    return rank_of(((const f32*)problem.values)[cell]);
-}
-
 DEVICE Ranges measure(const Problem& problem, const Node& node, int n_pending, Column column,
                       int feature, int high_bin) {
-    Ranges own = {LARGEST_RANK, -LARGEST_RANK, LARGEST_RANK, -LARGEST_RANK};
+    Ranges own;
     for (int i = threadIdx.x; i < n_pending; i += blockDim.x) {
-        const i64 sample = node.samples[i], rank = rank_at(problem, sample, feature);
-        if (column.code_of(sample) == high_bin)
+        const i64 sample = node.samples[i], rank = problem.rank_at(sample, feature);
+        if (*column.at(problem, sample) == high_bin)
             own.high_from = min(own.high_from, rank), own.high_to = max(own.high_to, rank);
         else
             own.low_from = min(own.low_from, rank), own.low_to = max(own.low_to, rank);
     }
     const Ranges all = {block_reduce(own.low_from, Least()), block_reduce(own.low_to, Greatest()),
                         block_reduce(own.high_from, Least()), block_reduce(own.high_to, Greatest())};
-    const bool any_missing = max(all.low_to, -all.low_from) > infinite_rank(problem.is_double);
-    return any_missing ? Ranges{0, 0, 0, 0} : all;
+    return all.has_missing(problem) ? Ranges{0, 0, 0, 0} : all;
 }
 
 DEVICE void rebin(const Problem& problem, const Node& node, int n_pending, int feature,
                  const Ranges& ranges, u8* local_codes) {
-    const int low_shift = max(64 - __clzll((u64)ranges.low_to - ranges.low_from) - REBIN_BITS, 0);
-    const int high_shift = max(64 - __clzll((u64)ranges.high_to - ranges.high_from) - REBIN_BITS, 0);
-    for (int i = threadIdx.x; i < n_pending; i += blockDim.x) {
-        const i64 sample = node.samples[i], rank = rank_at(problem, sample, feature);
-        local_codes[row_of(sample)] =
-            rank > ranges.low_to ? (((u64)rank - ranges.high_from) >> high_shift) + (1 << REBIN_BITS)
-                                 : ((u64)rank - ranges.low_from) >> low_shift;
-    }
+    for (int i = threadIdx.x; i < n_pending; i += blockDim.x)
+        local_codes[problem.row_of(node.samples[i])] = ranges.code_of(problem.rank_at(node.samples[i], feature));
     __syncthreads();
 }
 
@@ -137,10 +120,9 @@ DEVICE i64 refine(const Problem& problem, const Work& work, const Node& node, co
     while (true) {
         const Ranges ranges =
             measure(problem, node, done.n_pending, column, split.feature, split.high_bin);
-        const bool is_settled =
-            ranges.low_from == ranges.low_to && ranges.high_from >= ranges.high_to;
+        const bool is_settled = ranges.is_settled();
         if (is_settled && split.high_bin != NO_BIN) {
-            done = partition(work, node, destination, done, column, NO_BIN, NO_BIN);
+            done = partition(problem, work, node, destination, done, column, NO_BIN, NO_BIN);
             return rank_between(ranges.low_to, ranges.high_from, problem.is_double);
         }
         if (is_settled) break;
@@ -163,7 +145,7 @@ DEVICE i64 refine(const Problem& problem, const Work& work, const Node& node, co
         split = {cut.score,       split.feature,     order[cut.position], order[cut.position + 1],
                  cut.left_weight, split.missing_side};
         set_ordered_sides(work, split.low_bin, false);
-        done = partition(work, node, destination, done, column, split.low_bin, split.high_bin);
+        done = partition(problem, work, node, destination, done, column, split.low_bin, split.high_bin);
     }
     split.feature = -1;
     return 0;

@@ -1,57 +1,24 @@
 // Twin of cpu_search.py. The block fills several histograms at once. A warp scans each, and scores
 // 32 cuts at a time.
-#include "../hashing.cuh"
 #include "histogram.cuh"
 
-constexpr f64 TERM_UNIT = 1 << 25, TWO_OVER_LN_2 = 2.8853900817779268;
 constexpr f64 FOUR_OVER_PI = 1.2732395447351628;
-constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCDll;
 
-DEVICE i64 entropy_term(u32 count) {
-    if (count <= 1) return 0;
-    const i64 bits = __double_as_longlong((f64)count), exponent = (bits - SQRT_HALF_BITS) >> 52;
-    const f64 mantissa = __longlong_as_double(bits - (exponent << 52));
-    const f64 ratio = (mantissa - 1) / (mantissa + 1);
-    f64 series = 0;
-#pragma unroll
-    for (int odd = 19; odd > 0; odd -= 2) series = series * (ratio * ratio) + 1.0 / odd;
-    return (i64)(count * (exponent + TWO_OVER_LN_2 * ratio * series) * TERM_UNIT + 0.5);
-}
-
-DEVICE i64 term(u32 count) { return CRITERION == GINI ? (i64)count * count : entropy_term(count); }
-
-// Each lane scores its own cut. All lanes call `left_sum(channel)` together, once per channel.
+// Each lane sums its own cut, and learns whether it is allowed. All lanes call `left_sum(channel)`
+// together, once per channel.
 template <typename LeftSum>
-DEVICE Cut score_cut(const Problem& problem, const Work& work, const Node& node, i32 position,
-                     LeftSum left_sum) {
-    u32 left = 0;
-    i64 left_terms = 0, right_terms = 0;
+DEVICE bool sum_cut(const Problem& problem, const Work& work, const Node& node, CutSums& cut,
+                    LeftSum left_sum) {
+    cut = {};
     if (IS_REGRESSION) {
-        left = left_sum(0);
-        left_terms = left_sum(1);
-        right_terms = total_of(work, node, 1) - left_terms;
+        cut.left = left_sum(0), cut.right = node.weight - cut.left;
+        cut.left_terms = left_sum(1), cut.right_terms = total_of(work, node, 1) - cut.left_terms;
     } else {
 #pragma unroll 1
-        for (int channel = 0; channel < node.n_sums; ++channel) {
-            const u32 part = left_sum(channel);
-            left += part;
-            left_terms += term(part);
-            right_terms += term(total_of(work, node, channel) - part);
-        }
+        for (int channel = 0; channel < node.n_sums; ++channel)
+            cut.add_class(problem, left_sum(channel), total_of(work, node, channel));
     }
-    const u32 right = node.weight - left;
-    bool is_allowed = min(left, right) >= node.min_weight;
-    if (node.n_channels > node.n_sums) {
-        const i32 left_rows = left_sum(node.n_sums);
-        is_allowed &= min(left_rows, node.n_rows - left_rows) >= problem.limits.min_samples_leaf;
-    }
-    if (!is_allowed) return {NO_SCORE, -1, 0};
-    if (CRITERION == ENTROPY)
-        return {(f64)(left_terms + right_terms - term(left) - term(right)), position, left};
-    const f64 left_part = (f64)left_terms * right, right_part = (f64)right_terms * left;
-    const f64 contrast = left_part - right_part;
-    const f64 numerator = IS_REGRESSION ? contrast * contrast : left_part + right_part;
-    return {numerator / ((f64)left * right), position, left};
+    return cut.is_allowed(problem, node, node.n_channels > node.n_sums ? left_sum(node.n_sums) : 0);
 }
 
 // The lanes' best cut: the highest score, and then the lowest position.
@@ -64,10 +31,12 @@ DEVICE Cut warp_best(Cut own) {
 
 DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node, Cell* cells,
                      const u8* order, int count, bool from_base, f64 penalty = 0) {
-    Cut best = {NO_SCORE, -1, 0};
+    BestScore best;
+    Cut own = {NO_SCORE, -1, 0};
     for (int first = 0; first < count - 1; first += WARP) {
         const int position = first + lane_id(), bin = position < count - 1 ? order[position] : -1;
-        Cut cut = score_cut(problem, work, node, position, [&](int channel) {
+        CutSums cut;
+        const bool is_allowed = sum_cut(problem, work, node, cut, [&](int channel) {
             Cell* plane = cells + channel * problem.plane;
             Cell sum = bin < 0 ? 0 : plane[bin];
             if (lane_id() == 0)
@@ -79,22 +48,22 @@ DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node,
             }
             return sum;
         });
-        if (penalty > 0 && bin >= 0)
-            cut.score -= penalty * (sqrt((f64)((position + 1) * (count - position - 1))) - 1);
-        if (bin >= 0 && cut.score > best.score) best = cut;
+        if (bin < 0 || !is_allowed) continue;
+        const bool is_better =
+            penalty > 0 ? best.offer(cut.score(problem) - penalty * (sqrt((f64)((position + 1) * (count - position - 1))) - 1))
+                        : best.offer(problem, cut);
+        if (is_better) own.position = position, own.left_weight = cut.left;
     }
-    return warp_best(best);
+    own.score = best.value();
+    return warp_best(own);
 }
 
 // Every lane of a warp calls this.
-DEVICE f64 gain_of(const Work& work, const Node& node, f64 score) {
-    if (IS_REGRESSION) return fmax(score / node.weight / node.scale / node.scale, 0.0);
+DEVICE f64 gain_of(const Problem& problem, const Work& work, const Node& node, f64 score) {
     i64 terms = 0;
-    for (int channel = lane_id(); channel < node.n_sums; channel += WARP)
-        terms += term(total_of(work, node, channel));
-    terms = warp_reduce(terms, Sum());
-    if (CRITERION == GINI) return fmax(score - (f64)terms / node.weight, 0.0);
-    return fmax((score - (f64)(terms - term(node.weight))) / TERM_UNIT, 0.0);
+    for (int channel = lane_id(); !IS_REGRESSION && channel < node.n_sums; channel += WARP)
+        terms += term(problem, total_of(work, node, channel));
+    return gain_of(problem, node, score, IS_REGRESSION ? 0 : warp_reduce(terms, Sum()));
 }
 
 // Every thread of the block calls this.
@@ -218,17 +187,19 @@ DEVICE int group_categories(const Categories& all, int max_groups) {
 
 DEVICE u32 best_subset(const Problem& problem, const Work& work, const Node& node,
                        const Categories& all, int n_groups) {
-    Cut best = {NO_SCORE, 0, 0};
+    BestScore best;
+    int own_index = 0;
     for (int index = 1 + lane_id(); index < 1 << (n_groups - 1); index += WARP) {
-        const Cut cut = score_cut(problem, work, node, index, [&](int channel) {
+        CutSums cut;
+        const bool is_allowed = sum_cut(problem, work, node, cut, [&](int channel) {
             Cell sum = 0;
             for (u32 subset = index ^ index >> 1; subset; subset &= subset - 1)
                 sum += all.cell(channel, all.first_group + __ffs(subset) - 1);
             return sum;
         });
-        if (cut.score > best.score) best = cut;
+        if (is_allowed && best.offer(problem, cut)) own_index = index;
     }
-    const int index = warp_best(best).position;
+    const int index = warp_best({best.value(), own_index, 0}).position;
     return index ^ index >> 1;
 }
 
@@ -294,11 +265,6 @@ DEVICE int slots_that_fit(const Problem& problem, const Node& node) {
     return min(problem.n_cells / (node.n_channels * problem.plane), MAX_SLOTS);
 }
 
-DEVICE int swap_partner(const Problem& problem, u64 key, int index) {
-    if (problem.limits.in_column_order) return index;
-    return index + scale_down(draw(key, FOR_CANDIDATE, index), problem.n_columns - index);
-}
-
 DEVICE void restore_features(const Problem& problem, const Work& work, u64 key, int n_drawn) {
     __syncthreads();
     for (int index = threadIdx.x; index < n_drawn; index += blockDim.x) {
@@ -335,7 +301,7 @@ DEVICE SlotResult search_slot(const Problem& problem, const Work& work, Node nod
         if (shift) best.missing_side = MISSING_GOES_LEFT;
     }
     best.merit = best.cut.score;
-    if (HAS_SURROGATES && best.cut.position >= 0) best.merit = gain_of(work, node, best.cut.score);
+    if (HAS_SURROGATES && best.cut.position >= 0) best.merit = gain_of(problem, work, node, best.cut.score);
     return best;
 }
 

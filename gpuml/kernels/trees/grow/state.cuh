@@ -3,6 +3,7 @@
 // HAS_PROBES and CELLS_IN_SHARED.
 #include "../binning/bins.cuh"
 #include "../../_cuda/common.cuh"
+#include "../float_keys.cuh"
 #include "../forest.cuh"
 #include "../depth_features.cuh"
 
@@ -17,7 +18,7 @@ constexpr f64 NO_SCORE = -1e308;
 typedef CELL Cell;
 typedef TARGET Target;
 
-DEVICE u32 row_of(i64 sample) { return (u32)sample; }
+// A sample is a row under its weight. Where there is room, its class lies between the two.
 DEVICE u32 weight_of(i64 sample) { return sample >> 32; }
 
 struct Probes {
@@ -27,8 +28,8 @@ struct Probes {
     const u8* response_bins;
     i32 height, width;
 
-    DEVICE Pixel pixel_of(i64 sample) const {
-        const int2 place = ((const int2*)pixels)[row_of(sample)];
+    DEVICE Pixel pixel_at(u32 row) const {
+        const int2 place = ((const int2*)pixels)[row];
         return {images + (i64)place.x * height * width, width, height, place.y & 0xFFFF, place.y >> 16};
     }
     DEVICE u8 code(const Pixel& pixel, int feature) const {
@@ -48,18 +49,56 @@ struct Limits {
 // What all nodes of a batch of trees read.
 struct Problem {
     const u8 *by_row, *by_column, *mixed, *traits, *values;
-    const i64* edges;
+    const i64 *edges, *entropy_terms;
     const Target* targets;
     const u32* tree_weights;
     i32 n_rows, n_columns, n_bins, n_classes, surrogate_words;
-    i32 n_cells, plane;
+    i32 n_cells, plane, row_bits;
+    u32 row_mask, n_terms;
+    i64 max_levels;
     f64 bound;
     bool is_double;
     Limits limits;
     Probes probes;
+
+    DEVICE u32 row_of(i64 sample) const { return sample & row_mask; }
+    DEVICE bool carries_class() const { return !IS_REGRESSION && row_bits < 32; }
+    DEVICE Target target_of(i64 sample) const {
+        return carries_class() ? (u32)sample >> row_bits : targets[row_of(sample)];
+    }
+    DEVICE i64 rank_at(i64 sample, int feature) const {
+        const i64 cell = (i64)row_of(sample) * n_columns + feature;
+        return is_double ? rank_of(((const f64*)values)[cell]) : rank_of(((const f32*)values)[cell]);
+    }
+    // Orders nodes by tree and then breadth first, since a left child's samples come before the right's.
+    DEVICE i64 sort_key(i64 tree, int depth, i64 start) const {
+        return (tree * max_levels + depth - tree) * n_rows + start;
+    }
 };
 
-// As in nodes.py, for one level.
+struct Node {
+    i64* samples;
+    i32 n_rows;
+    u32 weight, min_weight;
+    i32 n_sums, n_channels;
+    f64 lowest, scale;
+    const Cell* skipped;  // the sums of rows that do not count, `skipped_step` apart, or null
+    i32 skipped_step;
+};
+
+// All zero for a leaf.
+struct Outcome {
+    i64 threshold;
+    i32 n_left, flags;
+};
+
+struct SubtreeRoot {
+    i64 start;
+    u64 key;
+    i32 n_rows, depth;
+};
+
+// As in nodes.py, with the keys that put them in order.
 struct Nodes {
     i64* start;
     i32 *n_rows, *left_child;
@@ -71,7 +110,20 @@ struct Nodes {
     u16* n_entries;
     u32* subsets;
     u8* n_surrogates;
-    i64* surrogates;
+    i64 *surrogates, *sort_key;
+
+    DEVICE void write(i64 index, const Node& node, const Outcome& outcome, int split_feature, f64 split_gain,
+                      f64 node_mean, i64 key) const {
+        left_child[index] = outcome.n_left;
+        weight[index] = node.weight;
+        feature[index] = outcome.n_left ? split_feature : LEAF;
+        threshold[index] = outcome.threshold;
+        flags[index] = outcome.flags;
+        gain[index] = outcome.n_left ? split_gain : 0;
+        sort_key[index] = key;
+        if (IS_REGRESSION) mean[index] = node_mean;
+        else n_entries[index] = outcome.n_left ? 0 : node.n_sums;
+    }
 };
 
 // The nodes of a level that one launch takes. A node's samples lie in `own_samples`, and its children's
@@ -93,16 +145,6 @@ struct Work {
     u32* sides;  // a bit for each bin that goes left
 };
 
-struct Node {
-    i64* samples;
-    i32 n_rows;
-    u32 weight, min_weight;
-    i32 n_sums, n_channels;
-    f64 lowest, scale;
-    const Cell* skipped;  // the sums of rows that do not count, `skipped_step` apart, or null
-    i32 skipped_step;
-};
-
 DEVICE Cell total_of(const Work& work, const Node& node, int channel) {
     const bool skips = HAS_SURROGATES && node.skipped;
     return work.totals[channel] - (skips ? node.skipped[channel * node.skipped_step] : 0);
@@ -111,7 +153,9 @@ DEVICE Cell total_of(const Work& work, const Node& node, int channel) {
 struct Column {
     const u8* codes;
     i32 row_stride;
-    DEVICE int code_of(i64 sample) const { return codes[(i64)row_of(sample) * row_stride]; }
+    DEVICE const u8* at(const Problem& problem, i64 sample) const {
+        return codes + (i64)problem.row_of(sample) * row_stride;
+    }
 };
 
 struct Cut {

@@ -75,11 +75,11 @@ DEVICE int insert_surrogate(const Problem& problem, const Cell* cells, const u8*
 DEVICE int side_of(const Problem& problem, i64 sample, const i64* records, int n_kept, int majority) {
     for (int index = 0; index < n_kept; ++index) {
         const i64* record = records + index * problem.surrogate_words;
-        const i64 rank = rank_at(problem, sample, record[FEATURE]);
+        const i64 rank = problem.rank_at(sample, record[FEATURE]);
         if (max(rank, -rank) > infinite_rank(problem.is_double)) continue;
         if (record[FLAGS] != IS_SUBSET)
             return (rank > record[THRESHOLD]) != (record[FLAGS] == IS_REVERSED);
-        const int code = problem.by_row[(i64)row_of(sample) * problem.n_columns + record[FEATURE]];
+        const int code = problem.by_row[(i64)problem.row_of(sample) * problem.n_columns + record[FEATURE]];
         for (int side = 0; side < 2; ++side)
             if (record[SIDES + 4 * side + code / 64] >> code % 64 & 1) return side;
     }
@@ -100,7 +100,7 @@ DEVICE int place_by_surrogates(const Problem& problem, const Work& work, const N
         for (int i = threadIdx.x; i < done.n_right; i += blockDim.x)
             node.samples[i] = destination[n_left + i];
         set_ordered_sides(work, NO_BIN, false);
-        done = partition(work, node, destination, {n_left, 0, done.n_right},
+        done = partition(problem, work, node, destination, {n_left, 0, done.n_right},
                          column_of(problem, node, feature), MISSING_BIN, NO_BIN);
     }
 
@@ -135,8 +135,8 @@ DEVICE int place_by_surrogates(const Problem& problem, const Work& work, const N
 
     const int majority = left_weight > right_weight ? GOES_LEFT : GOES_RIGHT;
     for (int i = threadIdx.x; i < done.n_pending; i += blockDim.x)
-        local_codes[row_of(node.samples[i])] = side_of(problem, node.samples[i], records, n_kept, majority);
+        local_codes[problem.row_of(node.samples[i])] = side_of(problem, node.samples[i], records, n_kept, majority);
     set_ordered_sides(work, GOES_LEFT, false);
-    n_left = partition(work, node, destination, done, {local_codes, 1}, NO_BIN, NO_BIN).n_left;
+    n_left = partition(problem, work, node, destination, done, {local_codes, 1}, NO_BIN, NO_BIN).n_left;
     return n_kept;
 }
