@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         plots.require_matplotlib()
     with guarding_files(arguments), options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
-        task, name, ranking = train.task or TASKS[0], arguments.model, []
+        task, name, ranking = train.task or TASKS[0], arguments.model, list[selection.Candidate]()
         settings = {name: arguments.set}
 
         def build(name: str) -> Any:

@@ -40,7 +40,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             frames = _compressed(array)
             name = f"{index}.npy{'.zst' * bool(frames)}"
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                member.writelines(frames or [_header_of(array), *_pieces(array, _PIECE_BYTES)])
+                parts: list[Any] = frames or [_header_of(array), *_pieces(array, _PIECE_BYTES)]
+                member.writelines(parts)
 
 
 def _header_of(array: HostArray) -> bytes:

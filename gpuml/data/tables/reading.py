@@ -81,7 +81,7 @@ def read_training_table(
             response = _read_target(file, target_at, task, options)
         name = file.names[target_at] if file.names and target_at is not None else None
         units = _units(file, positions, samples.columns.tolist())
-        facts = file.conventions() | {"units": units, "dropped_positions": left_out}
+        facts: dict[str, Any] = file.conventions() | {"units": units, "dropped_positions": left_out}
         layout = TableLayout(width, positions, target_at, name, **facts)
         undeclared = [label_of(file, at) for at in positions if at not in declared]
         return Table(

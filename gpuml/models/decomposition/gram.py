@@ -114,7 +114,7 @@ def _chunk_scatter(
         if labelled and chunk.weights is not None:
             if (weight := float(chunk.weights.sum())) == 0:
                 return None
-            products, sums, origin = _weighted_scatter(backend, chunk, real, weight)
+            products, sums, origin = _weighted_scatter(backend, chunk, real, chunk.weights)
         elif labelled:
             targets = targets_of(backend, chunk)
             origins = _origin(xp, matrix).astype(real), _origin(xp, targets)
@@ -138,13 +138,15 @@ def _origin(xp: Any, matrix: Array) -> Array:
 
 
 def _weighted_scatter(
-    backend: Backend, chunk: Chunk, real: Any, weight: float
+    backend: Backend, chunk: Chunk, real: Any, weights: Array
 ) -> tuple[Array, Array, Array]:
     """The products, the sums and their origin. Each row is multiplied by its weight's root."""
-    xp, targets, shares = backend.xp, targets_of(backend, chunk), chunk.weights / weight
+    xp, targets, weight = backend.xp, targets_of(backend, chunk), weights.sum()
+    shares: Array = weights / weight
     centres = [column_moments(backend, part, shares).mean for part in (chunk.X, targets)]
     origins = backend.asarray(centres[0], real), backend.asarray(centres[1])
-    products, zeros = 0, xp.zeros_like(origins[0])
+    products: Array = 0
+    zeros = xp.zeros_like(origins[0])
     for part in row_chunks(backend, len(chunk), 256 * len(zeros)):  # They stay in the cache.
         roots = xp.sqrt(shares[part] * len(chunk))[:, None]
         centred = chunk.X[part] - origins[0]

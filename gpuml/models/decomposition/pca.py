@@ -261,7 +261,7 @@ class PCA(Decomposition, NumericEstimator):
                 raise ValueError("n_components='mle' needs at least as many rows as columns.")
             return partial(_most_probable_count, n_rows)
         if isinstance(given, float | np.floating) and 0 < given < 1:
-            return partial(_count_for_share, given)
+            return partial(_count_for_share, float(given))
         count = size if given is None else params.whole_number("n_components", given, 0)
         refuse_too_many(count, (n_rows, n_columns))
         return count

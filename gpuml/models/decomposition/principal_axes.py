@@ -89,7 +89,7 @@ def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
         refuse_extreme_scale(total)
         solved_in = real if _FEW * most <= width and total else np.float64
         squares, vectors = leading_eigenpairs(backend, moments.scatter, most, solved_in, seed)
-        n_varying = np.count_nonzero(diagonal)
+        n_varying = int(np.count_nonzero(diagonal))
         squares = np.where(np.arange(most) < n_varying, np.maximum(squares, 0), 0)
         axes = _kept(mean, squares, vectors, choose, total if most < n_varying else None)
         errors = np.finfo(real).eps * (np.square(to_host(axes.vectors)) @ diagonal)

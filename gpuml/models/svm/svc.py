@@ -115,7 +115,7 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         per_class = self._is_one_against_rest()
         return self._decide(X, shaped)
 
-    @available_if(_has_probabilities)
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability. Near a boundary, `predict` may choose another than the highest.
 
@@ -139,7 +139,7 @@ class _PairwiseClassifier(Classifier, SupportVectorMachine):
         n_classes = len(self.classes_)
         return self._decide(X, probabilities, 64 * n_classes**2)
 
-    @available_if(_has_probabilities)
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`.
 
