@@ -80,13 +80,11 @@ def test_units(name, table, power, shift):
     X, y = problem(name, *table)
     factor = 2.0**power
     moved = (X + shift) * factor
-    first, second = (
-        make(name, **({"C": unit**-2} if name == "LogisticRegression" else {}))
-        for unit in (1, factor)
-    )
+    penalties = {"LogisticRegression": {"C": factor**-2}, "Ridge": {"alpha": factor**2}}
+    first, second = make(name), make(name, **penalties.get(name, {}))
     if "tol" in first.get_params() and "SV" in name and name != "SVMSGDClassifier":
         first.tol = second.tol = 1e-9
-    is_distance = name in ("KMeans", "NearestNeighbors")
+    is_distance = name in ("KMeans", "NearestNeighbors", "PCA")
     result = answers(second.fit(moved, y), moved) / (factor if is_distance else 1)
     np.testing.assert_allclose(result, answers(first.fit(X, y), X), atol=2e-3)
 

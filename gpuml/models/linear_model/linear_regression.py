@@ -119,7 +119,7 @@ class _LeastSquares(Regressor, NumericEstimator):
         shape = (n_targets, self.columns_.count) if n_targets else (self.columns_.count,)
         checks.finite_array(self.coef_, shape, "coefficients (coef_)")
         intercepts = np.asarray(self.intercept_, np.float64)
-        count = (n_targets or 1,) * bool(intercepts.ndim)
+        count = (n_targets or 1,) * bool(n_targets or intercepts.ndim)
         checks.finite_array(intercepts, count, "intercepts (intercept_)")
         checks.finite_array(self.input_centres_, (self.columns_.count,), "input_centres_")
 
