@@ -21,6 +21,7 @@ SECTIONS = MODEL_FAMILIES | {
     "opencv": "The drop-in for cv2.ml",
     "model": "OpenCV's model files",
     "onnx": "ONNX export",
+    "sparse": "Sparse rows",
     "large": "Data larger than memory",
     "distributed": "Dask",
     "shapes": "Unusual shapes",

@@ -108,6 +108,11 @@ def test_what_cannot_fit_is_refused_with_the_bytes_needed(name):
         make(name).fit(X, np.arange(2**20) % 2)
 
 
+def test_a_dense_copy_beyond_the_budget_is_refused():
+    with gpuml.use_memory_budget("50 kB"), pytest.raises(MemoryError, match="80,000 bytes are"):
+        gpuml.SVC().fit(sparse.eye_array(100), np.arange(100) % 2)
+
+
 def test_train_data_keeps_sparse_rows_sparse():
     data = gpuml.TrainData(sparse.coo_array(DENSE), [0, np.nan, 1])
     part = pickle.loads(pickle.dumps(data)).subset([1, 0], [2, 1])

@@ -166,7 +166,10 @@ class ChunkedRows:
         whole = self.source.uncopied(self._plan)
         if whole is not None:
             return whole
-        self.backend.require_host_memory(self.n_rows * self.encoding.row_bytes, what)
+        n_bytes = self.n_rows * self.encoding.row_bytes
+        self.backend.require_host_memory(n_bytes, what)
+        if self.source.cells_per_row is not None and not self.is_sparse:
+            self.backend.require_budget(n_bytes, f"{what}, made dense")
         if self.is_sparse:
             return joined([part.on_host().copy() for part in self.map(_matrix)])
         matrix, start = np.empty((self.n_rows, self.n_columns), self.dtype), 0

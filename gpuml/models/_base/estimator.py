@@ -29,7 +29,7 @@ from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import fitted_state
 from gpuml.models._base.fitted_state import CACHE, IS_DRAFT
 from gpuml.models.known_answers import resolve_for
-from gpuml.runtime.backend import Array, Backend, HostArray, where_it_lies
+from gpuml.runtime.backend import Array, Backend, HostArray, resolve, where_it_lies
 
 Cached = TypeVar("Cached")
 _SMALL_MODEL_CELLS = 2**20
@@ -155,7 +155,12 @@ class Estimator(Persistent, BaseEstimator):
         table = as_table(_samples(X))
         with where_it_lies(table):
             self.columns_ = Columns.of(table, categorical)
-        return self._encode_or_keep_sparse(table) if keeps_sparse else self._encode(table)
+        if keeps_sparse:
+            return self._encode_or_keep_sparse(table)
+        if isinstance(table, SparseRows):
+            what = f"sparse rows made dense, which {type(self).__name__} needs all at once"
+            resolve("cpu").require_budget(len(table) * self._encoding().row_bytes, what)
+        return self._encode(table)
 
     def _learn_source(
         self, backend: Backend, X: Any, y: Any, sample_weight: Any, categorical: Any = None

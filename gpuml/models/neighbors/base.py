@@ -18,6 +18,7 @@ from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models._base import params
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
+from gpuml.models.neighbors.precomputed import check_distances, nearest_given, refuse_short_rows
 from gpuml.models.neighbors.slabs import Index, Nearest, finished, index_bytes, search_in_slabs
 from gpuml.models.neighbors.storage import ReadAsNumPy, appended, appended_sparse, with_spare_room
 from gpuml.runtime import limits
@@ -28,6 +29,7 @@ _METRICS = {
     **dict.fromkeys(("manhattan", "cityblock", "l1"), Metric.MANHATTAN),
     "cosine": Metric.COSINE,
     "inner_product": Metric.INNER_PRODUCT,
+    "precomputed": None,
 }
 GRAPH_MODES = "connectivity", "distance"
 _QUERIES_PER_TICK = 4096
@@ -53,7 +55,8 @@ GLOSSARY = {
             "minkowski", "euclidean" ("l2"), "manhattan" ("l1", "cityblock"), "cosine" or
             "inner_product". A row of zeros, or one shorter than 1e-140, is at cosine distance 1
             from every row. The distance of "inner_product" is minus the product, so the largest
-            product comes first.
+            product comes first. With "precomputed", X holds each row's distances to the fitted
+            rows: all of them, or in a sparse graph those that it stores.
         p : {1, 2}, default=2
             The power of the Minkowski metric.
         metric_params : None, default=None
@@ -67,7 +70,7 @@ GLOSSARY = {
         n_samples_fit_ : int
             Their number.
         effective_metric_ : str
-            "euclidean", "manhattan", "cosine" or "inner_product".""",
+            "euclidean", "manhattan", "cosine", "inner_product" or "precomputed".""",
     "queries": """
         X : array-like of shape (n_queries, n_features), DataFrame or TrainData, default=None
             The queries. None takes the stored rows, of which none is its own neighbour.
@@ -106,7 +109,7 @@ class NeighborSearch(NumericEstimator):
     @property
     def effective_metric_(self) -> str:
         self._require_fitted()
-        return self._metric().name.lower()
+        return "precomputed" if (metric := self._metric()) is None else metric.name.lower()
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -155,6 +158,11 @@ class NeighborSearch(NumericEstimator):
         starts = np.arange(0, rows.size + 1, rows.shape[1])
         return self._graph(mode, starts, distances.ravel(), rows.ravel())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         names = state.keys() & {"rows_", "targets_"}
@@ -181,6 +189,8 @@ class NeighborSearch(NumericEstimator):
 
     def _dense_rows(self) -> HostArray:
         """For formats that hold no others."""
+        if self._metric() is None:
+            raise ValueError("its distances are precomputed")
         held = self._held("rows_")
         return densified(held) if isinstance(held, SparseRows) else self.rows_
 
@@ -192,6 +202,8 @@ class NeighborSearch(NumericEstimator):
         append = append and self.__sklearn_is_fitted__()
         with self._fitting_batch(X, append=append) as backend:
             self._check_params()
+            if append and self._metric() is None:
+                raise ValueError("Precomputed distances cannot be added to. Fit on all of them.")
             table, earlier = in_memory_samples(X), self._held("rows_")
             home = _home(backend, earlier, table)
             source = source_of(X, y) if append else self._learn_source(home, X, y, None)
@@ -210,6 +222,8 @@ class NeighborSearch(NumericEstimator):
                 self.rows_ = appended_sparse(home, earlier, chunks)  # type: ignore[assignment]
             else:
                 self.rows_ = appended(home, earlier, chunks, shape, new.dtype)
+            if self._metric() is None:
+                check_distances(self._held("rows_"), len(new))
         return self
 
     def _store_targets(self, backend: Backend, y: Any, n_rows: int, classes: Any) -> None:
@@ -220,7 +234,8 @@ class NeighborSearch(NumericEstimator):
         params.choice("algorithm", self.algorithm, _WANTS_TREE)
         self._metric()
 
-    def _metric(self) -> Metric:
+    def _metric(self) -> Metric | None:
+        """None if the distances are precomputed."""
         if self.metric_params:
             raise ValueError(f"metric_params must be None, not {self.metric_params!r}.")
         if params.choice("metric", self.metric, ("minkowski", *_METRICS)) != "minkowski":
@@ -262,6 +277,8 @@ class NeighborSearch(NumericEstimator):
             nonlocal n_done
             found = self._nearest(backend, points, k)
             found = finished(backend.xp, found, metric, n_done if is_own else None)
+            if metric is None:
+                refuse_short_rows(found, n_done)
             n_done += len(points)
             return finish(backend, *found)
 
@@ -277,8 +294,9 @@ class NeighborSearch(NumericEstimator):
         if self.verbose:
             least = self._backend_for(X).memory_budget() // _QUERIES_PER_TICK
         room, sparse_room = max(search_bytes(rows.shape[1], k) + bytes_per_query, least), None
-        if isinstance(rows, SparseRows):
-            sparse_room = max(search_bytes(int(rows.cells_per_row), k) + bytes_per_query, least)
+        if isinstance(rows, SparseRows) or self._metric() is None:
+            cells = int(getattr(rows, "cells_per_row", k))
+            sparse_room = max(search_bytes(cells, k) + bytes_per_query, least)
         if not self.verbose:
             return self._map_rows(queries, answer, room, sparse_bytes_per_row=sparse_room)
 
@@ -298,6 +316,9 @@ class NeighborSearch(NumericEstimator):
 
     def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
         metric, points = self._metric(), in_c_order(backend, queries)
+        if metric is None:
+            check_distances(points, self.n_samples_fit_)
+            return nearest_given(backend, points, k)
         tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
         kept: list[Index] = self._cached(backend, (metric, tree), list)
         if isinstance(rows := self._held("rows_"), SparseRows):

@@ -195,7 +195,7 @@ class NearestNeighbors(NeighborSearch):
         return starts_of(counts), distances, rows
 
 
-def _checked_radii(radius: Any, metric: Metric) -> HostArray:
+def _checked_radii(radius: Any, metric: Metric | None) -> HostArray:
     radii, least = to_host(radius), -np.inf if metric == Metric.INNER_PRODUCT else 0
     if radii.dtype.kind not in "iuf" or radii.ndim > 1 or not (radii >= least).all():
         raise ValueError(

@@ -67,7 +67,7 @@ def merged(xp: Any, parts: list[Nearest], k: int) -> Nearest:
     return Nearest(*(xp.take_along_axis(own, order, axis=1) for own in (distances, rows)))
 
 
-def finished(xp: Any, found: Nearest, metric: Metric, first_own: int | None) -> Nearest:
+def finished(xp: Any, found: Nearest, metric: Metric | None, first_own: int | None) -> Nearest:
     """True distances. If the queries are the stored rows from `first_own` on, each loses its own
     row, or the last if duplicates have crowded its own out."""
     if first_own is not None:

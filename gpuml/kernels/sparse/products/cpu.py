@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuml.kernels._cpu.intrinsics import advance, on_stack, pointer
-from gpuml.kernels._cpu.jit import kernel, read_only
+from gpuml.kernels._cpu.intrinsics import Pointer, advance, on_stack, pointer, prefetch
+from gpuml.kernels._cpu.jit import inlined, kernel, read_only
 from gpuml.kernels._cpu.simd import (
     aligned_zeros,
     broadcast,
@@ -20,6 +20,8 @@ from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
 
 _CELLS_PER_SUM = 16  # so that clearing and adding up a task's own sums costs little
+_AHEAD = 24  # cells, for the rows of a dense array that they will need
+_STREAM_AHEAD = 512  # cells
 _FEWEST_CELLS, _MOST_TASKS = 2**16, 32
 
 
@@ -77,6 +79,21 @@ def _scattered(
     return run_tasks(work, row_spans(rows, n_tasks), backend.n_threads)
 
 
+@inlined
+def _prefetch_cells(column: Pointer, value: Pointer, start: int, end: int) -> None:
+    for cell in range(start + _STREAM_AHEAD, end + _STREAM_AHEAD, 16):
+        prefetch(advance(column, cell))
+        prefetch(advance(value, cell))
+        prefetch(advance(value, cell + 8))
+
+
+@inlined
+def _prefetch_span(first: Pointer, count: int) -> None:
+    for at in range(0, count - 1, 8):
+        prefetch(advance(first, at))
+    prefetch(advance(first, count - 1))
+
+
 @kernel
 def _gather_one(
     starts: HostArray,
@@ -90,6 +107,7 @@ def _gather_one(
     column, value, factor = pointer(columns), pointer(values), pointer(dense)
     for row in range(first, last):
         cell, end, even, odd = starts[row], starts[row + 1], 0.0, 0.0
+        _prefetch_cells(column, value, cell, end)
         while cell + 1 < end:
             even += value[cell] * factor[column[cell]]
             odd += value[cell + 1] * factor[column[cell + 1]]
@@ -115,8 +133,10 @@ def _gather(
         pointer(dense),
         dense.shape[1],
     )
+    final = len(columns) - 1
     zero, lanes, sums = broadcast(factors, 0.0), lane_count(factors), on_stack(factors)
     for row in range(first, last):
+        _prefetch_cells(column, value, starts[row], starts[row + 1])
         for at in range(0, width, 3 * lanes):
             low, middle, high, left = zero, zero, zero, width - at
             for cell in range(starts[row], starts[row + 1]):
@@ -124,6 +144,8 @@ def _gather(
                     advance(factors, column[cell] * width + at),
                     broadcast(factors, value[cell]),
                 )
+                coming = advance(factors, column[min(cell + _AHEAD, final)] * width + at)
+                _prefetch_span(coming, min(left, 3 * lanes))
                 low = fma(x, load_masked(own, 0, left, zero), low)
                 if left > lanes:
                     middle = fma(x, load_masked(own, lanes, left - lanes, zero), middle)
@@ -148,6 +170,7 @@ def _scatter_one(
     column, value, total = pointer(columns), pointer(values), pointer(sums)
     for row in range(first, last):
         factor = dense[row, 0]
+        _prefetch_cells(column, value, starts[row], starts[row + 1])
         for cell in range(starts[row], starts[row + 1]):
             total[column[cell]] += value[cell] * factor
 
@@ -163,12 +186,16 @@ def _scatter(
     sums: HostArray,
 ) -> None:
     column, value, totals, count = pointer(columns), pointer(values), pointer(sums), dense.shape[1]
-    zero, width = broadcast(totals, 0.0), sums.shape[1]
+    zero, lanes, width = broadcast(totals, 0.0), lane_count(totals), sums.shape[1]
+    final = len(columns) - 1
     for row in range(first, last):
+        _prefetch_cells(column, value, starts[row], starts[row + 1])
         factors = advance(pointer(dense), row * count)
         for cell in range(starts[row], starts[row + 1]):
             own, x = advance(totals, column[cell] * width), broadcast(totals, value[cell])
-            for at in range(0, width, lane_count(totals)):
+            coming = advance(totals, column[min(cell + _AHEAD, final)] * width)
+            for at in range(0, width, lanes):
+                prefetch(advance(coming, at))
                 store(own, at, fma(x, load_masked(factors, at, count - at, zero), load(own, at)))
 
 
