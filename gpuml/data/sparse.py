@@ -9,9 +9,8 @@ from gpuml.kernels.sparse.rows import SparseRows, spread
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, gpu_holding, namespace_of, resolve, where_it_lies
 from gpuml.runtime.memory import require_host_memory
-from gpuml.runtime.threads import run_tasks, spans
 
-_CELLS_FOR_A_THREAD = 2**18
+_CELLS_FOR_A_KERNEL = 2**16  # Fewer are not worth compiling one.
 _COPIES = 2  # On a GPU, the transpose stands beside the rows.
 _DAMAGED = "X is a damaged sparse matrix: its index arrays do not fit its shape or one another."
 
@@ -88,22 +87,19 @@ def _from_scipy(data: Any) -> SparseRows:
         np.ascontiguousarray(given.data[:count], dtype),
         int(given.shape[1]),
     )
-
-    def ordered(span: tuple[int, int]) -> SparseRows | None:
-        part = rows[slice(*span)].to_scipy()  # A new matrix, since its flags may be out of date.
-        if part.has_canonical_format:
-            return None
-        part = part.copy()
-        part.sum_duplicates()
-        columns = part.indices.astype(np.int32, copy=False)
-        return SparseRows(part.indptr.astype(np.int64), columns, part.data, rows.n_columns)
-
-    if count == 0 or rows.to_scipy().has_canonical_format:
+    if rows.is_canonical():
         return rows
-    n_threads = resolve("cpu").n_threads
-    shares = spans(len(rows), n_threads, int(_CELLS_FOR_A_THREAD / rows.cells_per_row), len(rows))
-    parts = zip(run_tasks(ordered, shares, n_threads), shares, strict=True)
-    return SparseRows.joined([part or rows[slice(*span)] for part, span in parts])
+    if count < _CELLS_FOR_A_KERNEL or dtype.itemsize > 8:
+        rows = rows.copy()
+    else:
+        from gpuml.kernels.sparse.sorting import sorted_by_column
+
+        if (rows := sorted_by_column(resolve("cpu"), rows)).is_canonical():
+            return rows
+    own = rows.to_scipy()  # It shares the copy's cells, and has no flags that may be out of date.
+    own.sum_duplicates()
+    columns = own.indices.astype(np.int32, copy=False)
+    return SparseRows(own.indptr.astype(np.int64), columns, own.data, rows.n_columns)
 
 
 def _from_cupy(data: Any) -> SparseRows:

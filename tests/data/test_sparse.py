@@ -31,6 +31,18 @@ def test_every_format_is_read_and_left_as_it_was(form, kind):
     assert pickle.dumps(X) == before
 
 
+@pytest.mark.parametrize("has_duplicates", [False, True])
+def test_many_unsorted_cells_are_sorted(has_duplicates):
+    random, lengths = np.random.default_rng(0), [0, 1, 31, 33, 1024, 1025, 70_000]
+    columns = np.concatenate([random.choice(90_000, n, replace=has_duplicates) for n in lengths])
+    cells = np.arange(len(columns), dtype=float), 2**24 - 1 - columns, np.cumsum([0, *lengths])
+    X = sparse.csr_array(cells, shape=(len(lengths), 2**24))
+    rows = canonical(X)
+    rows.check()
+    X.sum_duplicates()
+    np.testing.assert_array_equal([rows.columns, rows.values], [X.indices, X.data])
+
+
 def test_long_indices_and_a_stale_flag_do_no_harm():
     X = sparse.csr_array(UNTIDY, shape=DENSE.shape, copy=True)
     X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)

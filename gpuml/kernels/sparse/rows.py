@@ -198,6 +198,13 @@ class SparseRows(Persistent):
             starts = xp.searchsorted(self.columns[order], every)
             return SparseRows(starts, self.row_of_cells()[order], self.values[order], len(self))
 
+    def is_canonical(self) -> bool:
+        """For arrays on the host that are not yet known to be."""
+        rises = np.empty(self.nnz + 1, bool)
+        np.greater(self.columns[1:], self.columns[:-1], out=rises[1:-1])
+        rises[self.starts] = True
+        return bool(rises.all())
+
     def check(self) -> None:
         """Raise unless arrays that were read from a file are safe to give to kernels."""
         starts, columns, values = arrays = self.starts, self.columns, self.values
@@ -210,7 +217,7 @@ class SparseRows(Persistent):
             and starts[-1] == len(columns) == len(values)
             and (starts[1:] >= starts[:-1]).all()
             and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.n_columns
-            and self.to_scipy().has_canonical_format
+            and self.is_canonical()
         ):
             raise ValueError("its sparse rows are not in canonical CSR form")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import Any, Self
 
 import numpy as np
@@ -314,7 +314,8 @@ class NeighborSearch(NumericEstimator):
         rows = self._held("rows_")
         return int(rows.nnz if isinstance(rows, SparseRows) else rows.size)
 
-    def _nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
+    def _nearest(self, backend: Backend, queries: Array, k: int, reach: float = inf) -> Nearest:
+        """As `find_neighbors`."""
         metric, points = self._metric(), in_c_order(backend, queries)
         if metric is None:
             check_distances(points, self.n_samples_fit_)
@@ -327,7 +328,7 @@ class NeighborSearch(NumericEstimator):
             if not backend.can_keep(len(rows) * index_bytes(rows)):
                 return search_in_slabs(backend, rows, metric, tree, points, k)
             kept[:] = [Index(backend, rows, metric, tree)]
-        return kept[0].nearest(backend, points, k)
+        return kept[0].nearest(backend, points, k, reach)
 
 
 def _home(backend: Backend, earlier: Array | None, table: Any) -> Backend:

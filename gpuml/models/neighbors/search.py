@@ -161,13 +161,16 @@ class NearestNeighbors(NeighborSearch):
         self._require_fitted()
         metric, n_done = self._metric(), 0
         radii = _checked_radii(self.radius if radius is None else radius, metric)
+        reach = float(radii.max(initial=-np.inf))
+        if metric == Metric.EUCLIDEAN:  # Larger squares may have the same root.
+            reach *= reach * (1 + 2.0**-50)
         found: list[tuple[HostArray, HostArray]] = []
 
         def count(backend: Backend, points: Array) -> HostArray:
             nonlocal n_done
 
             def search(queries: Array, k: int) -> Nearest:
-                return finished(backend.xp, self._nearest(backend, queries, k), metric, None)
+                return finished(backend.xp, self._nearest(backend, queries, k, reach), metric, None)
 
             own = (
                 radii[n_done : n_done + len(points)] if radii.ndim else np.full(len(points), radii)

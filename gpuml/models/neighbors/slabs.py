@@ -1,6 +1,7 @@
 """Searching stored rows a slab at a time. Distances do not depend on what else a slab holds, and
 ties go to the lower row, so the merged answer has the same bits as that of one search."""
 
+import math
 from typing import Any, NamedTuple
 
 from gpuml.data.streaming.chunks import Batch, in_c_order, staged_matrices
@@ -24,18 +25,14 @@ class Index:
     def __init__(self, backend: Backend, rows: Array, metric: Metric, tree: bool | None) -> None:
         rows = in_c_order(backend, rows)
         if isinstance(rows, SparseRows):
-            self._find, self._built = (
-                sparse_knn.find_neighbors,
-                sparse_knn.build_index(backend, rows, metric),
-            )
+            self._built = sparse_knn.build_index(backend, rows, metric)
         else:
-            self._find, self._built = (
-                knn.find_neighbors,
-                knn.build_index(backend, rows, metric, tree),
-            )
+            self._built = knn.build_index(backend, rows, metric, tree)
 
-    def nearest(self, backend: Backend, queries: Array, k: int) -> Nearest:
-        return Nearest(*self._find(backend, self._built, queries, k))
+    def nearest(self, backend: Backend, queries: Array, k: int, reach: float = math.inf) -> Nearest:
+        if isinstance(queries, SparseRows):
+            return Nearest(*sparse_knn.find_neighbors(backend, self._built, queries, k))
+        return Nearest(*knn.find_neighbors(backend, self._built, queries, k, reach))
 
 
 def index_bytes(rows: Array) -> int:

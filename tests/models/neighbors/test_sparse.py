@@ -71,6 +71,16 @@ def test_every_row_within_the_radius_is_found(device, form):
         np.testing.assert_array_equal([own, rows], [direct[order], order])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine"])
+def test_a_scan_that_stops_at_the_radius_misses_nothing(metric):
+    X = np.random.default_rng(0).integers(1, 4, size=(600, 12)).astype(float)
+    search = gpuml.NearestNeighbors(600, metric=metric, algorithm="brute").fit(X)
+    distances, rows = search.kneighbors(X)
+    graph = search.radius_neighbors_graph(X, radius := distances[0, 40], "distance")
+    np.testing.assert_array_equal(graph.indices, rows[distances <= radius])
+    np.testing.assert_array_equal(graph.data, distances[distances <= radius])
+
+
 def test_dbscan_runs_on_the_graph():
     X, _ = make_moons(400, noise=0.07, random_state=0)
     X[300:] = X[0]  # A crowd that the sample's count does not reach, and distances of zero.

@@ -5,6 +5,7 @@ operation, and equal distances ordered by row. Both bodies return the same bits.
 discarding rows that `bounds.py` proves to be too far, and measuring the rest directly.
 """
 
+import math
 from typing import Any
 
 from gpuml.kernels.distance.knn.bounds import Metric
@@ -21,14 +22,21 @@ def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None
     return backend.body(__name__).build_index(backend, rows, metric, tree)
 
 
-def find_neighbors(backend: Backend, index: Any, queries: Array, k: int) -> tuple[Array, Array]:
+def find_neighbors(
+    backend: Backend, index: Any, queries: Array, k: int, reach: float = math.inf
+) -> tuple[Array, Array]:
     """The k nearest rows to each finite, C-contiguous float32 or float64 query, in order.
 
     Returns float64 distances and int32 rows, both (queries, k), for 1 <= k <= rows. Euclidean
     distances are squared. The cosine distance from or to a row of zeros is 1. That of the
     inner product starts at zero, and has each column's product subtracted.
+
+    A body may save time by leaving rows out that are farther than `reach`. The last places are
+    then at an infinite distance, or hold any rows beyond `reach`.
     """
-    found: tuple[Array, Array] = backend.body(__name__).find_neighbors(backend, index, queries, k)
+    found: tuple[Array, Array] = backend.body(__name__).find_neighbors(
+        backend, index, queries, k, reach
+    )
     return found
 
 

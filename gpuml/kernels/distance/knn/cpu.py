@@ -32,6 +32,9 @@ def _tree_wins(backend: Backend, rows: HostArray, metric: Metric) -> bool:
 
 
 def find_neighbors(
-    backend: Backend, index: Scan | Tree, queries: HostArray, k: int
+    backend: Backend, index: Scan | Tree, queries: HostArray, k: int, reach: float
 ) -> tuple[HostArray, HostArray]:
-    return index.find(backend, queries.astype(np.float64, copy=False), k)
+    queries = queries.astype(np.float64, copy=False)
+    if isinstance(index, Tree):
+        return index.find(backend, queries, k)
+    return index.find(backend, queries, k, reach)

@@ -76,11 +76,13 @@ class _Candidates(NamedTuple):
     stack: Any
 
     @classmethod
-    def of(cls, queries: HostArray, margins: HostArray, k: int) -> "_Candidates":
+    def of(
+        cls, queries: HostArray, margins: HostArray, k: int, first_thresholds: HostArray
+    ) -> "_Candidates":
         """The last tile is filled up with thresholds that no row meets."""
         count, capacity = len(queries), 3 * k + _MOST_TIES + _SPARE
         thresholds = np.full(count + -count % TILE, np.nan, np.float32)
-        thresholds[:count] = np.inf
+        thresholds[:count] = first_thresholds
         counts = np.zeros(count, np.int64), np.full(count, 2 * k + _SPARE)
         lists = np.empty((count, capacity), np.float32), np.empty((count, capacity), np.int32)
         keys = np.empty(capacity), np.empty(capacity), np.empty(capacity, np.int32)
@@ -122,14 +124,16 @@ class Scan:
         visits = (starts[:, None] + np.arange(length)).ravel()
         self._visits = visits[visits < len(panels.values)]
 
-    def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+    def find(
+        self, backend: Backend, queries: HostArray, k: int, reach: float
+    ) -> tuple[HostArray, HostArray]:
         visits, n_cells = self._visits, self._index.rows.size
         if self._sketcher or not self._bound.metric.is_minkowski:
-            return self._find_by_tiles(backend, queries, k)
+            return self._find_by_tiles(backend, queries, k, reach)
         if len(queries) * (n_cells + 2**10 * k) <= _FEWEST_CELLS_FOR_TILES:
             return self._find_singly(queries, k, visits)
         if len(queries) != 1:
-            return self._find_by_tiles(backend, queries, k)
+            return self._find_by_tiles(backend, queries, k, reach)
         n_parts = self._part_count(backend.n_threads, k)
         # The caller gets through about this much before another thread has woken.
         head = len(visits) * _CELLS_FOR_A_THREAD // n_cells
@@ -154,7 +158,7 @@ class Scan:
         return found
 
     def _find_by_tiles(
-        self, backend: Backend, queries: HostArray, k: int
+        self, backend: Backend, queries: HostArray, k: int, reach: float
     ) -> tuple[HostArray, HostArray]:
         (n_queries, n_columns), n_threads, index = queries.shape, backend.n_threads, self._index
         n_tiles, width = -(-n_queries // TILE), index.values.shape[2]
@@ -169,13 +173,16 @@ class Scan:
             sketches, order = self._sketcher.sketch(backend, queries)
             queries, coarse = queries[order], self._sketcher.bound.pack(backend, sketches, order)
         fine = self._bound.pack(backend, queries)
+        with np.errstate(over="ignore", invalid="ignore"):
+            thresholds = reach * self._bound.distance_scale - fine.offsets.astype(np.float64)
+            thresholds = np.fmin(thresholds, np.inf).astype(np.float32)
 
         def work(task: tuple[int, int, int]) -> None:
             part, first_tile, last_tile = task
             own = slice(first_tile * TILE, min(last_tile * TILE, n_queries))
             tiles, lists = (
                 self._tiles(fine, own),
-                _Candidates.of(queries[own], fine.margins[own], k),
+                _Candidates.of(queries[own], fine.margins[own], k, thresholds[own]),
             )
             if coarse is None:
                 first, last = (len(index.values) * at // n_parts for at in (part, part + 1))
@@ -271,9 +278,12 @@ def _scan(
         if lists.counts[query] > lists.k:
             _prune(index, lists, query)
         _measure(index, lists, query)
-        sort_pairs(lists.keys, lists.key_rows, lists.k, lists.stack)
-        for at in range(lists.k):
+        count = min(lists.counts[query], lists.k)
+        sort_pairs(lists.keys, lists.key_rows, count, lists.stack)
+        for at in range(count):
             distances[query, at], neighbors[query, at] = lists.keys[at], lists.key_rows[at]
+        for at in range(count, lists.k):
+            distances[query, at], neighbors[query, at] = np.inf, 0
 
 
 @inlined

@@ -38,7 +38,9 @@ def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None
     return Index(rows, order, kind.of(backend, rows, bound, order))
 
 
-def find_neighbors(backend: Backend, index: Index, queries: Array, k: int) -> tuple[Array, Array]:
+def find_neighbors(
+    backend: Backend, index: Index, queries: Array, k: int, reach: float
+) -> tuple[Array, Array]:
     distances = backend.xp.empty((len(queries), k), np.float64)
     neighbors = backend.xp.empty((len(queries), k), np.int32)
     (n_rows, n_columns), capacity = index.rows.shape, min(2 * _GROWTH * k + 256, len(index.rows))
