@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.intrinsics import advance, pointer
-from gpuml.kernels._cpu.jit import kernel, read_only
-from gpuml.kernels.sparse.cpu_rows import run_rows
+from gpuml.kernels._cpu.jit import kernel
+from gpuml.kernels.sparse.cpu_rows import arrays_of, run_rows
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Backend, HostArray
 
@@ -22,7 +22,7 @@ def sorted_by_column(backend: Backend, rows: SparseRows) -> SparseRows:
     in their order."""
     columns, values = np.empty_like(rows.columns), np.empty_like(rows.values)
     bits = f"u{rows.dtype.itemsize}"
-    given = [read_only(own) for own in (rows.starts, rows.columns, rows.values.view(bits))]
+    given = arrays_of(rows.with_values(rows.values.view(bits)))
 
     def sort(first: int, last: int) -> None:
         scratch = simd.aligned_zeros((3, _LONGEST_COUNTED), np.float32)

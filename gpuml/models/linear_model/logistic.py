@@ -24,6 +24,7 @@ from gpuml.data.streaming.sources import RowSource
 from gpuml.kernels.dense.mlp import LOGISTIC, SOFTMAX, Network
 from gpuml.models._base import params
 from gpuml.models._base import weight_checks as checks
+from gpuml.models._base.callbacks import Attributes, CallbackSupport
 from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
@@ -47,7 +48,7 @@ _WIDEST_SCALE = 100  # times a column's median absolute deviation
 
 
 @documented()
-class LogisticRegression(Classifier, NumericEstimator):
+class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
     """A linear classifier with probabilities.
 
     It minimises `C` times the weighted sum of the rows' log losses, plus a penalty on the weights.
@@ -235,18 +236,23 @@ class LogisticRegression(Classifier, NumericEstimator):
                 self.columns_ = replace(self.columns_, dtype="float64")
             if is_heavy_tailed or self.input_bounds_ is not None:
                 examples = read_again(self.columns_.dtype)
-            with progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance:
-                run = partial(self._run, partial(solve, advance=advance))
+            with (
+                progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance,
+                self._calling_back("lbfgs-iter", max_iter, X, y, sample_weight) as iterated,
+            ):
+                iterated = iterated if solver in _LBFGS_NAMES else None
+                run = partial(self._run, partial(solve, advance=advance), iterated)
                 result = run(examples, scales, Result(self._initial_point(), 0, False), tol)
                 if is_heavy_tailed:  # The standard deviation hides what the usual values can gain.
                     finer = run(examples, robust_scales, result, tol / _WIDEST_SCALE)
                     result = finer if finer.has_converged else result._replace(point=finer.point)
                 elif result.is_rounding_limited and rows.dtype == np.float32 and not rows.is_sparse:
                     result = run(read_again("float64"), scales, result, tol)
+                self.__dict__.update(self._attributes_at(result.point))
+                self.n_iter_ = np.array([result.n_iter], np.int32)
             if not result.has_converged:
                 message = f"No convergence after {result.n_iter} iterations, with {max_iter=}."
                 warn(message, ConvergenceWarning)
-            self._keep_result(result)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -363,6 +369,7 @@ class LogisticRegression(Classifier, NumericEstimator):
     def _run(
         self,
         solve: Callable[..., Result],
+        iterated: Callable[[Attributes], None] | None,
         examples: ExampleSet,
         scales: HostArray,
         start: Result,
@@ -375,11 +382,18 @@ class LogisticRegression(Classifier, NumericEstimator):
         strengths, units = self._strengths(examples.total_weight), np.append(scales, 1)
         objective = LogisticObjective(loss, strengths, bool(self.fit_intercept))
         point = objective.centred(backend.asarray(start.point * units)).ravel()
+
+        def unscaled(point: Array) -> Array:
+            return objective.centred(to_host(point).reshape(objective.shape)) / units
+
+        if iterated is not None:
+            solve = partial(
+                solve, observe=lambda at: iterated(lambda: self._attributes_at(unscaled(at)))
+            )
         is_small = objective.n_rows * point.size < _FEWEST_TERMS_FOR_THREADS
         with nullcontext() if is_small else serial_blas(), np.errstate(all="ignore"):
             result = solve(backend, objective, point, tol, int(self.max_iter) - start.n_iter)
-        point = objective.centred(to_host(result.point).reshape(objective.shape)) / units
-        return result._replace(point=point, n_iter=start.n_iter + result.n_iter)
+        return result._replace(point=unscaled(result.point), n_iter=start.n_iter + result.n_iter)
 
     def _plain_descent(self, n_rows: int) -> Callable[..., Result]:
         solve = partial(descend, rate=checks.positive("learning_rate", self.learning_rate))
@@ -413,11 +427,12 @@ class LogisticRegression(Classifier, NumericEstimator):
             point[:, -1] = self.fit_intercept * (self.intercept_ + self.coef_ @ self.input_centres_)
         return point
 
-    def _keep_result(self, result: Result) -> None:
-        self.coef_, self.n_iter_ = result.point[:, :-1].copy(), np.array([result.n_iter], np.int32)
-        self.intercept_ = result.point[:, -1] - self.coef_ @ self.input_centres_
+    def _attributes_at(self, point: HostArray) -> dict[str, HostArray]:
+        coef = point[:, :-1].copy()
+        intercept = point[:, -1] - coef @ self.input_centres_
         if self._network().loss == SOFTMAX:  # Adding one number to them all changes nothing.
-            self.intercept_ -= self.intercept_.mean()
+            intercept -= intercept.mean()
+        return {"coef_": coef, "intercept_": intercept}
 
     def _map_scores(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         def answer(backend: Backend, rows: Array) -> Array:

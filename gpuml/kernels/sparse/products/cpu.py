@@ -28,7 +28,9 @@ _FEWEST_CELLS, _MOST_TASKS = 2**16, 32
 def product(backend: Backend, rows: SparseRows, dense: HostArray) -> HostArray:
     found, arrays = np.empty((len(rows), dense.shape[1])), (*arrays_of(rows), read_only(dense))
     multiply = _gather_one if dense.shape[1] == 1 else _gather
-    run_rows(backend, rows, dense.shape[1], lambda *span: multiply(*arrays, *span, found))
+    run_rows(
+        backend, rows, dense.shape[1], lambda first, last: multiply(*arrays, first, last, found)
+    )
     return found
 
 
