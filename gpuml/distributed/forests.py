@@ -13,7 +13,6 @@ from gpuml.data.streaming.chunks import Chunk, joined
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.schema import classes_of
 from gpuml.data.streaming.sources import ChunkFunction, ReadPlan
-from gpuml.data.validation import as_targets
 from gpuml.distributed.cluster import Placement, result_of, shipped, threads_by_worker
 from gpuml.distributed.shards import count_shards, rows_of_shard, warn_of_shards
 from gpuml.distributed.shares import grow_in_shares
@@ -21,6 +20,7 @@ from gpuml.distributed.source import DaskSource
 from gpuml.models.ensemble.bagging import ForestPlan, ForestShare
 from gpuml.models.tree.binning import apply_places, binned_bytes
 from gpuml.models.tree.protocol import GrowsInShares
+from gpuml.models.tree.tree_model import as_responses
 from gpuml.runtime.backend import Backend, HostArray
 
 RandomForest = GrowsInShares[ForestPlan, ForestShare]
@@ -108,7 +108,7 @@ def _shard_of(
     key: int,
     n_shards: int,
 ) -> tuple[Any, ...]:
-    y = chunk.y if has_classes else as_targets(backend, chunk.y, len(chunk))
+    y = chunk.y if has_classes else as_responses(backend, chunk.y, len(chunk))
     assert chunk.encoding is not None
     matrix = apply_places(chunk.encoding.matrix_of(chunk.batch, checked=True), places)
     batch = chunk.batch._replace(table=matrix, y=y, weights=chunk.weights)

@@ -37,7 +37,7 @@ def voting_classifier(model: Any, rows: Value) -> Answers:
 
 
 def regressor(model: Any, rows: Value) -> Answers:
-    return Answers(1, variable=_precise_sums(model, rows))
+    return Answers(model.n_outputs_, variable=_precise_sums(model, rows))
 
 
 def gradient_boosting_regressor(model: Any, rows: Value) -> Answers:
@@ -69,25 +69,27 @@ def _precise_sums(model: Any, rows: Value) -> Value:
     """The operator's outputs are float32. For float64, each value is split into a whole number of
     units, whose sums float32 holds exactly, and a remainder."""
     trees = model._tree_sum()
-    largest = np.zeros(trees.forest.n_trees)
-    np.maximum.at(largest, trees.forest.tree_of_nodes()[trees.nodes], np.abs(trees.values))
+    width, tree_of = len(trees.base), trees.forest.tree_of_nodes()[trees.nodes]
+    largest = np.zeros((trees.forest.n_trees, width))
+    np.maximum.at(largest, (tree_of, trees.outputs), np.abs(trees.values))
     if rows.graph.output_type == np.float32:
-        if largest.sum() + abs(trees.base[0]) > float(np.finfo(np.float32).max):
+        if (largest.sum(axis=0) + np.abs(trees.base)).max() > float(np.finfo(np.float32).max):
             raise ValueError("its answers are too large for float32. Export it in float64")
         return _sums(model, rows, trees)
-    unit = np.ldexp(1.0, max(np.frexp(largest.sum())[1] - _FLOAT32_BITS + 1, -1000))
-    units = trees.values / unit
-    whole = trees._replace(base=np.zeros(1), values=np.trunc(units))
-    both = _with_output(whole, trees.nodes, units - whole.values)
+    unit = np.ldexp(1.0, np.maximum(np.frexp(largest.sum(axis=0))[1] - _FLOAT32_BITS + 1, -1000))
+    units = trees.values / unit[trees.outputs]
+    whole = trees._replace(base=np.zeros(width), values=np.trunc(units))
+    both = _with_output(whole, trees.nodes, units - whole.values, trees.outputs)
     sums = _sums(model, rows, both).astype(np.float64)
-    return sums.apply("Gemm", np.full((2, 1), unit), trees.base)
+    return sums.apply("Gemm", np.tile(np.diag(unit), (2, 1)), trees.base)
 
 
-def _with_output(trees: TreeSum, nodes: HostArray, values: HostArray) -> TreeSum:
-    outputs = np.full(len(nodes), len(trees.base))
+def _with_output(trees: TreeSum, nodes: HostArray, values: HostArray, further: Any = 0) -> TreeSum:
+    """With more entries, in outputs that are counted from the end of the present ones."""
+    outputs = np.full(len(nodes), len(trees.base)) + further
     order = np.argsort(np.append(trees.nodes, nodes), kind="stable")
     return trees._replace(
-        base=np.append(trees.base, 0),
+        base=np.append(trees.base, np.zeros(1 + int(np.max(further)))),
         nodes=np.append(trees.nodes, nodes)[order],
         outputs=np.append(trees.outputs, outputs)[order],
         values=np.append(trees.values, values)[order],

@@ -199,6 +199,8 @@ def _node_answers(model: Any, classes: HostArray) -> tuple[HostArray, HostArray]
             refuse(f"boosting for {len(classes)} classes", "Train a forest with voting='hard'")
         return model.leaf_scores_, (model.leaf_scores_ > 0).astype(np.int32)
     if not len(classes):
+        if forest.n_outputs > 1:
+            refuse("trees with several targets", "Fit a model for each target")
         as_float32(forest.mean * forest.n_trees, "sums of answers")
         return forest.mean, np.zeros(len(forest.mean), np.int32)
     if forest.n_trees > 1 and model.voting == "soft" and forest.n_entries.max() > 1:

@@ -96,7 +96,7 @@ class Forest(Persistent):
     n_rows: HostArray
     """Distinct training rows."""
     mean: HostArray
-    """Empty for classification."""
+    """(nodes,), or (nodes, responses) for several. Empty for classification."""
     n_entries: HostArray
     """The number of classes in a leaf, and 0 at a split. Empty for regression."""
 
@@ -108,6 +108,18 @@ class Forest(Persistent):
     entry_weight: HostArray
 
     surrogates: Surrogates | None
+    leaf_impurities: HostArray | None = None
+    """By regression leaf of several rows, in node order: their variance, say. None where
+    they were not measured, as in boosting and in files of format version 1."""
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> None:
+        state.setdefault("leaf_impurities", None)
+
+    @property
+    def n_outputs(self) -> int:
+        """The classes or the responses."""
+        return self.n_classes or (self.mean.shape[1] if self.mean.ndim > 1 else 1)
 
     @property
     def n_trees(self) -> int:
@@ -130,9 +142,13 @@ class Forest(Persistent):
         """The forest of the nodes in a mask, after `changes` to whole fields."""
         changed = replace(self, **changes)
         by_node = ("feature", "threshold", "flags", "gain", "weight", "n_rows", "mean", "n_entries")
-        parts = {name: getattr(changed, name) for name in by_node}
+        parts = {name: part[kept] for name in by_node if len(part := getattr(changed, name))}
         sizes = np.add.reduceat(kept, self.roots, dtype=np.int64)
         kept_entries = np.repeat(kept, changed.n_entries) if self.n_classes else kept[:0]
+        if (variances := changed.leaf_impurities) is not None:
+            parts["leaf_impurities"] = variances[
+                kept[is_shared_leaf(changed.feature, changed.n_rows)]
+            ]
         return replace(
             changed,
             tree_sizes=sizes[sizes > 0],
@@ -140,7 +156,7 @@ class Forest(Persistent):
             subsets=changed.subsets[kept[changed.flags & IS_SUBSET != 0]],
             entry_class=changed.entry_class[kept_entries],
             entry_weight=changed.entry_weight[kept_entries],
-            **{name: part[kept] if len(part) else part for name, part in parts.items()},
+            **parts,
         )
 
     def split(self) -> list["Forest"]:
@@ -157,6 +173,8 @@ class Forest(Persistent):
             return parts[0]
         if len({part.surrogates is None for part in parts}) > 1:
             raise ValueError("Trees with and without surrogate splits cannot be joined.")
+        if any(part.leaf_impurities is None for part in parts):
+            parts = [replace(part, leaf_impurities=None) for part in parts]
         surrogates = parts[0].surrogates and _joined([part.surrogates for part in parts])
         joined: Forest = _joined(parts)
         return replace(joined, surrogates=surrogates)
@@ -184,6 +202,12 @@ class Forest(Persistent):
         owners = np.repeat(np.arange(len(self.n_entries)), self.n_entries)
         if (np.bincount(owners, self.entry_weight)[owners] != self.weight[owners]).any():
             raise ValueError("a leaf's classes do not add up to its weight")
+        if (variances := self.leaf_impurities) is not None and not (
+            variances.shape == (np.count_nonzero(is_shared_leaf(self.feature, self.n_rows)),)
+            and variances.dtype == np.float64
+            and ((variances >= 0) & (variances < np.inf)).all()
+        ):
+            raise ValueError("its impurities do not fit its leaves")
         if self.surrogates is None:
             return
         self.surrogates.check()
@@ -201,6 +225,7 @@ class Forest(Persistent):
             type(self.n_features) is type(self.n_classes) is int
             and 0 < self.n_features <= limits.MAX_COLUMNS
             and 0 <= self.n_classes <= limits.MAX_CLASSES
+            and self.n_outputs <= limits.MAX_CLASSES
             and 0 < n_nodes <= limits.MAX_NODES
             and self.threshold.dtype in (np.float32, np.float64)
             and all(getattr(self, name).dtype == dtype for name, dtype in _DTYPES.items())
@@ -209,7 +234,9 @@ class Forest(Persistent):
             ("feature", "threshold", "flags", "gain", "weight", "n_rows"), (n_nodes,)
         ) | {
             "tree_sizes": (self.n_trees,),
-            "mean": (0 if self.n_classes else n_nodes,),
+            "mean": (0,)
+            if self.n_classes
+            else (n_nodes, *(self.n_outputs,) * (self.n_outputs > 1)),
             "n_entries": (n_nodes if self.n_classes else 0,),
             "subsets": (np.count_nonzero(self.flags & IS_SUBSET), SUBSET_WORDS),
             "entry_class": (self.n_entries.sum(),),
@@ -227,6 +254,11 @@ class Forest(Persistent):
 def _joined(parts: Sequence[Any]) -> Any:
     names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
     return replace(parts[0], **{n: np.concatenate([getattr(p, n) for p in parts]) for n in names})
+
+
+def is_shared_leaf(feature: Array, n_rows: Array) -> Array:
+    """A mask of the leaves of several rows, which `leaf_impurities` lists."""
+    return (feature == LEAF) & (n_rows > 1)
 
 
 def left_children(xp: Any, feature: Array, roots: Array) -> Array:

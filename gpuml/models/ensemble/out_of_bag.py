@@ -27,7 +27,11 @@ class Bags(NamedTuple):
     growth: Limits
 
     def checksum(self) -> int:
-        return self.sampler.checksum(self.targets.values)
+        values = self.targets.values
+        if values.ndim > 1:
+            odd = self.backend.xp.arange(1, 2 * values.shape[1], 2)
+            values = (values.view(np.int64) * odd).sum(axis=1)
+        return self.sampler.checksum(values)
 
 
 class OutOfBag:
@@ -39,7 +43,7 @@ class OutOfBag:
         self._backend, self._X, self._targets, self._sampler = backend, X, targets, sampler
         self._hard, self._n_trees = hard, 0
         self._has_weight = xp.ones(len(X), bool) if weights is None else weights > 0
-        self.sums = xp.zeros((len(X), max(targets.n_classes, 1)))
+        self.sums = xp.zeros((len(X), targets.n_classes or targets.n_responses))
         self.tree_counts = xp.zeros(len(X), np.int64)
 
     def add(self, forest: Forest, tree_keys: HostArray, tolerance: float | None) -> int | None:
@@ -77,21 +81,29 @@ class OutOfBag:
             is_wrong = self.sums.argmax(axis=1) != self._targets.values
             return int((is_wrong & scored).sum()) / n_scored
         # Summed in fixed point, so that every device stops at the same tree.
-        squares = ((self.outputs()[:, 0] - self._targets.values) * scored) ** 2
-        largest, n_units = float(squares.max()) or 1.0, 2.0 ** (62 - n_scored.bit_length())
+        squares = (
+            (self.outputs() - self._targets.values.reshape(self.sums.shape)) * scored[:, None]
+        ) ** 2
+        n_cells = n_scored * squares.shape[1]
+        largest, n_units = float(squares.max()) or 1.0, 2.0 ** (62 - n_cells.bit_length())
         total = int((squares / largest * n_units).astype(np.int64).sum())
-        return total / n_units / n_scored * largest
+        return total / n_units / n_cells * largest
 
     def permutation_importances(self, forest: Forest, tree_keys: HostArray) -> HostArray:
         """Breiman's measure: how much a tree's loss on its out-of-bag rows grows when one
         column is shuffled among them, averaged over the trees."""
         backend, truth = self._backend, self._targets.values.astype(np.float64)
         answers = largest_classes(forest).astype(np.float64) if forest.n_classes else forest.mean
+        truth, answers = (
+            truth.reshape(len(truth), -1),
+            backend.asarray(answers.reshape(len(answers), -1)),
+        )
         if not forest.n_classes:  # No error may exceed 1.
-            low = float(truth.min())
-            extent = float(truth.max()) - low or 1.0
+            low = truth.min(axis=0)
+            extent = float((truth.max(axis=0) - low).max()) or 1.0
             truth, answers = (truth - low) / extent, (answers - low) / extent
-        table, answers = node_table(backend, forest), backend.contiguous(answers)
+        table = node_table(backend, forest)
+        by_response = list(zip(*map(backend.contiguous, (answers.T, truth.T)), strict=True))
         # Files are often sorted by class, so rows must not take their neighbours' values.
         shuffled = backend.asarray(np.argsort(draws(0, FOR_SHUFFLE, 0, len(truth))), np.int32)
         shuffled = shuffled[self._has_weight[shuffled]]
@@ -99,8 +111,10 @@ class OutOfBag:
         for trees in self._batches(forest.n_trees):
             counts = self._sampler.draw_counts(tree_keys[trees])
             rows = [shuffled[counts[tree][shuffled] == 0] for tree in range(len(counts))]
-            losses = permutation_losses(
-                backend, _only(table, trees), answers, self._X, truth, rows, tree_keys[trees]
+            own, keys = _only(table, trees), tree_keys[trees]
+            losses = sum(
+                permutation_losses(backend, own, own_answers, self._X, own_truth, rows, keys)
+                for own_answers, own_truth in by_response
             )
             growth.append(losses / np.maximum([len(listed) for listed in rows], 1)[:, None])
         return normalised(np.concatenate(growth).sum(axis=0))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuml._docstrings import documented
 from gpuml.data.encoding.labels import weigh_classes
 from gpuml.models._base import params
@@ -131,7 +133,7 @@ class RandomForestClassifier(VotingClassifier, BaggedTrees):
 
 @documented(GLOSSARY)
 class RandomForestRegressor(VotingRegressor, BaggedTrees):
-    """A random forest for a number (Breiman, 2001).
+    """A random forest for one or several numbers (Breiman, 2001).
 
     Parameters
     ----------
@@ -155,7 +157,7 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
 
     Attributes
     ----------
-    oob_prediction_ : ndarray of shape (n_samples,)
+    oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         Each row's mean answer from the trees that did not draw it, or 0 if there are none.
     $forest_attributes
     $tree_attributes
@@ -212,10 +214,12 @@ class RandomForestRegressor(VotingRegressor, BaggedTrees):
         self._keep_params(locals())
 
     def _keep_oob_outputs(self, outputs: HostArray, truth: HostArray, scored: HostArray) -> None:
-        self.oob_prediction_, variance = outputs[:, 0], float(truth[scored].var())
+        self.oob_prediction_ = outputs.reshape(truth.shape)
+        truth, predicted = truth[scored], self.oob_prediction_[scored]
         if callable(self.oob_score):
-            self.oob_score_ = float(self.oob_score(truth[scored], outputs[scored, 0]))
-        elif variance:
-            self.oob_score_ = 1 - self.oob_error_ / variance
-        else:
-            self.oob_score_ = float(not self.oob_error_)
+            self.oob_score_ = float(self.oob_score(truth, predicted))
+            return
+        errors, variances = np.square(predicted - truth).mean(axis=0), truth.var(axis=0)
+        # As in scikit-learn: the targets' mean R squared, where a constant one scores 1 or 0.
+        shares = np.where(variances > 0, errors / np.where(variances > 0, variances, 1), errors > 0)
+        self.oob_score_ = 1 - float(shares.mean())

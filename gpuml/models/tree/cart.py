@@ -84,7 +84,7 @@ class SingleTree(VotingTrees):
             cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
         else:
             errors = to_host(targets.values) - to_host(unpruned.predict(X))
-            cost = np.average(np.square(errors), weights=weights)
+            cost = np.average(pruning.mean_squares(errors), weights=weights)
         return Bunch(ccp_alphas=alphas, impurities=cost + lost, n_leaves=n_leaves)
 
     def apply(self, X: Any) -> Array:

@@ -124,7 +124,7 @@ class DecisionTreeClassifier(VotingClassifier, SingleTree):
 
 @documented(GLOSSARY)
 class DecisionTreeRegressor(VotingRegressor, SingleTree):
-    """A CART tree for a number, with surrogate splits and pruning by cross-validation.
+    """A CART tree for one or several numbers, with surrogates and pruning by cross-validation.
 
     Parameters
     ----------

@@ -18,7 +18,7 @@ from gpuml.kernels.trees.forest import (
 from gpuml.models.tree.node_sums import class_totals
 from gpuml.runtime.backend import HostArray
 
-_MAX_CATEGORIES_SHOWN = 12
+_MAX_CATEGORIES_SHOWN, _MAX_MEANS_SHOWN = 12, 4
 
 
 class Line(NamedTuple):
@@ -46,7 +46,7 @@ class TreeFormatter:
         self._children, self._labels = tree.left_children(), labels
         self._largest = class_totals(tree).largest() if tree.n_classes else None
         # Answers on a large offset need more digits to differ.
-        extent = np.ptp(tree.mean) if len(tree.mean) else 0
+        extent = np.ptp(tree.mean, axis=0).max() if len(tree.mean) else 0
         self._digits = 6 + (int(np.log10(np.abs(tree.mean).max() / extent + 1)) if extent else 0)
 
     def lines(self, max_depth: int | None) -> Iterator[Line]:
@@ -66,7 +66,9 @@ class TreeFormatter:
         count = int(self._tree.n_rows[node])
         rows = f"{count:,} row{'s' * (count != 1)}"
         if self._largest is None:
-            return f"{self._tree.mean[node]:.{self._digits}g} ({rows})"
+            means = np.atleast_1d(self._tree.mean[node])
+            shown = ", ".join(f"{mean:.{self._digits}g}" for mean in means[:_MAX_MEANS_SHOWN])
+            return f"{shown}{', ...' * (len(means) > _MAX_MEANS_SHOWN)} ({rows})"
         label, weight = (part[node] for part in self._largest)
         return f"{self._labels[label]} ({weight / self._tree.weight[node]:.0%} of {rows})"
 

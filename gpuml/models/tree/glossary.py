@@ -92,7 +92,7 @@ GLOSSARY = {
         feature_importances_ : ndarray of shape (n_features_in_,)
             Each column's fraction of the fall in impurity. They sum to 1, unless no tree splits.
         n_outputs_ : int
-            Always 1.
+            The number of targets. Only regression trees and forests take several.
         category_places_ : dict of int to ndarray
             For each column with more than 255 categories, the number that stands for each.
         columns_with_nan_ : list of int
@@ -133,7 +133,8 @@ GLOSSARY = {
         Unlike scikit-learn's, it takes text, categories and DataFrames as they are, runs on all
         cores or a GPU by default, and gives the same model for one seed on every device. Splits
         are searched on 256 bins and refined on the exact values. It has no monotonic
-        constraints, and takes one target. `to_sklearn` converts it for tools that need theirs.""",
+        constraints, and a classifier takes one target. `to_sklearn` converts it for tools that
+        need scikit-learn's own classes.""",
     "node_names": """
         feature_names : sequence of str or None, default=None
             Names to show in place of the table's own.
@@ -141,6 +142,6 @@ GLOSSARY = {
             Names to show in place of `classes_`.""",
     "y_responses": """
         y : array-like of shape (n_samples,), default=None
-            Labels of any sortable type for a classifier, or numbers for a regressor. Leave it out
-            with a `TrainData`.""",
+            Labels of any sortable type for a classifier, or numbers for a regressor, which may have
+            a column for each of several targets. Leave it out with a `TrainData`.""",
 }

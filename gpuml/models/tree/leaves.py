@@ -8,7 +8,7 @@ from gpuml.runtime.backend import Backend, HostArray
 
 
 def leaf_values(forest: Forest, *, hard: bool) -> tuple[HostArray, HostArray, HostArray]:
-    """Leaves, outputs and values, as in `TreeSum`. A leaf has its mean; or its class proportions;
+    """Leaves, outputs and values, as in `TreeSum`. A leaf has its means; or its class proportions;
     or, if `hard`, one vote for its largest class."""
     if forest.n_classes and not hard:
         owners = np.repeat(np.arange(len(forest.feature)), forest.n_entries)
@@ -16,16 +16,17 @@ def leaf_values(forest: Forest, *, hard: bool) -> tuple[HostArray, HostArray, Ho
     leaves = np.flatnonzero(forest.feature == LEAF)
     if forest.n_classes:
         return leaves, largest_classes(forest)[leaves], np.ones(len(leaves))
-    return leaves, np.zeros(len(leaves), np.uint16), forest.mean[leaves]
+    outputs = np.tile(np.arange(forest.n_outputs, dtype=np.uint16), len(leaves))
+    return leaves.repeat(forest.n_outputs), outputs, forest.mean[leaves].ravel()
 
 
 def leaf_votes(backend: Backend, forest: Forest, *, hard: bool) -> Votes:
     """`leaf_values`, laid out for prediction."""
-    if not forest.n_classes:
-        return Votes.dense(backend, forest.mean)
+    if not forest.n_classes and forest.n_outputs <= MAX_DENSE_WIDTH:
+        return Votes.dense(backend, forest.mean.ravel())
     n_nodes = len(forest.feature)
     owners, columns, proportions = leaf_values(forest, hard=hard)
-    if forest.n_classes > MAX_DENSE_WIDTH:
+    if forest.n_outputs > MAX_DENSE_WIDTH:
         return Votes.sparse(backend, proportions, np.bincount(owners, minlength=n_nodes), columns)
     table = backend.xp.zeros(n_nodes * forest.n_classes)
     table[backend.asarray(owners * forest.n_classes + columns)] = backend.asarray(proportions)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.kernels.trees.forest import LEAF, Forest, is_shared_leaf
 from gpuml.kernels.trees.grow import GINI
 from gpuml.runtime.backend import HostArray
 
@@ -72,6 +72,25 @@ def leaf_costs(forest: Forest, criterion: int | None) -> HostArray:
     )
 
 
+def variances(forest: Forest) -> HostArray:
+    """By node of a regression tree, by the law of total variance. NaN if a leaf's is not known."""
+    left, result = forest.left_children(), np.zeros(len(forest.feature))
+    known = forest.leaf_impurities
+    result[is_shared_leaf(forest.feature, forest.n_rows)] = np.nan if known is None else known
+    result += _variance_between(forest, left, left + (forest.feature != LEAF))
+    for splits in reversed(levels(forest, left)):
+        for child in (left[splits], left[splits] + 1):
+            result[splits] += forest.weight[child] / forest.weight[splits] * result[child]
+    return result
+
+
+def _variance_between(forest: Forest, left: HostArray, right: HostArray) -> HostArray:
+    means = forest.mean.reshape(len(left), -1)
+    balance = forest.weight[left] / forest.weight * (forest.weight[right] / forest.weight)
+    between: HostArray = balance * np.square(means[left] - means[right]).mean(axis=1)
+    return between
+
+
 def cost_drops(forest: Forest, criterion: int | None) -> HostArray:
     """By node, how much its split lowers the cost, as a share of its tree's weight."""
     left, is_split = forest.left_children(), forest.feature != LEAF
@@ -82,7 +101,6 @@ def cost_drops(forest: Forest, criterion: int | None) -> HostArray:
         costs = leaf_costs(forest, criterion)
         drops = np.maximum(costs - costs[left] - costs[right], 0) * is_split
     else:
-        balance = forest.weight[left] / forest.weight * forest.weight[right]
-        drops = balance * np.square(forest.mean[left] - forest.mean[right])
+        drops = _variance_between(forest, left, right) * forest.weight
     fractions: HostArray = drops / np.repeat(forest.weight[forest.roots], forest.tree_sizes)
     return fractions

@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, Forest
-from gpuml.models.tree.node_sums import class_totals, cost_drops, levels, merged_entries, parents
-from gpuml.runtime.backend import HostArray
+from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, Forest, is_shared_leaf
+from gpuml.models.tree.node_sums import (
+    class_totals,
+    cost_drops,
+    levels,
+    merged_entries,
+    parents,
+    variances,
+)
+from gpuml.runtime.backend import Array, HostArray
 
 SAME_ALPHA = 1 + 1e-9
 """Alphas within this factor differ only by rounding."""
@@ -51,6 +58,10 @@ def collapse(forest: Forest, stays_split: HostArray) -> Forest:
         changes["n_entries"] = np.bincount(leaf, minlength=n_nodes).astype(np.uint16)
         changes["entry_class"] = label.astype(np.uint16)
         changes["entry_weight"] = weight.astype(np.uint32)
+    elif forest.leaf_impurities is not None:
+        changes["leaf_impurities"] = variances(forest)[
+            is_shared_leaf(changes["feature"], forest.n_rows)
+        ]
     return forest.keeping(survivor == np.arange(n_nodes), **changes)
 
 
@@ -133,10 +144,11 @@ def cross_validate(
     firsts = np.append(np.searchsorted(typical, fold_alphas), len(alphas))
     parent, changes = parents(folds), np.zeros((2, len(alphas) + 1))
     nodes, rows = leaves, np.arange(len(leaves))
-    unit = 1.0 if folds.n_classes else float(np.ptp(truth)) or 1.0  # Fourth powers could overflow.
+    # In the responses' own unit, fourth powers could overflow.
+    unit = 1.0 if folds.n_classes else float(np.ptp(truth, axis=0).max()) or 1.0
     while len(nodes):
         errors = (answers[nodes] - truth[rows].astype(np.float64)) / unit
-        losses = weights[rows] * (errors != 0 if folds.n_classes else np.square(errors))
+        losses = weights[rows] * (errors != 0 if folds.n_classes else mean_squares(errors))
         for total, amounts in zip(changes, (losses, np.square(losses)), strict=True):
             total += np.bincount(firsts[nodes], amounts, len(total))
             total -= np.bincount(firsts[parent[nodes]], amounts, len(total))
@@ -145,6 +157,11 @@ def cross_validate(
     loss, squares = np.maximum(np.cumsum(changes, axis=1)[:, :-1], 0)
     deviation = np.sqrt(np.maximum(squares - np.square(loss) / np.count_nonzero(weights), 0))
     return loss / weights.sum() * unit**2, deviation / weights.sum() * unit**2
+
+
+def mean_squares(errors: Array) -> Array:
+    """Each row's squared error, or their mean over several responses."""
+    return (errors * errors).reshape(len(errors), -1).mean(axis=1)
 
 
 def choose_subtree(

@@ -9,7 +9,7 @@ from scipy import sparse
 from gpuml._warnings import warn
 from gpuml.kernels.trees.forest import LEAF, MISSING_LEFT, Forest
 from gpuml.kernels.trees.grow import ENTROPY, GINI
-from gpuml.models.tree.node_sums import class_totals, leaf_costs, levels, parents
+from gpuml.models.tree.node_sums import class_totals, leaf_costs, levels, parents, variances
 from gpuml.models.tree.settings import growth_limits
 from gpuml.models.tree.tree_model import UnsupportedTreeError, VotingTrees
 from gpuml.runtime.backend import HostArray, to_host
@@ -119,7 +119,7 @@ def _structures(model: VotingTrees, thresholds: HostArray) -> list[Any]:
         nodes["impurity"] = leaf_costs(forest, criterion) / forest.weight
         values = _class_shares(forest, hard=model._votes_are_hard())[:, None, :]
     else:
-        nodes["impurity"], values = _variances(forest), forest.mean.reshape(len(nodes), -1, 1)
+        nodes["impurity"], values = variances(forest), forest.mean.reshape(len(nodes), -1, 1)
     depths = np.zeros(forest.n_trees, int)
     for level, splits in enumerate(levels(forest, children), 1):
         depths[tree_of[splits]] = level
@@ -146,18 +146,6 @@ def _class_shares(forest: Forest, *, hard: bool) -> HostArray:
         shares[splits] = shares[children[splits]] + shares[children[splits] + 1]
     shares /= forest.weight[:, None]
     return shares
-
-
-def _variances(forest: Forest) -> HostArray:
-    """By the law of total variance, from the leaves up."""
-    variances, children = np.where(forest.n_rows == 1, 0, np.nan), forest.left_children()
-    means = forest.mean.reshape(len(children), -1)
-    for splits in reversed(levels(forest, children)):
-        left, right = children[splits], children[splits] + 1
-        share = forest.weight[left] / forest.weight[splits]
-        between = share * (1 - share) * np.square(means[left] - means[right]).mean(axis=1)
-        variances[splits] = share * variances[left] + (1 - share) * variances[right] + between
-    return variances
 
 
 def _thresholds_for_float32(model: VotingTrees) -> HostArray:

@@ -12,7 +12,7 @@ from gpuml.data.arguments import source_of
 from gpuml.data.encoding.labels import decode_labels, encode_batch
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ReadPlan, RowSource
-from gpuml.data.validation import as_targets
+from gpuml.data.validation import as_target_columns
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets
 from gpuml.kernels.trees.predict import (
@@ -42,6 +42,7 @@ from gpuml.models.tree.leaves import (
     leaf_votes,
 )
 from gpuml.models.tree.tree_sum import TreeSum
+from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.spill import spill
 
@@ -72,7 +73,7 @@ class TreeModel(Estimator):
     @property
     def n_outputs_(self) -> int:
         self._require_fitted()
-        return 1
+        return 1 if self.forest_.n_classes else self.forest_.n_outputs
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree.
@@ -100,6 +101,8 @@ class TreeModel(Estimator):
             raise ValueError("forest_ holds no trees")
         if (forest.n_features, forest.threshold.dtype.name) != (columns.count, columns.dtype):
             raise ValueError("forest_ does not fit the number and dtype of columns_")
+        if forest.mean.ndim > 1 and not isinstance(self, VotingRegressor):
+            raise ValueError("forest_ has several values in each leaf")
         for index, places in self.category_places_.items():
             if index not in columns.categories:
                 raise ValueError("category_places_ names a column that has no categories")
@@ -195,11 +198,11 @@ class VotingTrees(TreeModel):
     def _tree_sum(self) -> TreeSum:
         forest = self.forest_
         leaves, outputs, values = leaf_values(forest, hard=self._votes_are_hard())
-        base = np.zeros(max(forest.n_classes, 1))
+        base = np.zeros(forest.n_outputs)
         return TreeSum(forest, base, leaves, outputs, values / forest.n_trees, forest.weight)
 
     def _mean_votes(self, backend: Backend, rows: Array) -> Array:
-        sums = backend.xp.zeros((len(rows), max(self.forest_.n_classes, 1)))
+        sums = backend.xp.zeros((len(rows), self.forest_.n_outputs))
         add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
         sums /= self.forest_.n_trees
         return sums
@@ -308,18 +311,34 @@ class VotingRegressor(Regressor, VotingTrees):
 
         Returns
         -------
-        values : ndarray of shape (n_samples,)
+        values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             As float64.
         """
-        return self._map_rows(X, lambda backend, rows: self._mean_votes(backend, rows)[:, 0], 8)
+        values = self._map_rows(X, self._mean_votes, 8 * self.n_outputs_)
+        return values if self.n_outputs_ > 1 else values[:, 0]
 
     def check_loaded(self) -> None:
         super().check_loaded()
         if self.forest_.n_classes:
             raise ValueError("forest_ holds classes, not numbers")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def _targets(
         self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
     ) -> Targets:
         params.choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
-        return Targets(as_targets(backend, y, n_rows), 0, SQUARED_ERROR)
+        targets = Targets(as_responses(backend, y, n_rows), 0, SQUARED_ERROR)
+        if "forest_" in vars(self) and targets.n_responses != self.forest_.n_outputs:
+            raise ValueError("warm_start needs y to have as many columns as in the first fit.")
+        return targets
+
+
+def as_responses(backend: Backend, y: Any, n_rows: int) -> Array:
+    """Regression targets as `Targets` holds them."""
+    columns = as_target_columns(backend, y, n_rows)
+    limits.refuse_above(limits.MAX_CLASSES, columns.shape[1], "columns in y")
+    return columns if columns.shape[1] > 1 else columns[:, 0]

@@ -10,6 +10,7 @@ from gpuml.kernels._cuda.launcher import Kernel
 from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, Limits, Targets, grow_trees
 from gpuml.kernels.trees.predict import find_leaves, node_table
 from gpuml.models.tree.binning import bin_table
+from gpuml.models.tree.node_sums import variances
 from gpuml.runtime.backend import resolve, to_host
 from tests.support import trees
 
@@ -33,7 +34,7 @@ def grow(
 def cost(y, weights, criterion):
     """Impurity times weight."""
     if criterion == SQUARED_ERROR:
-        return weights @ (y - np.average(y, weights=weights)) ** 2
+        return np.mean(weights @ (y - np.average(y, 0, weights)) ** 2)
     shares = np.bincount(y, weights) / weights.sum()
     shares = shares[shares > 0]
     return weights.sum() * (1 - shares @ shares if criterion == GINI else -shares @ np.log2(shares))
@@ -68,7 +69,10 @@ def best_gain(X, y, weights, criterion, categorical, min_rows, min_weight):
 def check_totals(forest, node, y, weights):
     assert (forest.n_rows[node], forest.weight[node]) == (len(y), weights.sum())
     if not forest.n_classes:
-        assert forest.mean[node] == pytest.approx(np.average(y, weights=weights), abs=1e-12)
+        assert forest.mean[node] == pytest.approx(np.average(y, 0, weights), abs=1e-12)
+        if forest.leaf_impurities is not None:
+            wanted = cost(y, weights, SQUARED_ERROR) / weights.sum()
+            assert variances(forest)[node] == pytest.approx(wanted, abs=1e-12)
     elif forest.feature[node] < 0:
         totals = np.bincount(y, weights, forest.n_classes)
         assert np.array_equal(trees.class_weights(forest)[node], totals)
@@ -322,3 +326,70 @@ def test_training_places_rows_by_surrogates_as_prediction_does(backend, criterio
     leaves = to_host(find_leaves(backend, node_table(backend, forest), backend.asarray(X)))[:, 0]
     for leaf in np.flatnonzero(forest.feature < 0):
         check_totals(forest, leaf, y[leaves == leaf], np.ones(np.count_nonzero(leaves == leaf)))
+
+
+def several_responses(X, signal, count):
+    noise = np.random.default_rng(2).normal(size=(len(X), count - 2))
+    return np.column_stack([signal, 1e3 + 2 * (X[:, 2] == 3) - np.nan_to_num(X[:, 4]), noise])
+
+
+@pytest.mark.parametrize("limits", [OPEN, OPEN._replace(min_samples_leaf=4)])
+def test_several_responses_take_the_split_with_the_best_mean_gain(backend, limits):
+    X, signal, weights = small_problem(70, 0)
+    y = several_responses(X, signal, 3)
+    y[:, 1] -= 1e3
+    forest = grow(backend, X, y, weights, SQUARED_ERROR, 0, limits)
+    forest.check()
+    for node, _, rows in trees.visit(forest, 0, X, np.flatnonzero(weights)):
+        own = y[rows], weights[rows]
+        check_totals(forest, node, *own)
+        best = best_gain(X[rows], *own, SQUARED_ERROR, (), limits.min_samples_leaf, 1)
+        assert (forest.feature[node] < 0) == (best is None)
+        assert forest.gain[node] == pytest.approx(best or 0, abs=1e-9)
+
+
+def test_categories_are_ordered_by_the_response_that_they_tell_most_of(backend):
+    codes = np.arange(60) % 6
+    y = np.column_stack([codes / 20, np.isin(codes, (0, 3, 4))])
+    limits = OPEN._replace(max_depth=1)
+    forest = grow(
+        backend, np.float32(codes[:, None]), y, np.ones(60), SQUARED_ERROR, 0, limits, [0]
+    )
+    assert sorted(forest.mean[1:, 1]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("count", "categorical", "limits"),
+    [
+        (3, (), OPEN._replace(in_column_order=True, min_impurity_decrease=0.003)),
+        (
+            35,
+            (1, 2),
+            OPEN._replace(
+                n_candidates=3,
+                n_surrogates=2,
+                category_penalty=1.0,
+                max_depth=4,
+                min_samples_leaf=3,
+                regression_accuracy=1.0,
+            ),
+        ),
+    ],
+)
+def test_both_bodies_agree_on_several_responses(gpu, count, categorical, limits):
+    X, signal = trees.awkward_table(400)
+    y, weights = several_responses(X, signal, count), np.arange(400) % 3
+    problem = X, y, weights, SQUARED_ERROR, 0, limits, categorical
+    on_cpu = grow(resolve("cpu"), *problem)
+    assert len(on_cpu.feature) > 10
+    trees.assert_same_forest(grow(resolve(gpu), *problem), on_cpu)
+
+
+@pytest.mark.parametrize("n_rows", [30, 400])
+def test_a_leaf_whose_split_gained_too_little_has_its_variance(backend, n_rows):
+    X, y = trees.awkward_table(n_rows)
+    limits = OPEN._replace(min_impurity_decrease=0.2)
+    forest = grow(backend, X, y, np.ones(n_rows), SQUARED_ERROR, 0, limits)
+    assert forest.leaf_impurities.any()
+    for node, _, rows in trees.visit(forest, 0, X):
+        check_totals(forest, node, y[rows], np.ones(len(rows)))

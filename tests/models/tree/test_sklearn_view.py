@@ -49,7 +49,7 @@ def test_the_converted_model_answers_the_same(name, dtype):
     np.testing.assert_array_equal(own.toarray(), other.toarray(), strict=True)
     if hasattr(model, "classes_"):
         np.testing.assert_array_equal(twin.predict(X), model.predict(X))
-        np.testing.assert_allclose(twin.feature_importances_, model.feature_importances_)
+    np.testing.assert_allclose(twin.feature_importances_, model.feature_importances_)
     clone(twin).fit(X[:20], model.predict(X[:20]))
 
 
@@ -61,13 +61,16 @@ def breadth_first(tree):
     return order
 
 
-@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 def test_tree_holds_what_scikit_learns_does(criterion):
     X, y, weights = trees.few_valued()
     kind, weights = "DecisionTreeClassifier", weights / weights.mean()
-    y = trees.as_classes(y, 3)
+    if criterion == "squared_error":
+        kind = "DecisionTreeRegressor"
+    else:
+        y = trees.as_classes(y, 3)
     own, other = (
-        getattr(module, kind)(criterion=criterion, max_depth=3).fit(X, y, weights).tree_
+        getattr(module, kind)(criterion=criterion, max_leaf_nodes=8).fit(X, y, weights).tree_
         for module in (gpuml, sk)
     )
     for name in ("node_count", "max_depth", "n_leaves", "n_outputs", "max_n_classes"):

@@ -58,12 +58,22 @@ class BinnedTable:
 @dataclass(frozen=True)
 class Targets:
     values: Array
-    """uint16 class indices, or float64 for SQUARED_ERROR."""
+    """uint16 class indices, or float64 for SQUARED_ERROR: C-contiguous (rows, n_responses) if there
+    are several."""
     n_classes: int
     criterion: int
     bound: float = 0.0
     """If not 0, no response is larger in magnitude. All nodes then quantise them alike, which
-    lets a node's histograms be its parent's less its sibling's."""
+    lets a node's histograms be its parent's less its sibling's. It is for one response."""
+
+    @property
+    def n_responses(self) -> int:
+        return 0 if self.n_classes else int(self.values.shape[1]) if self.values.ndim > 1 else 1
+
+    @property
+    def n_sums(self) -> int:
+        """In a histogram's bin: each class's weight, or the weight and each response."""
+        return max(self.n_classes, self.n_responses + 1, 2)
 
 
 class Limits(NamedTuple):
@@ -103,6 +113,9 @@ def grow_trees(
     Categories are ordered by mean or by class proportion when a node has two classes. With more,
     all subsets are tried, after clustering if there are more than `max_categories`. Missing is a
     category. Categories and missing values that a node did not see go to its heavier child.
+
+    The impurity of several responses is the mean of their variances. Categories are then ordered
+    by the response whose means set them farthest apart.
 
     Ordering k categories by their own responses finds a gain even in noise: that of 2k / pi degrees
     of freedom for a cut in the middle, and less near the ends. So, much as in Mallows's Cp, a cut

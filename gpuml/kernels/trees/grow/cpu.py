@@ -91,7 +91,7 @@ def _is_surely_short(source: BinnedTable, targets: Targets, limits: Limits, n_tr
         return False
     n_codes = n_trees * source.n_rows * source.values.shape[1]
     n_levels = min(limits.max_depth, source.n_rows)
-    return bool(n_codes * n_levels * max(targets.n_classes, 2) < _SHORT_WORK)
+    return bool(n_codes * n_levels * targets.n_sums < _SHORT_WORK)
 
 
 class _Grower:
@@ -228,6 +228,7 @@ class _Grower:
         shape = (
             kind,
             self.targets.n_classes,
+            self.targets.n_responses,
             self.targets.criterion,
             self.node_histogram_size,
             self.limits,

@@ -32,16 +32,32 @@ def order_categories(problem: Problem, work: Work, node: Node, bins: Bins) -> No
     """Rearrange `order`, so that a scan of its cuts finds the subset. With two sums, the order of
     the means holds the best one (Fisher, 1958; Breiman et al., 1984)."""
     order, keys = bins.order, work.sort_keys
-    if node.n_sums == 2:
+    if node.n_sums == 2 or problem.n_responses:
+        channel = _most_telling_channel(node, bins) if node.n_sums > 2 else 1
         for position in range(bins.size):
             cell = cell_at(node, bins, position)
-            keys[position] = cell[1] / (cell[0] + cell[1] if problem.n_classes else cell[0])
+            keys[position] = cell[channel] / (cell[0] + cell[1] if problem.n_classes else cell[0])
     else:
         n_groups = _group_categories(problem, work, node, bins)
         subset = _best_subset(problem, work, node, n_groups)
         for position in range(bins.size):
             keys[position] = 1 - (subset >> wide(work.group_of[position]) & 1)
     sort_by_keys(order, keys, bins.size)
+
+
+@inlined
+def _most_telling_channel(node: Node, bins: Bins) -> int:
+    """That of the first response with the largest sum of squares between the categories."""
+    best, largest = 1, 0.0
+    for channel in range(1, node.n_sums):
+        mean, squares = node.totals[channel] / node.weight, 0.0
+        for position in range(bins.size):
+            cell = cell_at(node, bins, position)
+            excess = cell[channel] - mean * cell[0]
+            squares += excess * excess / cell[0]
+        if squares > largest:
+            best, largest = channel, squares
+    return best
 
 
 @helper

@@ -19,6 +19,7 @@ from gpuml.kernels._cpu.intrinsics import (
     pointer_at,
     pointers,
     prefetch,
+    recast,
     reinterpret,
     take_flags,
     trailing_zeros,
@@ -42,7 +43,7 @@ from gpuml.kernels.trees.grow.nodes import COLUMN_CELLS, ROW_MASK
 from gpuml.runtime.backend import HostArray
 
 _MIN_RANGE = 1e-100
-_VARIANCE_UNIT = 2**30
+_NEARLY_ALL = 1 - 2.0**-30  # so that rounding does not decide between equal numbers
 SUM_RANGE, SQUARE_UNIT = 2.0**61, 2.0**31
 _PREFETCH_ROWS = 16
 MIN_HISTOGRAM_ROWS = 400
@@ -68,6 +69,9 @@ def summarise(
     if problem.n_classes:
         weight, n_sums = _total_classes(problem, work, samples, n_rows, histograms, has_histograms)
         is_impure = n_sums > 1
+    elif problem.n_responses > 1:
+        weight, scale = _total_several_responses(problem, work, samples, n_rows)
+        n_sums, is_impure = problem.n_responses + 1, scale != 0
     else:
         weight, lowest, scale, is_impure = _total_responses(
             problem, work, samples, n_rows, tree_weight
@@ -167,8 +171,40 @@ def _total_responses(
             value = reinterpret(work.row_targets[i], np.float64)
             work.row_targets[i] = quantised(samples[i], value, lowest, scale)
             total += work.row_targets[i]
-    work.totals[0], work.totals[1] = weight, total
+    work.totals[0], work.totals[1], work.lowests[0] = weight, total, lowest
     return weight, lowest, scale, is_impure
+
+
+@helper
+def _total_several_responses(
+    problem: Problem, work: Work, samples: Pointer, n_rows: int
+) -> tuple[int, float]:
+    """They share the scale of the widest, so that their squares can be added."""
+    count, highests, weight = problem.n_responses, recast(work.row_sums, work.lowests), 0
+    for response in range(count):
+        work.lowests[response], highests[response], work.totals[1 + response] = np.inf, -np.inf, 0
+    for i in range(n_rows):
+        values = advance(problem.responses, (samples[i] & ROW_MASK) * count)
+        weight += samples[i] >> 32
+        for response in range(count):
+            work.lowests[response] = min(work.lowests[response], values[response])
+            highests[response] = max(highests[response], values[response])
+    work.totals[0], widest = weight, 0.0
+    for response in range(count):
+        widest = max(widest, highests[response] - work.lowests[response])
+    if not widest > _MIN_RANGE:
+        return weight, 0.0
+    scale = scale_for(widest * weight)
+    for i in range(n_rows):
+        _add_responses(problem, work, samples[i], scale, advance(work.totals, 1))
+    return weight, scale
+
+
+@inlined
+def _add_responses(problem: Problem, work: Work, sample: int, scale: float, sums: Pointer) -> None:
+    values = advance(problem.responses, (sample & ROW_MASK) * problem.n_responses)
+    for response in range(problem.n_responses):
+        sums[response] += quantised(sample, values[response], work.lowests[response], scale)
 
 
 @inlined
@@ -187,25 +223,42 @@ def quantised(sample: int, value: float, lowest: float, scale: float) -> int:
 def row_target_of(problem: Problem, work: Work, node: Node, sample: int) -> int:
     if problem.n_classes:
         return int(work.channel_of_class[problem.labels[sample & ROW_MASK]])
-    return quantised(sample, problem.responses[sample & ROW_MASK], node.lowest, node.scale)
+    value = problem.responses[sample & ROW_MASK] if problem.n_responses == 1 else 0.0
+    return quantised(sample, value, node.lowest, node.scale)
 
 
 @inlined
-def mean_of(work: Work, node: Node) -> float:
-    return node.lowest + (work.totals[1] / node.weight / node.scale if node.scale else 0.0)
+def mean_of(work: Work, node: Node, response: int) -> float:
+    total = work.totals[1 + response]
+    return float(work.lowests[response] + (total / node.weight / node.scale if node.scale else 0.0))
+
+
+@helper
+def squared_errors(problem: Problem, work: Work, node: Node, response: int) -> float:
+    """An impure node's weighted variance, times (weight * scale) ** 2, summed in fixed point."""
+    mean, unit, total = mean_of(work, node, response), node.weight / SUM_RANGE, 0
+    for i in range(node.n_rows):
+        sample = node.samples[i]
+        value = problem.responses[(sample & ROW_MASK) * problem.n_responses + response]
+        error = (value - mean) * node.scale
+        total += int((sample >> 32) * unit * error * error)
+    return total * SUM_RANGE
+
+
+@inlined
+def variance_of(problem: Problem, work: Work, node: Node) -> float:
+    """The mean over the responses."""
+    total = 0.0
+    for response in range(problem.n_responses):
+        total += squared_errors(problem, work, node, response)
+    return total / node.weight / node.weight / node.scale / node.scale / problem.n_responses
 
 
 @inlined
 def is_close_enough(problem: Problem, work: Work, node: Node) -> bool:
     """Whether the weighted standard deviation is below `regression_accuracy`."""
-    mean, variance = mean_of(work, node), 0
-    for i in range(node.n_rows):
-        sample = node.samples[i]
-        error = (problem.responses[sample & ROW_MASK] - mean) / problem.limits.regression_accuracy
-        variance += int(
-            min((sample >> 32) * error * error / node.weight, 1.0) * _VARIANCE_UNIT + 0.5
-        )
-    return variance < _VARIANCE_UNIT
+    accuracy = problem.limits.regression_accuracy
+    return variance_of(problem, work, node) < accuracy * accuracy * _NEARLY_ALL
 
 
 @inlined
@@ -216,7 +269,7 @@ def square_sums(problem: Problem, node: Node, scaled_weight: float) -> tuple[int
     to_unit = node.scale * scaled_weight / SUM_RANGE
     for i in range(node.n_rows):  # A loop of its own is vectorised.
         weights += (node.samples[i] >> 32) * (node.samples[i] >> 32)
-    for i in range(0 if problem.n_classes else node.n_rows):
+    for i in range(node.n_rows if problem.n_responses == 1 else 0):
         response = (problem.responses[node.samples[i] & ROW_MASK] - node.lowest) * to_unit
         responses += int((node.samples[i] >> 32) * response * response * SQUARE_UNIT)
     return weights, responses
@@ -244,6 +297,9 @@ def fill_histograms(
     problem: Problem, work: Work, node: Node, n_rows: int, table: Column, n_slots: int
 ) -> None:
     """Add the first `n_rows` samples to each slot, whose column lies at `work.offsets[slot]`."""
+    if node.scale != 0 and problem.n_responses > 1:
+        _fill_with_several_responses(problem, work, node, n_rows, table, n_slots)
+        return
     n_channels, slot_size = node.n_channels, cells_per_slot(problem, node)
     for i in range(n_rows):
         sample, row_target = node.samples[i], work.row_targets[i]
@@ -269,6 +325,26 @@ def fill_histograms(
             cells = advance(work.cells, node.n_sums)
             for slot in range(n_slots):
                 cells[slot * slot_size + codes[work.offsets[slot]] * n_channels] += 1
+
+
+@helper
+def _fill_with_several_responses(
+    problem: Problem, work: Work, node: Node, n_rows: int, table: Column, n_slots: int
+) -> None:
+    sums = work.row_sums
+    for i in range(n_rows):
+        sample = node.samples[i]
+        for channel in range(node.n_sums):
+            sums[channel] = 0
+        sums[0], sums[node.n_sums] = sample >> 32, 1
+        _add_responses(problem, work, sample, node.scale, advance(sums, 1))
+        codes = advance(table.codes, (sample & ROW_MASK) * table.row_stride)
+        for slot in range(n_slots):
+            code = wide(codes[work.offsets[slot]])
+            cell = advance(slot_cells(problem, work, node, slot), code * node.n_channels)
+            for channel in range(node.n_channels):
+                cell[channel] += sums[channel]
+            work.bin_flags[slot * N_BINS + code] = 1
 
 
 @inlined

@@ -26,6 +26,7 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     SUM_RANGE,
     cell_at,
     square_sums,
+    squared_errors,
 )
 from gpuml.kernels.trees.grow.cpu_state import (
     NO_SCORE,
@@ -121,6 +122,8 @@ def scan_cuts(
 ) -> Cut:
     """The best cut between the bins. With `from_base`, `work.base` lies to their left."""
     best = Cut(NO_SCORE, -1, 0)
+    if problem.n_responses > 1:
+        return _scan_several_responses(problem, work, node, bins, from_base, penalty)
     if node.n_sums > 2 or problem.criterion == ENTROPY:
         for channel in range(node.n_channels):
             work.left[channel] = work.base[channel] * from_base
@@ -142,6 +145,28 @@ def scan_cuts(
     return best
 
 
+@helper
+def _scan_several_responses(
+    problem: Problem, work: Work, node: Node, bins: Bins, from_base: bool, penalty: float
+) -> Cut:
+    best, sums = Cut(NO_SCORE, -1, 0), work.left
+    for channel in range(node.n_channels):
+        sums[channel] = work.base[channel] * from_base
+    for position in range(bins.size - 1):
+        cell = cell_at(node, bins, position)
+        for channel in range(node.n_channels):
+            sums[channel] += cell[channel]
+        left, right, squares = sums[0], node.weight - sums[0], 0.0
+        if _is_allowed(problem, node, left, sums[node.n_sums]):
+            for channel in range(1, node.n_sums):
+                rest = node.totals[channel] - sums[channel]
+                contrast = float(sums[channel]) * right - float(rest) * left
+                squares += contrast * contrast
+            score = penalised(squares / (float(left) * right), penalty, position, bins.size)
+            best = better_cut(best, score, position, left)
+    return best
+
+
 @inlined
 def penalised(score: float, penalty: float, position: int, count: int) -> float:
     if penalty == 0:
@@ -154,13 +179,18 @@ def category_penalty(problem: Problem, work: Work, node: Node, tree_weight: int)
     """The factor on sqrt(m * (k - m)) - 1 in the penalty of `grow_trees`, in units of the score.
 
     With many classes a split follows one direction in their space, so Gini takes the impurity of
-    the most even class against the rest. Entropy gains about a bit for a degree of freedom, and
-    less in a nearly pure node: sqrt(2 * Gini), the impurity of Kearns and Mansour, follows that.
+    the most even class against the rest, and several responses take the largest one's.
+    Entropy gains about a bit for a degree of freedom, and less in a nearly pure node:
+    sqrt(2 * Gini), the impurity of Kearns and Mansour, follows that.
     """
     weight = float(node.weight)
     scaled_weight = float(tree_weight) if problem.bound else weight
     squared_weights, squared_responses = square_sums(problem, node, scaled_weight)
-    if problem.criterion == SQUARED_ERROR:
+    if problem.n_responses > 1:
+        impurity = 0.0
+        for response in range(problem.n_responses):
+            impurity = max(impurity, squared_errors(problem, work, node, response))
+    elif problem.criterion == SQUARED_ERROR:
         unit, total = SUM_RANGE / scaled_weight, float(work.totals[1])
         impurity = max(weight * (squared_responses / SQUARE_UNIT) * unit * unit - total * total, 0)
     else:
@@ -224,7 +254,7 @@ def _scan_many(
 def gain_of(problem: Problem, work: Work, node: Node, score: float) -> float:
     """The fall in impurity, times the node's weight, that a score stands for."""
     if problem.criterion == SQUARED_ERROR:
-        return max(score / node.weight / node.scale / node.scale, 0.0)
+        return max(score / node.weight / node.scale / node.scale / problem.n_responses, 0.0)
     terms = 0
     for channel in range(node.n_sums):
         total = node.totals[channel]

@@ -51,6 +51,7 @@ class Problem(NamedTuple):
     n_columns: int
     n_bins: int
     n_classes: int
+    n_responses: int
     criterion: int
     bound: float
     surrogate_words: int
@@ -68,7 +69,7 @@ class Problem(NamedTuple):
             source.edges,
             source.traits,
             values if n_classes else np.empty(0, np.uint16),
-            np.empty(0, np.float64) if n_classes else values,
+            np.empty(0, np.float64) if n_classes else values.reshape(-1),
             probes.pixels,
             probes.offsets,
             probes.response_bins,
@@ -84,6 +85,7 @@ class Problem(NamedTuple):
             source.values.shape[1],
             source.n_bins,
             n_classes,
+            targets.n_responses,
             targets.criterion,
             float(targets.bound),
             surrogate_words(source),
@@ -110,6 +112,10 @@ class Work(NamedTuple):
     channel_of_class: Pointer
     class_of_channel: Pointer
     totals: Pointer
+    lowests: Pointer
+    """For each response, the origin from which the node quantises it."""
+    row_sums: Pointer
+    """One row's quantised responses."""
     present_totals: Pointer
     skipped: Pointer
     """The sums of the rows that lack the best split's column, when surrogates place those."""
@@ -133,7 +139,7 @@ class Work(NamedTuple):
 
     @staticmethod
     def sized_for(problem: Problem) -> "Work":
-        n_channels = max(problem.n_classes, 2) + 1
+        n_channels = max(problem.n_classes, problem.n_responses + 1, 2) + 1
 
         def zeros(size: int, dtype: Any = np.int64) -> Any:
             return np.zeros(size + 64, dtype)  # Flags and cells are cleared in whole lines.
@@ -151,6 +157,8 @@ class Work(NamedTuple):
             channel_of_class=zeros(n_channels),
             class_of_channel=zeros(n_channels),
             totals=zeros(n_channels),
+            lowests=zeros(n_channels, np.float64),
+            row_sums=zeros(n_channels),
             present_totals=zeros(n_channels),
             skipped=zeros(n_channels),
             left=zeros(n_channels),
@@ -178,7 +186,7 @@ class Node(NamedTuple):
     weight: int
     totals: Pointer
     n_sums: int
-    """Channels that hold a class's weight or, for regression, the weight and the response."""
+    """Channels that hold a class's weight or, for regression, the weight and the responses."""
     n_channels: int
     """One more than `n_sums` if rows are counted too."""
     min_weight: int

@@ -18,6 +18,7 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     store_probe_codes,
     subtract_histograms,
     summarise,
+    variance_of,
     without,
 )
 from gpuml.kernels.trees.grow.cpu_partition import (
@@ -208,6 +209,8 @@ def split_node(
     restore_features(problem, work, frame[KEY], n_drawn)
     gain = gain_of(problem, work, scored, split.score) if n_left else -1.0
     if gain < limits.min_impurity_decrease * tree_weight:
+        for i in range(n_rows if n_left else 0):  # The partition has overwritten them.
+            samples[i] = destination[i]
         return node, 0
     nodes.feature[index], nodes.flags[index] = split.feature, flags
     nodes.threshold[index], nodes.gain[index] = threshold, gain
@@ -281,7 +284,10 @@ def record_totals(
         if problem.limits.n_surrogates:
             nodes.n_surrogates[index] = 0
     if problem.n_classes == 0:
-        nodes.mean[index] = mean_of(work, node)
+        for response in range(problem.n_responses):
+            nodes.mean[index * problem.n_responses + response] = mean_of(work, node, response)
+        if is_leaf and node.scale != 0 and not problem.bound:
+            nodes.gain[index] = variance_of(problem, work, node)
         return
     nodes.n_entries[index] = node.n_sums * is_leaf
     for channel in range(node.n_sums * is_leaf):

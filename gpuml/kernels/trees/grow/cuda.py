@@ -48,6 +48,10 @@ VARIANTS = [
     for in_shared in (True, False)
     if in_shared or criterion != SQUARED_ERROR
 ] + [defines_for(ENTROPY, False, False, in_shared, probes=True) for in_shared in (True, False)]
+VARIANTS += [
+    defines_for(SQUARED_ERROR, *extras, several_responses=True)
+    for extras in ((False, False, True), (True, True, False))
+]
 
 SHARED_CELL_BYTES = 40 * 1024  # The kernel's own arrays take the rest of the default 48 KB.
 _BLOCK_SHAPES = (
@@ -75,6 +79,7 @@ def grow_trees(
     n_rows = source.n_rows
     max_nodes = 2 * min(n_rows // limits.min_samples_leaf + 1, 2 ** min(limits.max_depth, 31))
     node_bytes = _BYTES_PER_NODE + _BYTES_PER_SUBSET * source.has_categories
+    node_bytes += 24 * max(targets.n_responses - 1, 0)
     node_bytes += 16 * limits.n_surrogates * surrogate_words(source)
     row_bytes = _BYTES_PER_ROW + _BYTES_PER_PENDING_ROW * (
         node_histogram_size(source, targets, limits) > 0
@@ -105,7 +110,7 @@ class _Batch:
         self.n_multiprocessors = multiprocessor_count(self.backend)
         self.scratch_budget = self.backend.memory_budget() // 8
 
-        n_sums, has_surrogates = max(targets.n_classes, 2), limits.n_surrogates > 0
+        n_sums, has_surrogates = targets.n_sums, limits.n_surrogates > 0
         plane = source.n_bins + 1 + MAX_GROUPS * source.has_categories
         self.cells_per_slot = plane * (n_sums + (limits.min_samples_leaf > 1 or has_surrogates))
         self.cells_for_totals = 4 * (n_sums + 1)
@@ -113,7 +118,7 @@ class _Batch:
         min_bytes = (self.cells_per_slot + self.cells_for_totals) * self.cell.itemsize
         self.in_shared = min_bytes <= SHARED_CELL_BYTES
         extras = source.has_categories, has_surrogates, self.in_shared, bool(source.probes)
-        self.defines = defines_for(targets.criterion, *extras)
+        self.defines = defines_for(targets.criterion, *extras, targets.n_responses > 1)
         self.n_tried = self.n_columns if has_surrogates else limits.n_candidates
 
         unused = ((0, 0, 0), "u2"), (0, "i4"), (0, "f4"), (0, "u1")
@@ -135,6 +140,7 @@ class _Batch:
             "n_columns": self.n_columns,
             "n_bins": source.n_bins,
             "n_classes": targets.n_classes,
+            "n_responses": targets.n_responses,
             "surrogate_words": surrogate_words(source),
             "n_cells": 0,
             "plane": plane,
@@ -199,11 +205,15 @@ class _Batch:
         return roots
 
     def _nodes_per_launch(self, shape: BlockShape, n_nodes: int) -> int:
-        n_cuts, n_sums = self.source.n_bins, max(self.targets.n_classes, 2)
-        if self.source.has_categories and n_sums > 2:
+        n_cuts, n_sums = self.source.n_bins, self.targets.n_sums
+        if self.source.has_categories and self.targets.n_classes > 2:
             n_cuts += 2**self.limits.max_categories
         n_rows = min(shape.max_rows, self.samples.shape[1] // n_nodes)
-        cost = _STEP_COST * self.n_tried * (n_rows + n_cuts * n_sums)
+        cost = (
+            _STEP_COST
+            * self.n_tried
+            * (n_rows * max(self.targets.n_responses, 1) + n_cuts * n_sums)
+        )
         return max(items_per_launch(cost, np.float64), 2 * self.n_multiprocessors)
 
     def _shares_of_rows(self, n_nodes: int) -> int:
@@ -327,7 +337,7 @@ class _Batch:
             row_counts=parents.nodes.n_rows,
             keys=keys,
             child_depth=depth,
-            subtree_rows=cuda_subtrees.most_rows(self.source, self.limits),
+            subtree_rows=cuda_subtrees.most_rows(self.source, self.targets, self.limits),
             small_rows=_BLOCK_SHAPES[0].max_rows,
             medium_rows=_BLOCK_SHAPES[1].max_rows,
             child_starts=starts,

@@ -13,10 +13,15 @@ _FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card 
 
 
 def defines_for(
-    criterion: int, categories: bool, surrogates: bool, in_shared: bool, probes: bool = False
+    criterion: int,
+    categories: bool,
+    surrogates: bool,
+    in_shared: bool,
+    probes: bool = False,
+    several_responses: bool = False,
 ) -> dict[str, Any]:
     is_regression = criterion == SQUARED_ERROR
-    needs_registers = surrogates or (probes and not in_shared)
+    needs_registers = surrogates or several_responses or (probes and not in_shared)
     return {
         "CRITERION": criterion,
         "CELL": np.dtype(np.uint64 if is_regression else np.uint32),
@@ -25,6 +30,7 @@ def defines_for(
         "HAS_CATEGORIES": categories or surrogates,
         "HAS_SURROGATES": surrogates,
         "HAS_PROBES": probes,
+        "SEVERAL_RESPONSES": several_responses,
         "CELLS_IN_SHARED": in_shared,
     }
 

@@ -29,10 +29,11 @@ VARIANTS = [_defines(criterion, False) for criterion in (GINI, ENTROPY, SQUARED_
 VARIANTS.append(_defines(ENTROPY, True))
 
 
-def most_rows(source: BinnedTable, limits: Limits) -> int:
+def most_rows(source: BinnedTable, targets: Targets, limits: Limits) -> int:
     """The largest root of such a subtree, or 0 if the search needs histograms."""
     is_wide = not limits.in_column_order and source.values.shape[1] > _MOST_SHUFFLED_COLUMNS
-    return 0 if source.has_categories or limits.n_surrogates or is_wide else _MOST_ROWS
+    is_plain = not (source.has_categories or limits.n_surrogates or targets.n_responses > 1)
+    return 0 if is_wide or not is_plain else _MOST_ROWS
 
 
 def grow(

@@ -156,7 +156,7 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
     const Limits& limits = problem.limits;
     const i64 block = (i64)blockIdx.y * gridDim.x + blockIdx.x;
     const int n_classes = problem.n_classes, n_columns = problem.n_columns, action = routing.action;
-    const int n_cells = problem.n_cells, n_totals = max(n_classes, 2) + 1;
+    const int n_cells = problem.n_cells, n_totals = max(n_classes, problem.response_count() + 1) + 1;
     Cell* cells = CELLS_IN_SHARED ? shared_cells
                                   : global_cells + block * (n_cells + 4 * n_totals);
     const Work work = {cells, cells + n_cells, cells + n_cells + n_totals,
@@ -181,7 +181,7 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
         bool is_open = summarise(problem, work, node, tree_weight, stats);
         is_open &= may_split(limits, node, frontier.depth);
         if (IS_REGRESSION && is_open && limits.regression_accuracy > 0)
-            is_open = !is_close_enough(problem, work, node);
+            is_open = !is_close_enough(limits, variance_of(problem, work, node));
 
         Split split;
         Outcome outcome = {0, 0, 0};
@@ -204,9 +204,16 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
             outcome = split_node(problem, work, node, scored, destination, key, n_drawn, split,
                                  local_codes, {action, routing.routed + 3 * turn, routing.pending + start});
         if (action == ROUTE) continue;
-        const f64 gain = outcome.n_left ? gain_of(problem, work, HAS_SURROGATES ? scored : node, split.score) : 0;
+        f64 gain = outcome.n_left ? gain_of(problem, work, HAS_SURROGATES ? scored : node, split.score) : 0;
         const bool is_leaf = !outcome.n_left || gain < limits.min_impurity_decrease * tree_weight;
-        if (is_leaf) outcome = {0, 0, 0};
+        if (is_leaf) {
+            if (outcome.n_left) node.samples = destination;  // The partition has overwritten the others.
+            outcome = {0, 0, 0}, gain = 0;
+            if (IS_REGRESSION && node.scale != 0 && problem.bound == 0) {
+                __syncthreads();
+                gain = variance_of(problem, work, node);
+            }
+        }
         if (outcome.flags & IS_SUBSET && threadIdx.x < SUBSET_WORDS)
             nodes.subsets[index * SUBSET_WORDS + threadIdx.x] = sides[threadIdx.x];
         int n_kept = 0;
@@ -217,10 +224,11 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
                 nodes.surrogates + index * limits.n_surrogates * problem.surrogate_words, local_codes);
 
         if (threadIdx.x == 0) {
-            nodes.write(index, node, outcome, split.feature, gain, IS_REGRESSION ? mean_of(node, work.totals[1]) : 0,
-                        problem.sort_key(tree, frontier.depth, start));
+            nodes.write(index, node, outcome, split.feature, gain, problem.sort_key(tree, frontier.depth, start));
             if (HAS_SURROGATES) nodes.n_surrogates[index] = n_kept;
         }
+        for (int response = threadIdx.x; IS_REGRESSION && response < problem.response_count(); response += blockDim.x)
+            nodes.mean[index * problem.response_count() + response] = mean_of(work, node, response);
         for (i64 label = threadIdx.x; is_leaf && label < n_classes; label += blockDim.x) {
             const u32 channel = work.channel_of_class[label];
             const u32 next = label + 1 < n_classes ? work.channel_of_class[label + 1] : node.n_sums;

@@ -1,13 +1,18 @@
 // Twin of cpu_histogram.py. Every thread of the block calls these, unless they say otherwise.
 #include "scoring.cuh"
 
-constexpr f64 SUM_RANGE = 1ll << 61, SQUARE_UNIT = 1ll << 31;
+constexpr f64 SQUARE_UNIT = 1ll << 31;
 
-// The channel of a row's class, or its quantised response.
+// One thread's view of a response, which has the node's scale and an origin of its own.
+DEVICE Node for_response(const Work& work, Node node, int response) {
+    if (SEVERAL_RESPONSES) node.lowest = work.lowests()[response];
+    return node;
+}
+
+// The channel of a row's class, or its first quantised response.
 DEVICE Cell row_target_of(const Problem& problem, const Work& work, const Node& node, i64 sample) {
-    const Target target = problem.target_of(sample);
-    if (!IS_REGRESSION) return work.channel_of_class[(int)target];
-    return quantised(node, sample, target);
+    if (!IS_REGRESSION) return work.channel_of_class[(int)problem.target_of(sample)];
+    return quantised(for_response(work, node, 0), sample, problem.response_of(sample, 0));
 }
 
 // Totals are summed by class in `base`. The first warp then packs the classes that are present
@@ -81,10 +86,38 @@ DEVICE void total_responses(const Problem& problem, const Work& work, Node& node
     __syncthreads();
 }
 
+DEVICE void total_several_responses(const Problem& problem, const Work& work, Node& node) {
+    const auto over_rows = [&](auto result, auto combine, auto of_sample) {
+        for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x)
+            result = combine(result, of_sample(node.samples[i]));
+        return block_reduce(result, combine);
+    };
+    node.n_sums = problem.n_responses + 1;
+    node.weight = over_rows(0u, Sum(), [](i64 sample) { return weight_of(sample); });
+    f64 widest = 0;
+    for (int response = 0; response < problem.n_responses; ++response) {
+        const auto value = [&](i64 sample) { return problem.response_of(sample, response); };
+        const f64 lowest = over_rows(1e308, Least(), value);
+        widest = fmax(widest, over_rows(-1e308, Greatest(), value) - lowest);
+        if (threadIdx.x == 0) work.lowests()[response] = lowest;
+    }
+    choose_units(problem, node, 0, widest, 0);
+    __syncthreads();
+    for (int response = 0; response < problem.n_responses; ++response) {
+        const Node own = for_response(work, node, response);
+        const i64 total = over_rows(0ll, Sum(), [&](i64 sample) {
+            return quantised(own, sample, problem.response_of(sample, response));
+        });
+        if (threadIdx.x == 0) work.totals[0] = node.weight, work.totals[1 + response] = total;
+    }
+    __syncthreads();
+}
+
 // Fills in the node's totals, and says whether it is impure.
 DEVICE bool summarise(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
                       const NodeStats& stats) {
-    if (IS_REGRESSION) total_responses(problem, work, node, tree_weight, stats);
+    if (SEVERAL_RESPONSES) total_several_responses(problem, work, node);
+    else if (IS_REGRESSION) total_responses(problem, work, node, tree_weight, stats);
     else total_classes(problem, work, node, stats.histograms);
     node.n_channels = node.n_sums + (problem.limits.min_samples_leaf > 1);
     return IS_REGRESSION ? node.scale != 0 : node.n_sums > 1;
@@ -99,12 +132,23 @@ DEVICE Node without(Node node, const Cell* cell, int step) {
     return node;
 }
 
-DEVICE bool is_close_enough(const Problem& problem, const Work& work, const Node& node) {
-    const f64 mean = mean_of(node, work.totals[1]);
-    u64 variance = 0;
+DEVICE f64 mean_of(const Work& work, const Node& node, int response) {
+    return mean_of(for_response(work, node, response), work.totals[1 + response]);
+}
+
+DEVICE f64 squared_errors(const Problem& problem, const Work& work, const Node& node, int response) {
+    const f64 mean = mean_of(work, node, response);
+    i64 total = 0;
     for (int i = threadIdx.x; i < node.n_rows; i += blockDim.x)
-        variance += variance_share(problem, node, node.samples[i], mean);
-    return block_reduce(variance, Sum()) < VARIANCE_UNIT;
+        total += squared_error(node, node.samples[i], problem.response_of(node.samples[i], response), mean);
+    return block_reduce(total, Sum()) * SUM_RANGE;
+}
+
+DEVICE f64 variance_of(const Problem& problem, const Work& work, const Node& node) {
+    f64 total = 0;
+    for (int response = 0; response < problem.response_count(); ++response)
+        total += squared_errors(problem, work, node, response);
+    return variance_from(node, total) / problem.response_count();
 }
 
 DEVICE SquareSums square_sums(const Problem& problem, const Node& node, int n_rows, f64 scaled_weight) {
@@ -113,7 +157,7 @@ DEVICE SquareSums square_sums(const Problem& problem, const Node& node, int n_ro
     for (int i = threadIdx.x; i < n_rows; i += blockDim.x) {
         const i64 sample = node.samples[i];
         own.weights += (u64)weight_of(sample) * weight_of(sample);
-        if (!IS_REGRESSION) continue;
+        if (!IS_REGRESSION || SEVERAL_RESPONSES) continue;
         const f64 response = (problem.target_of(sample) - node.lowest) * to_unit;
         own.responses += (i64)((f64)weight_of(sample) * response * response * SQUARE_UNIT);
     }
@@ -160,6 +204,16 @@ DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node
                 add_to_cell(cell, weight_of(sample));
                 add_in_halves((u64*)(cell + problem.plane), response);
                 if (counts_rows) add_to_cell(cell + node.n_sums * problem.plane, 1);
+            }
+            for (int further = 1; further < problem.response_count(); ++further) {
+                const Cell amount =
+                    quantised(for_response(work, node, further), sample, problem.response_of(sample, further));
+#pragma unroll
+                for (int slot = 0; slot < MAX_SLOTS; ++slot) {
+                    if (slot >= n_slots) continue;
+                    Cell* plane = slot_cells(problem, work, node, slot) + (1 + further) * problem.plane;
+                    add_in_halves((u64*)(plane + codes[slot]), amount);
+                }
             }
         }
     } else {

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.float_keys import from_ranks
-from gpuml.kernels.trees.forest import IS_SUBSET, SUBSET_WORDS, Forest, Surrogates
+from gpuml.kernels.trees.forest import IS_SUBSET, SUBSET_WORDS, Forest, Surrogates, is_shared_leaf
 from gpuml.kernels.trees.grow import BinnedTable, Limits, Targets
 from gpuml.runtime.backend import Array, HostArray, namespace_of, to_host
 
@@ -60,7 +60,9 @@ class Nodes(NamedTuple):
     threshold: Array
     flags: Array
     gain: Array
+    """At a regression leaf, its variance."""
     mean: Array
+    """float64 (nodes, responses)"""
     n_entries: Array
     subsets: Array
     n_surrogates: Array
@@ -79,7 +81,7 @@ class Nodes(NamedTuple):
             threshold=xp.empty(count, np.int64),
             flags=xp.empty(count, np.uint8),
             gain=xp.empty(count, np.float64),
-            mean=xp.empty(0 if targets.n_classes else count, np.float64),
+            mean=xp.empty((0 if targets.n_classes else count, targets.n_responses), np.float64),
             n_entries=xp.empty(count if targets.n_classes else 0, np.uint16),
             subsets=xp.empty((count if source.has_categories else 0, SUBSET_WORDS), np.uint32),
             n_surrogates=xp.empty(count if limits.n_surrogates else 0, np.uint8),
@@ -100,7 +102,7 @@ def assemble(
     xp, fetch = namespace_of(order), source.backend.to_host
 
     def ordered(column: Array) -> Array:
-        return column.take(order) if len(column) else column
+        return column.take(order, axis=0) if len(column) else column
 
     flags, n_entries, subsets = ordered(nodes.flags), ordered(nodes.n_entries), nodes.subsets
     if source.has_categories:
@@ -110,22 +112,28 @@ def assemble(
         leaves = n_entries.nonzero()[0]
         runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
         entries = samples[source.backend.asarray(runs)]
+    feature, n_rows = ordered(nodes.feature), ordered(nodes.n_rows)
+    gain, mean, variances = ordered(nodes.gain), ordered(nodes.mean), None
+    if targets.n_responses and not targets.bound:
+        mixed = is_shared_leaf(feature, n_rows).nonzero()[0]
+        variances, gain[mixed] = fetch(gain[mixed]), 0
     return Forest(
         n_features=source.values.shape[1],
         n_classes=targets.n_classes,
         tree_sizes=tree_sizes.astype(np.int64),
-        feature=fetch(ordered(nodes.feature)),
+        feature=fetch(feature),
         threshold=fetch(from_ranks(xp, ordered(nodes.threshold), source.values.dtype)),
         flags=fetch(flags),
-        gain=fetch(ordered(nodes.gain)),
+        gain=fetch(gain),
         weight=fetch(ordered(nodes.weight)),
-        n_rows=fetch(ordered(nodes.n_rows)),
-        mean=fetch(ordered(nodes.mean)),
+        n_rows=fetch(n_rows),
+        mean=fetch(mean if targets.n_responses > 1 else mean.ravel()),
         n_entries=fetch(n_entries),
         subsets=fetch(subsets),
         entry_class=fetch(entries.astype(np.uint16)),
         entry_weight=fetch((entries >> 32).astype(np.uint32)),
         surrogates=_surrogates(source, nodes, order) if nodes.surrogates.size else None,
+        leaf_impurities=variances,
     )
 
 

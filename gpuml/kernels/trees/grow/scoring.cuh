@@ -4,7 +4,7 @@
 
 constexpr f64 MIN_RANGE = 1e-100, TERM_UNIT = 1 << 25, TWO_OVER_LN_2 = 2.8853900817779268;
 constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCDll;
-constexpr u64 VARIANCE_UNIT = 1 << 30;
+constexpr f64 SUM_RANGE = 1ll << 61, NEARLY_ALL = 1 - 1.0 / (1 << 30);
 
 DEVICE f64 scale_for(f64 largest_sum) {
     const i64 exponent = (__double_as_longlong(largest_sum) >> 52) - 1022;
@@ -28,10 +28,18 @@ DEVICE f64 mean_of(const Node& node, u64 total) {
     return node.lowest + (node.scale != 0 ? (f64)total / node.weight / node.scale : 0.0);
 }
 
-// A row's part of the variance, in which `regression_accuracy` squared is VARIANCE_UNIT.
-DEVICE u64 variance_share(const Problem& problem, const Node& node, i64 sample, f64 mean) {
-    const f64 error = (problem.target_of(sample) - mean) / problem.limits.regression_accuracy;
-    return (u64)(fmin((f64)weight_of(sample) * error * error / node.weight, 1.0) * VARIANCE_UNIT + 0.5);
+// A row's part of the node's weighted variance times (weight * scale) ** 2, in units of SUM_RANGE.
+DEVICE i64 squared_error(const Node& node, i64 sample, f64 value, f64 mean) {
+    const f64 error = (value - mean) * node.scale;
+    return (i64)((f64)weight_of(sample) * (node.weight / SUM_RANGE) * error * error);
+}
+
+DEVICE f64 variance_from(const Node& node, f64 squared_errors) {
+    return squared_errors / node.weight / node.weight / node.scale / node.scale;
+}
+
+DEVICE bool is_close_enough(const Limits& limits, f64 variance) {
+    return variance < limits.regression_accuracy * limits.regression_accuracy * NEARLY_ALL;
 }
 
 DEVICE u32 min_leaf_weight(const Limits& limits, f64 tree_weight) {
@@ -70,10 +78,15 @@ DEVICE i64 term(const Problem& problem, u32 count) {
 struct CutSums {
     u32 left, right;
     i64 left_terms, right_terms;
+    f64 squares;  // of the contrasts of several responses
 
     DEVICE void add_class(const Problem& problem, u32 part, u32 total) {
         left += part, right += total - part;
         left_terms += term(problem, part), right_terms += term(problem, total - part);
+    }
+    DEVICE void add_response(i64 part, i64 total) {
+        const f64 contrast = (f64)part * right - (f64)(total - part) * left;
+        squares += contrast * contrast;
     }
     DEVICE bool is_allowed(const Problem& problem, const Node& node, i32 left_rows) const {
         const i32 fewest = problem.limits.min_samples_leaf;
@@ -81,6 +94,7 @@ struct CutSums {
                (fewest == 1 || min(left_rows, node.n_rows - left_rows) >= fewest);
     }
     DEVICE f64 score(const Problem& problem) const {
+        if (SEVERAL_RESPONSES) return squares / ((f64)left * right);
         if (CRITERION == ENTROPY)
             return (f64)(left_terms + right_terms - term(problem, left) - term(problem, right));
         const f64 left_part = (f64)left_terms * right, right_part = (f64)right_terms * left;
@@ -115,7 +129,7 @@ struct BestScore {
 
 // `terms` is the sum of the terms of the node's own classes.
 DEVICE f64 gain_of(const Problem& problem, const Node& node, f64 score, i64 terms) {
-    if (IS_REGRESSION) return fmax(score / node.weight / node.scale / node.scale, 0.0);
+    if (IS_REGRESSION) return fmax(score / node.weight / node.scale / node.scale / problem.response_count(), 0.0);
     if (CRITERION == GINI) return fmax(score - (f64)terms / node.weight, 0.0);
     return fmax((score - (f64)(terms - term(problem, node.weight))) / TERM_UNIT, 0.0);
 }

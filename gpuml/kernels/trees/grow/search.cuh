@@ -12,7 +12,11 @@ DEVICE bool sum_cut(const Problem& problem, const Work& work, const Node& node, 
     cut = {};
     if (IS_REGRESSION) {
         cut.left = left_sum(0), cut.right = node.weight - cut.left;
-        cut.left_terms = left_sum(1), cut.right_terms = total_of(work, node, 1) - cut.left_terms;
+        if (!SEVERAL_RESPONSES)
+            cut.left_terms = left_sum(1), cut.right_terms = total_of(work, node, 1) - cut.left_terms;
+#pragma unroll 1
+        for (int channel = 1; SEVERAL_RESPONSES && channel < node.n_sums; ++channel)
+            cut.add_response(left_sum(channel), total_of(work, node, channel));
     } else {
 #pragma unroll 1
         for (int channel = 0; channel < node.n_sums; ++channel)
@@ -74,8 +78,11 @@ DEVICE f64 category_penalty(const Problem& problem, const Work& work, const Node
     const SquareSums squares = stats.histograms
                                    ? SquareSums{stats.square_sums[0], stats.square_sums[1]}
                                    : square_sums(problem, node, node.n_rows, scaled_weight);
-    f64 impurity;
-    if (IS_REGRESSION) {
+    f64 impurity = 0;
+    if (SEVERAL_RESPONSES) {
+        for (int response = 0; response < problem.n_responses; ++response)
+            impurity = fmax(impurity, squared_errors(problem, work, node, response));
+    } else if (IS_REGRESSION) {
         const f64 unit = SUM_RANGE / scaled_weight, total = work.totals[1];
         impurity = fmax(weight * (squares.responses / SQUARE_UNIT) * unit * unit - total * total, 0.0);
     } else {
@@ -203,6 +210,22 @@ DEVICE u32 best_subset(const Problem& problem, const Work& work, const Node& nod
     return index ^ index >> 1;
 }
 
+DEVICE int most_telling_channel(const Work& work, const Node& node, const Categories& all) {
+    Cut best = {0, 1, 0};
+    for (int channel = 1 + lane_id(); channel < node.n_sums; channel += WARP) {
+        const f64 mean = (f64)total_of(work, node, channel) / node.weight;
+        f64 squares = 0;
+#pragma unroll 1
+        for (int position = 0; position < all.count; ++position) {
+            const f64 weight = all.cell(0, all.order[position]);
+            const f64 excess = (f64)all.cell(channel, all.order[position]) - mean * weight;
+            squares += excess * excess / weight;
+        }
+        if (squares > best.score) best = {squares, channel, 0};
+    }
+    return warp_best(best).position;
+}
+
 DEVICE void order_categories(const Problem& problem, const Work& work, const Node& node, int slot,
                              Cell* cells, u8* order, int count) {
     __shared__ u8 groups[MAX_SLOTS][N_BINS];
@@ -213,10 +236,11 @@ DEVICE void order_categories(const Problem& problem, const Work& work, const Nod
         has_two_sums ? 0
                      : best_subset(problem, work, node, all,
                                    group_categories(all, problem.limits.max_categories));
+    const int channel = SEVERAL_RESPONSES ? most_telling_channel(work, node, all) : 1;
     const auto key_at = [&](int position) -> f64 {
         if (position >= count) return 0;
         if (!has_two_sums) return 1 - (subset >> all.group_of[position] & 1);
-        const Cell first = all.cell(0, order[position]), second = all.cell(1, order[position]);
+        const Cell first = all.cell(0, order[position]), second = all.cell(channel, order[position]);
         return (f64)second / (f64)(IS_REGRESSION ? first : first + second);
     };
     // A stable sort by counting. A lane has at most eight positions, so it packs them in bytes.

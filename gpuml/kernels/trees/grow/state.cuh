@@ -1,6 +1,6 @@
 // What the GPU grower's steps pass to one another. One block works on one node at a time.
 // cuda.py defines CRITERION, CELL, TARGET, MAX_THREADS, HAS_CATEGORIES, HAS_SURROGATES,
-// HAS_PROBES and CELLS_IN_SHARED.
+// HAS_PROBES, SEVERAL_RESPONSES and CELLS_IN_SHARED.
 #include "../binning/bins.cuh"
 #include "../../_cuda/common.cuh"
 #include "../float_keys.cuh"
@@ -52,7 +52,7 @@ struct Problem {
     const i64 *edges, *entropy_terms;
     const Target* targets;
     const u32* tree_weights;
-    i32 n_rows, n_columns, n_bins, n_classes, surrogate_words;
+    i32 n_rows, n_columns, n_bins, n_classes, n_responses, surrogate_words;
     i32 n_cells, plane, row_bits;
     u32 row_mask, n_terms;
     i64 max_levels;
@@ -65,6 +65,10 @@ struct Problem {
     DEVICE bool carries_class() const { return !IS_REGRESSION && row_bits < 32; }
     DEVICE Target target_of(i64 sample) const {
         return carries_class() ? (u32)sample >> row_bits : targets[row_of(sample)];
+    }
+    DEVICE int response_count() const { return SEVERAL_RESPONSES ? n_responses : 1; }
+    DEVICE f64 response_of(i64 sample, int response) const {
+        return targets[(i64)row_of(sample) * response_count() + response];
     }
     DEVICE i64 rank_at(i64 sample, int feature) const {
         const i64 cell = (i64)row_of(sample) * n_columns + feature;
@@ -112,17 +116,17 @@ struct Nodes {
     u8* n_surrogates;
     i64 *surrogates, *sort_key;
 
-    DEVICE void write(i64 index, const Node& node, const Outcome& outcome, int split_feature, f64 split_gain,
-                      f64 node_mean, i64 key) const {
+    // All but the means. A regression leaf's `node_gain` is its variance.
+    DEVICE void write(i64 index, const Node& node, const Outcome& outcome, int split_feature, f64 node_gain,
+                      i64 key) const {
         left_child[index] = outcome.n_left;
         weight[index] = node.weight;
         feature[index] = outcome.n_left ? split_feature : LEAF;
         threshold[index] = outcome.threshold;
         flags[index] = outcome.flags;
-        gain[index] = outcome.n_left ? split_gain : 0;
+        gain[index] = node_gain;
         sort_key[index] = key;
-        if (IS_REGRESSION) mean[index] = node_mean;
-        else n_entries[index] = outcome.n_left ? 0 : node.n_sums;
+        if (!IS_REGRESSION) n_entries[index] = outcome.n_left ? 0 : node.n_sums;
     }
 };
 
@@ -143,6 +147,9 @@ struct Work {
     Cell *cells, *totals, *base, *skipped;
     u32 *channel_of_class, *features;
     u32* sides;  // a bit for each bin that goes left
+
+    // The origin of each of several responses. They need no classes.
+    DEVICE f64* lowests() const { return (f64*)channel_of_class; }
 };
 
 DEVICE Cell total_of(const Work& work, const Node& node, int channel) {

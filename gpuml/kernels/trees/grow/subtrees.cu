@@ -57,6 +57,7 @@ struct Lane {
     Node node;
     u32 class_firsts;
     i64 total;  // of the classes' terms, or of the responses
+    f64 variance;
 
     DEVICE u32 weigh(u32 lanes) const {
         u32 weight = 0;
@@ -108,9 +109,10 @@ DEVICE bool total_responses(Lane& lane, f64 response, f64 tree_weight) {
                  value_of(board.reduce(lane.rows, rank, Greatest()), true), tree_weight);
     lane.memory.responses.post(quantised(lane.node, lane.sample, response));
     lane.total = lane.memory.responses.reduce(lane.rows, 0, Sum());
-    if (!(problem.limits.regression_accuracy > 0)) return lane.node.scale != 0;
-    board.post(lane.rows ? variance_share(problem, lane.node, lane.sample, mean_of(lane.node, lane.total)) : 0);
-    return lane.node.scale != 0 && board.reduce(lane.rows, 0, Sum()) >= (i64)VARIANCE_UNIT;
+    board.post(squared_error(lane.node, lane.sample, response, mean_of(lane.node, lane.total)));
+    const f64 squared_errors = board.reduce(lane.rows, 0, Sum()) * SUM_RANGE;
+    lane.variance = lane.node.scale != 0 && problem.bound == 0 ? variance_from(lane.node, squared_errors) : 0;
+    return lane.node.scale != 0 && !is_close_enough(problem.limits, lane.variance);
 }
 
 // A node's cut. It has none while `left` is empty. `low` and `high` are the bins beside it.
@@ -278,8 +280,9 @@ DEVICE void grow_subtree(const Problem& problem, const SubtreeRoot& root, i64* s
             const bool missing_left = missing_goes_left(cut.missing_side, lane.weigh(cut.left), node.weight);
             const Outcome split = {cut.threshold, __popc(cut.left), missing_left * MISSING_LEFT};
             nodes.start[place] = start, nodes.n_rows[place] = node.n_rows;
-            nodes.write(place, node, cut.left ? split : Outcome{}, cut.feature, gain,
-                        IS_REGRESSION ? mean_of(node, lane.total) : 0, problem.sort_key(tree, depth, start));
+            nodes.write(place, node, cut.left ? split : Outcome{}, cut.feature, cut.left ? gain : lane.variance,
+                        problem.sort_key(tree, depth, start));
+            if (IS_REGRESSION) nodes.mean[place] = mean_of(node, lane.total);
         }
         if (!IS_REGRESSION && !cut.left && is_among(lane.class_firsts))
             samples[start + __popc(lane.class_firsts & earlier_classes)] =
