@@ -332,5 +332,5 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         self._keep_oob_outputs(*map(to_host, arrays))
         if self.oob_importance:
             self.oob_importances_ = out_of_bag.permutation_importances(
-                self.forest_, self.tree_keys_
+                self.forest_, self.tree_keys_, verbose=bool(self.verbose)
             )

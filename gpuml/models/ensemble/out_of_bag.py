@@ -9,10 +9,12 @@ from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import Limits, Targets
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, draws
 from gpuml.kernels.trees.predict import NodeTable, add_votes, node_table, permutation_losses
+from gpuml.models._base.progress import progress_bar
 from gpuml.models.tree.leaves import largest_classes, leaf_votes, normalised
 from gpuml.models.tree.sampling import RowSampler
 from gpuml.runtime.backend import Array, Backend, HostArray
 
+_PROGRESS_STEPS = 20
 _TREES_BEFORE_STOPPING = 10  # By then 99% of the rows have been out of some bag.
 
 
@@ -89,7 +91,9 @@ class OutOfBag:
         total = int((squares / largest * n_units).astype(np.int64).sum())
         return total / n_units / n_cells * largest
 
-    def permutation_importances(self, forest: Forest, tree_keys: HostArray) -> HostArray:
+    def permutation_importances(
+        self, forest: Forest, tree_keys: HostArray, *, verbose: bool
+    ) -> HostArray:
         """Breiman's measure: how much a tree's loss on its out-of-bag rows grows when one
         column is shuffled among them, averaged over the trees."""
         backend, truth = self._backend, self._targets.values.astype(np.float64)
@@ -108,19 +112,24 @@ class OutOfBag:
         shuffled = backend.asarray(np.argsort(draws(0, FOR_SHUFFLE, 0, len(truth))), np.int32)
         shuffled = shuffled[self._has_weight[shuffled]]
         growth = []
-        for trees in self._batches(forest.n_trees):
-            counts = self._sampler.draw_counts(tree_keys[trees])
-            rows = [shuffled[counts[tree][shuffled] == 0] for tree in range(len(counts))]
-            own, keys = _only(table, trees), tree_keys[trees]
-            losses = sum(
-                permutation_losses(backend, own, own_answers, self._X, own_truth, rows, keys)
-                for own_answers, own_truth in by_response
-            )
-            growth.append(losses / np.maximum([len(listed) for listed in rows], 1)[:, None])
+        with progress_bar(forest.n_trees, "tree", shown=verbose) as advance:
+            for trees in self._batches(forest.n_trees, _PROGRESS_STEPS if verbose else 1):
+                counts = self._sampler.draw_counts(tree_keys[trees])
+                rows = [shuffled[counts[tree][shuffled] == 0] for tree in range(len(counts))]
+                own, keys = _only(table, trees), tree_keys[trees]
+                losses = sum(
+                    permutation_losses(backend, own, own_answers, self._X, own_truth, rows, keys)
+                    for own_answers, own_truth in by_response
+                )
+                growth.append(losses / np.maximum([len(listed) for listed in rows], 1)[:, None])
+                advance(len(rows))
         return normalised(np.concatenate(growth).sum(axis=0))
 
-    def _batches(self, n_trees: int) -> list[slice]:
-        return list(row_chunks(self._backend, n_trees, bytes_per_row=32 * len(self._X)))
+    def _batches(self, n_trees: int, n_steps: int = 1) -> list[slice]:
+        """About `n_steps` or more, as long as each has a tree for every thread."""
+        size = next(iter(row_chunks(self._backend, n_trees, bytes_per_row=32 * len(self._X)))).stop
+        size = min(size, max(n_trees // n_steps, self._backend.n_threads))
+        return [slice(first, min(first + size, n_trees)) for first in range(0, n_trees, size)]
 
 
 def _only(table: NodeTable, trees: slice) -> NodeTable:

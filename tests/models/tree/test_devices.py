@@ -183,3 +183,13 @@ def test_ctrl_c_is_heard_while_a_small_tree_searches_subsets(monkeypatch):
 def test_verbose_shows_progress(device, capsys):
     RandomForestRegressor(4, max_depth=2, verbose=True).fit(X, SIGNAL)
     assert "4/4" in capsys.readouterr().err
+
+
+def test_permutation_importances_have_a_bar_of_their_own(capsys):
+    quiet, verbose = (
+        RandomForestRegressor(30, max_depth=2, oob_importance=True, random_state=0, verbose=shown)
+        for shown in (0, 1)
+    )
+    importances = quiet.fit(X, SIGNAL).oob_importances_
+    assert np.array_equal(verbose.fit(X, SIGNAL).oob_importances_, importances)
+    assert capsys.readouterr().err.count(" 0/30") == 2
