@@ -66,6 +66,8 @@ TREE_MODELS = {
     "tree": (0, lambda: gpuml.DecisionTreeRegressor(max_depth=5)),
     "two classes": (2, lambda: gpuml.RandomForestClassifier(3, max_depth=4, random_state=0)),
     "hard votes": (3, lambda: gpuml.RandomForestClassifier(3, max_depth=4, voting="hard")),
+    "gradient": (0, lambda: gpuml.HistGradientBoostingRegressor(max_iter=3, max_leaf_nodes=9)),
+    "gradient classes": (3, lambda: gpuml.HistGradientBoostingClassifier(max_iter=2, max_depth=3)),
     "boost": (2, lambda: gpuml.BoostClassifier(n_estimators=3, max_depth=3, calibrate=False)),
     "boost classes": (3, lambda: gpuml.BoostClassifier("logit", 2, max_depth=2, calibrate=False)),
 }
@@ -98,6 +100,15 @@ def test_forests_equal_shap_on_the_same_trees(n_classes):
     for name in ("values", "base_values", "data"):
         own, other = getattr(found, name), getattr(wanted, name)
         np.testing.assert_allclose(own, other, atol=1e-10, strict=True)
+
+
+def test_a_log_link_is_explained_before_the_exponential():
+    X, y = numbers(5)
+    model = gpuml.HistGradientBoostingRegressor(loss="poisson", max_iter=5).fit(X, y)
+    found = gpuml.explain(model, X)
+    logs = np.log(model.predict(X))
+    np.testing.assert_allclose(found.values.sum(axis=1) + found.base_values, logs)
+    assert found.base_values[0] == pytest.approx(logs.mean())
 
 
 def test_a_change_of_voting_is_seen():
