@@ -68,9 +68,10 @@ DEVICE void stage(const Tours& tours, const Edges& edges, i64 at, f64 t, f64 sca
 
 // A job is a tour, a group of its points and THREADS rows. `columns` is (features, rows), and
 // `credits` is (outputs, features, rows), in which an output's 1 counts as its `scales`.
-KERNEL add_credits(const Tours tours, const Edges edges, const Stacks stacks, const REAL* columns,
-                   i64 n_rows, i32 n_features, i32 n_groups, i64 first_job, i64 stop_job,
-                   const f64* scales, u64* credits) {
+KERNEL __launch_bounds__(THREADS, 5)
+add_credits(const Tours tours, const Edges edges, const Stacks stacks, const REAL* columns,
+            i64 n_rows, i32 n_features, i32 n_groups, i64 first_job, i64 stop_job,
+            const f64* scales, u64* credits) {
     __shared__ Step steps[STAGED];
     __shared__ Effects effects;
     const i64 n_tiles = (n_rows + THREADS - 1) / THREADS, stack = (i64)blockIdx.x * stacks.n_levels;
