@@ -29,6 +29,12 @@ def test_matches_a_plain_product(backend, n_rows, n_columns, rank, real, dtype, 
     np.testing.assert_array_equal(found, expected.astype(dtype), strict=True)
 
 
+@pytest.mark.parametrize("rank", [17, 33])
+def test_a_block_takes_tile_after_tile_across_the_end_of_a_row(emulated, rank):
+    emulated.card.multiprocessors = 1
+    test_matches_a_plain_product(resolve("cuda"), 258, 136, rank, "f4", "f4", 1)
+
+
 def test_values_out_of_all_range_are_clamped(backend):
     right = np.float32([[np.nan, np.inf, -np.inf, 3e38, -3e38, 254.5, 0.5, 1.5]])
     found = run(backend, np.ones((1, 1), "f4"), right, np.zeros(1, "f4"), axis=0, dtype="u1")
