@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.linalg.small import backend_for_algebra
 from gpuml.models.decomposition.eigen import leading_eigenpairs
 from gpuml.models.decomposition.initialisation import least_noise_var, solve
 from gpuml.models.decomposition.iteration import CoordinateAscent, Fit
@@ -55,7 +56,7 @@ class Summary:
 def fit_complete(
     rows: ChunkedRows, settings: Settings, advance: Callable[[int], None]
 ) -> tuple[Fit, Spectrum]:
-    """The posterior's scores are those of the summary's rows, not of X's."""
+    """The posterior's scores are those of the summary's rows, not of X's. It may be on the host."""
     backend, is_free = rows.backend, settings.mean_prior is None
     spectrum = spectrum_for(rows, settings)
     settings = with_noise_held(spectrum, settings)
@@ -66,14 +67,16 @@ def fit_complete(
 def _fit_free_mean(
     backend: Backend, spectrum: Spectrum, settings: Settings, advance: Callable[[int], None]
 ) -> Fit:
-    xp, solution = backend.xp, solve(spectrum, settings)
+    solution = solve(spectrum, settings)
     count = max(solution.rank, 1)
+    backend = backend_for_algebra(backend, count)
+    xp = backend.xp
     left = xp.eye(count + 1, count, -1)
     data = Summary(backend, spectrum, left * backend.asarray(spectrum.values[:count]))
     start = solution.posterior(backend, left, xp.eye(count), xp.zeros(count))
     fit = CoordinateAscent(backend, data, settings).run(start, advance, "exact")
-    q, axes = fit.posterior, spectrum.axes[:count]
-    q.weights, q.mean = q.weights @ axes, q.mean @ axes + spectrum.mean
+    q, axes = fit.posterior, backend.asarray(spectrum.axes[:count])
+    q.weights, q.mean = q.weights @ axes, q.mean @ axes + backend.asarray(spectrum.mean)
     return fit
 
 

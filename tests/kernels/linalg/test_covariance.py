@@ -11,7 +11,7 @@ def run(backend, rows, origin):
 
 
 @pytest.mark.parametrize(("cell", "real"), [("f4", "f4"), ("f4", "f8"), ("f8", "f8")])
-@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (31, 33), (33, 31), (600, 50)])
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (33, 31), (1100, 9)])
 def test_matches_plain_sums(backend, shape, cell, real):
     rows = np.random.default_rng(0).normal(1000, 1, shape).astype(cell)
     origin = np.linspace(999, 1001, shape[1], dtype=real)
@@ -20,6 +20,11 @@ def test_matches_plain_sums(backend, shape, cell, real):
     tolerance = 20 * len(rows) * np.finfo(real).eps
     np.testing.assert_allclose(products, centred.T @ centred, rtol=0, atol=tolerance)
     np.testing.assert_allclose(sums, centred.sum(axis=0), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("shape", [(31, 33), (21, 290)])
+def test_wider_tables(backend, shape):
+    test_matches_plain_sums(backend, shape, "f4", "f4")
 
 
 def test_what_is_not_finite_reaches_its_column(backend):

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,40 +9,58 @@ from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("covariance.cu")
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-VARIANTS = [
-    {"CELL": cell, "REAL": real}
+_THREADS, _TILES = 256, (32, 64, 128)
+VARIANTS: list[dict[str, Any]] = [
+    {"CELL": cell, "REAL": real, "TILE": tile}
     for cell, real in ((_SINGLE, _SINGLE), (_SINGLE, _DOUBLE), (_DOUBLE, _DOUBLE))
+    for tile in _TILES
 ]
-_WARP, _BAND = 32, 512
-_PRODUCT_ROWS = 2**15  # cuBLAS sums in the rows' own type, so no product may be too long.
+_BLOCKS_WANTED = 1024  # Tiles differ in their work, so a card needs several waves of them.
+_FEWEST_SLAB_ROWS, _MOST_SLAB_ROWS = 1024, 2**13  # A slab is summed in the origin's type.
+_MOST_PARTIAL_BYTES = 2**27
 
 
 def scatter(
     backend: Backend, rows: Array, origin: Array, beside: Array | None
 ) -> tuple[Array, Array]:
-    if beside is not None:
-        rows = backend.xp.concatenate([rows, beside], axis=1)
-        origin = backend.xp.concatenate([origin, backend.xp.zeros_like(beside[0])])
-    xp, (n_rows, n_columns) = backend.xp, rows.shape
-    centred = xp.empty(rows.shape, origin.dtype)
-    band_sums = xp.empty((blocks_for(n_rows, _BAND), n_columns), np.float64)
-    column_tiles = blocks_for(n_columns, _WARP)
-    Kernel(SOURCE, "centre_rows", CELL=rows.dtype, REAL=origin.dtype).launch(
-        backend,
-        len(band_sums) * column_tiles,
-        256,
-        rows=rows,
-        origin=origin,
-        n_rows=n_rows,
-        n_columns=n_columns,
-        band_rows=_BAND,
-        column_tiles=column_tiles,
-        centred=centred,
-        band_sums=band_sums,
-    )
-    products = xp.zeros((n_columns, n_columns), np.float64)
-    for own in paced(backend, n_rows, items_per_launch(n_columns**2, origin.dtype)):
-        for start in range(own.start, own.stop, _PRODUCT_ROWS):
-            part = centred[start : min(start + _PRODUCT_ROWS, own.stop)]
-            products += part.T @ part
-    return products, band_sums.sum(axis=0)
+    xp, (n_rows, n_columns), real = backend.xp, rows.shape, origin.dtype
+    beside = xp.empty((0, 0), real) if beside is None else xp.ascontiguousarray(beside)
+    width = n_columns + beside.shape[1]
+    tile = min((side for side in _TILES if side >= width), default=_TILES[-1])
+    n_tiles = blocks_for(width, tile) * (blocks_for(width, tile) + 1) // 2
+    wanted = blocks_for(n_rows * n_tiles, _BLOCKS_WANTED)
+    slab_rows = min(max(wanted, _FEWEST_SLAB_ROWS), _MOST_SLAB_ROWS)
+    slab_cells = n_tiles * (tile + 1) * tile
+    step = min(items_per_launch(slab_cells, real), max(n_rows, 1))
+    most_slabs = min(_MOST_PARTIAL_BYTES, backend.memory_budget()) // (slab_cells * real.itemsize)
+    step = min(step, max(most_slabs, 1) * slab_rows)
+
+    defines = {"CELL": rows.dtype, "REAL": real, "TILE": tile}
+    table = {"rows": rows, "origin": origin, "beside": beside}
+    table |= {"n_columns": n_columns, "n_beside": beside.shape[1]}
+    partials = xp.empty((blocks_for(step, slab_rows), slab_cells), real)
+    totals = (xp.empty if n_rows else xp.zeros)((width + 1, width), np.float64)
+    for own in paced(backend, n_rows, step):
+        n_slabs = blocks_for(own.stop - own.start, slab_rows)
+        Kernel(SOURCE, "multiply_slabs", **defines).launch(
+            backend,
+            (n_tiles, n_slabs),
+            _THREADS,
+            table=table,
+            first_row=own.start,
+            stop_row=own.stop,
+            slab_rows=slab_rows,
+            partials=partials,
+        )
+        Kernel(SOURCE, "add_slabs", **defines).launch(
+            backend,
+            blocks_for(totals.size, _THREADS),
+            _THREADS,
+            partials=partials,
+            n_slabs=n_slabs,
+            n_tiles=n_tiles,
+            width=width,
+            adds=own.start > 0,
+            totals=totals,
+        )
+    return totals[:-1], totals[-1]

@@ -9,6 +9,7 @@ from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.blas import serial_blas
 from gpuml.runtime.threads import interruptible
 
+LEAST_ITERATED_SIZE, LEAST_SIZE_PER_VECTOR = 1000, 16
 _LEAST_SIZE = 256
 _FEW = 8  # For more than one in this many, finding them all is as fast.
 _THREADED_SIZE = 1200
