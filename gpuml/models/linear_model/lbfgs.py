@@ -1,24 +1,21 @@
 """Preconditioned L-BFGS for a smooth convex function plus a weighted L1 norm.
 
 With an L1 term each step stays in one orthant, as in OWL-QN (Andrew and Gao, 2007), and a
-coordinate that would leave it becomes exactly zero. Vectors stay on the device; their inner
-products come to the host.
+coordinate that would leave it becomes exactly zero. Vectors stay on the device, and a few of their
+inner products come to the host.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-from scipy.linalg.blas import dtrsv
-
-from gpuml.kernels.dense.lbfgs_step import CHANGE, POINT, STEP, SUBGRADIENT, Iterate
-from gpuml.runtime.backend import Array, Backend, to_host
+from gpuml.kernels.dense.lbfgs_history import Preconditioner, history_for
+from gpuml.kernels.dense.lbfgs_step import POINT, SUBGRADIENT, Iterate
+from gpuml.runtime.backend import Array, Backend
 
 DEFAULT_TOL = 1e-4
 _VALUE_FLOOR = 0.01
 """Smaller values are known no better, in absolute terms, than this one."""
-_MEMORY, _FEWEST_PAIRS, _HISTORY_CELLS = 30, 5, 2**24
 _RESTART_RATIO = 0.01  # A value that falls this far makes the stored pairs useless.
 _MIN_SCALE, _MIN_SCALE_PER_NOISE = 1e-6, 1e4  # Smaller values count as this much.
 _NEGLIGIBLE = 1e-6  # share of the value
@@ -45,7 +42,7 @@ class Objective(Protocol):
     def shifted(self, point: Array) -> Array | None:
         """A better point that takes no search to find, if there is a way to one."""
 
-    def preconditioner(self, point: Array, n_evaluations: float) -> Callable[[Array], Array]:
+    def preconditioner(self, point: Array, n_evaluations: float) -> Preconditioner:
         """Roughly the inverse of the Hessian there, to apply to the rows of a matrix. It should
         take no longer to make than `n_evaluations` do."""
 
@@ -56,61 +53,6 @@ class Result(NamedTuple):
     has_converged: bool
     is_rounding_limited: bool = False
     """Whether it stopped where finer arithmetic might gain more."""
-
-
-class _History:
-    """The latest steps, and the changes of gradient that they brought. They lie in slots from 1 on.
-    Slot 0 takes the other vector of each sum over them, which is then a single product."""
-
-    def __init__(self, backend: Backend, size: int) -> None:
-        self._xp = backend.xp
-        self._capacity = max(_FEWEST_PAIRS, min(_MEMORY, _HISTORY_CELLS // size))
-        self._pairs = backend.xp.empty((2, 1 + self._capacity, size))
-        self._by_age: list[int] = []
-        # Each step times the subgradient, in column 0, and times each change that is no older.
-        self._products = np.zeros((1 + self._capacity, 1 + self._capacity))
-        self._newest_curvature = 0.0
-
-    def add(self, iterate: Iterate) -> None:
-        by_age = self._by_age
-        by_age.append(by_age.pop(0) if len(by_age) == self._capacity else len(by_age) + 1)
-        self._pairs[:, by_age[-1]] = iterate.vectors[STEP : CHANGE + 1]
-        self._newest_curvature = iterate.stats.curvature
-
-    def clear(self) -> bool:
-        """Say whether there was anything to forget."""
-        had_any, self._by_age = bool(self._by_age), []
-        return had_any
-
-    def newton_step(
-        self, subgradient: Array, free: Array | None, precondition: Callable[[Array], Array]
-    ) -> tuple[Array, float]:
-        """The two-loop recursion as two triangular systems, within the `free` coordinates, and
-        the squared Newton decrement. It is called once after each `add`."""
-        xp, end = self._xp, 1 + len(self._by_age)
-        self._pairs[1, 0] = subgradient
-        pairs = self._pairs[:, :end] if free is None else self._pairs[:, :end] * free
-        steps, changes, products = pairs[0], pairs[1], self._products[:end, :end]
-        if end > 1 and free is None:  # The newest change is the difference of two gradients.
-            projections, newest = to_host(steps[1:] @ subgradient), self._by_age[-1]
-            products[1:, newest], products[1:, 0] = projections - products[1:, 0], projections
-            products[newest, newest] = self._newest_curvature
-        elif end > 1:
-            products[1:] = to_host(steps[1:] @ changes.T)
-        used = np.array([slot for slot in self._by_age if products[slot, slot] > 0], np.intp)
-        if len(used) == 0:
-            direction = -precondition(subgradient[None])[0]
-            return direction, -float(subgradient @ direction)
-        # Only the upper triangle is read.
-        upper, projections = products[used[:, None], used], products[used, 0]
-        first, factors = dtrsv(upper, projections), np.zeros((2, end))
-        factors[0, 0], factors[0, used], factors[1, used[-1]] = 1, -first, 1
-        preconditioned = precondition(xp.asarray(factors) @ changes)
-        of_residual, of_newest = to_host(preconditioned @ changes.T)
-        size = upper[-1, -1] / of_newest[used[-1]]
-        second = dtrsv(upper, upper.diagonal() * first - size * of_residual[used], trans=1)
-        steps[0], factors[0, 0], factors[0, used] = preconditioned[0], -size, -second
-        return xp.asarray(factors[0]) @ steps, float(size * of_residual[0] + second @ projections)
 
 
 def minimise(
@@ -124,7 +66,7 @@ def minimise(
     """It has converged when the subgradient is within `tol` and the squared Newton decrement is
     below 10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any more gain."""
     xp, is_penalised = backend.xp, objective.is_penalised
-    history, refresh_at = _History(backend, len(point)), 0
+    history, refresh_at = history_for(backend, len(point)), 0
     min_scale = max(_MIN_SCALE, _MIN_SCALE_PER_NOISE * objective.noise)
     norms: list[float] = []
     iterate = objective.evaluate(point)
@@ -148,9 +90,10 @@ def minimise(
             free = (orthant != 0) | ~is_penalised
             direction, _ = history.newton_step(subgradient, free, precondition)
             direction = direction * (free & ~(is_zero & (direction * orthant < 0)))
-            decrement = -float(subgradient @ direction)
+            decrement = -(subgradient @ direction)
         norms.append(norm)
-        if norm <= tol and decrement <= tol * tol * max(value, min(10 * value, 1), min_scale):
+        scale = max(value, min(10 * value, 1), min_scale)
+        if norm <= tol and float(decrement) <= tol * tol * scale:
             return Result(point, iteration, True)
         if iteration == max_iter:
             break
@@ -161,6 +104,7 @@ def minimise(
         elif found is not None:
             history.add(iterate := found)
         elif not history.clear():
+            decrement = float(decrement)
             has_converged = decrement <= objective.noise**0.5 * max(value, _VALUE_FLOOR)
             is_limited = norm > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
             return Result(point, iteration, has_converged, is_limited)

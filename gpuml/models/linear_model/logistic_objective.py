@@ -9,26 +9,18 @@ from functools import partial
 
 import numpy as np
 
+from gpuml.kernels.dense.block_jacobi import MIN_CURVATURE, Inverse, block_inverse, row_curvatures
 from gpuml.kernels.dense.lbfgs_step import Iterate, Penalty, iterate_at
 from gpuml.kernels.dense.mlp import LOGISTIC, Learner, placed
-from gpuml.models._dense.examples import Examples
-from gpuml.models._dense.forward import log_probabilities
 from gpuml.models._dense.loss import TrainingLoss
-from gpuml.runtime.backend import Array, Backend
-from gpuml.runtime.blas import side_by_side
-
-Inverse = Callable[[Array], Array]
-"""Acts on an array of shape (vectors, outputs, columns + 1)."""
+from gpuml.runtime.backend import Array
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
 _TERMS_PER_STORED_CELL = 16  # how many dense products take as long
 _MIN_FLOAT32_LOSS = 1e-4  # Probabilities near 1 are rounded by a thousandth of this.
-_MIN_CURVATURE, _MIN_RIDGE = 1e-9, 1e-200
+_MIN_RIDGE = 1e-200
 _MAX_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN = 4096, 24
-_MIN_ROW_CURVATURE = 0.05  # of the mean: rows below it are left out of a block
-_WORTH_A_THREAD = 2**20  # products
-_DAMPING = 1e-4  # float32 does not resolve smaller eigenvalues
 
 
 class LogisticObjective:
@@ -51,7 +43,7 @@ class LogisticObjective:
         is_coarse = dtype == np.float32 and any(strengths)
         self.min_resolved = _MIN_FLOAT32_LOSS if is_coarse else -np.inf
         self._weights = placed(backend, np.zeros(network.offsets[-1], dtype))
-        self._samples: dict[int, Examples] = {}
+        self._sampled: tuple[Array, Array | None] | None = None
         self._layer, self._stride = network.layers(self._weights)[0].T, int(network.widths[1])
         self._fit_intercept, per_unit = fit_intercept, np.append(1 / scales, 0)
         with np.errstate(over="ignore"):
@@ -99,11 +91,14 @@ class LogisticObjective:
         if self._blocks is not None and not has_blocks:  # Stale blocks beat a fresh diagonal.
             return self._blocks
         if has_blocks:
-            rows, curvatures = self._curvatures(point, count)
+            rows, weights = self._sampled = self._sampled or self._sample(count)
+            scores = rows @ point.reshape(self.shape).T.astype(rows.dtype)
+            is_softmax = self._network.loss != LOGISTIC
+            curvatures = row_curvatures(backend, scores, weights, is_softmax=is_softmax)
             active = None
             if self.is_penalised is not None:
                 active = ((point != 0) | ~self.is_penalised).reshape(self.shape)
-            inverse = _block_inverse(backend, rows, curvatures, self.penalty.ridge, active)
+            inverse = block_inverse(backend, rows, curvatures, self.penalty.ridge, active)
         else:
             inverse = partial(xp.multiply, 1 / (self._mean_curvature() + self.penalty.ridge))
         apply: Inverse = partial(_flat_inverse, inverse, self.shape, self._is_centred)
@@ -132,76 +127,24 @@ class LogisticObjective:
         """Roughly, from the latest loss. It is right at the start, and where classes separate."""
         xp, n_outputs, loss = self._backend.xp, self.shape[0], self._loss / self.n_rows
         if self._network.loss == LOGISTIC:
-            return (1 - xp.exp(-loss / n_outputs)) / 2 + _MIN_CURVATURE
-        return (1 - xp.exp(-loss)) / n_outputs + _MIN_CURVATURE
+            return (1 - xp.exp(-loss / n_outputs)) / 2 + MIN_CURVATURE
+        return (1 - xp.exp(-loss)) / n_outputs + MIN_CURVATURE
 
-    def _curvatures(self, point: Array, count: int) -> tuple[Array, Array]:
-        """A sample of standardised rows with a column for the intercept, and each one's share of
-        each output's curvature."""
-        backend, spec = self._backend, self.training_loss.spec
-        given, _, weights = self._sample(count)
-        sample = spec.inputs(backend, given)
+    def _sample(self, count: int) -> tuple[Array, Array | None]:
+        """Standardised rows with a column for the intercept, and their weights."""
+        backend, spec, examples = (
+            self._backend,
+            self.training_loss.spec,
+            self.training_loss.examples,
+        )
+        taken = examples.kept() if count == self.n_rows else None
+        if taken is None:
+            chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
+            taken = examples.take(np.sort(chosen))
+        sample = spec.inputs(backend, taken.rows)
         rows = backend.xp.full((count, self.shape[1]), self._fit_intercept, sample.rows.dtype)
         rows[:, :-1] = (sample.rows - sample.centres) * sample.factors
-        scores = (rows @ point.reshape(self.shape).T.astype(rows.dtype)).astype(np.float64)
-        is_softmax = self._network.loss != LOGISTIC
-        probabilities = backend.xp.exp(log_probabilities(backend, scores, exclusive=is_softmax))
-        curvatures = probabilities * (1 - probabilities)
-        if weights is not None:
-            curvatures *= weights[:, None] / spec.mean_weight
-        return rows, (curvatures + _MIN_CURVATURE) / count
-
-    def _sample(self, count: int) -> Examples:
-        examples = self.training_loss.examples
-        if count == self.n_rows and (kept := examples.kept()) is not None:
-            return kept
-        if count not in self._samples:
-            chosen = np.random.default_rng(0).choice(self.n_rows, count, replace=False)
-            self._samples[count] = examples.take(np.sort(chosen))
-        return self._samples[count]
-
-
-def _block_inverse(
-    backend: Backend, rows: Array, curvatures: Array, ridge: Array, active: Array | None
-) -> Inverse:
-    """A full block for each output, among its `active` weights if only some are. The others get
-    their diagonal. `rows` is a sample with a last column for the intercept, and `curvatures` each
-    row's curvature for each output, over the size of the sample."""
-    xp, n_outputs, height = backend.xp, curvatures.shape[1], rows.shape[1]
-    identity, means = xp.eye(height), curvatures.mean(axis=0)
-    roots = xp.sqrt(curvatures * (curvatures > _MIN_ROW_CURVATURE * means)).astype(rows.dtype).T
-    # As if one more row had each column alone, since a sample can miss a rare value.
-    added = means[:, None] + ridge
-
-    def block_of(output: int) -> Array:
-        kept = xp.flatnonzero(roots[output])
-        weighted = rows[kept] * roots[output][kept][:, None]
-        return weighted.T @ weighted
-
-    def invert(part: int) -> tuple[Array, Array]:
-        span = slice(part * step, min((part + 1) * step, n_outputs))
-        if n_outputs * rows.size * height < _WORTH_A_THREAD:
-            weighted = rows * roots[span, :, None]
-            blocks = weighted.transpose(0, 2, 1) @ weighted
-        else:
-            blocks = xp.stack([block_of(output) for output in range(span.start, span.stop)])
-        diagonals = blocks.reshape(len(blocks), -1)[:, :: height + 1]
-        units = (added[span] + diagonals * np.float64(1 + _DAMPING)) ** -0.5
-        coupled = units if active is None else units * active[span]
-        blocks = xp.where(identity > 0, 1.0, blocks * coupled[:, None] * coupled[:, :, None])
-        return xp.linalg.inv(blocks).astype(rows.dtype), units
-
-    step = max(1, 4 * _WORTH_A_THREAD // (rows.size * height))
-    parts = side_by_side(backend, invert, -(-n_outputs // step))
-    inverses, units = parts[0] if len(parts) == 1 else map(xp.concatenate, zip(*parts, strict=True))
-
-    def apply(vectors: Array) -> Array:
-        scaled = xp.ascontiguousarray((vectors * units).transpose(1, 0, 2), inverses.dtype)
-        return xp.multiply(
-            (scaled @ inverses).transpose(1, 0, 2), units, out=xp.empty(vectors.shape)
-        )
-
-    return apply
+        return rows, None if taken.weights is None else taken.weights / spec.mean_weight
 
 
 def _centred(matrices: Array) -> Array:

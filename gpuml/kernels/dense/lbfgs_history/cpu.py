@@ -1,0 +1,3 @@
+from gpuml.kernels.dense.lbfgs_history.products import ProductHistory
+
+history_for = ProductHistory
