@@ -62,9 +62,11 @@ def minimise(
     tol: float,
     max_iter: int,
     advance: Callable[[int], None],
+    observe: Callable[[Array], None] | None = None,
 ) -> Result:
     """It has converged when the subgradient is within `tol` and the squared Newton decrement is
-    below 10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any more gain."""
+    below 10 tol^2 of a small value (tol^2 of a large one), or when rounding hides any more gain.
+    `observe` is given the point after each iteration."""
     xp, is_penalised = backend.xp, objective.is_penalised
     history, refresh_at = history_for(backend, len(point)), 0
     min_scale = max(_MIN_SCALE, _MIN_SCALE_PER_NOISE * objective.noise)
@@ -109,6 +111,8 @@ def minimise(
             is_limited = norm > max(tol, DEFAULT_TOL) or decrement > _NEGLIGIBLE * value
             return Result(point, iteration, has_converged, is_limited)
         advance(1)
+        if observe is not None:
+            observe(iterate.vectors[POINT])
     return Result(point, max_iter, False)
 
 
