@@ -48,10 +48,10 @@ KERNEL __launch_bounds__(THREADS) sum_blocks(const REAL* rows, i32 n_rows, i32 h
 
 // A thread block scales one output's block to a unit diagonal, and inverts it in registers by
 // Gauss-Jordan elimination. It is positive definite, and so needs no pivoting.
-KERNEL __launch_bounds__(2 * THREADS) invert_blocks(
+KERNEL __launch_bounds__(THREADS) invert_blocks(
     REAL* partials, i32 n_slabs, i32 height, const f64* means, const f64* ridge, f64 damping,
     const bool* active, bool has_active, REAL* inverses, f64* units) {
-    constexpr int WARPS = 2 * THREADS / WARP, DOWN = LARGEST_HEIGHT / WARPS, ACROSS = LARGEST_HEIGHT / WARP;
+    constexpr int WARPS = THREADS / WARP, DOWN = LARGEST_HEIGHT / WARPS, ACROSS = LARGEST_HEIGHT / WARP;
     __shared__ f64 couplings[LARGEST_HEIGHT];
     __shared__ f64 pivot_lines[2][2][LARGEST_HEIGHT];
     const int n_cells = height * height;

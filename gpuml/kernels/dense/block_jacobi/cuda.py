@@ -98,7 +98,7 @@ def _small_blocks(
     Kernel(SOURCE, "invert_blocks", REAL=rows.dtype).launch(
         backend,
         n_outputs,
-        2 * _THREADS,
+        _THREADS,
         ridge=ridge,
         damping=DAMPING,
         active=xp.empty(0, bool) if active is None else active,
