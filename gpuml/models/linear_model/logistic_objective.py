@@ -16,7 +16,7 @@ from gpuml.models._dense.loss import TrainingLoss
 from gpuml.runtime.backend import Array
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
-_TERMS_PER_STORED_CELL = 16  # how many dense products take as long
+_SPARSE_BLOCK_COST = 4  # The sample must be made dense, and is float64.
 _MIN_FLOAT32_LOSS = 1e-4  # Probabilities near 1 are rounded by a thousandth of this.
 _MIN_RIDGE = 1e-200
 _MAX_WEIGHTS_FOR_ONE_MATRIX = 128  # Its one product then takes less time than several calls.
@@ -36,9 +36,9 @@ class LogisticObjective:
         self._backend, self._network, self.training_loss = backend, network, training_loss
         self.n_rows, self.shape = training_loss.n_rows, (int(network.sizes[1]), len(scales) + 1)
         self.noise = 8 * float(np.finfo(dtype).eps)
-        self._cells_per_row = float(self.shape[1])
+        self._cells_per_row, self._block_cost = float(self.shape[1]), 1
         if rows.encoding.cells_per_row is not None:  # Their centres cancel after the products.
-            self._cells_per_row = _TERMS_PER_STORED_CELL * rows.encoding.cells_per_row
+            self._cells_per_row, self._block_cost = rows.encoding.cells_per_row, _SPARSE_BLOCK_COST
             self.noise *= max(float(np.abs(training_loss.spec.centres / scales).max()), 1)
         is_coarse = dtype == np.float32 and any(strengths)
         self.min_resolved = _MIN_FLOAT32_LOSS if is_coarse else -np.inf
@@ -81,7 +81,7 @@ class LogisticObjective:
         """Blocks, if they cost less than that many evaluations and fit in memory."""
         backend, xp, (n_outputs, height) = self._backend, self._backend.xp, self.shape
         count = min(self.n_rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * height))
-        cost = n_outputs * height**2 * (3 * height + count // 8)
+        cost = self._block_cost * n_outputs * height**2 * (3 * height + count // 8)
         cells = self.n_rows * self._cells_per_row
         evaluation = cells * min(6 * n_outputs, max(n_outputs, 16)) + _TERMS_IN_THE_OVERHEAD
         n_bytes = 4 * height * (height * (2 * n_outputs + 16) + 2 * count)
