@@ -46,14 +46,14 @@ KERNEL __launch_bounds__(THREADS) sum_blocks(const REAL* rows, i32 n_rows, i32 h
     }
 }
 
-// A thread block scales one output's block to a unit diagonal, and inverts it in registers by
+// A thread block scales one output's block to a unit diagonal, and inverts it by
 // Gauss-Jordan elimination. It is positive definite, and so needs no pivoting.
-KERNEL __launch_bounds__(THREADS) invert_blocks(
+KERNEL invert_blocks(
     REAL* partials, i32 n_slabs, i32 height, const f64* means, const f64* ridge, f64 damping,
-    const bool* active, bool has_active, REAL* inverses, f64* units) {
-    constexpr int WARPS = THREADS / WARP, DOWN = LARGEST_HEIGHT / WARPS, ACROSS = LARGEST_HEIGHT / WARP;
+    const bool* active, bool has_active, f64* scratch, REAL* inverses, f64* units) {
     __shared__ f64 couplings[LARGEST_HEIGHT];
-    __shared__ f64 pivot_lines[2][2][LARGEST_HEIGHT];
+    __shared__ f64 row[LARGEST_HEIGHT];
+    __shared__ f64 column[LARGEST_HEIGHT];
     const int n_cells = height * height;
     REAL* block = partials + blockIdx.x * n_slabs * n_cells;
     for (int cell = threadIdx.x; cell < n_cells; cell += blockDim.x) {
@@ -69,30 +69,23 @@ KERNEL __launch_bounds__(THREADS) invert_blocks(
     }
     __syncthreads();
 
-    f64 cells[DOWN][ACROSS];
+    f64* cells = scratch + blockIdx.x * n_cells;
     const auto for_each_cell = [&](auto visit) {
-#pragma unroll
-        for (int item = 0; item < DOWN * ACROSS; ++item) {
-            const int a = item / ACROSS, b = item % ACROSS;
-            const int i = a * WARPS + warp_id(), j = b * WARP + lane_id();
-            if (i < height && j < height) visit(i, j, cells[a][b]);
-        }
+        for (int i = warp_id(); i < height; i += warp_count())
+            for (int j = lane_id(); j < height; j += WARP) visit(i, j, cells[i * height + j]);
+        __syncthreads();
     };
     for_each_cell([&](int i, int j, f64& cell) {
         cell = i == j ? 1 : block[i * height + j] * couplings[j] * couplings[i];
     });
-#pragma unroll 1
     for (int pivot = 0; pivot < height; ++pivot) {
-        f64 *row = pivot_lines[pivot % 2][0], *column = pivot_lines[pivot % 2][1];
-        for_each_cell([&](int i, int j, f64& cell) {
-            if (i == pivot) row[j] = cell;
-            if (j == pivot) column[i] = cell;
-        });
+        if (const int j = threadIdx.x; j < height) {
+            row[j] = (j == pivot ? 1 : cells[pivot * height + j]) / cells[pivot * height + pivot];
+            column[j] = cells[j * height + pivot];
+        }
         __syncthreads();
-        const f64 reciprocal = 1 / row[pivot];
         for_each_cell([&](int i, int j, f64& cell) {
-            const f64 scaled = j == pivot ? reciprocal : row[j] * reciprocal;
-            cell = i == pivot ? scaled : fma(-column[i], scaled, j == pivot ? 0 : cell);
+            cell = i == pivot ? row[j] : fma(-column[i], row[j], j == pivot ? 0 : cell);
         });
     }
     for_each_cell([&](int i, int j, f64& cell) { inverses[blockIdx.x * n_cells + i * height + j] = cell; });

@@ -98,11 +98,12 @@ def _small_blocks(
     Kernel(SOURCE, "invert_blocks", REAL=rows.dtype).launch(
         backend,
         n_outputs,
-        _THREADS,
+        _WARP * min(height, _WARP),
         ridge=ridge,
         damping=DAMPING,
         active=xp.empty(0, bool) if active is None else active,
         has_active=active is not None,
+        scratch=xp.empty(inverses.shape),
         inverses=inverses,
         units=units,
         **shared,
