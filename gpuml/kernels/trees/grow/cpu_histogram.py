@@ -419,7 +419,7 @@ def fill_node_histograms(
                 weight -= second
             else:
                 second = quantised(sample, problem.responses[row], -problem.bound, scale)
-            stage_row(staged, i, row * problem.n_columns, weight, second)
+            stage_row(staged, i, problem.by_row, row * problem.n_columns, weight, second)
         add_staged_rows(staged, count, problem.by_row, problem.n_columns, histograms, COLUMN_CELLS)
 
 

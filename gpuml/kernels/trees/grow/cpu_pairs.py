@@ -8,13 +8,19 @@ from gpuml.kernels._cpu.jit import inlined
 
 ROWS_AT_ONCE = 2048
 _PREFETCH_ROWS = 24
+# Fewer would keep their cells in the nearest cache, but where neighbouring rows share a code, each
+# row's sums would wait for those of the last.
+_STRIP_COLUMNS = 20
 _OFFSETS = 2 * ROWS_AT_ONCE
 STAGED_WORDS = _OFFSETS + ROWS_AT_ONCE + 64
 
 
 @inlined
-def stage_row(staged: Pointer, place: int, offset: int, first: int, second: int) -> None:
-    """`offset` is that of the row's codes."""
+def stage_row(
+    staged: Pointer, place: int, by_row: Pointer, offset: int, first: int, second: int
+) -> None:
+    """`offset` is that of the row's codes, which start to load meanwhile."""
+    prefetch(advance(by_row, offset))
     staged[2 * place], staged[2 * place + 1], staged[_OFFSETS + place] = first, second, offset
 
 
@@ -23,31 +29,29 @@ def add_staged_rows(
     staged: Pointer, count: int, by_row: Pointer, n_columns: int, histograms: Pointer, stride: int
 ) -> None:
     """Add them to the histograms of `n_columns`, which lie a constant `stride` apart."""
-    column = 0
-    # A few columns at a time keep their cells in the nearest cache; fixed widths unroll.
-    while column < n_columns:
-        codes, cells = advance(by_row, column), advance(histograms, column * stride)
-        if n_columns - column >= 8:
-            column += _add_columns(staged, count, codes, cells, stride, 8)
-        elif n_columns - column >= 4:
-            column += _add_columns(staged, count, codes, cells, stride, 4)
-        elif n_columns - column >= 2:
-            column += _add_columns(staged, count, codes, cells, stride, 2)
-        else:
-            column += _add_columns(staged, count, codes, cells, stride, 1)
+    n_strips = (n_columns + _STRIP_COLUMNS - 1) // _STRIP_COLUMNS
+    for strip in range(n_strips):
+        start = n_columns * strip // n_strips
+        width, table = n_columns * (strip + 1) // n_strips - start, advance(by_row, start)
+        for i in range(count):
+            prefetch(advance(table, staged[_OFFSETS + _PREFETCH_ROWS + i] + 2 * width))
+            pair = staged[2 * i], staged[2 * i + 1]
+            place = advance(table, staged[_OFFSETS + i]), advance(histograms, start * stride)
+            # Fixed widths unroll.
+            place = _add_columns(place, pair, stride, 16) if width & 16 else place
+            place = _add_columns(place, pair, stride, 8) if width & 8 else place
+            place = _add_columns(place, pair, stride, 4) if width & 4 else place
+            place = _add_columns(place, pair, stride, 2) if width & 2 else place
+            if width & 1:
+                _add_columns(place, pair, stride, 1)
 
 
 @inlined
 def _add_columns(
-    staged: Pointer, count: int, table: Pointer, cells: Pointer, stride: int, width: int
-) -> int:
-    for i in range(count):
-        codes, first, second = (
-            advance(table, staged[_OFFSETS + i]),
-            staged[2 * i],
-            staged[2 * i + 1],
-        )
-        prefetch(advance(table, staged[_OFFSETS + _PREFETCH_ROWS + i] + 2 * width))
-        for column in range(width):
-            add_pair(advance(cells, column * stride + 2 * wide(codes[column])), first, second)
-    return width
+    place: tuple[Pointer, Pointer], pair: tuple[int, int], stride: int, width: int
+) -> tuple[Pointer, Pointer]:
+    """`place` is a row's next code, and that column's histogram."""
+    codes, cells = place
+    for column in range(width):
+        add_pair(advance(cells, column * stride + 2 * wide(codes[column])), pair[0], pair[1])
+    return advance(codes, width), advance(cells, width * stride)

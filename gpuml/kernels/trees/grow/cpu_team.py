@@ -1,6 +1,6 @@
 """The steps of best-first growth that all tasks of a team take side by side."""
 
-from gpuml.kernels._cpu.intrinsics import Pointer, add_pair, advance, wide
+from gpuml.kernels._cpu.intrinsics import Pointer, add_pair, advance, prefetch, wide
 from gpuml.kernels._cpu.jit import helper, inlined
 from gpuml.kernels.trees.binning import MISSING_BIN
 from gpuml.kernels.trees.grow import cpu_frontier as at
@@ -33,6 +33,8 @@ from gpuml.kernels.trees.grow.cpu_pairs import (
 )
 from gpuml.kernels.trees.grow.cpu_partition import partition_in_order
 from gpuml.kernels.trees.grow.cpu_state import NO_SCORE
+
+_PREFETCH_ROWS = 32
 
 
 @inlined
@@ -103,10 +105,11 @@ def fill_histograms(table: Table, tree: Frontier, task: int, pairs: Pointer) -> 
             rows, count = advance(tree.rows, start), min(ROWS_AT_ONCE, span[1] - start)
             for i in range(count):
                 row = wide(rows[i])
+                prefetch(advance(pairs, 2 * wide(rows[i + _PREFETCH_ROWS])))
                 gradient = int(pairs[2 * row] * gradient_scale)
                 hessian = max(int(pairs[2 * row + 1] * hessian_scale + 0.5), 1)
                 second = hessian << table.count_bits | 1
-                stage_row(staged, i, row * table.n_columns, gradient, second)
+                stage_row(staged, i, codes, row * table.n_columns, gradient, second)
             add_staged_rows(staged, count, codes, stop - first, cells, COLUMN_STRIDE)
 
 

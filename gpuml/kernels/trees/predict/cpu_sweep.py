@@ -186,9 +186,9 @@ def _fill_panel(
     cells, n_lanes, side = recast(panel, values), simd.lane_count(zero), simd.lane_count(values)
     if steps[1] == 1 and n_columns >= side:
         square = on_stack(values)
-        for tile in range(0, n_columns, side):
-            column = min(tile, n_columns - side)
-            for first in range(0, n_lanes, side):
+        for first in range(0, n_lanes, side):
+            for tile in range(0, n_columns, side):
+                column = min(tile, n_columns - side)
                 for i in range(side):
                     row = min(first + i, n_rows - 1)
                     simd.store(square, i * side, simd.load(values, row * steps[0] + column))
