@@ -6,6 +6,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from gpuml.data.streaming.chunks import with_arrays
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_table
 from gpuml.distributed.blocks import (
@@ -20,7 +21,6 @@ from gpuml.distributed.blocks import (
 from gpuml.distributed.cluster import Placement, current_client, for_workers, shipped
 from gpuml.distributed.predicting import in_block
 from gpuml.distributed.source import DaskSource, Part
-from gpuml.kernels.distance.knn import search_bytes
 from gpuml.models._base import fitted_state
 from gpuml.models.neighbors.base import NeighborSearch, neighbor_count
 from gpuml.models.neighbors.search import NearestNeighbors
@@ -43,11 +43,12 @@ class _Shard:
 
     def __init__(self, job: _Job, part: Part) -> None:
         self.start, self.model = part.batch.start, for_workers(job.model)
-        self.model.rows_ = to_host(job.model._encoding().matrix_of(part.batch, checked=False))
+        encoding = job.model._encoding()._replace(cells_per_row=part.cells_per_row)
+        self.model.rows_ = with_arrays(to_host, encoding.matrix_of(part.batch, checked=False))
         fitted_state.accept(self.model)
 
     def __sizeof__(self) -> int:
-        return 2 * int(self.model.rows_.nbytes)
+        return 2 * int(self.model._held("rows_").nbytes)
 
 
 def kneighbors(
@@ -114,7 +115,7 @@ def kneighbors(
         blocks = row_blocks(queries)
         counts = row_counts(queries, len(blocks))
     else:
-        matrix = to_host(model._encode(as_table(queries)))
+        matrix = with_arrays(to_host, model._encode_or_keep_sparse(as_table(queries)))
         blocks, counts = [shipped(client, matrix)], [len(matrix)]
     answers, starts = [], np.cumsum([0, *counts]).tolist()
     for at, block in enumerate(blocks):
@@ -137,12 +138,10 @@ def _own_rows(shard: _Shard) -> HostArray:
 
 def _search(job: _Job, shard: _Shard, queries: Any, number: int, start: float) -> Nearest:
     model = shard.model
-    k = min(job.k, len(model.rows_))
+    k = min(job.k, model.n_samples_fit_)
     with job.placement.on_worker(), in_block(number, start):
-        distances, rows = model._map_rows(
-            queries,
-            lambda backend, points: model._nearest(backend, points, k),
-            search_bytes(model.columns_.count, k),
+        distances, rows = model._map_queries(
+            queries, lambda backend, points: model._nearest(backend, points, k), k
         )
         return Nearest(to_host(distances), to_host(rows).astype(np.int64) + shard.start)
 

@@ -113,9 +113,9 @@ def cut_into_parts(
 def _part(build: Callable[..., Any], names: list[str], start: int, pieces: list[Any]) -> Any:
     for name, own in zip(names, pieces, strict=True):
         for whole, count, _, _ in own:
-            if len(whole) != count:
+            if (n_rows := np.shape(whole)[0]) != count:  # A sparse matrix has no `len`.
                 raise ValueError(
-                    f"A chunk of {name} has {len(whole)} rows, where Dask expected {count}. "
+                    f"A chunk of {name} has {n_rows} rows, where Dask expected {count}. "
                     "Chunks must have their stated sizes, and be the same each time."
                 )
     block, arrays = pieces[0][0][0], []

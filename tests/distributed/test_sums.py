@@ -5,6 +5,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import gpuml
@@ -12,6 +13,7 @@ from gpuml import distributed
 from gpuml.distributed.parts import cut_into_parts
 from tests.support.clusters import clusters
 from tests.support.dask_cluster import bytes_to_device, losing_a_worker
+from tests.support.sparse import documents
 
 pytestmark = [
     pytest.mark.usefixtures("client"),
@@ -98,3 +100,13 @@ def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
     with losing_a_worker(client, "_apply", n_survived=25):  # Its three chunks are in the EM steps.
         found = distributed.fit(clone(model), lazy)
     assert_close(found, expected, names, tolerance=0)
+
+
+def test_sparse_chunks_give_the_answers_of_one_machine():
+    rows, y = documents()
+    lazy = da.from_array(sparse.csr_matrix(rows), (70, -1), asarray=False)
+    model, search = gpuml.LogisticRegression(), gpuml.NearestNeighbors(3, metric="cosine")
+    assert_close(distributed.fit(clone(model), lazy, y), model.fit(rows, y), "coef_")
+    for queries in (rows[:4], None):
+        found = da.compute(*distributed.kneighbors(search, lazy, queries))
+        np.testing.assert_array_equal(found, search.fit(rows).kneighbors(queries))
