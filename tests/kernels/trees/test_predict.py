@@ -53,6 +53,7 @@ def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_
 @pytest.mark.parametrize("layout", ["plain", "subsets", "by column", "wide"])
 def test_swept_votes_match_a_direct_walk(n_rows, n_classes, layout, dtype, monkeypatch):
     monkeypatch.setattr("gpuml.kernels.trees.predict.cpu.sweep_pays", lambda *_: True)
+    monkeypatch.setattr("gpuml.kernels.trees.predict.cpu_sweep._MAX_LISTED_SPLITS", 10 * n_rows)
     backend = resolve("cpu")
     forest, X = forest_and_rows(n_rows, n_classes, dtype, plain=layout == "plain")
     X[0, forest.feature[0]] = forest.threshold[0]

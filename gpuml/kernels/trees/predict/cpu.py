@@ -18,7 +18,7 @@ from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
 
 _BLOCK_BYTES = 2**19  # of rows, which stay in a core's own cache while the trees pass by
-_UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are mostly passed over
+_UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are read once at most
 _RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
 _MAX_WALKS, _MIN_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
@@ -79,7 +79,7 @@ def finished_votes(
         _walk(table, votes, rows, _NO_SKIPS, sums, _NO_LEAVES, (0, len(rows)))
         return finish(sums)
 
-    parts = _map_blocks(backend, table, X, answer, _SUMS_IN_A_BLOCK // width)
+    parts = _map_blocks(backend, table, X, answer, _SUMS_IN_A_BLOCK // width, may_sweep=True)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -93,11 +93,14 @@ def _map_blocks(
     X: HostArray,
     work: Callable[[tuple[int, int]], Any],
     max_rows: int = _MAX_WALKS,
+    *,
+    may_sweep: bool = False,
 ) -> list[Any]:
     if len(X) <= 1:
         return [work((0, len(X)))]
     reads_few, min_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
-    block_bytes = _UNREAD_BLOCK_BYTES if reads_few else _BLOCK_BYTES
+    passes_once = reads_few or (may_sweep and sweep_pays(table, X))
+    block_bytes = _UNREAD_BLOCK_BYTES if passes_once else _BLOCK_BYTES
     max_rows = min(block_bytes // (X.shape[1] * X.itemsize), max_rows, _MAX_WALKS)
     n_threads = backend.n_threads if len(X) >= 2 * min_rows or not reads_few else 1
     return run_tasks(work, spans(len(X), n_threads, min_rows, max_rows), n_threads)

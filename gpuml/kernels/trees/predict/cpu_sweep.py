@@ -22,6 +22,7 @@ from gpuml.kernels._cpu.intrinsics import (
     on_stack,
     pointer,
     pointers,
+    prefetch,
     recast,
     wide,
 )
@@ -38,7 +39,7 @@ from gpuml.runtime.backend import HostArray
 MAX_CODE_NODES = 255
 # Costs, in steps of one row's walk: of a node for a whole vector, and of transposing one cell.
 _NODE_STEPS, _CELL_STEPS = 1.25, 0.4
-_MIN_ROWS = 64
+_MIN_ROWS, _MAX_LISTED_SPLITS = 64, 2**14
 # A split's words: its node, the lowest key that goes right, its left child, its keys' offset, and
 # its flags. A subset has its index, plus one, for that key.
 _NODE, _BOUND, _LEFT, _OFFSET, _FLAGS, _SPLIT_WORDS = range(6)
@@ -58,11 +59,13 @@ def sweep_votes(table: NodeTable, votes: Votes, X: HostArray, sums: HostArray) -
     """As `add_votes`, for X with any strides."""
     X = X if X.flags.aligned else X.copy()
     word, n_lanes = table.nodes.dtype, simd.WIDE_BYTES // table.nodes.itemsize
-    ranks = simd.aligned((-(-len(X) // n_lanes) + 1, X.shape[1], n_lanes), word)
-    splits = np.empty((table.max_nodes, _SPLIT_WORDS), np.int64)
+    panel = simd.aligned((X.shape[1] + 1, n_lanes), word)
+    most_splits = table.max_nodes // 2 + 1
+    n_together = min(max(_MAX_LISTED_SPLITS // most_splits, 1), len(table.roots))
+    splits = np.empty((n_together, most_splits + 1, _SPLIT_WORDS), np.int64)
     steps = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
     first = read_only(np.ascontiguousarray(X[:1, 0]))  # Numba would compile for each order.
-    _sweep_ranks(table, votes, first, steps, sums, ranks, splits)
+    _sweep_ranks(table, votes, first, steps, sums, panel, splits)
 
 
 def sweep_codes(
@@ -191,6 +194,7 @@ def _fill_panel(
                 column = min(tile, n_columns - side)
                 for i in range(side):
                     row = min(first + i, n_rows - 1)
+                    prefetch(advance(values, row * steps[0] + column + 4 * side))
                     simd.store(square, i * side, simd.load(values, row * steps[0] + column))
                 simd.transpose(square)
                 for i in range(side):
@@ -218,38 +222,46 @@ def _sweep_ranks(
     first_value: HostArray,
     steps: tuple[int, int],
     sums: HostArray,
-    panels: HostArray,
+    panel_array: HostArray,
     splits: HostArray,
 ) -> None:
-    table, votes, zero = pointers(table_arrays), pointers(vote_arrays), simd.wide_zeros(panels)
-    (n_rows, width), n_columns, n_lanes = sums.shape, panels.shape[1], simd.lane_count(zero)
-    ranks, is_dense = pointer(panels), vote_arrays.starts.size == 0
-    leaves = advance(ranks, (len(panels) - 1) * n_columns * n_lanes)
-    is_plain = table_arrays.subsets.size == 0
-    for first in range(0, n_rows, n_lanes):
-        values, n_here = (
-            advance(pointer(first_value), first * steps[0]),
-            min(n_lanes, n_rows - first),
-        )
-        panel = advance(ranks, first * n_columns)
-        is_plain &= not _fill_panel(values, steps, n_here, n_columns, panel, zero)
-    for root in table_arrays.roots:
-        count = _list_splits(table, root, n_lanes, pointer(splits))
+    """`splits` has, for as many trees as it can, their number of splits and then the splits."""
+    table, votes, zero = pointers(table_arrays), pointers(vote_arrays), simd.wide_zeros(panel_array)
+    (n_rows, width), n_columns, n_lanes = sums.shape, len(panel_array) - 1, simd.lane_count(zero)
+    panel, is_dense = pointer(panel_array), vote_arrays.starts.size == 0
+    leaves, tree_words = advance(panel, n_columns * n_lanes), splits.shape[1] * _SPLIT_WORDS
+    for first_tree in range(0, len(table_arrays.roots), len(splits)):
+        roots = advance(table.roots, first_tree)
+        n_trees = min(len(splits), len(table_arrays.roots) - first_tree)
+        for tree in range(n_trees):
+            own = advance(pointer(splits), tree * tree_words)
+            own[0] = _list_splits(table, roots[tree], n_lanes, advance(own, _SPLIT_WORDS))
         for first in range(0, n_rows, n_lanes):
-            panel = advance(ranks, first * n_columns)
-            if is_plain:
-                _sweep(pointer(splits), count, panel, zero, leaves)
-            else:
-                _sweep_any(pointer(splits), count, table.subsets, panel, zero, leaves)
+            values = advance(pointer(first_value), first * steps[0])
             own_sums, n_here = advance(pointer(sums), first * width), min(n_lanes, n_rows - first)
-            if width == 1 and is_dense:
-                scores = advance(votes.values, root)
-                for i in range(n_here):
-                    own_sums[i] += scores[wide(leaves[i])]
-            else:
-                for i in range(n_here):
-                    leaf = root + wide(leaves[i])
-                    add_vote(votes, is_dense, leaf, advance(own_sums, i * width), width)
+            any_missing = _fill_panel(values, steps, n_here, n_columns, panel, zero)
+            for tree in range(n_trees):
+                own, root = advance(pointer(splits), tree * tree_words), wide(roots[tree])
+                if any_missing or table_arrays.subsets.size:
+                    _sweep_any(
+                        advance(own, _SPLIT_WORDS), own[0], table.subsets, panel, zero, leaves
+                    )
+                else:
+                    _sweep(advance(own, _SPLIT_WORDS), own[0], panel, zero, leaves)
+                _add_leaves(votes, is_dense, root, leaves, n_here, own_sums, width)
+
+
+@inlined
+def _add_leaves(
+    votes: Any, is_dense: bool, root: int, leaves: Pointer, count: int, sums: Pointer, width: int
+) -> None:
+    if width == 1 and is_dense:
+        scores = advance(votes.values, root)
+        for i in range(count):
+            sums[i] += scores[wide(leaves[i])]
+    else:
+        for i in range(count):
+            add_vote(votes, is_dense, root + wide(leaves[i]), advance(sums, i * width), width)
 
 
 @kernel
