@@ -54,6 +54,20 @@ def orgqr(dtype, handle, m, n, k, A, lda, tau, work, n_work, info):
     matrix[...], _ = _lapack("orgqr", matrix, array_at(tau, dtype, k), info=info)
 
 
+def gesvd(dtype, handle, job_u, job_vt, m, n, A, lda, S, U, ldu, VT, ldvt, *workspace_and_info):
+    """A job is A for all vectors, S for the leading ones, O for those in place of A, or N."""
+    assert m >= n, "cuSOLVER takes no wide matrix"
+    matrix, is_full = matrix_at(A, dtype, m, n, lda), chr(job_u) == "A"
+    left, values, right = _lapack(
+        "gesvd", matrix, full_matrices=is_full, info=workspace_and_info[-1]
+    )
+    array_at(S, dtype, n)[...] = values
+    for job, vectors, address, stride in (job_u, left, U, ldu), (job_vt, right, VT, ldvt):
+        if chr(job) != "N":
+            address, stride = (A, lda) if chr(job) == "O" else (address, stride)
+            matrix_at(address, dtype, *vectors.shape, stride)[...] = vectors
+
+
 def _syevd(dtype, uplo, n, A, lda, W, info):
     matrix, values = matrix_at(A, dtype, n, n, lda), array_at(W, dtype, n)
     values[...], matrix[...] = _lapack("syevd", matrix, lower=uplo != _UPPER, info=info)
