@@ -13,7 +13,7 @@ from gpuml._warnings import warn
 from gpuml.data.streaming.chunks import Encoding
 from gpuml.data.validation import as_sample_weight
 from gpuml.kernels.trees.forest import Forest
-from gpuml.kernels.trees.grow import Targets, grow_trees
+from gpuml.kernels.trees.grow import Targets
 from gpuml.kernels.trees.hashing import FOR_TREE, draws
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
@@ -266,7 +266,7 @@ class BaggedTrees(VotingTrees, GrowsInShares[ForestPlan, ForestShare]):
         while n_grown < len(keys):
             step = len(keys) if self.oob_tol is None else max(_FIRST_BATCH, n_grown // 2)
             batch = keys[n_grown : n_grown + step]
-            part = grow_trees(source, bags.targets, bags.sampler, batch, bags.growth, advance)
+            part = self._grow_trees(source, bags.targets, bags.sampler, batch, bags.growth, advance)
             yield prune(part, self.ccp_alpha, self.max_leaf_nodes, bags.targets.criterion)
             n_grown += len(batch)
 

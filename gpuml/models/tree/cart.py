@@ -10,7 +10,7 @@ from sklearn.utils import Bunch
 from gpuml._docstrings import documented
 from gpuml.data.validation import as_sample_weight, as_vector
 from gpuml.kernels.trees.forest import LEAF, Forest
-from gpuml.kernels.trees.grow import Targets, grow_trees
+from gpuml.kernels.trees.grow import Targets
 from gpuml.kernels.trees.hashing import FOR_SHUFFLE, FOR_TREE, draws
 from gpuml.kernels.trees.predict import find_leaves
 from gpuml.models._base import params
@@ -75,16 +75,12 @@ class SingleTree(VotingTrees):
             (`impurities`) and the `n_leaves` of each subtree.
         """
         unpruned = clone(self).set_params(ccp_alpha=0.0, cv_folds=None)
-        targets, weights = unpruned._fit(X, y, sample_weight)
+        targets = unpruned._fit(X, y, sample_weight)
         tree, criterion = unpruned.forest_, unpruned._cost_criterion(targets)
         drops = cost_drops(tree, criterion)
         alphas = pruning.collapse_alphas(tree, drops)
         alphas, n_leaves, lost = pruning.subtree_sequence(alphas, drops)
-        if tree.n_classes:
-            cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
-        else:
-            errors = to_host(targets.values) - to_host(unpruned.predict(X))
-            cost = np.average(pruning.mean_squares(errors), weights=weights)
+        cost = leaf_costs(tree, criterion)[tree.feature == LEAF].sum() / tree.weight[0]
         return Bunch(ccp_alphas=alphas, impurities=cost + lost, n_leaves=n_leaves)
 
     def apply(self, X: Any) -> Array:
@@ -217,7 +213,7 @@ class SingleTree(VotingTrees):
         """A leaf's cost in pruning: an impurity, or None for the weight that it gets wrong."""
         return targets.criterion
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Targets, HostArray]:
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Targets:
         with self._fitting(X) as backend:
             params.choice("splitter", self.splitter, ("best",))
             rows, y, sample_weight = self._training_arrays(backend, X, y, sample_weight)
@@ -239,14 +235,14 @@ class SingleTree(VotingTrees):
                 return own
 
             source = self._binned(backend, rows)
-            trees = grow_trees(source, targets, tree_weights, keys, growth)
+            trees = self._grow_trees(source, targets, tree_weights, keys, growth)
             self.forest_ = pruning.prune(trees, self.ccp_alpha, self.max_leaf_nodes, criterion)
             self.ccp_alpha_ = float(self.ccp_alpha)
             if folds is not None:
                 leaves = to_host(find_leaves(backend, self._node_table(backend), source.values))
                 own_leaves = (leaves + self.forest_.roots)[np.arange(len(rows)), folds + 1]
                 self._prune_by_folds(own_leaves, to_host(targets.values), units, criterion)
-        return targets, units
+        return targets
 
     def _folds(self, targets: Targets, units: HostArray, seed: int) -> HostArray | None:
         """Each row's fold. Those that are drawn hold each class in equal shares."""
@@ -277,13 +273,15 @@ class SingleTree(VotingTrees):
         node_alphas = pruning.collapse_alphas(trees, drops)
         alphas, n_leaves, _ = pruning.subtree_sequence(node_alphas[is_first], drops[is_first])
         errors, standard_errors = pruning.cross_validate(
-            trees, node_alphas, leaves, truth, units / units.max(), alphas
+            trees, node_alphas, leaves, truth, units / units.max(), alphas, criterion
         )
         chosen = pruning.choose_subtree(
             errors, standard_errors, one_standard_error=self.one_standard_error
         )
         self.forest_ = pruning.collapse(
-            trees.keeping(is_first), node_alphas[is_first] > alphas[chosen] * pruning.SAME_ALPHA
+            trees.keeping(is_first),
+            node_alphas[is_first] > alphas[chosen] * pruning.SAME_ALPHA,
+            criterion,
         )
         alpha = float(alphas[chosen] or alphas[:2].mean())  # 0 would prune nothing.
         self.ccp_alpha_ = max(alpha, self.ccp_alpha_)

@@ -5,8 +5,10 @@ GLOSSARY = {
         criterion : {"gini", "entropy", "log_loss"}, default="gini"
             The impurity that splits lower. "log_loss" is another name for "entropy".""",
     "regression_criterion": """
-        criterion : {"squared_error", "friedman_mse"}, default="squared_error"
-            The impurity that splits lower. Both choose the same splits.""",
+        criterion : {"squared_error", "friedman_mse", "absolute_error"}, default="squared_error"
+            The impurity that splits lower. The first two choose the same splits. With
+            "absolute_error" leaves answer with medians; it is slower, and takes no categories,
+            surrogates or several targets.""",
     "splitter": """
         splitter : {"best"}, default="best"
             Accepted for scikit-learn's sake.""",

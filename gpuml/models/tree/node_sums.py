@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuml.kernels.trees.forest import LEAF, Forest, is_shared_leaf
 from gpuml.kernels.trees.grow import GINI
+from gpuml.models.tree.absolute_error import ABSOLUTE_ERROR
 from gpuml.runtime.backend import HostArray
 
 
@@ -62,6 +63,8 @@ def class_totals(forest: Forest) -> ClassTotals:
 
 def leaf_costs(forest: Forest, criterion: int | None) -> HostArray:
     """By node: weight times impurity or, with no criterion, the weight of the other classes."""
+    if not forest.n_classes:
+        return impurities(forest, criterion) * forest.weight
     totals = class_totals(forest)
     if criterion is None:
         costs: HostArray = forest.weight - totals.largest()[1]
@@ -72,12 +75,15 @@ def leaf_costs(forest: Forest, criterion: int | None) -> HostArray:
     )
 
 
-def variances(forest: Forest) -> HostArray:
-    """By node of a regression tree, by the law of total variance. NaN if a leaf's is not known."""
+def impurities(forest: Forest, criterion: int | None) -> HostArray:
+    """By node of a regression tree, from the leaves up. NaN where a leaf's is not known."""
     left, result = forest.left_children(), np.zeros(len(forest.feature))
     known = forest.leaf_impurities
     result[is_shared_leaf(forest.feature, forest.n_rows)] = np.nan if known is None else known
-    result += _variance_between(forest, left, left + (forest.feature != LEAF))
+    if criterion == ABSOLUTE_ERROR:
+        result += forest.gain / forest.weight
+    else:  # A gain may be penalised, or cover only some rows.
+        result += _variance_between(forest, left, left + (forest.feature != LEAF))
     for splits in reversed(levels(forest, left)):
         for child in (left[splits], left[splits] + 1):
             result[splits] += forest.weight[child] / forest.weight[splits] * result[child]

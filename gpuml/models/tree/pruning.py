@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, Forest, is_shared_leaf
+from gpuml.models.tree.absolute_error import ABSOLUTE_ERROR
 from gpuml.models.tree.node_sums import (
     class_totals,
     cost_drops,
+    impurities,
     levels,
     merged_entries,
     parents,
-    variances,
 )
-from gpuml.runtime.backend import Array, HostArray
+from gpuml.runtime.backend import HostArray
 
 SAME_ALPHA = 1 + 1e-9
 """Alphas within this factor differ only by rounding."""
@@ -26,15 +27,15 @@ def prune(
 ) -> Forest:
     """As in scikit-learn, the number of leaves is limited first."""
     if max_leaves is not None:
-        forest = collapse(forest, _best_first_splits(forest, max_leaves - 1))
+        forest = collapse(forest, _best_first_splits(forest, max_leaves - 1), criterion)
     if ccp_alpha > 0:
         forest = collapse(
-            forest, _worthwhile_splits(forest, cost_drops(forest, criterion), ccp_alpha)
+            forest, _worthwhile_splits(forest, cost_drops(forest, criterion), ccp_alpha), criterion
         )
     return forest
 
 
-def collapse(forest: Forest, stays_split: HostArray) -> Forest:
+def collapse(forest: Forest, stays_split: HostArray, criterion: int | None) -> Forest:
     """Make a leaf of each split outside the mask, with the rows of all that lay below it."""
     children, n_nodes = forest.left_children(), len(forest.feature)
     stays_split = stays_split & (forest.feature != LEAF)
@@ -59,7 +60,7 @@ def collapse(forest: Forest, stays_split: HostArray) -> Forest:
         changes["entry_class"] = label.astype(np.uint16)
         changes["entry_weight"] = weight.astype(np.uint32)
     elif forest.leaf_impurities is not None:
-        changes["leaf_impurities"] = variances(forest)[
+        changes["leaf_impurities"] = impurities(forest, criterion)[
             is_shared_leaf(changes["feature"], forest.n_rows)
         ]
     return forest.keeping(survivor == np.arange(n_nodes), **changes)
@@ -133,6 +134,7 @@ def cross_validate(
     truth: HostArray,
     weights: HostArray,
     alphas: HostArray,
+    criterion: int | None,
 ) -> tuple[HostArray, HostArray]:
     """The held-out error of each subtree in the sequence `alphas`, and its standard error.
 
@@ -148,7 +150,7 @@ def cross_validate(
     unit = 1.0 if folds.n_classes else float(np.ptp(truth, axis=0).max()) or 1.0
     while len(nodes):
         errors = (answers[nodes] - truth[rows].astype(np.float64)) / unit
-        losses = weights[rows] * (errors != 0 if folds.n_classes else mean_squares(errors))
+        losses = weights[rows] * (errors != 0 if folds.n_classes else _losses(errors, criterion))
         for total, amounts in zip(changes, (losses, np.square(losses)), strict=True):
             total += np.bincount(firsts[nodes], amounts, len(total))
             total -= np.bincount(firsts[parent[nodes]], amounts, len(total))
@@ -156,12 +158,15 @@ def cross_validate(
         nodes, rows = parent[nodes[goes_on]], rows[goes_on]
     loss, squares = np.maximum(np.cumsum(changes, axis=1)[:, :-1], 0)
     deviation = np.sqrt(np.maximum(squares - np.square(loss) / np.count_nonzero(weights), 0))
-    return loss / weights.sum() * unit**2, deviation / weights.sum() * unit**2
+    unit = unit if criterion == ABSOLUTE_ERROR else unit**2
+    return loss / weights.sum() * unit, deviation / weights.sum() * unit
 
 
-def mean_squares(errors: Array) -> Array:
-    """Each row's squared error, or their mean over several responses."""
-    return (errors * errors).reshape(len(errors), -1).mean(axis=1)
+def _losses(errors: HostArray, criterion: int | None) -> HostArray:
+    """Of regression, with the mean over several responses."""
+    losses = np.abs(errors) if criterion == ABSOLUTE_ERROR else np.square(errors)
+    means: HostArray = losses.reshape(len(errors), -1).mean(axis=1)
+    return means
 
 
 def choose_subtree(

@@ -8,10 +8,9 @@ from scipy import sparse
 
 from gpuml._warnings import warn
 from gpuml.kernels.trees.forest import LEAF, MISSING_LEFT, Forest
-from gpuml.kernels.trees.grow import ENTROPY, GINI
-from gpuml.models.tree.node_sums import class_totals, leaf_costs, levels, parents, variances
+from gpuml.models.tree.node_sums import class_totals, leaf_costs, levels, parents
 from gpuml.models.tree.settings import growth_limits
-from gpuml.models.tree.tree_model import UnsupportedTreeError, VotingTrees
+from gpuml.models.tree.tree_model import CRITERIA, UnsupportedTreeError, VotingTrees
 from gpuml.runtime.backend import HostArray, to_host
 from gpuml.runtime.memory import require_host_memory
 
@@ -114,12 +113,11 @@ def _structures(model: VotingTrees, thresholds: HostArray) -> list[Any]:
     totals = forest.weight[roots]
     units = np.where(totals > _QUANTISED, forest.n_rows[roots] / totals, 1)
     nodes["weighted_n_node_samples"] = forest.weight * units[tree_of]
+    nodes["impurity"] = leaf_costs(forest, CRITERIA[model.criterion]) / forest.weight
     if forest.n_classes:
-        criterion = GINI if model.criterion == "gini" else ENTROPY
-        nodes["impurity"] = leaf_costs(forest, criterion) / forest.weight
         values = _class_shares(forest, hard=model._votes_are_hard())[:, None, :]
     else:
-        nodes["impurity"], values = variances(forest), forest.mean.reshape(len(nodes), -1, 1)
+        values = forest.mean.reshape(len(nodes), -1, 1)
     depths = np.zeros(forest.n_trees, int)
     for level, splits in enumerate(levels(forest, children), 1):
         depths[tree_of[splits]] = level

@@ -14,7 +14,7 @@ from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sources import ReadPlan, RowSource
 from gpuml.data.validation import as_target_columns
 from gpuml.kernels.trees.forest import Forest
-from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets
+from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, BinnedTable, Targets, grow_trees
 from gpuml.kernels.trees.predict import (
     NodeTable,
     Votes,
@@ -27,6 +27,7 @@ from gpuml.models._base import params
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.supervised import Classifier, Regressor
 from gpuml.models._base.weight_checks import finite_array
+from gpuml.models.tree.absolute_error import ABSOLUTE_ERROR, grow_by_medians
 from gpuml.models.tree.binning import (
     apply_places,
     bin_table,
@@ -47,6 +48,12 @@ from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_ho
 from gpuml.runtime.spill import spill
 
 _CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
+_REGRESSION_CRITERIA = {
+    "squared_error": SQUARED_ERROR,
+    "friedman_mse": SQUARED_ERROR,
+    "absolute_error": ABSOLUTE_ERROR,
+}
+CRITERIA = _CLASS_CRITERIA | _REGRESSION_CRITERIA
 
 
 class UnsupportedTreeError(ValueError, AttributeError):
@@ -212,6 +219,10 @@ class VotingTrees(TreeModel):
     ) -> Targets:
         raise NotImplementedError
 
+    def _grow_trees(self, source: BinnedTable, targets: Targets, *arguments: Any) -> Forest:
+        grow = grow_by_medians if targets.criterion == ABSOLUTE_ERROR else grow_trees
+        return grow(source, targets, *arguments)
+
     def _keep_classes(self, classes: HostArray) -> None:
         if not np.array_equal(classes, self.__dict__.setdefault("classes_", classes)):
             raise ValueError("warm_start needs y to have the same classes as in the first fit.")
@@ -330,8 +341,8 @@ class VotingRegressor(Regressor, VotingTrees):
     def _targets(
         self, backend: Backend, y: Any, n_rows: int, all_classes: HostArray | None = None
     ) -> Targets:
-        params.choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
-        targets = Targets(as_responses(backend, y, n_rows), 0, SQUARED_ERROR)
+        criterion = CRITERIA[params.choice("criterion", self.criterion, _REGRESSION_CRITERIA)]
+        targets = Targets(as_responses(backend, y, n_rows), 0, criterion)
         if "forest_" in vars(self) and targets.n_responses != self.forest_.n_outputs:
             raise ValueError("warm_start needs y to have as many columns as in the first fit.")
         return targets

@@ -10,7 +10,7 @@ from gpuml.kernels._cuda.launcher import Kernel
 from gpuml.kernels.trees.grow import ENTROPY, GINI, SQUARED_ERROR, Limits, Targets, grow_trees
 from gpuml.kernels.trees.predict import find_leaves, node_table
 from gpuml.models.tree.binning import bin_table
-from gpuml.models.tree.node_sums import variances
+from gpuml.models.tree.node_sums import impurities
 from gpuml.runtime.backend import resolve, to_host
 from tests.support import trees
 
@@ -72,7 +72,7 @@ def check_totals(forest, node, y, weights):
         assert forest.mean[node] == pytest.approx(np.average(y, 0, weights), abs=1e-12)
         if forest.leaf_impurities is not None:
             wanted = cost(y, weights, SQUARED_ERROR) / weights.sum()
-            assert variances(forest)[node] == pytest.approx(wanted, abs=1e-12)
+            assert impurities(forest, SQUARED_ERROR)[node] == pytest.approx(wanted, abs=1e-12)
     elif forest.feature[node] < 0:
         totals = np.bincount(y, weights, forest.n_classes)
         assert np.array_equal(trees.class_weights(forest)[node], totals)
