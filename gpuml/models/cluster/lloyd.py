@@ -1,14 +1,20 @@
 """Lloyd's iterations as sums over chunks. Centres are float64, in the units of X."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.kernels.distance.kmeans import CentreUpdate, move_centres
+from gpuml.kernels.distance.kmeans import (
+    CentreUpdate,
+    Move,
+    move_centres,
+    read_back,
+    steps_per_check,
+)
 from gpuml.kernels.distance.packing import AffineScaler
 from gpuml.kernels.linalg.group_sums import GroupSums
 from gpuml.models.cluster.base import distance_scales, relative_weights
@@ -38,6 +44,9 @@ class Assignment(NamedTuple):
     centres: Array
     name: bytes
     """A chunk that is kept knows by it whether it holds this assignment already."""
+
+
+_Step = tuple[Assignment, GroupSums, CentreUpdate]
 
 
 class Clustering(NamedTuple):
@@ -100,19 +109,32 @@ def run_lloyd(
         rows.has_weights or scaler.deviations.max() > _MOST_INFLATION * scales.max()
     )
 
-    def update_for(sums: GroupSums) -> CentreUpdate:
+    def move_for(step: Assignment, sums: GroupSums) -> Move:
         return move_centres(backend, step.centres, *sums[:2], anchor, _ROUNDING)
 
-    step, n_iter, converged = assignment_to(scaling, centres), 0, False
-    sums = rows.total(_sums, step, False)
-    pending = update_for(sums)
+    def steps_from(centres: Array, count: int, goes_on: bool) -> Iterator[_Step]:
+        """Each follows from the one before, as if that left no cluster empty."""
+        steps, totals, moves = [], [], []
+        for _ in range(count):
+            steps.append(assignment_to(scaling, centres))
+            totals.append(rows.total(_sums, steps[-1], goes_on))
+            moves.append(move_for(steps[-1], totals[-1]))
+            centres = moves[-1].means
+        return zip(steps, totals, read_back(backend, moves), strict=True)
+
+    ((step, sums, pending),), n_iter, converged = steps_from(centres, 1, False), 0, False
+    most_ahead = 1 if rows.kept_chunk() is None else steps_per_check(backend, len(rows), centres)
     while n_iter < max_iter and not converged:
-        applied = update_for(_relocated(rows, step, sums)) if pending.n_empty else pending
-        step = assignment_to(scaling, applied.means)
-        sums = rows.total(_sums, step, is_incremental)
-        pending, n_iter = update_for(sums), n_iter + 1
-        converged = pending.max_shift <= least_shift or applied.squared_shift <= tol * variance
-        advance(1)
+        if pending.n_empty:
+            (pending,) = read_back(backend, [move_for(step, _relocated(rows, step, sums))])
+        # Few steps are wasted on a fit that ends soon.
+        count = min(most_ahead, 1 + n_iter // 2, max_iter - n_iter)
+        for found in steps_from(pending.means, count, is_incremental):
+            applied, (step, sums, pending), n_iter = pending, found, n_iter + 1
+            converged = pending.max_shift <= least_shift or applied.squared_shift <= tol * variance
+            advance(1)
+            if converged or pending.n_empty:
+                break
     return _clustering(rows, step, n_iter, converged, to_host(sums.weights))
 
 
@@ -140,20 +162,10 @@ def _clustering(
 
 def _sums(backend: Backend, chunk: Chunk, step: Assignment, is_incremental: bool) -> GroupSums:
     """A chunk that is kept need only read the rows that have moved."""
-    labels = labels_of(backend, chunk, step)
-    earlier, before = chunk.cache.get("sums", (None, None)) if is_incremental else (None, None)
-    sums = _sums_by(backend, chunk, step, labels, earlier)
-    if before is not None:
-        weights, differences = before.weights + sums.weights, before.differences + sums.differences
-        sums = GroupSums(weights, differences, sums.squares)
-    chunk.cache["sums"] = labels, sums
-    return sums
-
-
-def _sums_by(
-    backend: Backend, chunk: Chunk, step: Assignment, labels: Array, earlier: Array | None = None
-) -> GroupSums:
-    return step.scaling.points(backend, chunk).sums(labels, len(step.centres), earlier)
+    earlier = chunk.cache.get("tally") if is_incremental else None
+    tally = chunk.cache["tally"] = step.scaling.points(backend, chunk).tally(step.centres, earlier)
+    chunk.cache["labels"] = step.name, tally.labels
+    return tally.sums
 
 
 def _inertia(backend: Backend, chunk: Chunk, step: Assignment) -> float:
@@ -186,4 +198,4 @@ def _sums_with_moves(
     labels, places = labels_of(backend, chunk, step).copy(), indices - chunk.start
     is_own = (places >= 0) & (places < len(chunk))
     labels[backend.asarray(places[is_own])] = backend.asarray(clusters[is_own])
-    return _sums_by(backend, chunk, step, labels)
+    return step.scaling.points(backend, chunk).sums(labels, len(step.centres), None)

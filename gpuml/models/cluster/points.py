@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuml.data.streaming.chunks import row_chunks
-from gpuml.kernels.distance.kmeans import Assigner, Centres, centre_distances
+from gpuml.kernels.distance.kmeans import Assigner, Centres, Tally, centre_distances
 from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked
 from gpuml.kernels.linalg.group_sums import GroupSums, sum_groups
 from gpuml.kernels.sparse.products import product, row_totals, sums_by_group
@@ -32,6 +32,17 @@ class Points(ABC):
 
     def weighted(self, values: Array) -> Array:
         return values if self.weights is None else values * self.weights
+
+    def tally(self, centres: Array, earlier: Tally | None) -> Tally:
+        """`nearest` and its `sums`. With an earlier tally, they read only the rows that moved."""
+        return self._tally_of(self.nearest(centres), len(centres), earlier)
+
+    def _tally_of(self, labels: Array, count: int, earlier: Tally | None) -> Tally:
+        if earlier is None:
+            return Tally(labels, self.sums(labels, count, None))
+        before, change = earlier.sums, self.sums(labels, count, earlier.labels)
+        sums = before.weights + change.weights, before.differences + change.differences
+        return Tally(labels, GroupSums(*sums, change.squares))
 
     @abstractmethod
     def as_centres(self, indices: Array) -> Array:
@@ -70,8 +81,12 @@ class DensePoints(Points):
         return centre_distances(self.backend, self.panels.read(), self._packed(centres)).distances
 
     def nearest(self, centres: Array) -> Array:
-        self._assigner = self._assigner or Assigner(self.backend, self.panels, len(centres))
-        return self._assigner.nearest(self._packed(centres))
+        return self._assigner_for(centres).nearest(self._packed(centres))
+
+    def tally(self, centres: Array, earlier: Tally | None) -> Tally:
+        assigner, packed = self._assigner_for(centres), self._packed(centres)
+        found = assigner.tally(packed, self.weights, earlier)
+        return found or self._tally_of(assigner.nearest(packed), len(centres), earlier)
 
     def distances(self) -> Array:
         assert self._assigner is not None
@@ -80,6 +95,10 @@ class DensePoints(Points):
     def sums(self, labels: Array, count: int, earlier: Array | None) -> GroupSums:
         anchor = self.affine.centre
         return sum_groups(self.backend, self.X, labels, count, self.weights, anchor, earlier)
+
+    def _assigner_for(self, centres: Array) -> Assigner:
+        self._assigner = self._assigner or Assigner(self.backend, self.panels, len(centres))
+        return self._assigner
 
     def _packed(self, centres: Array) -> Centres:
         return Centres.of(self.backend, centres, self.affine, self.X.dtype)

@@ -16,6 +16,7 @@ from gpuml.kernels.distance.packing import (
     interleave,
     largest_coordinate,
 )
+from gpuml.kernels.linalg.group_sums import GroupSums
 from gpuml.runtime.backend import Array, Backend, to_host
 
 
@@ -43,6 +44,13 @@ class Centres(NamedTuple):
         return cls(interleave(backend, halves, count), backend.contiguous(-shifts, dtype))
 
 
+class Move(NamedTuple):
+    """A `CentreUpdate` whose statistics are still on the device, in parts."""
+
+    means: Array
+    partials: Array
+
+
 class CentreUpdate(NamedTuple):
     """The move of centres to their clusters' means."""
 
@@ -54,6 +62,13 @@ class CentreUpdate(NamedTuple):
     squared_shift: float
     """The sum over all centres."""
     n_empty: int
+
+
+class Tally(NamedTuple):
+    """Each row's cluster, and `sum_groups` of those about the scaler's centre, but for squares."""
+
+    labels: Array
+    sums: GroupSums
 
 
 class Assignment(NamedTuple):
@@ -95,13 +110,28 @@ def highest_scores(backend: Backend, rows: Unpacked, functions: Centres) -> Arra
 
 def move_centres(
     backend: Backend, centres: Array, weights: Array, sums: Array, anchor: Array, rounding: float
-) -> CentreUpdate:
+) -> Move:
     """From each cluster's weight, and its weighted sum of x - `anchor`. All are float64."""
     arrays = (backend.contiguous(array) for array in (centres, weights, sums, anchor))
     means = backend.xp.empty(centres.shape)
-    partials = backend.body(__name__).move_centres(backend, *arrays, rounding, means)
-    shifts, squares, n_empty = to_host(partials).T.tolist()
-    return CentreUpdate(means, max(shifts), sum(squares), int(sum(n_empty)))
+    return Move(means, backend.body(__name__).move_centres(backend, *arrays, rounding, means))
+
+
+def read_back(backend: Backend, moves: list[Move]) -> list[CentreUpdate]:
+    """Of moves of as many centres, with one wait for all."""
+    parts = [move.partials for move in moves]
+    found = to_host(backend.xp.concatenate(parts) if len(parts) > 1 else parts[0])
+    found = found.reshape(len(parts), -1, 3).mT.tolist()
+    return [
+        CentreUpdate(move.means, max(shifts), sum(squares), int(sum(n_empty)))
+        for move, (shifts, squares, n_empty) in zip(moves, found, strict=True)
+    ]
+
+
+def steps_per_check(backend: Backend, n_rows: int, centres: Array) -> int:
+    """How many of Lloyd's steps are best started before the first is known to be needed."""
+    count: int = backend.body(__name__).steps_per_check(n_rows * centres.size)
+    return count
 
 
 class Assigner:
@@ -118,6 +148,17 @@ class Assigner:
             return self._bounds.nearest(centres)
         labels, self._distances, _ = nearest_centres(self._backend, self._rows.read(), centres)
         return labels
+
+    def tally(self, centres: Centres, weights: Array | None, earlier: Tally | None) -> Tally | None:
+        """`nearest` and the clusters' sums in one pass, or None where two passes are as good.
+        An earlier tally spares the sums all rows but those that have moved."""
+        limit, body = cancellation_limit(centres.values.dtype), self._backend.body(__name__)
+        found = body.assign_and_sum(self._backend, self._rows, centres, limit, weights, earlier)
+        if found is None:
+            return None
+        tally: Tally = found[0]
+        self._distances = found[1]
+        return tally
 
     def distances(self) -> Array:
         """From each row to the centre that it was last given."""

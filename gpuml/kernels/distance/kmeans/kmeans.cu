@@ -1,71 +1,85 @@
-#include "../panels.cuh"
+// Defines: REAL, and SHARERS, which divides the warps of a block.
+#include "../../_cuda/prefetch.cuh"
+#include "assign.cuh"
+#include "tally.cuh"
 
-constexpr int BLOCK_ROWS = 8;
+constexpr int TEAMS = WARPS / SHARERS, MOST_PREFETCHED_BYTES = 32 * 1024;
 
-// Calls visit(centre, sums) for each centre in order, with the squared differences or the products
-// of a lane's RUN rows. They are summed for BLOCK_ROWS centres at a time.
-template <bool IS_DIRECT, typename Visit>
-DEVICE void for_each_centre(const REAL* __restrict__ rows, const REAL* __restrict__ centres,
-                            int n_columns, int n_centres, Visit visit) {
-    for (int first = 0; first < n_centres; first += BLOCK_ROWS) {
-        const REAL* group = centres + (i64)first * n_columns;
-        Run<REAL, RUN> sums[BLOCK_ROWS] = {};
-#pragma unroll 4
-        for (i64 column = 0; column < n_columns; ++column) {
-            const auto row = load_run<RUN>(rows + column * PANEL);
-            const auto centre = load_run<BLOCK_ROWS>(group + column * BLOCK_ROWS);
+// A block takes `n_panels` of those from `start` to `stop`, in rounds of one for each
+// team. Its shared memory holds the tally's sums, if one is kept, and then `n_staged` values of the
+// centres, which are all or none.
+KERNEL __launch_bounds__(THREADS, sizeof(REAL) == 4 ? 2 : 1) assign_rows(
+    const REAL* __restrict__ values, const REAL* __restrict__ row_norms, i32 start, i32 stop,
+    i32 n_panels, const Centres given, i32 n_staged, REAL cancellation_limit, bool keeps_all,
+    i32* labels, REAL* distances, i64 stride, const Tally tally) {
+    extern __shared__ __align__(16) f64 sums[];
+    Centres centres = given;
+    const int n_columns = centres.n_columns, n_cells = centres.count * (1 + n_columns);
+    REAL* staged = (REAL*)(sums + (tally.is_kept ? n_cells + n_cells % 2 : 0));
+    for (int at = threadIdx.x; at < n_staged; at += THREADS) staged[at] = given.values[at];
+    if (n_staged) centres.values = staged;
+    if (tally.is_kept) begin_sums(tally, centres.count, n_cells, sums);
+    __syncthreads();
+
+    const i64 panel_size = (i64)n_columns * PANEL;
+    start += blockIdx.x * n_panels, stop = min(stop, start + n_panels);
+    for (int first = start; first < stop; first += TEAMS) {
+        const int panel = first + warp_id() / SHARERS, next = min(first + TEAMS, stop);
+        const i64 place = (i64)panel * PANEL + lane_id() * RUN;
+        const REAL* rows = values + panel * panel_size + lane_id() * RUN;
+        const bool has_panel = panel < stop;
+        const i64 next_bytes = min(stop - next, TEAMS) * panel_size * sizeof(REAL);
+        prefetch_range(values + next * panel_size, min(next_bytes, (i64)MOST_PREFETCHED_BYTES));
+        Nearest nearest = no_centre();
+        if (has_panel && !keeps_all)
+            for_own_centres<false>(rows, centres, [&](int centre, auto products) {
 #pragma unroll
-            for (int i = 0; i < BLOCK_ROWS * RUN; ++i) {
-                const REAL x = row.at[i % RUN], c = centre.at[i / RUN];
-                REAL& sum = sums[i / RUN].at[i % RUN];
-                sum = IS_DIRECT ? fma(x - c, x - c, sum) : fma(x, c, sum);
+                for (int j = 0; j < RUN; ++j)
+                    products.at[j] = fma(products.at[j], (REAL)-2, centres.norms[centre]);
+                nearest.offer(centre, products);
+            });
+
+        // Scores become distances. All the sharers of a panel agree on whether those cancel.
+        u32 wins = pool_scores(nearest.scores);
+        bool needs_direct = has_panel && keeps_all;
+        if (has_panel && !keeps_all) {
+            const auto norms = load_run<RUN>(row_norms + place);
+#pragma unroll
+            for (int j = 0; j < RUN; ++j) {
+                nearest.scores.at[j] += norms.at[j];
+                needs_direct |= nearest.scores.at[j] <= norms.at[j] * cancellation_limit;
             }
         }
-#pragma unroll
-        for (int i = 0; i < BLOCK_ROWS; ++i)
-            if (first + i < n_centres) visit(first + i, sums[i]);
-    }
-}
-
-// A warp takes one of the panels from `start` to `stop`.
-KERNEL __launch_bounds__(128, 2) assign_rows(
-    const REAL* __restrict__ values, const REAL* __restrict__ row_norms, i64 start, i64 stop,
-    i32 n_columns, const REAL* __restrict__ centres, const REAL* __restrict__ centre_norms,
-    i32 n_centres, REAL cancellation_limit, bool keeps_all, i32* labels, REAL* distances,
-    i64 stride) {
-    const i64 panel = start + global_thread() / WARP, place = panel * PANEL + lane_id() * RUN;
-    if (panel >= stop) return;
-    const REAL* rows = values + panel * n_columns * PANEL + lane_id() * RUN;
-    Run<REAL, RUN> best = {};
-    Run<i32, RUN> label = {};
-    const auto keep_nearest = [&](int centre, const Run<REAL, RUN>& scores) {
-#pragma unroll
-        for (int j = 0; j < RUN; ++j)
-            if (centre == 0 || scores.at[j] < best.at[j])
-                best.at[j] = scores.at[j], label.at[j] = centre;
-    };
-
-    bool needs_direct = keeps_all;
-    if (!keeps_all) {
-        for_each_centre<false>(rows, centres, n_columns, n_centres, [&](int centre, auto sums) {
-#pragma unroll
-            for (int j = 0; j < RUN; ++j)
-                sums.at[j] = fma(sums.at[j], (REAL)-2, centre_norms[centre]);
-            keep_nearest(centre, sums);
-        });
-        const auto norms = load_run<RUN>(row_norms + place);
+        needs_direct = __any_sync(ALL_LANES, needs_direct);
+        if (needs_direct) {
+            nearest = no_centre();
+            for_own_centres<true>(rows, centres, [&](int centre, auto squares) {
+                if (keeps_all) store_run(distances + centre * stride + place, squares);
+                nearest.offer(centre, squares);
+            });
+        }
+        __syncthreads();
+        const u32 direct_wins = pool_scores(nearest.scores);
+        wins = !has_panel || keeps_all ? 0 : needs_direct ? direct_wins : wins;
 #pragma unroll
         for (int j = 0; j < RUN; ++j) {
-            best.at[j] += norms.at[j];
-            needs_direct |= best.at[j] <= norms.at[j] * cancellation_limit;
+            if (!(wins >> j & 1)) continue;
+            const i64 row = place + j;
+            labels[row] = nearest.labels.at[j], distances[row] = nearest.scores.at[j];
+            if (tally.is_kept && row < tally.n_rows && tally.counts(row, nearest.labels.at[j]))
+#pragma unroll 1
+                for (int column = 0; column < min(n_columns, WARP); column += 32 / sizeof(REAL))
+                    prefetch(tally.rows + row * n_columns + column);
         }
+        __syncthreads();
+        if (tally.is_kept)
+            add_rows(tally, labels, (i64)first * PANEL, (i64)next * PANEL, centres.count, n_columns,
+                     sums);
     }
-    if (__any_sync(ALL_LANES, needs_direct))
-        for_each_centre<true>(rows, centres, n_columns, n_centres, [&](int centre, auto sums) {
-            if (keeps_all) store_run(distances + centre * stride + place, sums);
-            keep_nearest(centre, sums);
-        });
-    if (!keeps_all) store_run(labels + place, label), store_run(distances + place, best);
+    if (!tally.is_kept) return;
+    __syncthreads();
+    for (int at = threadIdx.x; at < n_cells; at += THREADS)
+        tally.partials[(i64)blockIdx.x * n_cells + at] = sums[at];
 }
 
 // A block is one warp, and takes a centre or a place that fills up the last group.

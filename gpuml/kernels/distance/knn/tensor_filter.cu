@@ -1,4 +1,5 @@
 // Defines: STEPS, the number of tiles across a query if it is kept in registers, and otherwise 0.
+#include "../../_cuda/prefetch.cuh"
 #include "../../_cuda/tensor_cores.cuh"
 #include "candidates.cuh"
 
@@ -9,10 +10,7 @@ constexpr int QUEUE = 8, TILES_AHEAD = 4;
 
 // Each of the block's warps asks for its own sector of a line, since they mostly share their rows.
 DEVICE void prefetch_tile(const uint4* tile) {
-#ifdef __CUDA_ARCH__
-    if (lane_id() < 4 * STEPS)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(tile + 8 * lane_id() + 2 * warp_id()));
-#endif
+    if (lane_id() < 4 * STEPS) prefetch(tile + 8 * lane_id() + 2 * warp_id());
 }
 
 // A lane's sums for a tile of rows: the tile of queries, the half of the rows, and the fragment.
