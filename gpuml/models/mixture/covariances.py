@@ -14,6 +14,7 @@ from gpuml.runtime.backend import Array, Backend, HostArray
 
 TYPES = ("spherical", "diag", "tied", "full")
 _LEAST_ADDED = 1e-30
+_CLEAR_OF_FLOORS = 10  # what is added, over the floor
 
 
 class Regulariser(NamedTuple):
@@ -99,12 +100,28 @@ def widened(covariances: HostArray, old_type: str, new_type: str, n_components: 
     return np.repeat(covariances, n_components // len(covariances), axis=0)
 
 
-def regularised(backend: Backend, covariances: Array, how: Regulariser) -> tuple[Array, Array]:
-    """The covariances made positive definite, and their whiteners.
+class Attempt(NamedTuple):
+    """Regularised covariances and their whiteners, unless some eigenvalue must be raised."""
 
-    Raising eigenvalues to a fixed floor gives the likeliest covariance among those that respect
-    the floor, so EM still climbs. Adding to the diagonal has no such property.
-    """
+    covariances: Array
+    whiteners: Array
+    floors: Array | None
+    tests_floors: bool
+    evidence: Array
+    """On the device, for `verdict`."""
+
+    def verdict(self, evidence: list[float]) -> tuple[bool, bool]:
+        """Whether the attempt holds, and whether its floors needed a test."""
+        is_definite, clearance = evidence or (1, np.inf)
+        needs_test = not clearance > _CLEAR_OF_FLOORS
+        return bool(is_definite) and (self.tests_floors or not needs_test), needs_test
+
+
+def attempted(
+    backend: Backend, covariances: Array, how: Regulariser, tests_floors: bool | None
+) -> Attempt:
+    """Testing the floors doubles the work, and is needless if what is added lies well above them.
+    Given None for `tests_floors` it finds that out, and otherwise it reads nothing back."""
     xp, is_float32 = backend.xp, np.dtype(how.dtype) == np.float32
     added = None if how.added is None else xp.maximum(how.added, _LEAST_ADDED)
     floors = (1e-5 if is_float32 else 1e-6) * how.units if added is None else None
@@ -113,23 +130,44 @@ def regularised(backend: Backend, covariances: Array, how: Regulariser) -> tuple
             covariances = xp.maximum(covariances, floors)
         else:
             covariances = xp.maximum(covariances, 0) + added
-        return covariances, 1 / xp.sqrt(covariances)
+        return Attempt(covariances, 1 / xp.sqrt(covariances), None, False, xp.empty(0))
 
     # Beside a component's own variances, smaller eigenvalues are lost in the rounding of its sums.
-    identity, variances = xp.eye(covariances.shape[1]), diagonals(covariances)
-    rounding = 1e-6 if is_float32 else 1e-14 * len(identity)
+    (count, n, _), variances, evidence = covariances.shape, diagonals(covariances), xp.zeros(2)
+    rounding = 1e-6 if is_float32 else 1e-14 * n
     if added is None:
-        floors = xp.maximum(floors, rounding * variances)
+        floors, tests_floors = xp.maximum(floors, rounding * variances), True
     else:
-        floors, covariances = rounding * (xp.abs(variances) + added), covariances + identity * added
-        if float((added / floors).min()) > 10:
-            whiteners, is_definite = inverse_factors(backend, covariances)
-            if bool(is_definite.all()):
-                return covariances, whiteners
-    lowered = covariances - identity * floors[:, None]
-    whiteners, is_definite = inverse_factors(backend, xp.concatenate([covariances, lowered]))
-    if bool(is_definite.all()):
-        return covariances, whiteners[: len(covariances)]
+        floors = rounding * (xp.abs(variances) + added)
+        (added / floors).min(out=evidence[1, ...])
+    if tests_floors is None:
+        tests_floors = not float(evidence[1]) > _CLEAR_OF_FLOORS
+    matrices = xp.empty((1 + tests_floors, count, n, n))
+    matrices[...] = covariances
+    own_diagonals = matrices.reshape(-1, count, n * n)[:, :, :: n + 1]
+    if added is not None:
+        own_diagonals += added
+    if tests_floors:  # What stays definite without its floors has no eigenvalue below them.
+        xp.subtract(own_diagonals[1], floors, out=own_diagonals[1])
+    whiteners, is_definite = inverse_factors(backend, matrices.reshape(-1, n, n))
+    is_definite.min(out=evidence[0, ...])
+    return Attempt(matrices[0], whiteners[:count], floors, tests_floors, evidence)
+
+
+def regularised(
+    backend: Backend, covariances: Array, how: Regulariser, failed: Attempt | None = None
+) -> tuple[Array, Array]:
+    """The covariances made positive definite, and their whiteners, perhaps after an attempt.
+
+    Raising eigenvalues to a fixed floor gives the likeliest covariance among those that respect
+    the floor, so EM still climbs. Adding to the diagonal has no such property.
+    """
+    if failed is None or not failed.tests_floors:
+        attempt = attempted(backend, covariances, how, None if failed is None else True)
+        if attempt.verdict(attempt.evidence.tolist())[0]:
+            return attempt.covariances, attempt.whiteners
+        return regularised(backend, covariances, how, attempt)
+    xp, covariances, floors = backend.xp, failed.covariances, failed.floors
     sizes = outer(xp.sqrt(floors))
     values, vectors = eigen_pairs(backend, covariances / sizes)
     lifts = vectors * xp.sqrt(xp.maximum(1 - values, 0))[:, None]

@@ -12,7 +12,7 @@ from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked, s
 from gpuml.kernels.gaussian.em import Moments, Rows, expected_moments
 from gpuml.kernels.gaussian.parameters import Estimates, estimate
 from gpuml.models.cluster.base import distance_scales, relative_weights
-from gpuml.models.mixture.covariances import Regulariser, is_full, outer, regularised
+from gpuml.models.mixture.covariances import Regulariser, attempted, is_full, outer, regularised
 from gpuml.models.mixture.density import Gaussians, log_volume
 from gpuml.models.preprocessing.scaler import Scaler
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
@@ -53,9 +53,24 @@ class MStep:
         added = None if reg_covar is None else backend.asarray(reg_covar * scale**2)
         variances = backend.asarray((np.where(units > 0, units, 1) * scale) ** 2)
         self._regulariser = Regulariser(added, variances, rows.dtype)
+        self._tests_floors: bool | None = None
 
-    def update(self, found: Estimates) -> Mixture:
-        return self.mixture(found.weights, found.means, found.covariances, is_estimate=True)
+    def update(self, found: Estimates, log_likelihood: Array) -> tuple[Mixture, float]:
+        """The new mixture, and the mean of the summed log-likelihood in the units of X. One
+        read-back brings that and the verdict on the covariances, which seldom asks for more."""
+        backend, how = self.backend, self._regulariser
+        pooled = self._pooled(found.weights, found.covariances)
+        attempt = attempted(backend, pooled, how, self._tests_floors)
+        numbers = log_likelihood / found.total_weight
+        if attempt.evidence.size:
+            numbers = backend.xp.concatenate([numbers, attempt.evidence])
+        mean, *evidence = numbers.tolist()
+        holds, self._tests_floors = attempt.verdict(evidence)
+        covariances, whiteners = (
+            attempt[:2] if holds else regularised(backend, pooled, how, attempt)
+        )
+        gaussians = Gaussians(found.weights, found.means, whiteners)
+        return Mixture(gaussians, covariances), mean + self.log_volume
 
     def mixture(
         self, weights: Array, means: Array, covariances: Array, *, is_estimate: bool
@@ -64,13 +79,16 @@ class MStep:
         how = self._regulariser
         if how.added is not None and not is_estimate:
             how = how._replace(added=0 * how.added)
-        if self.covariance_type == "tied" and len(covariances) > 1:
-            covariances = (covariances * weights[:, None, None]).sum(axis=0, keepdims=True)
-        elif self.covariance_type == "spherical":
-            squares = self.affine.scale**2
-            covariances = (covariances / squares).mean(axis=1, keepdims=True) * squares
-        covariances, whiteners = regularised(self.backend, covariances, how)
+        covariances, whiteners = regularised(self.backend, self._pooled(weights, covariances), how)
         return Mixture(Gaussians(weights, means, whiteners), covariances)
+
+    def _pooled(self, weights: Array, covariances: Array) -> Array:
+        if self.covariance_type == "tied" and len(covariances) > 1:
+            return (covariances * weights[:, None, None]).sum(axis=0, keepdims=True)
+        if self.covariance_type == "spherical":
+            squares = self.affine.scale**2
+            return (covariances / squares).mean(axis=1, keepdims=True) * squares
+        return covariances
 
     def from_membership(
         self, moments_about: Callable[[Array, bool], Moments], count: int, near: Array | None
@@ -82,7 +100,8 @@ class MStep:
             origins = self.backend.xp.zeros((count, len(self.affine.centre)), self.dtype)
             near = estimate(self.backend, *moments_about(origins, False)[:3], origins).means
         anchors = self.backend.contiguous(near, self.dtype)
-        return self.update(estimate(self.backend, *moments_about(anchors, True)[:3], anchors))
+        found = estimate(self.backend, *moments_about(anchors, True)[:3], anchors)
+        return self.mixture(found.weights, found.means, found.covariances, is_estimate=True)
 
 
 def run_em(
@@ -101,8 +120,8 @@ def run_em(
         gaussians = mixture.gaussians
         moments = rows.total(_moments_under, m_step.affine, rows.largest_weight, gaussians)
         found = estimate(backend, *moments[:3], gaussians.anchors(backend, m_step.dtype))
-        mixture = m_step.update(found)
-        history.append((moments.log_likelihood / found.total_weight).item() + m_step.log_volume)
+        mixture, log_likelihood = m_step.update(found, moments.log_likelihood)
+        history.append(log_likelihood)
         advance(1)
         if abs(history[-1] - earlier) < tol:
             return Run(mixture, history, converged=True)
@@ -152,6 +171,6 @@ def _moments_under(
     backend: Backend, chunk: Chunk, affine: AffineScaler, weight_unit: float, gaussians: Gaussians
 ) -> Moments:
     rows = weighted_rows(backend, chunk, affine, weight_unit)
-    panels = chunk.cached("panels", lambda: PanelCache(backend, Unpacked(*rows[:2]))).read()
+    panels = chunk.cached("panels", lambda: PanelCache(backend, Unpacked(*rows[:2])))
     components = gaussians.components(backend, rows.X.dtype)
     return expected_moments(backend, rows, panels, components)

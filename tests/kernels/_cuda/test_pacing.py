@@ -39,6 +39,7 @@ CHECKS = {
 def test_work_is_cut_into_launches(rig, monkeypatch, name):
     backend, counts = resolve("cuda"), [rig.counters.launches]
     monkeypatch.setattr("gpuml.kernels.gaussian.em.cuda._BLOCKS_WANTED", 1)
+    monkeypatch.setattr("gpuml.kernels.gaussian.em.cuda.plan_for", lambda *shape: None)
     for most in (2**40, 2**14):
         monkeypatch.setattr(
             pacing, "_MOST_COST", {4: most, 8: 32 * most if name == "ties" else most}

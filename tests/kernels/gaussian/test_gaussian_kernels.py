@@ -11,10 +11,12 @@ from gpuml.kernels.distance.kmeans import (
     highest_scores,
     move_centres,
     nearest_centres,
+    read_back,
 )
 from gpuml.kernels.distance.packing import AffineScaler, Norm, PanelCache, Unpacked, pack_rows
 from gpuml.kernels.gaussian import em as mixture
 from gpuml.kernels.gaussian.cholesky import eigen_pairs, inverse_factors
+from gpuml.kernels.gaussian.em import cuda
 from gpuml.kernels.gaussian.parameters import estimate
 from gpuml.kernels.linalg.group_sums import sum_groups
 from gpuml.runtime.backend import Backend, resolve, to_host
@@ -106,6 +108,44 @@ def test_centres(backend, dtype, n_rows, n_columns, k):
 
 
 @DTYPES
+@pytest.mark.parametrize(("n_rows", "n_columns", "k"), [(300, 3, 17), (130, 2, 40), (33, 60, 150)])
+def test_warps_share_the_centres(backend, dtype, n_rows, n_columns, k):
+    test_centres(backend, dtype, n_rows, n_columns, k)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "k", "dtype", "is_weighted"),
+    [
+        (1, 1, 1, np.float32, False),
+        (31, 33, 2, np.float64, True),
+        (33, 90, 33, np.float32, False),
+        (1100, 3, 70, np.float32, True),
+        (700, 5, 9, np.float64, False),
+    ],
+)
+def test_a_gpu_sums_rows_as_it_assigns_them(
+    gpu, monkeypatch, n_rows, n_columns, k, dtype, is_weighted
+):
+    monkeypatch.setattr("gpuml.kernels.distance.kmeans.cuda._MOST_BLOCKS", 2)
+    monkeypatch.setattr("gpuml.kernels.distance.kmeans.cuda.items_per_launch", lambda *_: 5)
+    backend, random, tally = resolve(gpu), np.random.default_rng(1), None
+    rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
+    weights = rows.weights.astype(float) if is_weighted else None
+    origin, scale = map(to_host, rows.scaler)
+    assigner, centres = Assigner(backend, PanelCache(backend, Unpacked(*rows[:2])), k), Z[:k]
+    for _ in range(3):  # At first each centre is a row, whose products cancel.
+        placed = Centres.of(backend, centres / scale + origin, rows.scaler, dtype)
+        tally = assigner.tally(placed, weights, tally)
+        squares = ((Z - centres[:, None]) ** 2).sum(axis=2)
+        np.testing.assert_array_equal(to_host(tally.labels), squares.argmin(axis=0))
+        assert_close(assigner.distances(), squares.min(axis=0), dtype)
+        member = np.eye(k)[squares.argmin(axis=0)].T * (to_host(weights) if is_weighted else 1)
+        assert_close(tally.sums.weights, member.sum(axis=1), np.float64)
+        assert_close(tally.sums.differences, member @ (Z / scale), np.float64)
+        centres = centres + 0.5 * random.normal(size=centres.shape)
+
+
+@DTYPES
 @SHAPES
 def test_highest_scores(backend, dtype, n_rows, n_columns, k):
     rows, Z = scaled_rows(backend, n_rows, n_columns, dtype)
@@ -130,7 +170,9 @@ def test_moves_of_centres(backend, k, n_columns):
     weights = random.uniform(1, 2, k) * (np.arange(k) % 4 != 1)
     means, held = centres.copy(), weights > 0
     means[held] = anchor + differences[held] / weights[held, None]
-    moves = move_centres(backend, centres, weights, differences, anchor, 0.01)
+    (moves,) = read_back(
+        backend, [move_centres(backend, centres, weights, differences, anchor, 0.01)]
+    )
     assert_close(moves.means, means, np.float64)
     max_shift = (np.abs(means - centres) - 0.01 * np.abs(centres - anchor)).max()
     assert moves[1:] == pytest.approx((max_shift, ((means - centres) ** 2).sum(), (~held).sum()))
@@ -181,7 +223,7 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     responsibilities, weights = np.exp(joints - log_densities), to_host(rows.weights).astype(float)
 
     components = mixture.components_of(backend, priors, means, whiteners, dtype)
-    panels = pack_rows(backend, rows.X, rows.scaler)
+    panels = PanelCache(backend, Unpacked(rows.X, rows.scaler))
     found = mixture.posterior(backend, Unpacked(rows.X, rows.scaler), components)
     assert_close(np.exp(to_host(found.log_responsibilities)), responsibilities, dtype)
     assert_close(found.log_densities, log_densities, dtype)
@@ -194,8 +236,8 @@ def test_mixture(backend, dtype, n_rows, n_columns, k, is_full):
     fused = mixture.expected_moments(backend, rows, panels, components)
     assert_close(fused.log_likelihood, weights @ log_densities, dtype)
     soft = given(backend.contiguous(responsibilities, dtype))
-    fresh = mixture.expected_moments(backend, rows, Unpacked(rows.X, rows.scaler), components)
-    for own, theirs in zip(fresh, fused, strict=True):
+    again = mixture.expected_moments(backend, rows, panels, components)  # A CPU now packs them.
+    for own, theirs in zip(again, fused, strict=True):
         np.testing.assert_array_equal(to_host(own), to_host(theirs))
     for moments, member in (
         (fused, responsibilities),
@@ -230,10 +272,33 @@ def test_estimates(backend, dtype, k, n_columns, is_full):
     assert to_host(found.weights).min() > 0
 
 
-@pytest.mark.parametrize(("setting", "value"), [("_BLOCKS_WANTED", 1), ("_MOST_CELLS", 1024)])
-def test_gpu_blocks_take_several_slabs_or_store_responsibilities(gpu, monkeypatch, setting, value):
-    monkeypatch.setattr(f"gpuml.kernels.gaussian.em.cuda.{setting}", value)
-    test_mixture(resolve(gpu), np.float32, 1100, 4, 4, True)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cuda._BLOCKS_WANTED": 1, "cuda.plan_for": lambda *shape: None},
+        {"cuda._MOST_CELLS": 1024, "cuda.plan_for": lambda *shape: None},
+        {"cuda_fused._BLOCKS_WANTED": 1},
+        {
+            "cuda_fused._BLOCKS_WANTED": 1,
+            "cuda_fused._TILES_PER_TURN": 1,
+            "cuda_fused._MOST_TURNS": 2,
+        },
+        {"cuda_fused.most_shared_bytes": lambda backend: 0},
+    ],
+    ids=["slabs", "chunks", "tiles", "launches", "whiteners in global memory"],
+)
+def test_each_way_in_which_a_gpu_cuts_the_work(gpu, monkeypatch, settings):
+    monkeypatch.setattr(cuda, "plan_for", cuda.plan_for.__wrapped__)
+    for name, value in settings.items():
+        monkeypatch.setattr(f"gpuml.kernels.gaussian.em.{name}", value)
+    test_mixture(resolve(gpu), np.float32, 1100, 9, 3, True)
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "k", "is_full"), [(32, 16, True), (2, 70, True), (9, 40, False), (130, 2, False)]
+)
+def test_mixtures_that_fill_a_block_or_exceed_it(gpu, n_columns, k, is_full):
+    test_mixture(resolve(gpu), np.float32, 140, n_columns, k, is_full)
 
 
 @pytest.mark.parametrize("is_full", [False, True])

@@ -222,8 +222,8 @@ def test_bad_input_is_named(options, arguments, message):
         GaussianMixture(**{"n_components": 3} | options).fit(**{"X": X} | arguments)
 
 
-@pytest.mark.parametrize(("kind", "most_reads"), [("diag", 1), ("full", 2)])
-def test_an_iteration_reads_back_a_few_numbers(emulated, kind, most_reads):
+@pytest.mark.parametrize(("kind", "n_numbers"), [("diag", 1), ("full", 3)])
+def test_an_iteration_reads_back_a_few_numbers(emulated, kind, n_numbers):
     def cost(max_iter):
         emulated.counters.reset()
         GaussianMixture(**start(kind), max_iter=max_iter, tol=0).fit(X)
@@ -233,4 +233,4 @@ def test_an_iteration_reads_back_a_few_numbers(emulated, kind, most_reads):
         )
 
     cost(1)  # The first call also tries out the card.
-    assert (cost(3) - cost(2) <= [most_reads, 8 * most_reads, 0]).all()
+    assert (cost(3) - cost(2) <= [1, 8 * n_numbers, 0]).all()

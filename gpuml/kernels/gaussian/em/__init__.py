@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuml.kernels.distance.packing import AffineScaler, Panels, Unpacked
+from gpuml.kernels.distance.packing import AffineScaler, PanelCache, Unpacked
 from gpuml.kernels.gaussian.parameters import pack_gaussians
 from gpuml.runtime.backend import Array, Backend
 
@@ -94,10 +94,10 @@ def posterior(
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, panels: Panels | Unpacked, components: Components
+    backend: Backend, rows: Rows, panels: PanelCache, components: Components
 ) -> Moments:
     """The E-step and the M-step's sums in one pass, anchored at `components.means`.
-    `panels` holds the same rows."""
+    `panels` holds the same rows, and is read at most once."""
     moments: Moments = backend.body(__name__).expected_moments(backend, rows, panels, components)
     return moments
 

@@ -14,7 +14,7 @@ from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
 from gpuml.kernels._cpu.ordered_sums import fixed_spans, summed_in_order
 from gpuml.kernels._cpu.simd import Vector
 from gpuml.kernels._cpu.simd_math import exp
-from gpuml.kernels.distance.packing import Panels, Unpacked
+from gpuml.kernels.distance.packing import PanelCache, Panels, Unpacked
 from gpuml.kernels.distance.packing.cpu import PACKING_COST, as_input, pack_panel, panel_scratch
 from gpuml.kernels.gaussian.em import (
     Components,
@@ -188,9 +188,10 @@ class _Batch(NamedTuple):
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, panels: Panels | Unpacked, components: Components
+    backend: Backend, rows: Rows, cache: PanelCache, components: Components
 ) -> Moments:
     source, X = _Source.of(rows, components.means, components.is_full), rows.X
+    panels = cache.read()
     values = panels.values.reshape(-1) if isinstance(panels, Panels) else np.empty(0, X.dtype)
     limits = largest_distance(X.dtype), negligible_responsibility(X.dtype)
     inputs = source, as_input(Unpacked(X, rows.scaler)), values, components, limits

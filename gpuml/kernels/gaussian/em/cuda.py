@@ -1,5 +1,5 @@
-"""Each block adds to sums of its own, which are then added in order. Where those are too large
-for enough blocks, a chunk's responsibilities are stored, and the blocks share out the sums."""
+"""Each block adds to sums of its own, which are then added in order. A mixture that is too large
+for `cuda_fused` has a chunk's responsibilities stored, and the blocks share out the sums."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.distance.packing import Panels, Unpacked, packed
+from gpuml.kernels.distance.packing import PanelCache, Panels, Unpacked, packed
 from gpuml.kernels.distance.packing.cuda import PANEL
 from gpuml.kernels.gaussian.em import (
     Components,
@@ -20,6 +20,7 @@ from gpuml.kernels.gaussian.em import (
     largest_distance,
     negligible_responsibility,
 )
+from gpuml.kernels.gaussian.em.cuda_fused import fused_moments, plan_for
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("em.cu")
@@ -39,7 +40,18 @@ _MOST_CELLS = 2**25  # in all blocks' sums, and in stored responsibilities
 def posterior(
     backend: Backend, rows: Panels | Unpacked, components: Components, best_only: bool
 ) -> Posterior:
-    xp, (values, norms, n_rows) = backend.xp, packed(backend, rows)
+    panels = packed(backend, rows)
+    logs, densities, best = (
+        own[..., : rows.n_rows] for own in _e_step(backend, panels, components, 0)
+    )
+    return Posterior(logs, densities, best, np.inf)
+
+
+def _e_step(
+    backend: Backend, panels: Panels, components: Components, negligible: float
+) -> tuple[Array, Array, Array]:
+    """As `Posterior`, for all places. With a `negligible` responsibility they are no logarithms."""
+    xp, (values, norms, _) = backend.xp, panels
     logs = xp.empty((len(components.means), len(norms)), norms.dtype)
     densities, best = xp.empty_like(norms), xp.empty(len(norms), np.int32)
     step = items_per_launch(PANEL * components.whiteners.size, norms.dtype)
@@ -51,41 +63,26 @@ def posterior(
             values=values,
             start=own.start * PANEL,
             components=_struct_of(components),
-            log_responsibilities=logs,
+            negligible=negligible,
+            responsibilities=logs,
             stride=len(norms),
             log_densities=densities,
             best=best,
         )
-    return Posterior(logs[:, :n_rows], densities[:n_rows], best[:n_rows], np.inf)
+    return logs, densities, best
 
 
 def expected_moments(
-    backend: Backend, rows: Rows, given: Panels | Unpacked, components: Components
+    backend: Backend, rows: Rows, cache: PanelCache, components: Components
 ) -> Moments:
-    xp, dtype, means, is_full = backend.xp, rows.X.dtype, components.means, components.is_full
-    panels, n_cells = packed(backend, given), _cell_count(means, is_full)
-    slab_rows, n_blocks = _slabs(len(rows.X))
-    if n_blocks * max(n_cells, len(means) * slab_rows) > _MOST_CELLS:
-        step = max(_MOST_CELLS // (len(means) * PANEL), 1)
-        chunks = paced(backend, max(len(panels.values), 1), step)
-        return reduce(
-            Moments.plus, (_in_two_steps(backend, rows, panels, components, c) for c in chunks)
-        )
-    partials = xp.zeros((n_blocks, n_cells))
-    scratch = xp.empty((n_blocks, len(means), slab_rows), dtype)
-    for source in _sources(backend, rows, means, slab_rows, partials):
-        Kernel(SOURCE, "add_expected_moments", REAL=dtype, IS_FULL=is_full).launch(
-            backend,
-            n_blocks,
-            PANEL,
-            source=source,
-            values=panels.values,
-            components=_struct_of(components),
-            negligible=negligible_responsibility(dtype),
-            scratch=scratch,
-            partials=partials,
-        )
-    return _totals(partials, means, is_full)
+    plan = plan_for(*components.means.shape, rows.X.itemsize, components.is_full)
+    if plan and len(rows.X):
+        return fused_moments(backend, rows, components, _struct_of(components), plan)
+    panels = packed(backend, cache.read())
+    step = max(_MOST_CELLS // (len(components.means) * PANEL), 1)
+    chunks = paced(backend, max(len(panels.values), 1), step)
+    parts = (_in_two_steps(backend, rows, panels, components, chunk) for chunk in chunks)
+    return reduce(Moments.plus, parts)
 
 
 def weighted_moments(
@@ -106,7 +103,7 @@ def weighted_moments(
             has_labels=has_labels,
             labels=membership if has_labels else xp.empty(0, np.int32),
             responsibilities=anchors if has_labels else membership,
-            stride=len(rows.X),
+            stride=membership.shape[-1],
             partials=partials,
         )
     return _totals(partials, anchors, is_full)
@@ -121,11 +118,11 @@ def _in_two_steps(
     own = slice(chunk.start * PANEL, chunk.stop * PANEL)
     rows = Rows(rows.X[own], rows.scaler, rows.weights[own])
     panels = Panels(panels.values[chunk], panels.norms[own], len(rows.X))
-    logs, log_densities, *_ = posterior(backend, panels, components, False)
-    weights = backend.xp.exp(logs)
-    weights = backend.contiguous(weights * (weights >= negligible_responsibility(weights.dtype)))
+    negligible = negligible_responsibility(rows.X.dtype)
+    weights, log_densities, _ = _e_step(backend, panels, components, negligible)
     moments = weighted_moments(backend, rows, weights, components.means, components.is_full)
-    return moments._replace(log_likelihood=(log_densities.astype(np.float64) * rows.weights).sum())
+    terms = backend.xp.multiply(log_densities[: len(rows.X)], rows.weights, dtype=np.float64)
+    return moments._replace(log_likelihood=terms.sum())
 
 
 def _struct_of(components: Components) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-// The E-step, for a block of PANEL threads.
+// The E-step.
 #include "../../distance/panels.cuh"
 
 constexpr int WARPS = PANEL / WARP;
@@ -9,6 +9,23 @@ struct Components {
     i32 count, n_columns;
     REAL largest;  // squared distance
 };
+
+DEVICE void add_scaled_squares(const Run<REAL, RUN>& values, REAL centre, REAL factor,
+                               Run<REAL, RUN>& squares) {
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+        const REAL value = (values.at[i] - centre) * factor;
+        squares.at[i] = fma(value, value, squares.at[i]);
+    }
+}
+
+DEVICE Run<REAL, RUN> log_joints_of(Run<REAL, RUN> squares, const Components& components,
+                                    i64 component) {
+#pragma unroll
+    for (int i = 0; i < RUN; ++i)
+        squares.at[i] = components.offsets[component] - fmin(squares.at[i], components.largest) / 2;
+    return squares;
+}
 
 // |(x - mean) whitener|^2 for a lane's rows, whose first column is at `rows`.
 DEVICE Run<REAL, RUN> squared_distances(const REAL* __restrict__ rows, const Components& components,
@@ -45,35 +62,11 @@ DEVICE Run<REAL, RUN> squared_distances(const REAL* __restrict__ rows, const Com
 #else
     const REAL* __restrict__ whitener = components.whiteners + component * n_columns;
 #pragma unroll 4
-    for (i64 column = 0; column < n_columns; ++column) {
-        const auto row = load_run<RUN>(rows + column * PANEL);
-        const REAL centre = mean[column], factor = whitener[column];
-#pragma unroll
-        for (int i = 0; i < RUN; ++i) {
-            const REAL value = (row.at[i] - centre) * factor;
-            squares.at[i] = fma(value, value, squares.at[i]);
-        }
-    }
+    for (i64 column = 0; column < n_columns; ++column)
+        add_scaled_squares(load_run<RUN>(rows + column * PANEL), mean[column], whitener[column],
+                           squares);
 #endif
     return squares;
-}
-
-// Writes the log joint densities of these panels' rows to out[component * stride + row].
-// The warps take the components of one panel together, which keeps that panel in L1.
-DEVICE void log_joints(const REAL* __restrict__ panels, int n_panels, const Components& components,
-                       REAL* out, i64 stride) {
-    for (int item = warp_id(); item < n_panels * components.count; item += WARPS) {
-        const i64 first = item / components.count * PANEL, component = item % components.count;
-        const int own = lane_id() * RUN;
-        auto joints =
-            squared_distances(panels + first * components.n_columns + own, components, component);
-#pragma unroll
-        for (int i = 0; i < RUN; ++i)
-            joints.at[i] =
-                components.offsets[component] - fmin(joints.at[i], components.largest) / 2;
-        store_run(out + component * stride + first + own, joints);
-    }
-    __syncthreads();
 }
 
 // A row's density is exp(peak + log_total), and the component `best` gives the peak.

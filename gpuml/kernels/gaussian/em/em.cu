@@ -2,48 +2,27 @@
 
 constexpr int RESIDENT_BLOCKS = sizeof(REAL) == 4 ? 4 : 2;  // on one multiprocessor
 
-// A block takes a panel, from row `start` on.
+// A block takes a panel, from row `start` on. Its warps share the components, which keeps the panel
+// in L1. The responsibilities are logarithms, unless some are `negligible` and become zero.
 KERNEL __launch_bounds__(PANEL) posterior(
-    const REAL* __restrict__ values, i64 start, const Components components,
-    REAL* log_responsibilities, i64 stride, REAL* log_densities, i32* best) {
+    const REAL* __restrict__ values, i64 start, const Components components, REAL negligible,
+    REAL* responsibilities, i64 stride, REAL* log_densities, i32* best) {
     const i64 first = start + (i64)blockIdx.x * PANEL, row = first + threadIdx.x;
-    REAL* logs = log_responsibilities;
-    log_joints(values + first * components.n_columns, 1, components, logs + first, stride);
-    const Density density = density_of(logs + row, stride, components.count);
-    for (i64 at = row; at < components.count * stride; at += stride)
-        logs[at] = (logs[at] - density.peak) - density.log_total;
-    log_densities[row] = density.peak + density.log_total, best[row] = density.best;
-}
-
-// One whole pass of EM. A block strides over slabs of rows, and keeps only one slab's
-// responsibilities, in its own part of `scratch`, which stays in the cache.
-KERNEL __launch_bounds__(PANEL, RESIDENT_BLOCKS) add_expected_moments(
-    const Source source, const REAL* __restrict__ values, const Components components,
-    REAL negligible, REAL* scratch, f64* partials) {
-    const Sums sums(partials, source);
-    const int slab_rows = source.slab_rows;
-    REAL* own = scratch + (i64)blockIdx.x * components.count * slab_rows;
-    for (i64 first = source.start + (i64)blockIdx.x * slab_rows; first < source.stop;
-         first += (i64)gridDim.x * slab_rows) {
-        const int n_here = min((i64)slab_rows, source.stop - first);
-        log_joints(values + first * components.n_columns, (n_here + PANEL - 1) / PANEL, components,
-                   own, slab_rows);
-        f64 log_likelihood = 0;
-        for (int row = threadIdx.x; row < n_here; row += PANEL) {
-            const Density density = density_of(own + row, slab_rows, components.count);
-            const REAL weight = source.weights[first + row];
-            log_likelihood += weight * ((f64)density.peak + density.log_total);
-            for (int at = row; at < components.count * slab_rows; at += slab_rows) {
-                const REAL responsibility = exp((own[at] - density.peak) - density.log_total);
-                own[at] = responsibility < negligible ? 0 : responsibility * weight;
-            }
-        }
-        log_likelihood = block_reduce(log_likelihood, Sum());  // Its barrier serves `own` too.
-        if (threadIdx.x == 0) *sums.log_likelihood += log_likelihood;
-        add_slab(source, first, n_here,
-                 [=](i64 component, int row) { return own[component * slab_rows + row]; }, sums);
-        __syncthreads();
+    const int own = lane_id() * RUN;
+    for (i64 component = warp_id(); component < components.count; component += WARPS) {
+        const auto squares =
+            squared_distances(values + first * components.n_columns + own, components, component);
+        store_run(responsibilities + component * stride + first + own,
+                  log_joints_of(squares, components, component));
     }
+    __syncthreads();
+    const Density density = density_of(responsibilities + row, stride, components.count);
+    for (i64 at = row; at < components.count * stride; at += stride) {
+        REAL value = (responsibilities[at] - density.peak) - density.log_total;
+        if (negligible > 0) value = exp(value) < negligible ? 0 : exp(value);
+        responsibilities[at] = value;
+    }
+    log_densities[row] = density.peak + density.log_total, best[row] = density.best;
 }
 
 // The sums for given labels or responsibilities. Blocks stride over slabs (x) and over items (y).

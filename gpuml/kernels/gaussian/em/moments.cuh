@@ -15,13 +15,13 @@ struct Source {
 
 // One block's sums, laid out as cuda.py reads them.
 struct Sums {
-    f64 *log_likelihood, *weights, *differences, *products;
+    f64 *weights, *differences, *products;
 
     DEVICE Sums(f64* partials, const Source& source) {
         const i64 n_components = source.n_components, n_columns = source.n_columns;
         const i64 per_component = 1 + n_columns + (IS_FULL ? n_columns * n_columns : n_columns);
-        log_likelihood = partials + blockIdx.x * (1 + n_components * per_component);
-        weights = log_likelihood + 1, differences = weights + n_components;
+        weights = partials + blockIdx.x * (1 + n_components * per_component) + 1;
+        differences = weights + n_components;
         products = differences + n_components * n_columns;
     }
 };
