@@ -17,7 +17,7 @@ class Booster(Protocol):
     """Holds a fit's state between rounds, on the device."""
 
     n_cells: int
-    """Rows times columns times the trees of a round."""
+    """A round's work: about the rows times the columns times its trees."""
 
     def add_rounds(self, count: int) -> None:
         """Run more rounds. It need not wait for the device."""

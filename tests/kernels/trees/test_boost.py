@@ -111,7 +111,7 @@ def check_tree(tree, codes, g, h, in_bag, key, limits):
     ],
 )
 def test_rounds_match_a_search_on_the_rows(backend, n_rows, loss):
-    rows, limits = problem(n_rows, loss), LIMITS._replace(max_features=0.7)
+    rows, limits = problem(n_rows, loss), LIMITS._replace(max_features=0.7, max_value=1.5)
     objective = Objective(loss, 0.3, 0.5, 0.8, 11, True)
     trees, losses, found = run(backend, rows, features(), limits, objective)
     scores, y, w, is_held_out = rows.scores.copy(), rows.targets, rows.weights, rows.is_held_out > 0
@@ -132,7 +132,9 @@ def test_rounds_match_a_search_on_the_rows(backend, n_rows, loss):
                 if loss == boost.PINBALL:
                     residuals = (y - scores[0])[own]
                     value = np.quantile(residuals, 0.3, method="inverted_cdf", weights=w[own])
-                assert tree["value"][node] == pytest.approx(0.5 * value, abs=1e-6)
+                assert tree["value"][node] == pytest.approx(
+                    0.5 * np.clip(value, -1.5, 1.5), abs=1e-6
+                )
                 scores[output, reached] += tree["value"][node]
     assert not trees
     np.testing.assert_array_equal(found, scores)
@@ -181,6 +183,7 @@ def test_neither_threads_nor_a_lack_of_room_changes_a_bit(loss, columns, changes
     for n_threads in (2, 7):
         assert_same(run(dataclasses.replace(backend, n_threads=n_threads), *job), expected)
     monkeypatch.setattr("gpuml.kernels.trees.boost.cpu.MAX_SHARED_BYTES", 1)
+    monkeypatch.setattr("gpuml.kernels.trees.boost.cpu._MAX_SLOTS", 2)
     assert_same(run(backend, *job), expected)
     assert_same(run(backend, *job, lambda values, _: values), expected)
 

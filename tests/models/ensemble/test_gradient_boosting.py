@@ -64,7 +64,11 @@ def test_quantiles_are_as_good_as_scikit_learns(loss, quantile):
 
 
 def test_a_gpu_fits_the_same_model(gpu):
-    frame = pd.DataFrame(X[:600]).assign(many=np.arange(600) // 2).astype({"many": "category"})
+    frame = (
+        pd.DataFrame(X[:600])
+        .assign(many=np.where(np.arange(600) < 300, np.arange(600), CLASSES[:600]))
+        .astype({"many": "category"})
+    )
     model = Classifier(
         max_iter=2, max_leaf_nodes=4, early_stopping=True, max_bins=9, random_state=0
     )
@@ -96,6 +100,16 @@ def test_units_do_not_matter(loss, unit):
     found = model.fit(X * unit, abs(Y) * unit, WEIGHTS * unit).predict(X * unit)
     assert model.n_iter_ == 14
     assert np.corrcoef(found / unit, expected)[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_tiny_hessians_do_not_throw_the_fit_off(loss):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(10_000, 2))
+    means = np.exp(rows @ [2.2, 1] - 5)
+    y = random.poisson(means) if loss == "poisson" else random.gamma(2, means / 2)
+    ratios = Regressor(loss).fit(rows, y).predict(rows) / means
+    assert np.abs(np.log(ratios[means > 0.5])).mean() < 0.5
 
 
 def test_monotonic_predictions_hold_for_quantiles_too():
@@ -182,6 +196,11 @@ def test_many_categories_are_learnt_and_identifiers_are_not(n_classes):
     model.fit(frame[:9000], y[:9000])
     assert model.score(frame[9000:], y[9000:]) > (0.68 if n_classes else 0.89)
     assert model.feature_importances_[0] > 0.9
+    assert len(model.columns_.categories[1]) == len(model.category_places_[1]) == 0
+    continued = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, max_iter=31)
+    expected = model.set_params(max_iter=31).fit(frame[:9000], y[:9000])
+    continued.fit(frame[:9000], y[:9000])
+    np.testing.assert_allclose(scores(continued, frame), scores(expected, frame), atol=0.2)
 
 
 def test_a_mapped_table_under_a_budget_gives_the_same_model(tmp_path):

@@ -21,6 +21,7 @@ from gpuml.runtime.threads import run_tasks
 _CELLS_WORTH_A_THREAD = 2**16  # of a tree: its rows' codes, and its leaves' bins
 _SMALL_BYTES = 2**25  # Histograms may take this much, or a share of what the table does.
 _BYTES_PER_CODE = 3
+_MIN_SLOTS, _MAX_SLOTS = 4, 256  # A leaf that had to give up its histograms sums both its children.
 
 
 class Rounds:
@@ -52,10 +53,12 @@ class Rounds:
         )
         self.bounds, self.all_reduce = np.zeros(2 * n_outputs, np.int32), all_reduce
         # No more than half as many leaves are ever both open and sure of a turn.
-        self.n_slots = min(limits.max_leaves // 2 + 3, max(MAX_SHARED_BYTES // slot_bytes, 2))
+        self.n_slots = limits.max_leaves // 2 + 3
+        room = max(_SMALL_BYTES, _BYTES_PER_CODE * n_rows * n_columns)
+        if not (all_reduce and subtracts):
+            self.n_slots = min(self.n_slots, max(room // slot_bytes, _MIN_SLOTS), _MAX_SLOTS)
         n_cells = n_rows * n_columns + limits.max_leaves * int(features.n_bins.sum())
         self.team = _Team(self, min(max(n_cells // _CELLS_WORTH_A_THREAD, 1), n_threads))
-        room = max(_SMALL_BYTES, _BYTES_PER_CODE * n_rows * n_columns)
         self.n_threads = n_threads = min(n_threads, n_outputs * n_cells // _CELLS_WORTH_A_THREAD)
         has_room = n_threads * (self.n_slots * slot_bytes + 8 * n_rows) <= room
         self.n_alone = 0
@@ -136,26 +139,26 @@ class _Team:
             run_phases(partial(steps.take_steps, self.table, self.rows, tree, job), tree.n_tasks)
             if words[steps.MODE] == steps.DONE:
                 break
-            self._share(words[steps.STEP])
-            words[steps.MODE] = steps.RESUMED
+            if self.all_reduce:
+                self._share(self.all_reduce, words[steps.STEP])
+            words[steps.MODE], tree.words[at.WORK] = steps.RESUMED, 0
         used = records[: tree.words[at.FIRST_RECORD] * NODE.itemsize // 4].copy()
         return used, sizes[: words[steps.N_TREES]], losses[: words[steps.N_LOSSES]]
 
-    def _share(self, step: int) -> None:
+    def _share(self, all_reduce: AllReduce, step: int) -> None:
         """Put the sums over all machines in the first task's place, and zero in the others'."""
-        assert self.all_reduce is not None
         tree, job, table = self.tree, self.job, self.table
         if step == steps.GRADIENTS:
             own: Any = job.task_bounds[:, : len(job.bounds)]
-            own[0] = self.all_reduce(own.max(axis=0).reshape(-1, 2), "max").ravel()
+            own[0] = all_reduce(own.max(axis=0).reshape(-1, 2), "max").ravel()
         elif step == steps.SELECT:
             own = job.digit_counts[:, : tree.words[at.N_NODES]]
-            own[0], own[1:] = self.all_reduce(own.sum(axis=0), "sum"), 0
+            own[0], own[1:] = all_reduce(own.sum(axis=0), "sum"), 0
         else:
             filled, n_parts = tree.words[at.FILLED], tree.words[at.N_PARTS]
             slots = tree.histograms.reshape(-1, table.n_columns, COLUMN_STRIDE)[..., : 2 * N_BINS]
             own = slots[tree.nodes[filled * at.NODE_WORDS + at.SLOT]]
             own += slots[tree.n_slots :][: n_parts - 1].sum(axis=0)
-            total = self.all_reduce(np.append(own, tree.squares.sum() * (filled == 0)), "sum")
+            total = all_reduce(np.append(own, tree.squares.sum() * (filled == 0)), "sum")
             own[:], tree.words[at.N_PARTS] = total[:-1].reshape(own.shape), 1
             tree.squares[0], tree.squares[1:] = total[-1], 0

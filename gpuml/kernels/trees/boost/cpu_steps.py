@@ -37,10 +37,11 @@ from gpuml.runtime.backend import HostArray
 
 GRADIENTS, LIST, FILL, SEARCH, PARTITION, SELECT, UPDATE, LOSSES = range(8)
 RUNNING, PAUSED, RESUMED, DONE = range(4)
-"""A team pauses after a step whose sums must be shared with other machines."""
+"""A team pauses after a step whose sums must be shared with other machines, and now and then so
+that Python can hear Ctrl-C."""
 STEP, MODE, ROUND, LAST_ROUND, OUTPUT, IS_PIECE, DIGIT, N_TREES, N_LOSSES, JOB_WORDS = range(10)
 """A job is whole rounds or, if IS_PIECE, the gradients, one tree or the losses of one."""
-_ENDLESS = 2**40
+_ENDLESS, _WORK_BETWEEN_PAUSES = 2**40, 2**29
 
 
 class Job(NamedTuple):
@@ -78,7 +79,10 @@ def take_steps(
             _take_step(table, rows, tree, job, task)
         if is_last_to_arrive(counters, tree.n_tasks):
             is_summing = table.is_shared and words[STEP] in (GRADIENTS, FILL, SELECT)
-            words[MODE] = PAUSED if is_summing and words[MODE] == RUNNING else RUNNING
+            is_due = is_summing or (
+                words[STEP] == FILL and tree.words[at.WORK] > _WORK_BETWEEN_PAUSES
+            )
+            words[MODE] = PAUSED if is_due and words[MODE] == RUNNING else RUNNING
             if words[MODE] == RUNNING:
                 words[STEP] = _plan_step(table, rows, tree, job)
         finish_task(counters)

@@ -90,3 +90,5 @@ class NewtonLimits(NamedTuple):
     max_features: float
     category_smoothing: float
     category_penalty: float
+    max_value: float = np.inf
+    """The root's bounds are this far from zero."""

@@ -7,10 +7,12 @@ import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, reinterpret, wide
 from gpuml.kernels._cpu.jit import helper, inlined
+from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.forest import SUBSET_WORDS
 from gpuml.kernels.trees.grow import cpu_frontier as at
 from gpuml.kernels.trees.grow.best_first import FOUR_OVER_PI, MIN_RELATIVE_GAIN, SMALLEST_BOUND
 from gpuml.kernels.trees.grow.cpu_frontier import (
+    NO_NODE,
     NO_SLOT,
     Frontier,
     Table,
@@ -32,8 +34,6 @@ from gpuml.kernels.trees.grow.cpu_state import NO_SCORE
 from gpuml.kernels.trees.grow.cpu_team import may_split
 from gpuml.kernels.trees.hashing import FOR_CANDIDATE, FOR_CHILD, draw
 
-# With more rows than this for each column, tasks share out a node's rows and not its columns.
-_ROWS_WORTH_PARTS = 100
 _NO_DRAW = np.uint64(2**64 - 1)
 
 
@@ -58,9 +58,9 @@ def start_tree(table: Table, tree: Frontier, key: int, bounds: Pointer) -> None:
     reals(words)[at.HESSIAN_UNIT] = _unit_for(bounds[1], 63 - 2 * table.count_bits)
     words[at.N_NODES], words[at.N_OPEN], words[at.N_FREE] = 1, 0, tree.n_slots
     for slot in range(tree.n_slots):
-        tree.free_slots[slot] = tree.n_slots - 1 - slot
+        tree.free_slots[slot], tree.holders[slot] = tree.n_slots - 1 - slot, NO_NODE
     root[at.DEPTH], root[at.KEY], root[at.SLOT] = 0, key, NO_SLOT
-    reals(root)[at.LOWER], reals(root)[at.UPPER] = -np.inf, np.inf
+    reals(root)[at.LOWER], reals(root)[at.UPPER] = -table.limits.max_value, table.limits.max_value
     for word in range(table.n_group_words):
         tree.live_groups[word] = _NO_DRAW
     words[at.DERIVED] = words[at.WAITING] = 0
@@ -97,19 +97,31 @@ def _record(table: Table, tree: Frontier, node: int) -> None:
 
 @helper
 def _fill_next(table: Table, tree: Frontier, node: int, n_rows: int) -> None:
-    words, place = tree.words, 0
-    while words[at.N_FREE] == 0:  # The leaf that is least likely to be split gives way.
-        _release(tree, tree.open_leaves[place])
-        place += 1
+    words = tree.words
+    if words[at.N_FREE] == 0:  # The open leaf that would be split last gives way.
+        last = NO_NODE
+        for slot in range(tree.n_slots):
+            holder = tree.holders[slot]
+            if holder != NO_NODE and (last == NO_NODE or _comes_before(tree, last, holder)):
+                last = holder
+        _release(tree, last)
+    words[at.WORK] += (n_rows + N_BINS) * table.n_columns
     words[at.N_FREE] -= 1
     words[at.FILLED], words_of(tree, node)[at.SLOT] = node, tree.free_slots[words[at.N_FREE]]
-    words[at.N_PARTS] = tree.n_tasks if n_rows > _ROWS_WORTH_PARTS * table.n_columns else 1
+    words[at.N_PARTS] = tree.n_tasks if n_rows > table.rows_worth_parts else 1
+
+
+@inlined
+def _comes_before(tree: Frontier, node: int, other: int) -> bool:
+    gains = reals(record_of(tree, node))[at.GAIN], reals(record_of(tree, other))[at.GAIN]
+    return bool(gains[0] > gains[1] or (gains[0] == gains[1] and node < other))
 
 
 @inlined
 def _release(tree: Frontier, node: int) -> None:
     own = words_of(tree, node)
     if own[at.SLOT] != NO_SLOT:
+        tree.holders[own[at.SLOT]] = NO_NODE
         tree.free_slots[tree.words[at.N_FREE]], own[at.SLOT] = own[at.SLOT], NO_SLOT
         tree.words[at.N_FREE] += 1
 
@@ -174,14 +186,14 @@ def _open(table: Table, tree: Frontier, node: int, best: Pointer) -> None:
     for word in range(SUBSET_WORDS):
         bits(record)[at.SIDES + word] = bits(advance(best, at.BEST_SIDES))[word]
     own[at.LEFT_FIRST], own[at.LEFT_SECOND] = best[at.BEST_FIRST], best[at.BEST_SECOND]
-    place, leaves = tree.words[at.N_OPEN], tree.open_leaves
-    while place:
-        other = leaves[place - 1]
-        other_gain = reals(record_of(tree, other))[at.GAIN]
-        if other_gain < gain or (other_gain == gain and other > node):
-            break
-        leaves[place], place = other, place - 1
-    leaves[place] = node
+    leaves, place, stop = tree.open_leaves, 0, tree.words[at.N_OPEN]
+    while place < stop:
+        middle = (place + stop) // 2
+        is_later = _comes_before(tree, node, leaves[middle])
+        place, stop = (middle + 1, stop) if is_later else (place, middle)
+    for later in range(tree.words[at.N_OPEN], place, -1):
+        leaves[later] = leaves[later - 1]
+    leaves[place] = tree.holders[own[at.SLOT]] = node
     tree.words[at.N_OPEN] += 1
 
 
@@ -236,6 +248,8 @@ def fill_children(table: Table, tree: Frontier) -> bool:
     larger = 2 * left + 1 - smaller
     words_of(tree, larger)[at.SLOT], parent[at.SLOT] = parent[at.SLOT], NO_SLOT
     is_derived = words_of(tree, larger)[at.SLOT] != NO_SLOT
+    if is_derived:
+        tree.holders[words_of(tree, larger)[at.SLOT]] = NO_NODE
     words[at.DERIVED], words[at.WAITING] = larger * is_derived, larger * (not is_derived)
     for side in range(2):
         _choose_candidates(table, tree, left + side)

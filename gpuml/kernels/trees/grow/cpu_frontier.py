@@ -18,8 +18,9 @@ from gpuml.kernels.trees.grow.cpu_pairs import STAGED_WORDS
 
 COLUMN_STRIDE = 2 * N_BINS + 40
 """With a gap, or a code that many columns share would crowd one set of the cache."""
-NO_SLOT = -1
+NO_SLOT = NO_NODE = -1
 _MAX_STRETCH, _MIN_STRETCH = 2**14, 2**8
+_ROWS_FOR_A_BIN = 0.25  # Reading so many rows of another core costs as much as adding a bin of its.
 
 # The words of the tree under way. Those from GRADIENT_UNIT on are float64.
 (
@@ -32,10 +33,11 @@ _MAX_STRETCH, _MIN_STRETCH = 2**14, 2**8
     DERIVED,  # its sibling, if that has their parent's less these; or else 0
     WAITING,  # its sibling, if that must be summed from its rows next; or else 0
     N_PARTS,  # how many histograms share the rows of FILLED
+    WORK,  # cells filled and searched since the caller last cleared it
     GRADIENT_UNIT,
     HESSIAN_UNIT,
     PENALTY,
-) = range(12)
+) = range(13)
 
 # A node's words: its cell, its left child's, and more. LOWER and UPPER are float64.
 FIRST, SECOND, LEFT_FIRST, LEFT_SECOND, DEPTH, KEY, SLOT, LOWER, UPPER, NODE_WORDS = range(10)
@@ -62,6 +64,8 @@ class Table(NamedTuple):
     n_columns: int
     n_group_words: int
     count_bits: int
+    rows_worth_parts: int
+    """In a larger node, tasks share out the rows and not the columns."""
     is_bounded: bool
     has_categories: bool
     is_shared: bool
@@ -85,6 +89,7 @@ class Table(NamedTuple):
             *codes.by_row.shape,
             features.groups.shape[1],
             n_all_rows.bit_length(),
+            int(features.n_bins.sum() * _ROWS_FOR_A_BIN),
             bool(features.directions.any()),
             bool(features.is_categorical.any()),
             is_shared,
@@ -109,6 +114,8 @@ class Frontier(NamedTuple):
     histograms: Pointer
     """By slot. After the nodes' slots, each task but the first has one for its part of the rows."""
     free_slots: Pointer
+    holders: Pointer
+    """By slot: the open leaf that has it, or NO_NODE."""
     squares: Pointer
     """By task"""
     staged: Pointer
@@ -141,6 +148,7 @@ class Frontier(NamedTuple):
             open_leaves=zeros(max_nodes),
             histograms=zeros(n_slots + n_tasks - 1, table.n_columns, COLUMN_STRIDE),
             free_slots=zeros(n_slots),
+            holders=zeros(n_slots),
             squares=zeros(n_tasks),
             staged=zeros(n_tasks, STAGED_WORDS),
             best=zeros(n_tasks, 2, BEST_WORDS),

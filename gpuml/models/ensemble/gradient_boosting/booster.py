@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuml.kernels.trees.binning import MISSING_BIN
+from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS
 from gpuml.kernels.trees.boost import LOSS_FRACTION, LOSS_SCALE, Objective, Rows, start_rounds
 from gpuml.kernels.trees.float_keys import from_ranks
 from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, Forest
@@ -30,7 +30,9 @@ class GradientBooster:
         self.rows, self.features, self.units, self.machines = rows, features, units, machines
         self.thresholds = _thresholds(table, features.n_bins)
         self.next_round = first_round
-        self.n_cells = rows.n_all_rows * len(features.n_bins) * len(rows.scores)
+        self.n_cells = (
+            (rows.n_all_rows + limits.max_leaves * N_BINS) * len(features.n_bins) * len(rows.scores)
+        )
 
     def add_rounds(self, count: int) -> None:
         self.rounds.add(self.next_round, count)

@@ -78,11 +78,13 @@ GLOSSARY = TREE_GLOSSARY | {
         n_outputs_ : int
             Always 1.
         category_places_ : dict of int to ndarray
-            For each column with more than 255 categories, the target statistic of each.
+            For each column with more than 255 categories, the target statistic of each that
+            `columns_` has kept: those with five rows or more.
         columns_with_nan_ : list of int
             The columns that had missing values in training.""",
     "boosting_differences": """
         Unlike scikit-learn's, it takes text, dates and any number of categories, has `subsample`
-        and importances, and drops the rounds after the best when it stops early. It runs on all
-        cores or a GPU, and gives the same model for one seed on every device.""",
+        and importances, and drops the rounds after the best when it stops early. Where scores are
+        logarithms, no tree moves one by more than 2. It runs on all cores or a GPU, and gives the
+        same model for one seed on every device.""",
 }

@@ -2,11 +2,16 @@
 
 A category stands for its rows' mean response, shrunk towards that of all (Micci-Barreca, 2001).
 A training row gets the statistic of the other folds, so that it cannot see its own response, and is
-missing if they lack its category, as a new category will be.
+missing if they lack its category, as a new category will be. Rare categories are missing in all
+rows, and the model forgets them: their statistics would disclose the responses of single rows.
 """
+
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
+from gpuml.data.encoding.columns import Columns
 from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.streaming.sampling import uniform_draws
@@ -16,16 +21,35 @@ from gpuml.models.tree.binning import category_codes
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _N_FOLDS = 5
-_PRIOR_ROWS = 10
+_PRIOR_ROWS, _MIN_ROWS = 10, 5
 _MAX_AXES = 16
+
+
+def crowded_columns(columns: Columns) -> list[int]:
+    return [index for index, own in columns.categories.items() if len(own) > MISSING_BIN]
+
+
+def without_rare(
+    columns: Columns, places: dict[int, HostArray]
+) -> tuple[Columns, dict[int, HostArray]]:
+    kept = {index: ~np.isnan(own) for index, own in places.items()}
+    categories = {index: columns.categories[index][own] for index, own in kept.items()}
+    return (
+        replace(columns, categories=columns.categories | categories),
+        {index: places[index][own] for index, own in kept.items()},
+    )
 
 
 class TargetStatistics:
     def __init__(
-        self, rows: ChunkedRows, sample: Sample, n_classes: int, is_held_out: Array | None
+        self,
+        rows: ChunkedRows,
+        indices: Iterable[int],
+        sample: Sample,
+        n_classes: int,
+        is_held_out: Array | None,
     ) -> None:
-        categories = rows.encoding.columns.categories
-        sizes = {at: len(own) for at, own in categories.items() if len(own) > MISSING_BIN}
+        sizes = {index: len(rows.encoding.columns.categories[index]) for index in indices}
         self.tables: dict[int, HostArray] = {}
         """By column: for each fold and then for new rows, by category and then for NaN."""
         if not sizes:
@@ -48,18 +72,22 @@ class TargetStatistics:
             sums, weights = sums.sum(axis=0) - sums, weights.sum(axis=0) - weights
             table = (sums / (weights + prior)).astype(rows.dtype)
             table[:-1][weights[:-1] == 0] = table[:, -1] = np.nan
+            counts = machines.sums_by_group(codes, xp.sign(sample.weights), size + 1)
+            table[:, counts < _MIN_ROWS] = np.nan
             self.tables[index] = table
 
     @property
     def places(self) -> dict[int, HostArray]:
-        """As `category_places_`."""
+        """As `category_places_`, with NaN for rare categories."""
         return {index: table[-1, :-1].copy() for index, table in self.tables.items()}
 
 
 def out_of_fold_matrix(backend: Backend, chunk: Chunk, statistics: TargetStatistics) -> Array:
+    """The fit's last look at a chunk. Its matrix is overwritten, since a table with categories is
+    always encoded into a copy."""
     if not statistics.tables:
         return chunk.matrix
-    matrix, folds = chunk.matrix.copy("K"), statistics.folds[chunk.start :][: len(chunk)]
+    matrix, folds = chunk.matrix, statistics.folds[chunk.start :][: len(chunk)]
     for index, table in statistics.tables.items():
         codes = category_codes(backend.xp, matrix[:, index], table.shape[1] - 1)
         matrix[:, index] = backend.asarray(table)[folds, codes]

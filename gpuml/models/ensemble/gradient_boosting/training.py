@@ -18,7 +18,9 @@ from gpuml.models.ensemble.gradient_boosting import losses, settings
 from gpuml.models.ensemble.gradient_boosting.booster import GradientBooster
 from gpuml.models.ensemble.gradient_boosting.target_statistics import (
     TargetStatistics,
+    crowded_columns,
     out_of_fold_matrix,
+    without_rare,
 )
 from gpuml.models.ensemble.gradient_boosting.validation import (
     ScoredRows,
@@ -38,6 +40,9 @@ if TYPE_CHECKING:
 _MIN_ROWS_TO_STOP_EARLY = 10_001
 _MAX_SCORED_TRAINING_ROWS = 10_000
 _MAX_LEARNING_RATE = 1e6
+# Where hessians are tiny, as for a rare class, a Newton step overshoots by orders of magnitude, and
+# later rounds never recover. This bounds what a tree adds to a logarithm.
+_MAX_LOG_STEP = 2.0
 _BYTES_PER_SCORE = 16  # with its gradient and hessian
 
 
@@ -93,6 +98,9 @@ class Training:
                 own = np.append(earlier, scores[: n_rounds + 1, column])
             setattr(model, name, own)
         model.forest_ = Forest.join([model.forest_, forest]) if self.n_done else forest
+        model.columns_, model.category_places_ = without_rare(
+            model.columns_, model.category_places_
+        )
 
     def _stops_early(self) -> bool:
         choice = self.model.early_stopping
@@ -142,7 +150,10 @@ class Training:
 
     def _booster(self) -> GradientBooster:
         model, columns, units = self.model, self.model.columns_, self.units
+        rate = settings.positive("learning_rate", model.learning_rate, _MAX_LEARNING_RATE)
         growth = settings.newton_limits(model, self.n_rows, units.weight)
+        if self.loss.link != "identity":
+            growth = growth._replace(max_value=_MAX_LOG_STEP / rate)
         directions = settings.monotonic_directions(
             model.monotonic_cst, columns, self.loss.n_outputs
         )
@@ -150,7 +161,7 @@ class Training:
         objective = Objective(
             self.loss.kind,
             self.loss.quantile,
-            settings.positive("learning_rate", model.learning_rate, _MAX_LEARNING_RATE),
+            rate,
             settings.positive("subsample", model.subsample, 1),
             int(np.uint64(model.seed_).view(np.int64)),
             self.stops_early and not self.scorer,
@@ -168,7 +179,10 @@ class Training:
         model, backend, rows = self.model, self.backend, self.rows
         row_bytes = binned_bytes(rows.n_columns) + _BYTES_PER_SCORE * self.loss.n_outputs
         backend.require_memory(len(rows) * row_bytes, "the binned rows")
-        statistics = TargetStatistics(rows, self.sample, self.loss.n_classes, self.is_held_out)
+        crowded = model.category_places_ if self.n_done else crowded_columns(model.columns_)
+        statistics = TargetStatistics(
+            rows, crowded, self.sample, self.loss.n_classes, self.is_held_out
+        )
         del self.sample
         if self.n_done == 0:
             model.category_places_ = statistics.places
