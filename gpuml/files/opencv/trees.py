@@ -12,8 +12,7 @@ from gpuml.files.opencv.kinds import Settings
 from gpuml.files.opencv.tree_reading import Header, read_trees
 from gpuml.files.opencv.tree_writing import splits_of, tree_nodes
 from gpuml.kernels.trees.forest import IS_SUBSET, MISSING_LEFT
-from gpuml.models.ensemble.boost_classifier import BoostClassifier
-from gpuml.models.ensemble.boosting import VARIANTS
+from gpuml.models.ensemble.boost_classifier import LOG_ODDS_PER_SCORE, BoostClassifier
 from gpuml.models.ensemble.random_forest import RandomForestClassifier, RandomForestRegressor
 from gpuml.models.tree.cart import SingleTree
 from gpuml.models.tree.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -72,7 +71,7 @@ def read(fields: Fields) -> tuple[Any, Settings]:
         variant = list(BOOST_TYPES.values())[settings["BoostType"]]
         model, settings["WeakCount"] = BoostClassifier(variant, len(trees)), len(trees)
         own = {"classes_": classes[:2], "leaf_scores_": forest.mean}  # OpenCV ignores the others.
-        own["log_odds_per_score_"] = VARIANTS[variant].LOG_ODDS_PER_SCORE
+        own["log_odds_per_score_"] = LOG_ODDS_PER_SCORE[variant]
     elif "nodes" in fields:
         model = DecisionTreeClassifier() if len(classes) else DecisionTreeRegressor()
         own["ccp_alpha_"] = 0.0

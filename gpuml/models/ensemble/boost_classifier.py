@@ -1,43 +1,44 @@
 """The boosting estimator."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.data.arguments import in_memory_samples, source_of
 from gpuml.data.encoding.labels import decode_labels, encode_labels, weigh_classes
-from gpuml.data.streaming.rows import ChunkedRows
-from gpuml.data.validation import as_sample_weight, as_table
-from gpuml.kernels.trees.forest import LEAF, Forest
+from gpuml.data.validation import as_sample_weight
+from gpuml.kernels.trees import adaboost
+from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.hashing import FOR_TREE, draws
-from gpuml.kernels.trees.predict import Votes, add_votes
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
 from gpuml.models._base.supervised import Classifier
 from gpuml.models._base.weight_checks import finite_array
 from gpuml.models.ensemble import calibration
-from gpuml.models.ensemble.boosting import VARIANTS
 from gpuml.models.ensemble.rounds import run_rounds
+from gpuml.models.ensemble.stages import BoostedTrees
 from gpuml.models.tree.glossary import GLOSSARY
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.settings import growth_limits
-from gpuml.models.tree.tree_model import TreeModel
-from gpuml.models.tree.tree_sum import TreeSum
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, deliver, namespace_of, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
 from gpuml.runtime.threads import share_out
 
+VARIANTS = {
+    "discrete": adaboost.DISCRETE,
+    "real": adaboost.REAL,
+    "logit": adaboost.LOGIT,
+    "gentle": adaboost.GENTLE,
+}
+LOG_ODDS_PER_SCORE = {"discrete": 1.0, "real": 2.0, "logit": 1.0, "gentle": 2.0}
 _MAX_LEARNING_RATE = 10
 _FEW_CELLS = 2**18  # A round on fewer is mostly Python, which threads cannot share.
 
 
 @documented(GLOSSARY)
-class BoostClassifier(Classifier, TreeModel):
+class BoostClassifier(Classifier, BoostedTrees):
     """Boosted trees, in the four variants of Friedman, Hastie and Tibshirani (2000).
 
     With more than two classes, each is boosted against the rest.
@@ -145,7 +146,7 @@ class BoostClassifier(Classifier, TreeModel):
 
     @property
     def n_estimators_(self) -> int:
-        return self.forest_.n_trees // self._width
+        return self._n_rounds
 
     @property
     def feature_importances_(self) -> HostArray:
@@ -167,7 +168,7 @@ class BoostClassifier(Classifier, TreeModel):
         $self
         """
         with self._fitting(X) as backend:
-            variant = VARIANTS[params.choice("variant", self.variant, VARIANTS)]
+            variant = params.choice("variant", self.variant, VARIANTS)
             n_rounds = params.whole_number("n_estimators", self.n_estimators, 1)
             trim_rate = params.real_number("weight_trim_rate", self.weight_trim_rate, 0, 1) or 1.0
             rate = params.real_number(
@@ -185,7 +186,7 @@ class BoostClassifier(Classifier, TreeModel):
             keys = draws(params.seed(self.random_state), FOR_TREE, 0, n_rounds * self._width)
             source = self._binned(backend, rows)
 
-            self.log_odds_per_score_, held_out = variant.LOG_ODDS_PER_SCORE, None
+            self.log_odds_per_score_, held_out = LOG_ODDS_PER_SCORE[variant], None
             if params.flag("calibrate", self.calibrate):
                 # A learning rate above 1 overshoots, however few the splits.
                 size = self._n_parameters(n_rounds, growth.max_depth) if rate <= 1 else np.inf
@@ -194,9 +195,10 @@ class BoostClassifier(Classifier, TreeModel):
             def fit_trees(weights: Array) -> None:
                 def boost(own: Backend, index: int, stop: HostArray) -> tuple[Forest, HostArray]:
                     own_source = replace(source, backend=own, stop=stop)
-                    is_positive = codes == self._positive_codes()[index]
-                    options = growth, trim_rate, rate, keys.reshape(self._width, -1)[index]
-                    booster = variant(own_source, is_positive, weights, *options)
+                    labels = (codes == self._positive_codes()[index]).astype(np.uint16)
+                    settings = adaboost.Settings(VARIANTS[variant], trim_rate, rate)
+                    options = growth, settings, keys.reshape(self._width, -1)[index]
+                    booster = adaboost.start_rounds(own_source, labels, weights, *options)
                     return run_rounds(booster, n_rounds, advance)
 
                 by_class = share_out(backend, boost, self._width, in_turn=rows.size < _FEW_CELLS)
@@ -344,50 +346,11 @@ class BoostClassifier(Classifier, TreeModel):
         is_positive = to_host(codes)[:, None] == self._positive_codes()
         return calibration.fit_calibration(stages, scores, is_positive, to_host(weights))
 
-    def _votes(self, backend: Backend) -> Votes:
-        def build() -> Votes:
-            if self._width == 1:
-                return Votes.dense(backend, self.leaf_scores_)
-            is_leaf = self.forest_.feature == LEAF
-            labels = self.forest_.tree_of_nodes()[is_leaf] // self.n_estimators_
-            return Votes.sparse(backend, self.leaf_scores_[is_leaf], is_leaf, labels)
+    def _by_round(self, by_tree: Array) -> Array:
+        return by_tree.reshape(self._width, -1).T
 
-        return self._cached(backend, "votes", build)
-
-    def _tree_sum(self) -> TreeSum:
-        forest, base = self.forest_, np.zeros(self._width)
-        leaves = np.flatnonzero(forest.feature == LEAF)
-        outputs = forest.tree_of_nodes()[leaves] // self.n_estimators_
-        return TreeSum(forest, base, leaves, outputs, self.leaf_scores_[leaves], forest.n_rows)
-
-    def _map_scores(self, X: Any, finish: Any) -> Array:
-        self._require_fitted()
-        last = partial(finish, n_rounds=self.n_estimators_)
-        return self._map_votes(X, self._width, last, 48 * self._width)
-
-    def _stages(self, X: Any, finish: Any) -> Iterator[Array]:
-        backend, like = self._backend_for(X), in_memory_samples(X)
-        with backend.activate():
-            if like is not None and len(as_table(like)) == 0:
-                rows = backend.kernel_input(self._encode(like))
-            else:
-                chunked = ChunkedRows(backend, source_of(X), self._encoding(), 48 * self._width)
-                rows = self._whole_matrix(chunked)
-        n_rounds = range(1, self.n_estimators_ + 1)
-        staged = self._staged_sums(backend, rows, n_rounds)
-        for count in n_rounds:
-            with backend.activate():  # not across the yield, where the caller's code runs
-                stage = deliver(finish(backend, next(staged), count), like)
-            yield stage
-
-    def _staged_sums(self, backend: Backend, rows: Array, stages: Iterable[int]) -> Iterator[Array]:
-        """The scores after each of these rising numbers of rounds."""
-        table, votes = self._node_table(backend), self._votes(backend)
-        sums, rows = backend.xp.zeros((len(rows), self._width)), backend.kernel_input(rows)
-        for start, stop in pairwise([0, *stages]):
-            roots = backend.contiguous(table.roots.reshape(self._width, -1)[:, start:stop]).ravel()
-            add_votes(backend, table._replace(roots=roots), votes, rows, sums)
-            yield sums.copy()
+    def _leaf_values(self) -> HostArray:
+        return self.leaf_scores_
 
     def _decisions(self, backend: Backend, sums: Array, n_rounds: int) -> Array:
         return sums[:, 0] if self._width == 1 else sums

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuml.data.encoding.labels import balancing_factors
-from gpuml.kernels.trees.boost_weights import leaf_means
 from gpuml.kernels.trees.bootstrap import count_draws
+from gpuml.kernels.trees.leaf_sums import leaf_means
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _TREE_WEIGHT_BITS = 30  # With a unit for each light row, a tree's total stays below 2**31.

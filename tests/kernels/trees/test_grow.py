@@ -269,12 +269,12 @@ def test_no_pass_over_a_lone_stumps_rows_is_left_to_one_block(emulated, monkeypa
     X = np.random.default_rng(0).normal(size=(20_000, 2))
     limits, launches = OPEN._replace(in_column_order=True, max_depth=1), noted_launches(monkeypatch)
     grow(resolve("cuda"), X, X[:, 0] > X[:, 1], np.ones(len(X)), GINI, 2, limits)
-    splitting = [(n_blocks, given) for n_blocks, given in launches if "frontier" in given]
-    assert len(splitting) > 2
-    for n_blocks, given in splitting:
-        assert given["all_stats"]["n_columns"]  # Sums come from histograms that blocks shared.
-        if n_blocks == 1:  # It only refines the cut, on the rows of two bins.
-            assert 0 < to_host(given["routing"]["routed"])[0, 2] < len(X) / 50
+    root = [(n, given) for n, given in launches if given.get("frontier", {}).get("depth") == 0]
+    n_blocks, last = root[-1]  # It only refines the cut, on the rows of two bins.
+    assert (n_blocks, last["all_stats"]["n_columns"]) == (1, 2)
+    n_left, n_right, n_pending = to_host(last["all_stats"]["words"]).view(np.int32)[0, 12:15]
+    assert 0 < n_pending == len(X) - n_left - n_right < len(X) / 50
+    assert all(given["all_stats"]["is_summed"] for _, given in launches if "frontier" in given)
 
 
 def test_a_level_cut_into_short_launches_gives_the_same_trees(emulated, monkeypatch):

@@ -8,10 +8,10 @@ from gpuml.kernels.trees.predict import (
     LOSS_UNIT,
     add_votes,
     find_leaves,
-    find_training_leaves,
     node_table,
     permutation_losses,
 )
+from gpuml.kernels.trees.predict.cpu import find_training_leaves
 from gpuml.models.tree.binning import bin_table
 from gpuml.models.tree.leaves import leaf_votes
 from gpuml.runtime.backend import resolve, to_host
@@ -39,7 +39,8 @@ def test_leaves_match_a_direct_walk(backend, n_rows, dtype, plain):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("max_depth", [1, 7, None])
-def test_training_rows_reach_the_same_leaves_by_their_codes(backend, dtype, max_depth):
+def test_training_rows_reach_the_same_leaves_by_their_codes(dtype, max_depth):
+    backend = resolve("cpu")
     X, signal = trees.awkward_table(17_000, dtype=dtype)
     X, signal = np.nan_to_num(X), signal + 99 * (X[:, 0] == X[:, 0].max())
     model = gpuml.DecisionTreeRegressor(max_depth=max_depth, min_samples_split=200, device="cpu")

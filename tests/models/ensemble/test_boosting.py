@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuml
 from gpuml import BoostClassifier
-from gpuml.models.ensemble.boosting import Booster
+from gpuml.kernels.trees.adaboost.cpu import Rounds
 from gpuml.models.ensemble.calibration import fit_calibration, hold_out
 from gpuml.runtime.backend import resolve
 from tests.support import trees
@@ -91,8 +91,8 @@ def test_a_rare_class_and_many_classes_are_calibrated():
     ],
 )
 def test_what_calibration_costs(n_rows, depth, n_trees_grown, n_spared, is_calibrated, monkeypatch):
-    grow, grown = Booster._grow, []
-    monkeypatch.setattr(Booster, "_grow", lambda *given: grown.append(1) or grow(*given))
+    grow, grown = Rounds._grow, []
+    monkeypatch.setattr(Rounds, "_grow", lambda *given: grown.append(1) or grow(*given))
     rows, y = np.random.default_rng(0).normal(size=(n_rows, 2)), np.arange(n_rows) * 2 // n_rows
     model = BoostClassifier("real", 2, depth, 1, device="cpu").fit(rows + y[:, None], y)
     assert len(grown) == n_trees_grown
@@ -258,8 +258,7 @@ def test_weights_stay_on_the_gpu_between_rounds(emulated, variant):
     traffic(1)  # The first use of the device tries it out.
     bytes_moved, synchronisations, launches = traffic(3) - traffic(2)
     assert bytes_moved < 1000
-    assert synchronisations <= 4
-    assert launches <= 32
+    assert (synchronisations, launches) == (0, 2)  # the graph, and a copy of its tree
 
 
 def test_a_saved_model_gives_the_same_scores(device, tmp_path):
@@ -296,7 +295,7 @@ def test_classes_boosted_side_by_side_are_each_their_own_two_class_model():
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
 def test_a_failure_in_one_class_is_reported_and_calls_off_the_tree_of_another(failure, monkeypatch):
-    grow, endings = Booster._grow, queue.Queue()
+    grow, endings = Rounds._grow, queue.Queue()
     both_began, fit_ended = threading.Barrier(2, timeout=60), threading.Event()
 
     def grow_or_fail(booster, *arguments):
@@ -311,7 +310,7 @@ def test_a_failure_in_one_class_is_reported_and_calls_off_the_tree_of_another(fa
 
     X = np.random.default_rng(0).normal(size=(20_000, 16))
     model = BoostClassifier(device="cpu", n_jobs=2).fit(X[:9], np.arange(9) % 3)
-    monkeypatch.setattr(Booster, "_grow", grow_or_fail)
+    monkeypatch.setattr(Rounds, "_grow", grow_or_fail)
     with pytest.raises(failure):
         model.fit(X, np.arange(len(X)) % 4)
     fit_ended.set()

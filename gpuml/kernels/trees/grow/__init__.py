@@ -90,6 +90,10 @@ class Limits(NamedTuple):
     """Take the candidates in the table's order, not in a drawn one."""
     category_penalty: float = 0.0
 
+    def on(self, source: BinnedTable) -> "Limits":
+        """Without what has no effect on this table."""
+        return self if source.has_categories else self._replace(category_penalty=0.0)
+
 
 def grow_trees(
     source: BinnedTable,
@@ -128,7 +132,5 @@ def grow_trees(
     subset, that sends most weight the same way. The best that beat the heavier child are kept,
     earlier columns first among equals, and place the rows that lack the split's own column.
     """
-    if not source.has_categories:
-        limits = limits._replace(category_penalty=0.0)
-    body = source.backend.body(__name__)
+    body, limits = source.backend.body(__name__), limits.on(source)
     return Forest.join(body.grow_trees(source, targets, weights, tree_keys, limits, on_trees_done))

@@ -2,6 +2,7 @@
 rows are set aside, and their subtrees finished at the end."""
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,6 @@ import numpy as np
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for, multiprocessor_count
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.forest import Forest
 from gpuml.kernels.trees.grow import (
     ENTROPY,
@@ -21,11 +21,13 @@ from gpuml.kernels.trees.grow import (
     Limits,
     Probes,
     Targets,
+    cuda_large_nodes,
     cuda_subtrees,
 )
+from gpuml.kernels.trees.grow.cuda_large_nodes import Launch, Parents
 from gpuml.kernels.trees.grow.cuda_nodes import Level, as_forest, defines_for
 from gpuml.kernels.trees.grow.nodes import (
-    COLUMN_CELLS,
+    Nodes,
     can_share_candidates,
     node_histogram_size,
     surrogate_words,
@@ -59,8 +61,8 @@ _BLOCK_SHAPES = (
     BlockShape(8192, 128, 36 * 1024),
     BlockShape(2**30, 512, SHARED_CELL_BYTES),
 )
-_SPLIT, _SEARCH, _SPLIT_BY_BEST, _ROUTE, _SPLIT_ROUTED = range(5)
-_MAX_SLOTS, _SHARED_FEATURES = 8, 256  # as in the kernel
+_SPLIT, _SEARCH, _SPLIT_BY_BEST = range(3)
+_MAX_SLOTS, _SHARED_FEATURES, _CHOICE_WORDS = 8, 256, 7  # as in the kernel
 _THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even out the load
 _ROWS_WORTH_A_BLOCK = 2048
 _STEP_COST = 4  # of a histogram update or a scored cell, in float64 multiply-adds
@@ -89,12 +91,12 @@ def grow_trees(
     n_batches = blocks_for(len(tree_keys), batch_size)
     parts = []
     for keys in np.array_split(tree_keys, n_batches):
-        parts.append(_Batch(source, targets, limits, len(keys), max_nodes).grow(keys, weights))
+        parts.append(Batch(source, targets, limits, len(keys), max_nodes).grow(keys, weights))
         on_trees_done(len(keys))
     return parts
 
 
-class _Batch:
+class Batch:
     """Trees that grow together: their rows, and the sizes of a block's scratch space."""
 
     def __init__(
@@ -119,6 +121,7 @@ class _Batch:
         self.in_shared = min_bytes <= SHARED_CELL_BYTES
         extras = source.has_categories, has_surrogates, self.in_shared, bool(source.probes)
         self.defines = defines_for(targets.criterion, *extras, targets.n_responses > 1)
+        self.root_shape = next(shape for shape in _BLOCK_SHAPES if self.n_rows <= shape.max_rows)
         self.n_tried = self.n_columns if has_surrogates else limits.n_candidates
 
         unused = ((0, 0, 0), "u2"), (0, "i4"), (0, "f4"), (0, "u1")
@@ -157,9 +160,9 @@ class _Batch:
 
     def grow(self, tree_keys: HostArray, weights: Callable[[HostArray], Array]) -> Forest:
         xp, n_trees = self.backend.xp, len(tree_keys)
-        level = self._roots(weights(tree_keys))
-        root_shape = next(shape for shape in _BLOCK_SHAPES if self.n_rows <= shape.max_rows)
-        lists = {root_shape: xp.arange(n_trees, dtype=np.int32)}
+        level = Level.empty(self.source, self.targets, self.limits, n_trees, n_rows=self.root_rows)
+        self.listing(weights(tree_keys), level.nodes)()
+        lists = {self.root_shape: xp.arange(n_trees, dtype=np.int32)}
         keys, levels = self.backend.contiguous(tree_keys), []
         for depth in count():
             for shape, listed in lists.items():
@@ -188,21 +191,22 @@ class _Batch:
         )
         return terms
 
-    def _roots(self, weights: Array) -> Level:
+    def listing(self, weights: Array, roots: Nodes) -> Launch:
+        """Lists the roots' samples. Their counts of rows, and the trees' weights, must be zero."""
         n_trees = len(weights)
-        roots = Level.empty(self.source, self.targets, self.limits, n_trees, n_rows=self.root_rows)
-        Kernel(SOURCE, "init_roots", **self.defines).launch(
+        n_shares = blocks_for(4 * self.n_multiprocessors, n_trees)
+        return partial(
+            Kernel(SOURCE, "init_roots", **self.defines).launch,
             self.backend,
-            (n_trees, self._shares_of_rows(n_trees)),
-            self.defines["MAX_THREADS"],
+            (n_trees, min(n_shares, blocks_for(self.n_rows, _ROWS_WORTH_A_BLOCK))),
+            min(self.root_shape.threads, self.defines["MAX_THREADS"]),
             problem=self.problem,
             weights=weights,
             samples=self.samples[0],
-            starts=roots.nodes.start,
-            root_rows=self.root_rows,
+            starts=roots.start,
+            root_rows=roots.n_rows,
             tree_weights=self.problem["tree_weights"],
         )
-        return roots
 
     def _nodes_per_launch(self, shape: BlockShape, n_nodes: int) -> int:
         n_cuts, n_sums = self.source.n_bins, self.targets.n_sums
@@ -216,38 +220,54 @@ class _Batch:
         )
         return max(items_per_launch(cost, np.float64), 2 * self.n_multiprocessors)
 
-    def _shares_of_rows(self, n_nodes: int) -> int:
-        """The blocks for each node, or each node and group of columns, that fill the card."""
-        worthwhile = blocks_for(self.n_rows, _ROWS_WORTH_A_BLOCK)
-        return min(blocks_for(4 * self.n_multiprocessors, n_nodes), worthwhile)
-
     def _split_nodes(
         self, shape: BlockShape, listed: Array, level: Level, keys: Array, depth: int
     ) -> None:
-        xp, may_split = self.backend.xp, depth < self.limits.max_depth
+        # Blocks share nodes that are large, and too few to fill a card with a block each.
+        are_shared = shape == _BLOCK_SHAPES[-1] and len(listed) < 2 * self.n_multiprocessors
+        are_shared &= node_histogram_size(self.source, self.targets, self.limits) > 0
+        stats = self.stats_for(len(listed) * are_shared, depth)
+        for launch in self.splitting(shape, self.frontier(listed, keys, depth), level, stats):
+            launch()
+
+    def frontier(self, listed: Array, keys: Array, depth: int) -> dict[str, Any]:
+        return {
+            "listed": listed,
+            "n_listed": len(listed),
+            "depth": depth,
+            "keys": keys,
+            "own_samples": self.samples[depth % 2],
+            "other_samples": self.samples[1 - depth % 2],
+            "entries": self.samples[0],
+            "local_codes": self.local_codes,
+            "is_heap": False,
+        }
+
+    @cached_property
+    def _pending(self) -> Array:
+        return self.backend.xp.empty_like(self.samples[0])
+
+    def stats_for(self, n_nodes: int, depth: int) -> dict[str, Any]:
+        """Room for the sums of nodes that blocks share. Leaves need no histograms."""
+        n_columns = self.n_columns * (n_nodes > 0 and depth < self.limits.max_depth)
+        pending = self._pending if n_columns else self.samples[0]
+        return cuda_large_nodes.empty_stats(self.source, self.cell, n_nodes, n_columns, pending)
+
+    def splitting(
+        self,
+        shape: BlockShape,
+        frontier: dict[str, Any],
+        level: Level,
+        stats: dict[str, Any],
+        parents: Parents | None = None,
+    ) -> list[Launch]:
+        """Splits each of the frontier's nodes, or makes it a leaf."""
+        xp, n_listed = self.backend.xp, frontier["n_listed"]
         # Nodes that lack some classes fit more slots into the same room.
         room = shape.cell_bytes // self.cell.itemsize - self.cells_for_totals
         useful = self.cells_per_slot * min(self.n_tried, _MAX_SLOTS)
         n_cells = max(min(room, useful), self.cells_per_slot)
         all_cells = n_cells + self.cells_for_totals
-        common = {
-            "problem": self.problem | {"n_cells": n_cells},
-            "nodes": level.fields(),
-            "frontier": {
-                "listed": listed,
-                "n_listed": len(listed),
-                "depth": depth,
-                "keys": keys,
-                "own_samples": self.samples[depth % 2],
-                "other_samples": self.samples[1 - depth % 2],
-                "entries": self.samples[0],
-                "local_codes": self.local_codes,
-            },
-        }
-        all_stats, routed = self._node_stats(shape, common, may_split)
-        is_routed = may_split and all_stats["n_columns"] > 0
-        pending = xp.empty(self.samples.shape[1] * is_routed, np.int64)
-
         global_cells = 0 if self.in_shared else all_cells
         global_features = self.n_columns if self.n_columns > _SHARED_FEATURES else 0
         global_bytes = global_cells * self.cell.itemsize + 4 * global_features
@@ -255,70 +275,44 @@ class _Batch:
             self.n_multiprocessors * _THREADS_PER_MULTIPROCESSOR // shape.threads,
             max(1, self.scratch_budget // max(global_bytes, 1)),
         )
-        n_nodes, n_shares = min(len(listed), max_blocks), 1
-        if is_routed:
-            n_shares = min(max_blocks // n_nodes, self._shares_of_rows(n_nodes))
-        elif can_share_candidates(self.source, self.limits) and may_split:
+        n_nodes, n_shares, is_routed = min(n_listed, max_blocks), 1, stats["n_columns"] > 0
+        may_share = can_share_candidates(self.source, self.limits) or is_routed
+        if may_share and frontier["depth"] < self.limits.max_depth:
             n_shares = min(max_blocks // n_nodes, blocks_for(self.n_columns, _MAX_SLOTS))
-        common["global_cells"] = xp.empty(n_nodes * n_shares * global_cells, self.cell)
-        common["global_features"] = xp.empty(n_nodes * n_shares * global_features, np.uint32)
-        scores = xp.empty((len(listed), n_shares))
-        best = xp.empty(scores.shape, np.int32)
+        has_search = is_routed or n_shares > 1
+        choices = xp.empty((n_listed * has_search, n_shares, _CHOICE_WORDS), np.int64)
+        shares = {"choices": choices, "count": n_shares}
+        given = {
+            "problem": self.problem | {"n_cells": n_cells},
+            "nodes": level.fields(),
+            "frontier": frontier,
+            "all_stats": stats,
+        }
+        scratch = {
+            "global_cells": xp.empty(n_nodes * n_shares * global_cells, self.cell),
+            "global_features": xp.empty(n_nodes * n_shares * global_features, np.uint32),
+        }
 
-        def launch(action: int, blocks_per_node: int) -> None:
-            Kernel(SOURCE, "split_nodes", **self.defines).launch(
+        def launch(action: int, blocks_per_node: int) -> Launch:
+            return partial(
+                Kernel(SOURCE, "split_nodes", **self.defines).launch,
                 self.backend,
                 (n_nodes, blocks_per_node),
                 min(shape.threads, self.defines["MAX_THREADS"]),
                 all_cells * self.cell.itemsize * self.in_shared,
-                **common,
-                all_stats=all_stats,
-                routing={"action": action, "routed": routed, "pending": pending},
-                share_scores=scores,
-                share_features=best,
+                **given | scratch,
+                shares=shares,
+                action=action,
             )
 
-        if n_shares == 1:
-            launch(_SPLIT, 1)
-        elif is_routed:
-            launch(_ROUTE, n_shares)
-            launch(_SPLIT_ROUTED, 1)
-        else:
-            launch(_SEARCH, n_shares)
-            best = best[xp.arange(len(listed)), scores.argmax(axis=1)]
-            launch(_SPLIT_BY_BEST, 1)
-
-    def _node_stats(
-        self, shape: BlockShape, common: dict[str, Any], may_split: bool
-    ) -> tuple[dict[str, Any], Array]:
-        """Node histograms, for nodes that are large and too few to fill a card with a block each;
-        and zeroed counts of their routed rows. One column is enough for the sums of a leaf."""
-        xp, n_nodes = self.backend.xp, common["frontier"]["n_listed"]
-        n_columns = node_histogram_size(self.source, self.targets, self.limits) // COLUMN_CELLS
-        if shape != _BLOCK_SHAPES[-1] or n_nodes >= 2 * self.n_multiprocessors:
-            n_columns = n_nodes = 0
-        n_columns = n_columns if may_split else min(n_columns, 1)
-        n_groups = blocks_for(n_columns, _MAX_SLOTS)
-        n_shares = self._shares_of_rows(n_nodes * n_groups) if n_columns else 0
-        allocate, is_penalised = xp.zeros if n_columns else xp.empty, self.limits.category_penalty
-        all_stats = {
-            "histograms": allocate((n_nodes, n_columns, COLUMN_CELLS), self.cell),
-            "extremes": xp.empty((n_nodes, n_shares, 2)),
-            "square_sums": (allocate if is_penalised else xp.empty)((n_nodes, 2), np.uint64),
-            "n_columns": n_columns,
-            "n_extremes": n_shares,
-        }
-        routed = xp.empty((n_nodes, 3), np.int32)
-        if n_columns:
-            Kernel(SOURCE, "fill_node_histograms", **self.defines).launch(
-                self.backend,
-                (n_shares, n_groups, n_nodes),
-                self.defines["MAX_THREADS"],
-                **common | {"problem": self.problem | {"plane": N_BINS}},
-                all_stats=all_stats,
-                routed=routed,
-            )
-        return all_stats, routed
+        steps = [launch(_SEARCH, n_shares), launch(_SPLIT_BY_BEST, 1)]
+        steps = steps if has_search else [launch(_SPLIT, 1)]
+        if not stats["is_summed"]:
+            return steps
+        summing, routing = cuda_large_nodes.launches(
+            self.source, self.targets, given, shares, parents
+        )
+        return [*summing, steps[0], routing, steps[1]] if is_routed else summing + steps
 
     def _open_children(
         self, parents: Level, keys: Array, depth: int

@@ -52,6 +52,9 @@ class Level(NamedTuple):
     def of(columns: list[Array]) -> "Level":
         return Level(Nodes(*columns[:-1]), columns[-1])
 
+    def columns(self) -> list[Array]:
+        return [*self.nodes, self.sort_key]
+
     def fields(self) -> dict[str, Array]:
         return self.nodes._asdict() | {"sort_key": self.sort_key}
 
@@ -66,7 +69,7 @@ def as_forest(
 ) -> Forest:
     """Empties `levels`, so that their memory serves again."""
     xp = source.backend.xp
-    columns = list(zip(*(level.fields().values() for level in levels), strict=True))
+    columns = list(zip(*(level.columns() for level in levels), strict=True))
     levels.clear()
     if sum(part.nbytes for column in columns for part in column) <= _FEW_BYTES:
         xp, joined = np, Level.of(_fetched(xp, columns))

@@ -78,5 +78,5 @@ def grow(
             global_columns=global_columns,
         )
         count = n_nodes.item()
-        used = [column[:count] for column in room.fields().values()]
+        used = [column[:count] for column in room.columns()]
         yield Level.of(used if step == len(roots) else [column.copy() for column in used])

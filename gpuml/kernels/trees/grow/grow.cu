@@ -1,51 +1,50 @@
 // Grows many trees a level at a time. Twin of cpu_tree.py.
 #include "surrogates.cuh"
 
+// Sets the sides of a split between bins, and says whether it needs refinement. If not, it has a threshold.
+DEVICE bool prepare_sides(const Problem& problem, const Work& work, const Split& split, i64& threshold) {
+    if (HAS_CATEGORIES && problem.traits[split.feature] & CATEGORICAL) return false;
+    const i64 low = (i64)split.feature * N_BINS + split.low_bin, high = (i64)split.feature * N_BINS + split.high_bin;
+    set_ordered_sides(work, split.low_bin, split.missing_side == MISSING_GOES_LEFT);
+    const bool only_missing_go_right = split.missing_side == MISSING_GOES_RIGHT && split.high_bin == MISSING_BIN;
+    if (!only_missing_go_right && problem.mixed[low] | problem.mixed[high]) return true;
+    threshold = only_missing_go_right ? infinite_rank(problem.is_double)
+                                      : rank_between(problem.edges[low], problem.edges[high], problem.is_double);
+    return false;
+}
+
+// If the node has histograms, `route_nodes` has already routed the rows by a split between bins.
 DEVICE Outcome apply_split(const Problem& problem, const Work& work, Node node, const Node& scored,
-                           i64* destination, Split& split, u8* local_codes, const Routing& routing) {
+                           i64* destination, Split& split, u8* local_codes, const NodeStats& stats) {
     const Column column = HAS_PROBES ? Column{local_codes, 1} : column_of(problem, node, split.feature);
     for (int i = threadIdx.x; HAS_PROBES && i < node.n_rows; i += blockDim.x)
         local_codes[problem.row_of(node.samples[i])] =
             problem.probes.code(problem.probes.pixel_at(problem.row_of(node.samples[i])), split.feature);
     if (HAS_PROBES) __syncthreads();
-    const i64 bins = (i64)split.feature * N_BINS;
     Progress done = {0, 0, node.n_rows};
     i64 threshold = 0;
     bool is_subset = false, needs_values = true;
     if (split.high_bin != NO_BIN) {
         is_subset = HAS_CATEGORIES && problem.traits[split.feature] & CATEGORICAL;
-        needs_values = false;
-        if (!is_subset) {
-            const i64 low = bins + split.low_bin, high = bins + split.high_bin;
-            set_ordered_sides(work, split.low_bin, split.missing_side == MISSING_GOES_LEFT);
-            if (split.missing_side == MISSING_GOES_RIGHT && split.high_bin == MISSING_BIN)
-                threshold = infinite_rank(problem.is_double);
-            else if (problem.mixed[low] | problem.mixed[high])
-                needs_values = true;
-            else
-                threshold = rank_between(problem.edges[low], problem.edges[high], problem.is_double);
-        }
-        if (routing.action == SPLIT_ROUTED) {
-            done = {routing.routed[0], routing.routed[1], routing.routed[2]};
-            node.samples = routing.pending;
+        needs_values = prepare_sides(problem, work, split, threshold);
+        if (stats.histograms) {
+            const i32* routed = stats.totals().routed;
+            done = {routed[0], routed[1], routed[2]}, node.samples = stats.pending;
         } else {
-            done = partition(problem, work, node, destination, done, column,
-                             needs_values ? split.low_bin : NO_BIN,
-                             needs_values ? split.high_bin : NO_BIN,
-                             routing.action == ROUTE ? &routing : nullptr);
+            done = partition(problem, work, node, destination, done, column, needs_values ? split.low_bin : NO_BIN,
+                             needs_values ? split.high_bin : NO_BIN);
         }
-        if (routing.action == ROUTE) return {0, 0, 0};
     }
     if (needs_values && !HAS_PROBES)
         threshold = refine(problem, work, node, scored, destination, done, column, split, local_codes);
-    const bool missing_left = is_subset ? work.sides[MISSING_BIN / 32] >> MISSING_BIN % 32
+    const bool missing_left = is_subset ? goes_left(work.sides, MISSING_BIN)
                                         : missing_goes_left(split.missing_side, split.left_weight, scored.weight);
     return {threshold, done.n_left, is_subset * IS_SUBSET | missing_left * MISSING_LEFT};
 }
 
 DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& node,
                           Node& scored, i64* destination, u64 key, int n_drawn, Split& split,
-                          u8* local_codes, const Routing& routing) {
+                          u8* local_codes, const NodeStats& stats) {
     const bool between_bins = split.feature >= 0;
     if (HAS_SURROGATES && between_bins) scored = without(node, work.skipped, 1);
     Outcome outcome = {0, 0, 0};
@@ -57,7 +56,7 @@ DEVICE Outcome split_node(const Problem& problem, const Work& work, const Node& 
             add_to_base(problem, work, node, work.cells, nullptr, 0, false);
         }
         outcome = apply_split(problem, work, node, HAS_SURROGATES ? scored : node, destination,
-                              split, local_codes, routing);
+                              split, local_codes, stats);
     }
     restore_features(problem, work, key, n_drawn);
     return outcome;
@@ -74,7 +73,6 @@ KERNEL tabulate_entropy(u32 n_terms, i64* terms) {
 KERNEL __launch_bounds__(MAX_THREADS, 1)
 init_roots(const Problem problem, const u32* __restrict__ weights, i64* samples, i64* starts, i32* root_rows,
            u32* tree_weights) {
-    __shared__ i32 reserved[2];
     const i32 n_rows = problem.n_rows;
     const i64 offset = (i64)blockIdx.x * n_rows, step = (i64)gridDim.y * blockDim.x;
     u32 own_weight = 0;
@@ -82,12 +80,9 @@ init_roots(const Problem problem, const u32* __restrict__ weights, i64* samples,
     for (i64 first = (i64)blockIdx.y * blockDim.x; first < n_rows; first += step, parity ^= 1) {
         const i64 row = first + threadIdx.x;
         const u32 weight = row < n_rows ? weights[offset + row] : 0;
-        u64 total;
-        const u64 place = block_prefix_sum(weight > 0, parity, total);
-        if (threadIdx.x == 0) reserved[parity] = atomicAdd(root_rows + blockIdx.x, (i32)total);
-        __syncthreads();
+        const i32 place = reserve_place(weight > 0, parity, root_rows + blockIdx.x);
         const u32 label = weight && problem.carries_class() ? (u32)problem.targets[row] << problem.row_bits : 0;
-        if (weight) samples[offset + reserved[parity] + place] = (i64)weight << 32 | label | row;
+        if (weight) samples[offset + place] = (i64)weight << 32 | label | row;
         own_weight += weight;
     }
     own_weight = block_reduce(own_weight, Sum());
@@ -95,67 +90,34 @@ init_roots(const Problem problem, const u32* __restrict__ weights, i64* samples,
     if (threadIdx.x == 0 && blockIdx.y == 0) starts[blockIdx.x] = offset;
 }
 
-// With few trees, a large node's rows are too many for one block. Here blocks share them out and
-// sum the node histograms. The grid is (shares of the rows, groups of columns, nodes), and the sums
-// start at zero. See `node_histogram_size` in nodes.py for when this applies.
-KERNEL __launch_bounds__(MAX_THREADS, 1)
-fill_node_histograms(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
-            i32* routed) {
-    __shared__ Cell cells[MAX_SLOTS * 2 * N_BINS];
-    __shared__ u32 columns[MAX_SLOTS];
-    const NodeStats stats = all_stats.of(blockIdx.z);
-    const int first = blockIdx.y * MAX_SLOTS, n_slots = min(MAX_SLOTS, stats.n_columns - first);
-    for (int i = threadIdx.x; i < MAX_SLOTS * 2 * N_BINS; i += blockDim.x) cells[i] = 0;
-    if (threadIdx.x < MAX_SLOTS) columns[threadIdx.x] = first + threadIdx.x;
-    __syncthreads();
-    const i64 index = frontier.listed[blockIdx.z], start = nodes.start[index];
-    const i64 all_rows = nodes.n_rows[index];
-    const i64 from = all_rows * blockIdx.x / gridDim.x, to = all_rows * (blockIdx.x + 1) / gridDim.x;
-    const f64 tree_weight = problem.tree_weights[start / problem.n_rows];
-    const Node node = {frontier.own_samples + start + from, (i32)all_rows, 0, 0, 2, 2,
-                       -problem.bound, scale_for(2 * problem.bound * tree_weight)};
-    f64 lowest = 1e308, highest = -1e308;
-    fill_histograms<IS_REGRESSION>(
-        problem, {cells}, node, to - from, column_of(problem, node, 0), columns,
-        column_step(problem, node), n_slots, [&](i64 sample) -> Cell {
-            const Target target = problem.target_of(sample);
-            if (!IS_REGRESSION) return target;
-            lowest = fmin(lowest, (f64)target), highest = fmax(highest, (f64)target);
-            return quantised(node, sample, target);
-        });
-    for (int i = threadIdx.x; i < n_slots * 2 * N_BINS; i += blockDim.x)
-        if (cells[i]) atomicAdd(stats.histograms + (i64)first * 2 * N_BINS + i, cells[i]);
-    if (first > 0) return;
-    if (blockIdx.x == 0 && threadIdx.x < 3) routed[3 * blockIdx.z + threadIdx.x] = 0;
-    if (HAS_CATEGORIES && problem.limits.category_penalty > 0) {
-        const SquareSums own = square_sums(problem, node, to - from, tree_weight);
-        if (threadIdx.x < 2)
-            atomicAdd(stats.square_sums + threadIdx.x, threadIdx.x ? own.responses : own.weights);
-    }
-    if (!IS_REGRESSION) return;
-    lowest = block_reduce(lowest, Least()), highest = block_reduce(highest, Greatest());
-    f64* extremes = stats.extremes + 2 * blockIdx.x;
-    if (threadIdx.x == 0) extremes[0] = lowest, extremes[1] = highest;
-}
-
-DEVICE int2 share_for(int action, i64 n_columns, const i32* best) {
+// The columns to search; or none, for those that the node draws.
+DEVICE int2 share_for(int action, i64 n_columns, const Shares& shares, i64 turn) {
     if (action == SEARCH)
         return make_int2(n_columns * blockIdx.y / gridDim.y, n_columns * (blockIdx.y + 1) / gridDim.y);
-    return action == SPLIT_BY_BEST && *best >= 0 ? make_int2(*best, *best + 1) : make_int2(0, 0);
+    const int best = action == SPLIT_BY_BEST ? shares.best_of(turn).feature : -1;
+    return make_int2(max(best, 0), best + 1);
+}
+
+DEVICE void write_choice(const Problem& problem, const Work& work, const Split& split, f64 merit, Choice& choice) {
+    i64 threshold;
+    const bool needs_values = split.feature >= 0 && prepare_sides(problem, work, split, threshold);
+    if (threadIdx.x < SUBSET_WORDS && split.feature >= 0) choice.sides[threadIdx.x] = work.sides[threadIdx.x];
+    if (threadIdx.x) return;
+    choice.merit = merit, choice.feature = split.feature;
+    choice.low_bin = needs_values ? split.low_bin : NO_BIN, choice.high_bin = needs_values ? split.high_bin : NO_BIN;
 }
 
 // Each block takes listed nodes in turn, and splits each or makes it a leaf. Scratch space that
 // shared memory has no room for is in `global_cells` and `global_features`.
 KERNEL __launch_bounds__(MAX_THREADS, 1)
 split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
-            const Routing routing, CELL* global_cells, u32* global_features, f64* share_scores,
-            i32* share_features) {
+            const Shares shares, i32 action, CELL* global_cells, u32* global_features) {
     extern __shared__ __align__(8) Cell shared_cells[];
     __shared__ u32 shared_features[SHARED_FEATURES];
     __shared__ u32 sides[SUBSET_WORDS];
     const Limits& limits = problem.limits;
     const i64 block = (i64)blockIdx.y * gridDim.x + blockIdx.x;
-    const int n_classes = problem.n_classes, n_columns = problem.n_columns, action = routing.action;
+    const int n_classes = problem.n_classes, n_columns = problem.n_columns;
     const int n_cells = problem.n_cells, n_totals = max(n_classes, problem.response_count() + 1) + 1;
     Cell* cells = CELLS_IN_SHARED ? shared_cells
                                   : global_cells + block * (n_cells + 4 * n_totals);
@@ -170,6 +132,7 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
     for (i64 turn = blockIdx.x; turn < frontier.n_listed; turn += gridDim.x) {
         __syncthreads();
         const i64 index = frontier.listed[turn], start = nodes.start[index];
+        if (!nodes.n_rows[index]) continue;
         const i64 tree = start / problem.n_rows;
         const f64 tree_weight = problem.tree_weights[tree];
         const u64 key = frontier.keys[index];
@@ -177,7 +140,8 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
         u8* local_codes = frontier.local_codes + tree * problem.n_rows;
         Node node = {frontier.own_samples + start, nodes.n_rows[index]};
         node.min_weight = min_leaf_weight(limits, tree_weight);
-        const NodeStats stats = all_stats.of(turn);
+        NodeStats stats = all_stats.of(turn);
+        stats.pending += start;
         bool is_open = summarise(problem, work, node, tree_weight, stats);
         is_open &= may_split(limits, node, frontier.depth);
         if (IS_REGRESSION && is_open && limits.regression_accuracy > 0)
@@ -187,23 +151,19 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
         Outcome outcome = {0, 0, 0};
         Node scored = node;
         int n_drawn;
+        f64 merit = NO_SCORE;
         split.score = NO_SCORE, split.feature = -1;
         if (is_open)
             split = search_candidates(problem, work, node, key, stats.histograms,
-                                      share_for(action, n_columns, share_features + turn),
+                                      share_for(action, n_columns, shares, turn),
                                       category_penalty(problem, work, node, tree_weight, stats),
-                                      n_drawn);
+                                      n_drawn, merit);
         if (action == SEARCH) {
-            if (threadIdx.x == 0) {
-                share_scores[turn * gridDim.y + blockIdx.y] = split.score;
-                share_features[turn * gridDim.y + blockIdx.y] = split.feature;
-            }
+            write_choice(problem, work, split, merit, shares.of(turn)[blockIdx.y]);
             continue;
         }
-        if (is_open && (action != ROUTE || split.feature >= 0))
-            outcome = split_node(problem, work, node, scored, destination, key, n_drawn, split,
-                                 local_codes, {action, routing.routed + 3 * turn, routing.pending + start});
-        if (action == ROUTE) continue;
+        if (is_open)
+            outcome = split_node(problem, work, node, scored, destination, key, n_drawn, split, local_codes, stats);
         f64 gain = outcome.n_left ? gain_of(problem, work, HAS_SURROGATES ? scored : node, split.score) : 0;
         const bool is_leaf = !outcome.n_left || gain < limits.min_impurity_decrease * tree_weight;
         if (is_leaf) {
@@ -233,7 +193,7 @@ split_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, c
             const u32 channel = work.channel_of_class[label];
             const u32 next = label + 1 < n_classes ? work.channel_of_class[label + 1] : node.n_sums;
             if (next > channel)
-                frontier.entries[start + channel] = (i64)work.totals[channel] << 32 | label;
+                frontier.entries[(frontier.is_heap ? 2 * index : start) + channel] = (i64)work.totals[channel] << 32 | label;
         }
     }
 }

@@ -17,15 +17,13 @@ DEVICE Cell row_target_of(const Problem& problem, const Work& work, const Node& 
 
 // Totals are summed by class in `base`. The first warp then packs the classes that are present
 // into channels; an absent class gets the channel of the next one.
-DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, const Cell* histograms) {
+DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, const NodeStats& stats) {
     __shared__ u32 n_present;
     __shared__ u32 weight;
     for (int label = threadIdx.x; label < problem.n_classes; label += blockDim.x)
-        work.base[label] = 0;
+        work.base[label] = stats.is_summed ? stats.totals().sums[label] : 0;
     __syncthreads();
-    for (int i = threadIdx.x; histograms && i < 2 * N_BINS; i += blockDim.x)
-        atomicAdd(work.base + i / N_BINS, histograms[i]);
-    const int n_unsummed = histograms ? 0 : node.n_rows;
+    const int n_unsummed = stats.is_summed ? 0 : node.n_rows;
 #pragma unroll 4
     for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
         const i64 sample = node.samples[i];
@@ -53,13 +51,14 @@ DEVICE void total_classes(const Problem& problem, const Work& work, Node& node, 
 
 DEVICE void total_responses(const Problem& problem, const Work& work, Node& node, f64 tree_weight,
                             const NodeStats& stats) {
-    const int n_unsummed = stats.histograms ? 0 : node.n_rows, n_bins = stats.histograms ? N_BINS : 0;
+    const int n_unsummed = stats.is_summed ? 0 : node.n_rows;
+    const bool takes_totals = stats.is_summed && threadIdx.x == 0;
     u32 weight = 0;
     f64 lowest = 1e308, highest = -1e308;
-    for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) weight += stats.histograms[bin];
-    for (int i = threadIdx.x; i < stats.n_extremes; i += blockDim.x) {
-        lowest = fmin(lowest, stats.extremes[2 * i]);
-        highest = fmax(highest, stats.extremes[2 * i + 1]);
+    if (takes_totals) {
+        weight = stats.totals().sums[0];
+        lowest = value_of(LARGEST_RANK - stats.totals().extremes[0], true);
+        highest = value_of(stats.totals().extremes[1] - LARGEST_RANK, true);
     }
 #pragma unroll 4
     for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x) {
@@ -75,8 +74,7 @@ DEVICE void total_responses(const Problem& problem, const Work& work, Node& node
     choose_units(problem, node, lowest, block_reduce(highest, Greatest()), tree_weight);
     Cell total = 0;
     if (node.scale != 0) {
-        for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x)
-            total += stats.histograms[N_BINS + bin];
+        if (takes_totals) total = stats.totals().sums[1];
 #pragma unroll 4
         for (int i = threadIdx.x; i < n_unsummed; i += blockDim.x)
             total += row_target_of(problem, work, node, node.samples[i]);
@@ -118,7 +116,7 @@ DEVICE bool summarise(const Problem& problem, const Work& work, Node& node, f64 
                       const NodeStats& stats) {
     if (SEVERAL_RESPONSES) total_several_responses(problem, work, node);
     else if (IS_REGRESSION) total_responses(problem, work, node, tree_weight, stats);
-    else total_classes(problem, work, node, stats.histograms);
+    else total_classes(problem, work, node, stats);
     node.n_channels = node.n_sums + (problem.limits.min_samples_leaf > 1);
     return IS_REGRESSION ? node.scale != 0 : node.n_sums > 1;
 }

@@ -111,7 +111,7 @@ def assemble(
     if targets.n_classes:
         leaves = n_entries.nonzero()[0]
         runs = _runs(xp, nodes.start[order[leaves]], n_entries[leaves])
-        entries = samples[source.backend.asarray(runs)]
+        entries = samples[namespace_of(samples).asarray(runs)]
     feature, n_rows = ordered(nodes.feature), ordered(nodes.n_rows)
     gain, mean, variances = ordered(nodes.gain), ordered(nodes.mean), None
     if targets.n_responses and not targets.bound:

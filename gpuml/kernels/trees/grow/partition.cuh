@@ -1,93 +1,17 @@
 // Twin of cpu_partition.py. Every thread of the block calls these.
 #include "search.cuh"
 
-constexpr int SAMPLES_PER_THREAD = 4, COUNT_BITS = 21;
-
-struct Progress {
-    i32 n_left, n_right, n_pending;
-};
-
 DEVICE void set_ordered_sides(const Work& work, int last_left_bin, bool missing_left) {
-    if (threadIdx.x < SUBSET_WORDS) {
-        const int n_set = min(max(last_left_bin + 1 - 32 * (int)threadIdx.x, 0), 32);
-        const bool holds_missing = missing_left && threadIdx.x == MISSING_BIN / 32;
-        work.sides[threadIdx.x] = ((1ull << n_set) - 1) | (u32)holds_missing << MISSING_BIN % 32;
-    }
+    if (threadIdx.x < SUBSET_WORDS) work.sides[threadIdx.x] = ordered_sides(threadIdx.x, last_left_bin, missing_left);
     __syncthreads();
 }
 
-// The sum over the threads before this one; `total` gets the sum over all. Calls in a loop
-// alternate `parity`, which saves a second barrier.
-DEVICE u64 block_prefix_sum(u64 own, int parity, u64& total) {
-    __shared__ u64 warp_totals[2][MAX_THREADS / WARP];
-    const u64 within_warp = warp_prefix_sum(own);
-    if (lane_id() == WARP - 1) warp_totals[parity][warp_id()] = within_warp;
-    __syncthreads();
-    u64 before = within_warp - own;
-    total = 0;
-    for (int warp = 0; warp < warp_count(); ++warp) {
-        if (warp == warp_id()) before += total;
-        total += warp_totals[parity][warp];
-    }
-    return before;
-}
-
-// With a routing, the block takes its share of the tiles, and reserves the places for their samples.
+// Routes the pending samples. Those in the two bins stay pending, and move to the front.
 DEVICE Progress partition(const Problem& problem, const Work& work, const Node& node, i64* destination,
-                          Progress done, Column column, int low_bin, int high_bin,
-                          const Routing* routing = nullptr) {
-    __shared__ i32 reserved[2][3];
-    enum Route { LEFT, RIGHT, PENDING, NOWHERE };
-    const auto count_of = [](u64 counts, int route) -> i32 {
-        return counts >> COUNT_BITS * route & ((1 << COUNT_BITS) - 1);
-    };
-    const int n_rows = done.n_pending, tile = blockDim.x * SAMPLES_PER_THREAD;
-    const int start = routing ? blockIdx.y * tile : 0, step = routing ? gridDim.y * tile : tile;
-    i64* pending = routing ? routing->pending : node.samples;
-    done.n_pending = 0;
-    for (int first = start, parity = 0; first < n_rows; first += step, parity ^= 1) {
-        const int own = first + threadIdx.x * SAMPLES_PER_THREAD;
-        i64 samples[SAMPLES_PER_THREAD];
-        int routes[SAMPLES_PER_THREAD];
-#pragma unroll
-        for (int j = 0; j < SAMPLES_PER_THREAD; ++j)
-            if (own + j < n_rows) samples[j] = node.samples[own + j];
-#pragma unroll
-        for (int j = 0; j < SAMPLES_PER_THREAD; ++j)
-            routes[j] = own + j < n_rows ? *column.at(problem, samples[j]) : 0;
-        u64 counts = 0, total;
-#pragma unroll
-        for (int j = 0; j < SAMPLES_PER_THREAD; ++j) {
-            const int code = routes[j];
-            routes[j] = own + j >= n_rows                        ? NOWHERE
-                        : code == low_bin || code == high_bin    ? PENDING
-                        : work.sides[code / 32] >> code % 32 & 1 ? LEFT
-                                                                 : RIGHT;
-            if (routes[j] != NOWHERE) counts += 1ull << COUNT_BITS * routes[j];
-        }
-        u64 before = block_prefix_sum(counts, parity, total);
-        if (routing) {
-            const int route = threadIdx.x;
-            if (route < NOWHERE)
-                reserved[parity][route] = atomicAdd(routing->routed + route, count_of(total, route));
-            __syncthreads();
-            done = {reserved[parity][LEFT], reserved[parity][RIGHT], reserved[parity][PENDING]};
-        }
-#pragma unroll
-        for (int j = 0; j < SAMPLES_PER_THREAD; ++j) {
-            if (routes[j] == NOWHERE) continue;
-            const int place = count_of(before, routes[j]);
-            if (routes[j] == PENDING) pending[done.n_pending + place] = samples[j];
-            else if (routes[j] == LEFT) destination[done.n_left + place] = samples[j];
-            else destination[node.n_rows - 1 - done.n_right - place] = samples[j];
-            before += 1ull << COUNT_BITS * routes[j];
-        }
-        done.n_left += count_of(total, LEFT);
-        done.n_right += count_of(total, RIGHT);
-        done.n_pending += count_of(total, PENDING);
-    }
-    __syncthreads();
-    return done;
+                          Progress done, Column column, int low_bin, int high_bin) {
+    const Routes<i64> routes = {node.samples, destination, node.samples, node.n_rows, work.sides, low_bin, high_bin};
+    return route(routes, {done.n_left, done.n_right, 0}, 0, done.n_pending,
+                 [&](i64 sample) { return *column.at(problem, sample); });
 }
 
 DEVICE Ranges measure(const Problem& problem, const Node& node, int n_pending, Column column,

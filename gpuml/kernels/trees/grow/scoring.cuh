@@ -1,9 +1,9 @@
 // The arithmetic of nodes and cuts, which blocks and the warps of subtrees.cu share.
 #include "../hashing.cuh"
+#include "../portable_math.cuh"
 #include "state.cuh"
 
 constexpr f64 MIN_RANGE = 1e-100, TERM_UNIT = 1 << 25, TWO_OVER_LN_2 = 2.8853900817779268;
-constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCDll;
 constexpr f64 SUM_RANGE = 1ll << 61, NEARLY_ALL = 1 - 1.0 / (1 << 30);
 
 DEVICE f64 scale_for(f64 largest_sum) {
@@ -60,13 +60,8 @@ DEVICE int swap_partner(const Problem& problem, u64 key, int index) {
 // n log2(n) in fixed point.
 DEVICE i64 entropy_term(u32 count) {
     if (count <= 1) return 0;
-    const i64 bits = __double_as_longlong((f64)count), exponent = (bits - SQRT_HALF_BITS) >> 52;
-    const f64 mantissa = __longlong_as_double(bits - (exponent << 52));
-    const f64 ratio = (mantissa - 1) / (mantissa + 1);
-    f64 series = 0;
-#pragma unroll
-    for (int odd = 19; odd > 0; odd -= 2) series = series * (ratio * ratio) + 1.0 / odd;
-    return (i64)(count * (exponent + TWO_OVER_LN_2 * ratio * series) * TERM_UNIT + 0.5);
+    const LogParts log(count);
+    return (i64)(count * (log.exponent + TWO_OVER_LN_2 * log.ratio * log.series) * TERM_UNIT + 0.5);
 }
 
 DEVICE i64 term(const Problem& problem, u32 count) {

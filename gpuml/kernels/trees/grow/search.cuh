@@ -2,8 +2,6 @@
 // 32 cuts at a time.
 #include "histogram.cuh"
 
-constexpr f64 FOUR_OVER_PI = 1.2732395447351628;
-
 // Each lane sums its own cut, and learns whether it is allowed. All lanes call `left_sum(channel)`
 // together, once per channel.
 template <typename LeftSum>
@@ -27,10 +25,9 @@ DEVICE bool sum_cut(const Problem& problem, const Work& work, const Node& node, 
 
 // The lanes' best cut: the highest score, and then the lowest position.
 DEVICE Cut warp_best(Cut own) {
-    const f64 score = warp_reduce(own.score, Greatest());
-    const i32 position = warp_reduce(own.score == score ? own.position : 0x7fffffff, Least());
-    const u32 owners = __ballot_sync(ALL_LANES, own.score == score && own.position == position);
-    return {score, position, __shfl_sync(ALL_LANES, own.left_weight, __ffs(owners) - 1)};
+    const int lane = best_lane(own.score, own.position);
+    return {__shfl_sync(ALL_LANES, own.score, lane), __shfl_sync(ALL_LANES, own.position, lane),
+            __shfl_sync(ALL_LANES, own.left_weight, lane)};
 }
 
 DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node, Cell* cells,
@@ -53,9 +50,8 @@ DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node,
             return sum;
         });
         if (bin < 0 || !is_allowed) continue;
-        const bool is_better =
-            penalty > 0 ? best.offer(cut.score(problem) - penalty * (sqrt((f64)((position + 1) * (count - position - 1))) - 1))
-                        : best.offer(problem, cut);
+        const bool is_better = penalty > 0 ? best.offer(penalised(cut.score(problem), penalty, position, count))
+                                           : best.offer(problem, cut);
         if (is_better) own.position = position, own.left_weight = cut.left;
     }
     own.score = best.value();
@@ -75,9 +71,8 @@ DEVICE f64 category_penalty(const Problem& problem, const Work& work, const Node
                             f64 tree_weight, const NodeStats& stats) {
     if (!HAS_CATEGORIES || problem.limits.category_penalty == 0) return 0;
     const f64 weight = node.weight, scaled_weight = problem.bound > 0 ? tree_weight : weight;
-    const SquareSums squares = stats.histograms
-                                   ? SquareSums{stats.square_sums[0], stats.square_sums[1]}
-                                   : square_sums(problem, node, node.n_rows, scaled_weight);
+    const SquareSums squares =
+        stats.is_summed ? stats.totals().squares : square_sums(problem, node, node.n_rows, scaled_weight);
     f64 impurity = 0;
     if (SEVERAL_RESPONSES) {
         for (int response = 0; response < problem.n_responses; ++response)
@@ -237,33 +232,11 @@ DEVICE void order_categories(const Problem& problem, const Work& work, const Nod
                      : best_subset(problem, work, node, all,
                                    group_categories(all, problem.limits.max_categories));
     const int channel = SEVERAL_RESPONSES ? most_telling_channel(work, node, all) : 1;
-    const auto key_at = [&](int position) -> f64 {
-        if (position >= count) return 0;
+    sort_bins(order, count, [&](int position) -> f64 {
         if (!has_two_sums) return 1 - (subset >> all.group_of[position] & 1);
         const Cell first = all.cell(0, order[position]), second = all.cell(channel, order[position]);
         return (f64)second / (f64)(IS_REGRESSION ? first : first + second);
-    };
-    // A stable sort by counting. A lane has at most eight positions, so it packs them in bytes.
-    u64 places = 0, bins = 0;
-    for (int position = lane_id(); position - lane_id() < count; position += WARP) {
-        const f64 key = key_at(position);
-        u64 place = 0;
-        for (int first = 0; first < count; first += WARP) {
-            const f64 offered = key_at(first + lane_id());
-#pragma unroll 1
-            for (int other = first; other < min(first + WARP, count); ++other) {
-                const f64 other_key = __shfl_sync(ALL_LANES, offered, other - first);
-                place += other_key < key || (other_key == key && other < position);
-            }
-        }
-        if (position >= count) continue;
-        places = places << 8 | place;
-        bins = bins << 8 | order[position];
-    }
-    __syncwarp();
-    for (int position = lane_id(); position < count; position += WARP, places >>= 8, bins >>= 8)
-        order[places & 255] = (u8)bins;
-    __syncwarp();
+    });
 }
 
 struct SlotResult {
@@ -346,12 +319,7 @@ DEVICE Split adopt(const Problem& problem, const Work& work, Node node, int slot
         const int start = is_lighter ? 0 : position + 1;
         const int stop = is_lighter ? position + 1 : found.count;
         if (!is_lighter) left_weight = node.weight - left_weight;
-        if (threadIdx.x < SUBSET_WORDS) {
-            u32 word = 0;
-            for (int at = start; at < stop; ++at)
-                if (order[at] / 32 == threadIdx.x) word |= 1u << order[at] % 32;
-            work.sides[threadIdx.x] = word;
-        }
+        if (threadIdx.x < SUBSET_WORDS) work.sides[threadIdx.x] = listed_sides(threadIdx.x, order, start, stop);
     } else if (problem.traits[feature] & HAS_MIXED) {
         const Cell* cells = slot_cells(problem, work, node, slot);
         add_to_base(problem, work, node, cells, order, position, false);
@@ -361,11 +329,10 @@ DEVICE Split adopt(const Problem& problem, const Work& work, Node node, int slot
 }
 
 DEVICE Split search_candidates(const Problem& problem, const Work& work, const Node& node, u64 key,
-                               const Cell* histograms, int2 share, f64 penalty, int& n_drawn) {
+                               const Cell* histograms, int2 share, f64 penalty, int& n_drawn, f64& best_merit) {
     __shared__ SlotResult results[MAX_SLOTS];
     __shared__ u32 candidates[MAX_SLOTS];
     const int room = slots_that_fit(problem, node), wanted = share.y ? share.y : problem.limits.n_candidates;
-    f64 best_merit = NO_SCORE;
     Split best = {NO_SCORE, -1, 0, 0, 0, MISSING_UNSEEN};
     for (n_drawn = share.x;
          n_drawn < wanted || (best.feature < 0 && !share.y && n_drawn < problem.n_columns);) {

@@ -1,19 +1,17 @@
 // What the GPU grower's steps pass to one another. One block works on one node at a time.
 // cuda.py defines CRITERION, CELL, TARGET, MAX_THREADS, HAS_CATEGORIES, HAS_SURROGATES,
 // HAS_PROBES, SEVERAL_RESPONSES and CELLS_IN_SHARED.
-#include "../binning/bins.cuh"
-#include "../../_cuda/common.cuh"
 #include "../float_keys.cuh"
-#include "../forest.cuh"
 #include "../depth_features.cuh"
+#include "tiles.cuh"
+#include "warp_search.cuh"
 
 enum Criterion { GINI, ENTROPY, SQUARED_ERROR };
 enum Trait { CATEGORICAL = 1, HAS_MISSING = 2, HAS_MIXED = 4 };
 enum MissingSide { MISSING_UNSEEN, MISSING_GOES_LEFT, MISSING_GOES_RIGHT };
 
 constexpr bool IS_REGRESSION = CRITERION == SQUARED_ERROR;
-constexpr int MAX_SLOTS = 8, MAX_GROUPS = 16, DENSE_SHARE = 16, NO_BIN = -1;
-constexpr f64 NO_SCORE = -1e308;
+constexpr int MAX_SLOTS = 8, MAX_GROUPS = 16, DENSE_SHARE = 16;
 
 typedef CELL Cell;
 typedef TARGET Target;
@@ -138,6 +136,7 @@ struct Frontier {
     const u64* keys;
     i64 *own_samples, *other_samples, *entries;
     u8* local_codes;
+    bool is_heap;  // `entries` then has two places for each node
 };
 
 // A block's scratch space. A histogram has a plane for each channel; a plane has a cell for each
@@ -179,14 +178,29 @@ struct Split {
 };
 
 // A few large nodes cannot fill a card, so a first launch gives each a row of blocks. They SEARCH a
-// share of the columns each, and a second launch splits by the best. Or, given node histograms,
-// they all find the same split and ROUTE a share of the rows each, and a second launch refines it.
-enum Action { SPLIT, SEARCH, SPLIT_BY_BEST, ROUTE, SPLIT_ROUTED };
+// share of the columns each, and a second launch splits by the best.
+enum Action { SPLIT, SEARCH, SPLIT_BY_BEST };
 
-struct Routing {
-    i32 action;
-    i32* routed;  // the rows sent left, sent right and pending
-    i64* pending;
+// The best split in a share of the columns. The rows in its two bins, if it names any, await refinement.
+struct Choice {
+    f64 merit;
+    i32 feature, low_bin, high_bin;
+    u32 sides[SUBSET_WORDS];
+};
+
+struct Shares {
+    i64* choices;
+    i32 count;
+
+    DEVICE Choice* of(i64 turn) const { return (Choice*)choices + turn * count; }
+    // Every lane of a warp calls this.
+    DEVICE const Choice& best_of(i64 turn) const {
+        f64 merit = NO_SCORE;
+        int own = 0;
+        for (int share = lane_id(); share < count; share += WARP)
+            if (of(turn)[share].merit > merit) merit = of(turn)[share].merit, own = share;
+        return of(turn)[__shfl_sync(ALL_LANES, own, best_lane(merit, own))];
+    }
 };
 
 // The sums that a node's noise is estimated from.
@@ -194,16 +208,27 @@ struct SquareSums {
     u64 weights, responses;
 };
 
-// What `fill_node_histograms` found, which spares a node its passes over the rows. In a launch's argument
-// the arrays are by listed node.
-struct NodeStats {
-    Cell* histograms;       // by column, by channel and by bin; or null
-    f64* extremes;     // the lowest and highest response in each share of the rows
-    u64* square_sums;  // as in SquareSums
-    i32 n_columns, n_extremes;
+struct NodeTotals {
+    u64 sums[2];
+    u64 extremes[2];  // LARGEST_RANK less the lowest response's rank, and plus the highest's
+    SquareSums squares;
+    i32 routed[3];  // as in Progress
+};
 
+static_assert(sizeof(SubtreeRoot) == 24 && sizeof(Choice) == 56 && sizeof(NodeTotals) == 64);
+
+// What large_nodes.cu found, which spares a node its passes over the rows. In a launch's argument the
+// arrays are by listed node.
+struct NodeStats {
+    Cell* histograms;  // by column, by channel and by bin; or null
+    u64* words;
+    i64* pending;
+    i32 n_columns;
+    bool is_summed;
+
+    DEVICE NodeTotals& totals() const { return *(NodeTotals*)words; }
     DEVICE NodeStats of(i64 turn) const {
-        return {n_columns ? histograms + turn * n_columns * 2 * N_BINS : nullptr,
-                extremes + 2 * turn * n_extremes, square_sums + 2 * turn, n_columns, n_extremes};
+        return {n_columns ? histograms + turn * n_columns * COLUMN_CELLS : nullptr,
+                words + turn * sizeof(NodeTotals) / 8, pending, n_columns, is_summed};
     }
 };

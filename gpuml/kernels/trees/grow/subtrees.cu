@@ -10,12 +10,12 @@ DEVICE bool is_among(u32 lanes) { return lanes >> lane_id() & 1; }
 DEVICE u32 lanes_where(bool vote) { return __ballot_sync(ALL_LANES, vote); }
 
 // The lanes whose key is at most this one's, by a radix comparison from the lowest bit up.
-template <int n_bits> DEVICE u32 lanes_up_to(u32 key) {
-    u32 lanes = ALL_LANES;
+// `lanes` is the result for any lower bytes.
+DEVICE u32 lanes_up_to(u8 key, u32 lanes = ALL_LANES) {
 #pragma unroll
-    for (int bit = 0; bit < n_bits; ++bit) {
-        const u32 zeros = lanes_where(!(key >> bit & 1));
-        lanes = key >> bit & 1 ? lanes | zeros : lanes & zeros;
+    for (int bit = 0; bit < 8; ++bit) {
+        const u32 ones = (i32)((u32)key << (31 - bit)) >> 31, zeros = ~lanes_where(ones);
+        lanes = lanes & zeros | ones & (lanes | zeros);
     }
     return lanes;
 }
@@ -139,7 +139,7 @@ DEVICE int elect(const Lane& lane, LaneCut& cut, const BestScore& best, u32 own_
 // Sets `low` and `high` from the codes of the `pending` rows, if the node has a winner.
 DEVICE void find_neighbours(const Lane& lane, LaneCut& cut, int winner, u32 pending, int code) {
     const u32 low = lanes_where(code == __shfl_sync(ALL_LANES, code, max(winner, 0))) & pending;
-    const u32 above = lanes_up_to<8>(code) & pending & ~cut.left, equal = __match_any_sync(ALL_LANES, code);
+    const u32 above = lanes_up_to(code) & pending & ~cut.left, equal = __match_any_sync(ALL_LANES, code);
     const u32 high = lanes_where(above && !(above & ~equal)) & pending & ~cut.left;
     if (winner >= 0) cut.low = low, cut.high = high;
 }
@@ -169,7 +169,7 @@ DEVICE LaneCut search(const Lane& lane, bool is_open, u64 key, u16* columns, int
         const int code = is_open ? lane.code_in(feature) : 0;
         const bool is_missing = !HAS_PROBES && code == MISSING_BIN && problem.traits[feature] & HAS_MISSING;
         const u32 missing = HAS_PROBES ? 0 : lanes_where(is_missing) & lane.rows;
-        u32 left = lanes_up_to<8>(code) & lane.rows;
+        u32 left = lanes_up_to(code) & lane.rows;
 #pragma unroll 1
         for (int side = missing ? MISSING_GOES_RIGHT : MISSING_UNSEEN; is_open; side = MISSING_GOES_LEFT) {
             if (lane.offer(best, left))
@@ -216,7 +216,7 @@ DEVICE void refine(const Lane& lane, LaneCut& cut, bool is_open, const u16* colu
         if (HAS_PROBES || !lanes_where(pending)) continue;
 
         const int code = is_among(pending) ? ranges.code_of(rank) : 0;
-        const u32 up_to = lanes_up_to<8>(code), left = cut.left & ~pending | up_to & pending;
+        const u32 up_to = lanes_up_to(code), left = cut.left & ~pending | up_to & pending;
         BestScore best;
         const bool has_cut = is_among(pending) && pending & ~up_to && lane.offer(best, left);
         find_neighbours(lane, cut, elect(lane, cut, best, has_cut ? left : 0, code), pending, code);
@@ -246,7 +246,7 @@ DEVICE void grow_subtree(const Problem& problem, const SubtreeRoot& root, i64* s
     __syncwarp();
     const Target target = problem.target_of(lane.sample);
     const u32 same_class = IS_REGRESSION ? 0 : __match_any_sync(ALL_LANES, (u32)target);
-    const u32 earlier_classes = IS_REGRESSION ? 0 : lanes_up_to<8 * sizeof(u16)>((u32)target) & ~same_class;
+    const u32 earlier_classes = IS_REGRESSION ? 0 : lanes_up_to((u32)target >> 8, lanes_up_to((u32)target)) & ~same_class;
     const i64 tree = root.start / problem.n_rows;
     const f64 tree_weight = problem.tree_weights[tree];
     lane.node.min_weight = min_leaf_weight(limits, tree_weight);
@@ -296,7 +296,7 @@ DEVICE void grow_subtree(const Problem& problem, const SubtreeRoot& root, i64* s
 
 // Appends the subtrees' nodes in no fixed order. `samples` holds both buffers. A warp's lists of
 // columns are in `global_columns` if shared memory has no room for them.
-KERNEL __launch_bounds__(WARPS * WARP)
+KERNEL __launch_bounds__(WARPS * WARP, 4)
 grow_subtrees(const Problem problem, const i64* roots, i32 n_roots, i64* samples, i64 buffer_size,
               const Nodes nodes, u32* n_nodes, u16* global_columns) {
     __shared__ WarpMemory memories[WARPS];

@@ -19,7 +19,6 @@ from gpuml.kernels.trees.forest import (
     Surrogates,
     left_children,
 )
-from gpuml.kernels.trees.grow import BinnedTable
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 FLAG_BITS = 2
@@ -128,11 +127,6 @@ def _surrogate_table(surrogates: Surrogates | None) -> tuple[HostArray, HostArra
 def find_leaves(backend: Backend, table: NodeTable, X: Array) -> Array:
     """Each row's leaf in each tree, counted from that tree's root: int32 (rows, trees)."""
     return backend.body(__name__).find_leaves(backend, table, X)
-
-
-def find_training_leaves(table: NodeTable, source: BinnedTable) -> Array:
-    """As `find_leaves`, for a forest of one tree and the table that it was grown on: (rows,)."""
-    return source.backend.body(__name__).find_training_leaves(table, source)
 
 
 def add_votes(

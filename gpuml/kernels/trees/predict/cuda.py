@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuml.kernels._cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, blocks_for
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
-from gpuml.kernels.trees.grow import BinnedTable
 from gpuml.kernels.trees.predict import MAX_DENSE_WIDTH, NodeTable, Votes
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
@@ -38,10 +37,6 @@ def find_leaves(backend: Backend, table: NodeTable, X: Array) -> Array:
     kernel = _kernel("find_leaves", table, X)
     _walk(backend, kernel, table, X, n_trees=len(table.roots), leaves=leaves)
     return leaves
-
-
-def find_training_leaves(table: NodeTable, source: BinnedTable) -> Array:
-    return find_leaves(source.backend, table, source.values)[:, 0]
 
 
 def add_votes(

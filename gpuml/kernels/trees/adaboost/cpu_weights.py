@@ -1,60 +1,29 @@
+"""The rows' weights from round to round."""
+
 from typing import Any
 
 import numpy as np
 
-from gpuml.kernels._cpu.intrinsics import add_pair, advance, choose, pointer, reinterpret, wide
+from gpuml.kernels._cpu.intrinsics import choose, pointer, reinterpret, wide
 from gpuml.kernels._cpu.jit import inlined, kernel
-from gpuml.kernels.trees.boost_weights import (
+from gpuml.kernels.trees.adaboost import (
     LARGEST,
     MANTISSA_BITS,
     N_WEIGHT_BINS,
-    RESPONSE_RANGE,
     SMALLEST,
 )
-from gpuml.runtime.backend import Backend, HostArray
-
-_N_ACCUMULATORS = 4  # Neighbouring rows add to different sums, so that none waits for another.
+from gpuml.runtime.backend import HostArray
 
 
-def reweight(
-    backend: Backend,
-    weights: HostArray,
-    leaves: HostArray,
-    labels: HostArray,
-    factors: HostArray,
-    rescale: bool,
-) -> None:
-    _reweight(weights, leaves, labels, factors / weights.max() if rescale else factors)
-
-
-def trimmed_units(backend: Backend, weights: HostArray, rate: float) -> HostArray:
+def trimmed_units(weights: HostArray, rate: float) -> HostArray:
+    """uint32 weights for the grower, with 0 for the lightest rows that `rate` leaves out."""
     units = np.empty(len(weights), np.uint32)
     _trim(weights, 2.0**31 / weights.max(), rate, np.zeros(N_WEIGHT_BINS, np.int64), units)
     return units
 
 
-def leaf_sums(
-    backend: Backend, weights: HostArray, responses: HostArray, leaves: HostArray, n_nodes: int
-) -> HostArray:
-    sums = np.zeros((n_nodes, _N_ACCUMULATORS, 2), np.int64)
-    _sum_leaves(weights, 2.0**61 / len(weights) / weights.max(), responses, leaves, sums)
-    totals: HostArray = sums.sum(axis=1)
-    return totals
-
-
 @kernel
-def _sum_leaves(
-    weights: HostArray, to_fixed: float, responses: HostArray, leaves: HostArray, sums: HostArray
-) -> None:
-    for row in range(len(weights)):
-        fixed = weights[row] * to_fixed
-        product = fixed * responses[row] * (1 / RESPONSE_RANGE)
-        cell = leaves[row] * _N_ACCUMULATORS + (row & _N_ACCUMULATORS - 1)
-        add_pair(advance(pointer(sums), 2 * cell), int(fixed), int(product))
-
-
-@kernel
-def _reweight(weights: HostArray, leaves: HostArray, labels: HostArray, factors: HostArray) -> None:
+def reweight(weights: HostArray, leaves: HostArray, labels: HostArray, factors: HostArray) -> None:
     for row in range(len(weights)):
         product = weights[row] * pointer(factors)[2 * leaves[row] + wide(labels[row])]
         weights[row] = choose(weights[row] > 0, min(max(product, SMALLEST), LARGEST), 0.0)
