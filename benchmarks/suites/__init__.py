@@ -7,7 +7,6 @@ from importlib import import_module
 MODEL_FAMILIES = {
     "forest": "Random forests",
     "boosting": "Trees and boosting",
-    "gradient": "Gradient boosting",
     "depth": "Depth forests",
     "neighbors": "Nearest neighbours",
     "gaussian": "Gaussian models",
