@@ -42,8 +42,12 @@ def run_epochs(
     )
     start, bar = training.weights.copy(), progress_bar(n_epochs, "epoch", shown=bool(model.verbose))
     with bar as advance, serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        solver.prepare_epoch()
         while len(run.losses) < n_epochs and not run.has_converged:
-            run.losses.append(float(solver.run_epoch()))
+            loss = solver.run_epoch()
+            if len(run.losses) + 1 < n_epochs:
+                solver.prepare_epoch()
+            run.losses.append(float(loss))
             if not math.isfinite(run.losses[-1]):
                 raise _divergence(run)
             training.n_rows_seen += training.n_rows

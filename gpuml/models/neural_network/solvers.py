@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -41,21 +41,25 @@ class Training:
         return (loss + self.penalty_loss(weights)) / self.n_rows
 
 
-class Solver(Protocol):
+class Solver:
     @property
     def is_finished(self) -> bool:
         """Whether its own schedule has run out."""
+        return False
+
+    def prepare_epoch(self) -> None:
+        """Do the host's part of the next epoch, while a GPU may still be busy with the last."""
 
     def run_epoch(self) -> Array:
         """Move the weights, and give the mean loss."""
+        raise NotImplementedError
 
     def lower_rate(self) -> bool:
         """Called when the loss has stopped falling. Say whether it is worth going on."""
+        return False
 
 
-class Rprop:
-    is_finished = False
-
+class Rprop(Solver):
     def __init__(self, model: Any, training: Training) -> None:
         self._training = training
         growth = params.real_number("rprop_growth", model.rprop_growth, 1)
@@ -74,14 +78,9 @@ class Rprop:
         training.n_steps += 1
         return rprop_step(training.backend, *arrays, loss, gradient, self._rule) / training.n_rows
 
-    def lower_rate(self) -> bool:
-        return False
 
-
-class Minibatches:
+class Minibatches(Solver):
     """Adam, gradient descent with momentum, and OpenCV's online backpropagation."""
-
-    is_finished = False
 
     def __init__(self, model: Any, training: Training, random: np.random.Generator) -> None:
         self._training, self._random = training, random
@@ -109,14 +108,16 @@ class Minibatches:
             momentum = params.real_number("momentum", model.momentum, 0, 1)
             self._rule = Rule(False, is_nesterov, momentum, 0.0, 0.0, training.penalty, is_online)
 
+    def prepare_epoch(self) -> None:
+        self._order = np.arange(self._training.n_rows, dtype=np.int32)
+        if self._shuffles:
+            self._random.shuffle(self._order)
+
     def run_epoch(self) -> Array:
         training = self._training
-        order = np.arange(training.n_rows, dtype=np.int32)
-        if self._shuffles:
-            self._random.shuffle(order)
         rates = self._rates(-(-training.n_rows // self._batch))
         loss = training.training_loss.descend(
-            training.weights, training.state, self._rule, self._batch, order, rates
+            training.weights, training.state, self._rule, self._batch, self._order, rates
         )
         training.n_steps += len(rates)
         return (loss + len(rates) * training.penalty_loss(training.weights)) / training.n_rows
@@ -134,7 +135,7 @@ class Minibatches:
         return np.full(count, self._rate / (self._training.n_rows_seen + 1) ** power)
 
 
-class Annealing:
+class Annealing(Solver):
     """Simulated annealing. An epoch is one temperature. A move redraws one weight, and is kept
     by Metropolis's rule on the loss summed over rows. The network has the best weights so far."""
 
