@@ -234,7 +234,11 @@ def _sum_stored(
     column, value, centre = pointer(columns), pointer(values), pointer(origin)
     for row in range(first, last):
         weight = weights[row]
-        for cell in range(starts[row], starts[row + 1] * (weight > 0)):
+        if weight == 0:
+            continue
+        _prefetch_cells(column, value, starts[row], starts[row + 1])
+        for cell in range(starts[row], starts[row + 1]):
+            prefetch(advance(pointer(sums), 4 * column[min(cell + _AHEAD, len(columns) - 1)]))
             own, x = advance(pointer(sums), 4 * column[cell]), np.float64(value[cell])
             deviation = x - centre[column[cell]]
             own[0] += weight
