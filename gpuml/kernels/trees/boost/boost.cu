@@ -61,7 +61,7 @@ KERNEL __launch_bounds__(TILE_THREADS) start_trees(const Growth growth, const Ro
     for (int word = threadIdx.x; word < growth.n_group_words; word += blockDim.x) growth.groups_of(0)[word] = ~0ull;
     if (threadIdx.x) return;
     Node root = {};
-    root.upper = value_of(infinite_rank(true), true), root.lower = -root.upper;
+    root.upper = growth.limits.max_value, root.lower = -root.upper;
     root.key = draw(rows.round_key(growth.control().round), FOR_TREE, growth.output());
     growth.node(0) = root;
     job.parent = NO_PARENT, job.n_tiles = n_tiles, job.filled = 1;

@@ -8,7 +8,7 @@
 // As in best_first.py.
 struct NewtonLimits {
     i32 max_leaves, max_depth, min_samples_leaf;
-    f64 min_hessian, l2, max_features, category_smoothing, category_penalty;
+    f64 min_hessian, l2, max_features, category_smoothing, category_penalty, max_value;
 };
 
 struct alignas(16) Record {
