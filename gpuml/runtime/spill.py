@@ -1,14 +1,17 @@
 """Rows spilled out of the device's memory, to a temporary file or to pinned host memory."""
 
 import mmap
+import shutil
 import tempfile
 from collections.abc import Iterable
+from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from gpuml.runtime.backend import Array, Backend, HostArray, gpu_holding
+from gpuml.runtime.memory import refuse_beyond
 
 
 def spill(backend: Backend, chunks: Iterable[Array], n_rows: int, whole: Array | None) -> Array:
@@ -19,7 +22,12 @@ def spill(backend: Backend, chunks: Iterable[Array], n_rows: int, whole: Array |
     should need little of it.
     """
     if backend.gpu_index is None:
-        return whole if isinstance(whole, np.ndarray) else spool(chunks)
+        if isinstance(whole, np.ndarray):
+            return whole
+        first, folder = next(chunks := iter(chunks)), tempfile.gettempdir()
+        free, what = shutil.disk_usage(folder).free, "the values that do not fit in memory"
+        refuse_beyond(free, n_rows * first[0].nbytes, what, f"on the disk of {folder}")
+        return spool(chain([first], chunks))
     if whole is not None and gpu_holding(whole) == backend.gpu_index and whole.flags.c_contiguous:
         return whole
     matrix, start = None, 0

@@ -1,11 +1,14 @@
 import sys
+from itertools import repeat
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import gpuml
 from gpuml.runtime.backend import resolve
 from gpuml.runtime.memory import shared_among
+from gpuml.runtime.spill import spill
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +63,9 @@ def test_an_rmm_pool_counts_if_cupy_draws_on_it(emulated, monkeypatch, resource,
     allocator = SimpleNamespace(__module__="rmm.allocators.cupy")
     monkeypatch.setattr(emulated.cupy.cuda, "get_allocator", lambda: allocator)
     assert backend.free_bytes() == 100 + free
+
+
+def test_a_spill_that_the_disk_cannot_hold_is_refused_at_once():
+    chunks = repeat(np.zeros((1, 2**17)), 3)
+    with pytest.raises(MemoryError, match=f"{2**50:,} bytes are needed"):
+        spill(resolve("cpu"), chunks, 2**30, None)
