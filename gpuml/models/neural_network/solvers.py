@@ -33,8 +33,8 @@ class Training:
     n_steps: int
     n_rows_seen: int
 
-    def penalty_loss(self, weights: Array) -> Array:
-        return self.penalty / 2 * (weights * weights * self.penalised).sum()
+    def penalty_loss(self, weights: Array, n_steps: int = 1) -> Array:
+        return n_steps * self.penalty / 2 * (weights * weights * self.penalised).sum()
 
     def mean_loss(self, weights: Array) -> Array:
         loss, _ = self.training_loss.gradient(weights)
@@ -120,7 +120,7 @@ class Minibatches(Solver):
             training.weights, training.state, self._rule, self._batch, self._order, rates
         )
         training.n_steps += len(rates)
-        return (loss + len(rates) * training.penalty_loss(training.weights)) / training.n_rows
+        return (loss + training.penalty_loss(training.weights, len(rates))) / training.n_rows
 
     def lower_rate(self) -> bool:
         self._rate /= _RATE_DIVISOR

@@ -217,7 +217,7 @@ def test_partial_fit_refuses_a_new_label():
 
 @pytest.mark.parametrize(
     ("options", "most_launches"),
-    [({"solver": "rprop"}, 35), ({"batch_size": 1}, 12), ({"batch_size": 9}, 14)],
+    [({"solver": "rprop"}, 4), ({"batch_size": 1}, 12), ({"batch_size": 9}, 14)],
     ids=str,
 )
 def test_an_epoch_takes_few_launches_and_one_synchronisation(emulated, options, most_launches):
