@@ -30,11 +30,11 @@ COMMON = {
         verbose : bool, default=False
             Whether to show a progress bar.""",
     "X_fit": """
-        X : array-like of shape (n_samples, n_features), DataFrame or TrainData
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), DataFrame or TrainData
             The training rows, on the host or on a GPU. A `TrainData` brings its own responses
             and weights.""",
     "X": """
-        X : array-like of shape (n_samples, n_features), DataFrame or TrainData
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), DataFrame or TrainData
             The rows. Named columns are matched by name. Numeric results are CuPy arrays if `X`
             is on a GPU, and otherwise NumPy arrays.""",
     "y_labels": """

@@ -19,7 +19,7 @@ import gpuml.opencv as ml
 from gpuml.cli import main
 from gpuml.datasets import make_depth_figures
 from tests.opencv.support import KINDS, blobs, trained
-from tests.support.catalogue import NAMES, answers, make, problem
+from tests.support.catalogue import NAMES, TELLING_METHODS, answers, make, problem
 
 FOLDER = Path(__file__).parent / "versions"
 NO_MODEL_FILE = ("unfitted", "pipeline", "TrainData", "opencv")
@@ -76,7 +76,10 @@ def answer_of(name, item):
         case ["unfitted"]:
             return [item.get_params()["n_estimators"], item.get_params()["max_depth"]]
         case ["table", _]:
-            return answers(item, raw_table()[0])
+            # Version 1's prepared models had no decision_function.
+            is_prepared = hasattr(item, "estimator_")
+            methods = ("predict_proba", "predict") if is_prepared else TELLING_METHODS
+            return answers(item, raw_table()[0], methods)
         case ["TrainData"]:
             return np.column_stack([item.X, item.y])
         case ["DepthForest"]:

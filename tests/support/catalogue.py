@@ -21,6 +21,7 @@ _SETTINGS = {
 }
 NAMES = [name for name in gpuml.ESTIMATOR_MODULES if name != "DepthForest"]
 CLASSIFIERS = [name for name in NAMES if is_classifier(getattr(gpuml, name)())]
+TELLING_METHODS = ("decision_function", "predict_proba", "transform", "predict")
 each_estimator = pytest.mark.parametrize("name", NAMES)
 
 
@@ -37,11 +38,10 @@ def problem(name, seed=0, n_rows=90, n_columns=4):
     return X, classes if name in CLASSIFIERS else X[:, 0] + random.normal(size=n_rows)
 
 
-def answers(model, X):
+def answers(model, X, methods=TELLING_METHODS):
     """The most telling numbers that a fitted model gives for rows."""
     if isinstance(model, gpuml.NearestNeighbors):
         return model.kneighbors(X)[0]
-    methods = ("decision_function", "predict_proba", "transform", "predict")
     return next(getattr(model, method) for method in methods if hasattr(model, method))(X)
 
 

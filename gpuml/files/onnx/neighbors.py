@@ -35,9 +35,10 @@ def _weighted_neighbors(model: Any, rows: Value) -> tuple[Value, Value]:
         neighbor_count(model.n_neighbors, model.n_samples_fit_, False),
         model.effective_metric_,
     )
+    points = model._dense_rows()
 
     def nearest(row: Value) -> list[Value]:
-        inputs = [_MEASURES[metric](row, model._dense_rows()), row.graph.constant([k])]
+        inputs = [_MEASURES[metric](row, points), row.graph.constant([k])]
         return row.graph.add("TopK", inputs, [np.float64, np.int64], largest=0)
 
     distances, indices = rows.graph.map_rows(rows, model.n_features_in_, nearest)

@@ -14,6 +14,7 @@ import gpuml
 from gpuml.runtime.backend import HostArray
 
 FEW_ROWS = 70  # more than two warps, and a multiple of no tile
+_MANY_ROWS = 4100  # enough for the kernels that are compiled for one network
 _N_COLUMNS = 6
 _LARGE_NODE = 14_000  # rows, for which the search for a split takes its widest kernels
 
@@ -124,15 +125,17 @@ def _svm_sgd(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, _ = _table(n_rows, dtype)
-    return [gpuml.LogisticRegression(C=0.05).fit(X, labels).predict_proba(X)]
+    X, labels, _ = _table(n_rows + _MANY_ROWS, dtype)
+    models = (gpuml.LogisticRegression(C=0.05).fit(X[:n], labels[:n]) for n in (n_rows, None))
+    return [model.predict_proba(X[:n_rows]) for model in models]
 
 
 def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, _ = _table(n_rows + 540, dtype)
+    X, labels, _ = _table(n_rows + _MANY_ROWS, dtype)
     answers = []
-    # Steps in one block, steps replayed as a CUDA graph, and layers too wide for shared memory.
-    for width, batch, count in ((8, 8, FEW_ROWS), (20, 9 + n_rows // 250, None), (4100, 12, 24)):
+    # Steps in one block, steps replayed as a CUDA graph, tiled layers, and one fused step.
+    graphed = 20, 9 + n_rows // 250, n_rows + 270
+    for width, batch, count in ((8, 1, FEW_ROWS), graphed, (4100, 12, 24), (8, len(X), len(X))):
         settings: Any = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
         model = gpuml.MLPClassifier((width,), "tanh", solver="sgd", **settings)
         model.partial_fit(X[:count], labels[:count], classes=[0, 1, 2])
