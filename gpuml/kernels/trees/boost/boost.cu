@@ -6,7 +6,7 @@
 constexpr int ROW_THREADS = 256, SEARCH_WARPS = 4, RADIX = 256, N_DIGITS = 4;
 
 // The grid's y is the outputs.
-KERNEL __launch_bounds__(ROW_THREADS) find_gradients(const Growth growth, const Rows rows) {
+KERNEL __launch_bounds__(ROW_THREADS, 2) find_gradients(const Growth growth, const Rows rows) {
     if (!growth.starts_round()) return;
     const u64 key = rows.round_key(growth.control().round);
     const int output = blockIdx.y;
@@ -31,7 +31,7 @@ DEVICE void clear_slot(const Growth& growth, int slot, i64 first, i64 stride) {
 }
 
 // Quantises the rows in the bag and lists them as the root's, whose job is the first step's.
-KERNEL __launch_bounds__(TILE_THREADS) start_trees(const Growth growth, const Rows rows) {
+KERNEL __launch_bounds__(TILE_THREADS, 2) start_trees(const Growth growth, const Rows rows) {
     if (!growth.starts_batch() || growth.output() >= growth.n_outputs) return;
     Tree& tree = growth.tree();
     Job& job = growth.job(0);
@@ -69,7 +69,7 @@ KERNEL __launch_bounds__(TILE_THREADS) start_trees(const Growth growth, const Ro
 }
 
 // The grid is (groups of columns, tiles). A child's rows are spread over all the tiles of its parent.
-KERNEL __launch_bounds__(TILE_THREADS) sum_histograms(const Growth growth) {
+KERNEL __launch_bounds__(TILE_THREADS, 2) sum_histograms(const Growth growth) {
     constexpr int FEWEST_ROWS = 2 * TILE_THREADS;
     for (int turn = blockIdx.y; turn < growth.tree().n_tiles; turn += gridDim.y) {
         const int2 tile = growth.own_tiles()[turn];
@@ -91,7 +91,7 @@ KERNEL __launch_bounds__(TILE_THREADS) sum_histograms(const Growth growth) {
 }
 
 // A warp takes a column of a child. The larger child's is its parent's less its sibling's, in place.
-KERNEL __launch_bounds__(SEARCH_WARPS * WARP) search_columns(const Growth growth) {
+KERNEL __launch_bounds__(SEARCH_WARPS * WARP, 4) search_columns(const Growth growth) {
     __shared__ Sums all_cells[SEARCH_WARPS][N_BINS];
     __shared__ u8 orders[SEARCH_WARPS][N_BINS];
     Sums* cells = all_cells[warp_id()];
@@ -137,7 +137,7 @@ KERNEL __launch_bounds__(SEARCH_WARPS * WARP) search_columns(const Growth growth
 }
 
 // One block for a tree. It ends with jobs for the next step, or with the tree done.
-KERNEL __launch_bounds__(PLAN_THREADS) plan_step(const Growth growth) {
+KERNEL __launch_bounds__(PLAN_THREADS, 1) plan_step(const Growth growth) {
     __shared__ i32 next;
     Tree& tree = growth.tree();
     if (!tree.n_jobs) return;
@@ -156,7 +156,7 @@ KERNEL __launch_bounds__(PLAN_THREADS) plan_step(const Growth growth) {
 }
 
 // The grid is (parts of a tile, tiles). It also clears the histograms that the next step fills.
-KERNEL __launch_bounds__(TILE_THREADS) route_rows(const Growth growth) {
+KERNEL __launch_bounds__(TILE_THREADS, 2) route_rows(const Growth growth) {
     const Tree& tree = growth.tree();
     for (int turn = blockIdx.y; turn < tree.n_tiles; turn += gridDim.y) {
         const int2 tile = growth.own_tiles()[turn];
@@ -189,7 +189,7 @@ struct Selection {
     i32 digit;
 };
 
-KERNEL __launch_bounds__(ROW_THREADS) count_digits(const Growth growth, const Rows rows, const Selection selection) {
+KERNEL __launch_bounds__(ROW_THREADS, 2) count_digits(const Growth growth, const Rows rows, const Selection selection) {
     if (!growth.ends_batch()) return;
     for (i64 row = global_thread(); row < rows.n_rows; row += grid_threads()) {
         if (!(rows.pairs[2 * row + 1] > 0)) continue;
@@ -222,7 +222,7 @@ KERNEL __launch_bounds__(RADIX) choose_digits(const Growth growth, const Rows ro
     }
 }
 
-KERNEL __launch_bounds__(ROW_THREADS) update_scores(const Growth growth, const Rows rows) {
+KERNEL __launch_bounds__(ROW_THREADS, 2) update_scores(const Growth growth, const Rows rows) {
     if (!growth.ends_batch() || growth.output() >= growth.n_outputs) return;
     const Record* records = growth.own_records();
     f64* scores = rows.scores + growth.output() * rows.n_rows;
@@ -231,7 +231,7 @@ KERNEL __launch_bounds__(ROW_THREADS) update_scores(const Growth growth, const R
 }
 
 // Before the first round and after each, with no z: the terms of the softmax, and the sums of the loss.
-KERNEL __launch_bounds__(ROW_THREADS)
+KERNEL __launch_bounds__(ROW_THREADS, 2)
 sum_losses(const Growth growth, const Rows rows, bool is_first, bool tracks_loss, u64* losses) {
     constexpr f64 LOSS_SCALE = 1 << 16, LARGEST_LOSS = 1 << 15, LOSS_FRACTION = 1ll << 32;
     if (!is_first && !growth.ends_round()) return;

@@ -48,6 +48,7 @@ DEVICE Sums from_lane(Sums own, int lane) {
 
 DEVICE bool is_allowed(const Growth& growth, int node, int column) {
     u64 common = growth.n_group_words == 0;
+#pragma unroll 1
     for (int word = 0; word < growth.n_group_words; ++word)
         common |= growth.groups_of(node)[word] & growth.groups[(i64)column * growth.n_group_words + word];
     return common;

@@ -80,7 +80,7 @@ DEVICE void add_totals(const Problem& problem, const Node& node, f64 tree_weight
 }
 
 // The grid is (groups of columns and one more for the totals, tiles).
-KERNEL __launch_bounds__(TILE_THREADS)
+KERNEL __launch_bounds__(TILE_THREADS, 2)
 sum_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
           const Parents parents, const Tiles tiles, const u64* code_words) {
     for (int turn = blockIdx.y; turn < *tiles.count; turn += gridDim.y) {
@@ -107,7 +107,7 @@ KERNEL subtract_siblings(const Nodes nodes, const NodeStats all_stats, const Par
 }
 
 // Routes all rows but those that refinement must look at. The grid is (parts of a tile, tiles).
-KERNEL __launch_bounds__(TILE_THREADS)
+KERNEL __launch_bounds__(TILE_THREADS, 2)
 route_nodes(const Problem problem, const Frontier frontier, const Nodes nodes, const NodeStats all_stats,
             const Tiles tiles, const Shares shares) {
     for (int turn = blockIdx.y; turn < *tiles.count; turn += gridDim.y) {

@@ -16,8 +16,8 @@ VARIANTS = [
     for width in range(MAX_DENSE_WIDTH + 1)
 ]
 
-_THREADS = 128
-_GROUP_BYTES = 16 * 2**20  # of nodes in one launch, so that they stay in the L2 cache
+_THREADS, _TREES_IN_FLIGHT = 128, 8  # as in the kernel
+_GROUP_BYTES = 16 * 2**20  # of nodes and votes in one launch, so that they stay in the L2 cache
 _ROWS_WORTH_GROUPING = 2**16
 _STEP_COST = 4  # of a step down a tree, in float64 multiply-adds
 
@@ -28,8 +28,11 @@ def _kernel(name: str, table: NodeTable, X: Array, dense_width: int = 0) -> Kern
 
 def _fields(table: NodeTable) -> dict[str, Any]:
     names = ("nodes", "feature_bits", "subsets", "roots", "surrogate_starts", "surrogates")
-    has_surrogates = len(table.surrogate_starts) > 0
-    return {name: getattr(table, name) for name in names} | {"has_surrogates": has_surrogates}
+    flags = {
+        "has_surrogates": len(table.surrogate_starts) > 0,
+        "has_subsets": len(table.subsets) > 0,
+    }
+    return {name: getattr(table, name) for name in names} | flags
 
 
 def find_leaves(backend: Backend, table: NodeTable, X: Array) -> Array:
@@ -73,21 +76,24 @@ def _walk(backend: Backend, kernel: Kernel, table: NodeTable, X: Array, **output
     (n_rows, n_columns), n_trees = X.shape, len(table.roots)
     staged_bytes = _THREADS * n_columns * X.itemsize
     is_staged = staged_bytes <= DEFAULT_SHARED_BYTES
-    n_groups = blocks_for(table.nodes.nbytes, _GROUP_BYTES) if n_rows >= _ROWS_WORTH_GROUPING else 1
+    n_bytes = table.nodes.nbytes + sum(part.nbytes for part in outputs.get("votes", {}).values())
+    n_groups = blocks_for(n_bytes, _GROUP_BYTES) if n_rows >= _ROWS_WORTH_GROUPING else 1
+    group_size = _TREES_IN_FLIGHT * blocks_for(n_trees, n_groups * _TREES_IN_FLIGHT)
     paced_trees = items_per_launch(_STEP_COST * n_rows * table.mean_depth, np.float64)
-    # A thread walks four trees at a time.
-    group_size = 4 * blocks_for(min(blocks_for(n_trees, n_groups), paced_trees), 4)
     rows = {"values": X, "n_rows": n_rows, "n_columns": n_columns, "is_staged": is_staged}
-    for trees in paced(backend, n_trees, group_size):
-        kernel.launch(
-            backend,
-            blocks_for(n_rows, _THREADS),
-            _THREADS,
-            staged_bytes * is_staged,
-            table=_fields(table),
-            batch=rows | {"first_tree": trees.start, "stop_tree": trees.stop},
-            **outputs,
-        )
+    rows["is_aligned"] = X.data.ptr % 16 == n_columns * X.itemsize % 16 == 0
+    for trees in paced(backend, n_trees, max(paced_trees, _TREES_IN_FLIGHT)):
+        for first in range(trees.start, trees.stop, group_size):
+            kernel.launch(
+                backend,
+                blocks_for(n_rows, _THREADS),
+                _THREADS,
+                staged_bytes * is_staged,
+                table=_fields(table),
+                batch=rows
+                | {"first_tree": first, "stop_tree": min(first + group_size, trees.stop)},
+                **outputs,
+            )
 
 
 def permutation_losses(

@@ -4,19 +4,32 @@
 #include "../hashing.cuh"
 #include "../float_keys.cuh"
 
-constexpr int FLAG_BITS = 2, LOSS_UNIT = 1 << 30, TREES_IN_FLIGHT = 4, SURROGATE_WORDS = 11;
+constexpr int THREADS = 128, FLAG_BITS = 2, LOSS_UNIT = 1 << 30, SURROGATE_WORDS = 11;
 constexpr WORD TOP_BIT = (WORD)1 << (8 * sizeof(WORD) - 1);
 
 struct alignas(2 * sizeof(WORD)) Record {
     WORD test, link;
 };
 
-struct Row {
-    const REAL* values;
-    i32 step;
-};
+typedef decltype(rank_of(REAL())) Rank;
 
-DEVICE int category_of(REAL value) { return value >= 0 && value <= 255 ? (int)ceil(value) : 0; }
+DEVICE bool is_missing(Rank rank) { return max(rank, -rank) > (Rank)infinite_rank(sizeof(REAL) == 8); }
+
+DEVICE REAL real_with_bits(Rank bits) {
+    return sizeof(REAL) == 8 ? (REAL)__longlong_as_double(bits) : (REAL)__int_as_float(bits);
+}
+
+DEVICE int category_of(Rank rank) { return rank >= 0 && real_with_bits(rank) <= 255 ? (int)ceil(real_with_bits(rank)) : 0; }
+
+// A block's ranks lie in shared memory by column, so lanes never share a bank whichever columns they
+// read. Rows too wide for that are read where they lie.
+struct Row {
+    const Rank* words;
+    bool is_staged;
+    DEVICE Rank operator[](int column) const {
+        return is_staged ? words[column * THREADS] : rank_of(real_with_bits(words[column]));
+    }
+};
 
 struct Table {
     const WORD* nodes;
@@ -24,7 +37,7 @@ struct Table {
     const i32* roots;
     const i64 *surrogate_starts, *surrogates;
     i32 feature_bits;
-    bool has_surrogates;
+    bool has_surrogates, has_subsets;
 
     DEVICE Record record(i32 node) const { return ((const Record*)nodes)[node]; }
     DEVICE int feature_of(Record record) const { return record.link & ((1 << feature_bits) - 1); }
@@ -33,25 +46,28 @@ struct Table {
     DEVICE int surrogate_side(i32 node, Row row) const {
         for (i64 index = surrogate_starts[node]; index < surrogate_starts[node + 1]; ++index) {
             const i64* record = surrogates + index * SURROGATE_WORDS;
-            const REAL value = row.values[record[0] * row.step];
-            if (value != value) continue;
-            if (!(record[1] & IS_SUBSET))
-                return (rank_of(value) > record[2]) != (record[1] == IS_REVERSED);
-            const int category = category_of(value);
+            const Rank rank = row[record[0]];
+            if (is_missing(rank)) continue;
+            if (!(record[1] & IS_SUBSET)) return (rank > record[2]) != (record[1] == IS_REVERSED);
+            const int category = category_of(rank);
             for (int side = 0; side < 2; ++side)
                 if (record[3 + 4 * side + category / 64] >> category % 64 & 1) return side;
         }
         return -1;
     }
 
-    DEVICE i32 child_of(i32 node, Record record, REAL value, Row row) const {
+    DEVICE i32 child_by_threshold(i32 node, Record record, Rank rank) const {
+        return node + distance(record) + (((WORD)rank ^ TOP_BIT) > record.test);
+    }
+
+    DEVICE i32 child_of(i32 node, Record record, Rank rank, Row row) const {
         const int flags = record.link >> feature_bits, left = node + distance(record);
-        if (value != value) {
+        if (is_missing(rank)) {
             const int side = has_surrogates ? surrogate_side(node, row) : -1;
             return left + (side >= 0 ? side : !(flags & MISSING_LEFT));
         }
-        if (!(flags & IS_SUBSET)) return left + (((WORD)rank_of(value) ^ TOP_BIT) > record.test);
-        const int category = category_of(value);
+        if (!(flags & IS_SUBSET)) return child_by_threshold(node, record, rank);
+        const int category = category_of(rank);
         const u32 word = subsets[(i64)record.test * SUBSET_WORDS + category / 32];
         return left + !(word >> category % 32 & 1);
     }
@@ -62,7 +78,7 @@ struct Batch {
     const REAL* values;
     i64 n_rows;
     i32 n_columns, first_tree, stop_tree;
-    bool is_staged;
+    bool is_staged, is_aligned;
 };
 
 struct Votes {
@@ -71,63 +87,85 @@ struct Votes {
     const u16* columns;
 };
 
-// Copies the block's rows to shared memory by column, so that lanes never share a bank whichever
-// columns they read. Rows too wide for that are read where they lie.
-DEVICE Row own_row(const Batch& batch) {
-    extern __shared__ __align__(8) REAL staged[];
-    const REAL* own = batch.values + global_thread() * batch.n_columns;
-    if (!batch.is_staged) return {own, 1};
-    for (int column = 0; column < batch.n_columns; ++column)
-        staged[column * blockDim.x + threadIdx.x] = own[column];
-    return {staged + threadIdx.x, (i32)blockDim.x};
+// Says whether the row has a missing value.
+DEVICE bool stage(const Batch& batch, const REAL* values, Rank* ranks) {
+    constexpr int PER_LOAD = 16 / sizeof(REAL);
+    struct alignas(16) Load {
+        REAL values[PER_LOAD];
+    };
+    bool has_missing = false;
+    const int n_loads = batch.is_aligned ? batch.n_columns / PER_LOAD : 0;
+#pragma unroll 4
+    for (int index = 0; index < n_loads; ++index) {
+        const Load load = ((const Load*)values)[index];
+#pragma unroll
+        for (int j = 0; j < PER_LOAD; ++j) has_missing |= is_missing(ranks[(index * PER_LOAD + j) * THREADS] = rank_of(load.values[j]));
+    }
+#pragma unroll 4
+    for (int column = n_loads * PER_LOAD; column < batch.n_columns; ++column)
+        has_missing |= is_missing(ranks[column * THREADS] = rank_of(values[column]));
+    return has_missing;
 }
 
-// Calls `reach(tree, leaf)` in tree order, for each tree that `takes_part`.
-template <typename TakesPart, typename Reach>
-DEVICE void walk(const Table& table, const Batch& batch, TakesPart takes_part, Reach reach) {
-    const Row row = own_row(batch);
-    for (int first = batch.first_tree; first < batch.stop_tree; first += TREES_IN_FLIGHT) {
-        i32 at[TREES_IN_FLIGHT];
-        u32 walking = 0;
+// Takes the thread's row down `n_trees` at a time, so that their loads overlap.
+template <int n_trees, typename TakesPart, typename Reach, typename ChildOf>
+DEVICE void descend(const Table& table, const Batch& batch, TakesPart takes_part, Reach reach, ChildOf child_of) {
+    for (int first = batch.first_tree; first < batch.stop_tree; first += n_trees) {
+        i32 at[n_trees];
+        Record records[n_trees];
 #pragma unroll
-        for (int j = 0; j < TREES_IN_FLIGHT; ++j) {
+        for (int j = 0; j < n_trees; ++j) {
             at[j] = first + j < batch.stop_tree && takes_part(first + j) ? table.roots[first + j] : -1;
-            walking |= (at[j] >= 0) << j;
+            records[j] = at[j] < 0 ? Record{} : table.record(at[j]);
         }
-        while (walking) {
-            Record records[TREES_IN_FLIGHT];
+        WORD links;
+        do {
 #pragma unroll
-            for (int j = 0; j < TREES_IN_FLIGHT; ++j)
-                if (walking >> j & 1) records[j] = table.record(at[j]);
+            for (int j = 0; j < n_trees; ++j)
+                if (table.distance(records[j])) records[j] = table.record(at[j] = child_of(at[j], records[j]));
+            links = 0;
 #pragma unroll
-            for (int j = 0; j < TREES_IN_FLIGHT; ++j) {
-                if (!(walking >> j & 1)) continue;
-                const REAL value = row.values[table.feature_of(records[j]) * row.step];
-                at[j] = table.child_of(at[j], records[j], value, row);
-                if (!table.distance(records[j])) walking ^= 1 << j;
-            }
-        }
+            for (int j = 0; j < n_trees; ++j) links |= records[j].link;
+        } while (table.distance({0, links}));
 #pragma unroll
-        for (int j = 0; j < TREES_IN_FLIGHT; ++j)
+        for (int j = 0; j < n_trees; ++j)
             if (at[j] >= 0) reach(first + j, at[j]);
     }
 }
 
-KERNEL find_leaves(const Table table, const Batch batch, i32 n_trees, i32* leaves) {
-    const i64 row = global_thread();
-    if (row >= batch.n_rows) return;
-    walk(
-        table, batch, [](int) { return true; },
-        [&](int tree, i32 leaf) { leaves[row * n_trees + tree] = leaf - table.roots[tree]; });
+// Calls `reach(tree, leaf)` in tree order, for each tree that `takes_part`. All threads call this.
+// A warp with no missing value, in a forest with no subsets, only compares.
+template <typename TakesPart, typename Reach>
+DEVICE void walk(const Table& table, const Batch& batch, TakesPart takes_part, Reach reach) {
+    extern __shared__ __align__(8) Rank all_ranks[];
+    Rank* ranks = all_ranks + threadIdx.x;
+    const REAL* values = batch.values + global_thread() * batch.n_columns;
+    const bool has_row = global_thread() < batch.n_rows;
+    const bool needs_checks = __any_sync(ALL_LANES, !batch.is_staged || (has_row && stage(batch, values, ranks)));
+    if (!has_row) return;
+    if (!needs_checks && !table.has_subsets)
+        return descend<8>(table, batch, takes_part, reach, [&](i32 node, Record record) {
+            return table.child_by_threshold(node, record, ranks[table.feature_of(record) * THREADS]);
+        });
+    const Row row = {batch.is_staged ? ranks : (const Rank*)values, batch.is_staged};
+    descend<4>(table, batch, takes_part, reach, [&](i32 node, Record record) {
+        return table.child_of(node, record, row[table.feature_of(record)], row);
+    });
 }
 
-KERNEL add_votes(const Table table, const Batch batch, const Votes votes, const u32* skipped,
-                 i32 has_skips, i32 width, f64* sums) {
+KERNEL __launch_bounds__(THREADS, 4) find_leaves(const Table table, const Batch batch, i32 n_trees, i32* leaves) {
+    walk(
+        table, batch, [](int) { return true; },
+        [&](int tree, i32 leaf) { leaves[global_thread() * n_trees + tree] = leaf - table.roots[tree]; });
+}
+
+KERNEL __launch_bounds__(THREADS, 4)
+add_votes(const Table table, const Batch batch, const Votes votes, const u32* skipped, i32 has_skips, i32 width,
+          f64* sums) {
     const i64 row = global_thread();
-    if (row >= batch.n_rows) return;
     f64* own_sums = sums + row * width;
     f64 dense[WIDTH + 1];
-    for (int column = 0; column < WIDTH; ++column) dense[column] = own_sums[column];
+    for (int column = 0; column < WIDTH; ++column) dense[column] = row < batch.n_rows ? own_sums[column] : 0;
     walk(
         table, batch, [&](int tree) { return !has_skips || !skipped[tree * batch.n_rows + row]; },
         [&](int, i64 leaf) {
@@ -137,7 +175,7 @@ KERNEL add_votes(const Table table, const Batch batch, const Votes votes, const 
             for (i64 entry = votes.starts[leaf]; entry < votes.starts[leaf + 1]; ++entry)
                 own_sums[votes.columns[entry]] += votes.values[entry];
         });
-    for (int column = 0; column < WIDTH; ++column) own_sums[column] = dense[column];
+    for (int column = 0; column < WIDTH && row < batch.n_rows; ++column) own_sums[column] = dense[column];
 }
 
 DEVICE i64 loss_of(f64 answer, f64 truth) {
@@ -155,7 +193,7 @@ KERNEL add_permutation_losses(const Table table, i32 tree, const f64* answers, c
     const auto is_split = [&](i32 node) { return table.distance(table.record(node)) != 0; };
     const auto feature_at = [&](i32 node) { return table.feature_of(table.record(node)); };
     const auto next = [&](i32 node, const REAL* row) {
-        return table.child_of(node, table.record(node), row[feature_at(node)], {own, 1});
+        return table.child_of(node, table.record(node), rank_of(row[feature_at(node)]), {(const Rank*)own});
     };
     const auto loss_from = [&](i32 node, int swapped, const REAL* donor) {
         while (is_split(node)) node = next(node, feature_at(node) == swapped ? donor : own);
