@@ -112,6 +112,16 @@ def test_tiny_hessians_do_not_throw_the_fit_off(loss):
     assert np.abs(np.log(ratios[means > 0.5])).mean() < 0.5
 
 
+@pytest.mark.parametrize(("loss", "weight"), [("absolute_error", 1), ("squared_error", 0)])
+def test_an_outlier_that_the_loss_ignores_does_no_harm(loss, weight):
+    model, weights = Regressor(loss, max_iter=20, early_stopping=True), np.r_[weight, WEIGHTS[1:]]
+    near, far = (
+        model.set_params(random_state=0).fit(X, np.r_[outlier, Y[1:]], weights).predict(X)
+        for outlier in (1e3, 1e36)
+    )
+    np.testing.assert_allclose(far, near, atol=1e-6)
+
+
 def test_monotonic_predictions_hold_for_quantiles_too():
     frame = pd.DataFrame(X, columns=[*"abcde"])
     model = Regressor("quantile", quantile=0.3, monotonic_cst={"b": -1}, max_iter=30).fit(frame, Y)

@@ -23,6 +23,7 @@ REGRESSION_LOSSES = {
 }
 _LEAST_SHARE = 10 * np.finfo(np.float64).eps  # of a class that has no weight
 _DIGIT_BITS = 16
+_OUTLIER_ROOM, _FLOAT32_ROOM = 2.0**12, 2.0**120
 
 
 class Loss(NamedTuple):
@@ -48,6 +49,8 @@ class Units(NamedTuple):
 
     score: float
     weight: float
+    gradient: float
+    """A further factor on `weight`, where scores cannot be scaled."""
     loss: float
     """Of the mean loss."""
 
@@ -55,7 +58,7 @@ class Units(NamedTuple):
 def power_of_two_above(value: float) -> float:
     """The least that is not below it, or 1 for 0."""
     mantissa, exponent = math.frexp(value)
-    return math.ldexp(1.0, min(max(exponent - (mantissa == 0.5), -1000), 1023))
+    return math.ldexp(1.0, min(exponent - (mantissa == 0.5), 1023))
 
 
 def relative_weights(weights: Array | None, machines: Machines) -> tuple[Array | None, float]:
@@ -64,6 +67,12 @@ def relative_weights(weights: Array | None, machines: Machines) -> tuple[Array |
         return None, 1.0
     unit = power_of_two_above(max(machines.gather(float(weights.max()))))
     return weights / unit, unit
+
+
+def range_of(values: Array, machines: Machines) -> tuple[float, float]:
+    own = [float(values.min()), float(values.max())] if len(values) else []
+    ends = [end for pair in machines.gather(own) for end in pair]
+    return min(ends), max(ends)
 
 
 class Sample:
@@ -79,8 +88,9 @@ class Sample:
         else:
             self.weights = xp.ceil(weights * self.one).astype(np.int64)
         self.total = self._sum(self.weights)
-        ranges = machines.gather((float(targets.min()), float(targets.max())))
-        self.least, self.most = min(low for low, _ in ranges), max(high for _, high in ranges)
+        self.least, self.most = range_of(
+            targets if weights is None else targets[weights > 0], machines
+        )
         self.spread = power_of_two_above(self.most - self.least)
 
     def weighted(self, values: Array) -> Array:
@@ -112,22 +122,30 @@ class Sample:
 
 
 def units_of(loss: Loss, sample: Sample, weight_unit: float) -> Units:
-    if loss.kind == boost.POISSON:  # Its gradients are scaled through the weights.
+    if loss.kind == boost.POISSON:
         scale = power_of_two_above(sample.most)
-        return Units(1.0, weight_unit * scale, scale)
+        return Units(1.0, weight_unit, scale, scale)
     if loss.link != "identity":
-        return Units(1.0, weight_unit, 1.0)
+        return Units(1.0, weight_unit, 1.0, 1.0)
     scale = sample.spread
-    return Units(scale, weight_unit, scale * (scale if loss.kind == boost.SQUARED else loss.factor))
+    if loss.kind == boost.SQUARED:
+        return Units(scale, weight_unit, 1.0, scale * scale)
+    # These losses are chosen for outliers, beside which the other residuals must not vanish.
+    if usual := sample.quantile(0.75) - sample.quantile(0.25):
+        scale = min(max(power_of_two_above(usual) * _OUTLIER_ROOM, scale / _FLOAT32_ROOM), scale)
+    return Units(scale, weight_unit, 1.0, scale * loss.factor)
 
 
-def check_targets(loss: Loss, sample: Sample) -> None:
-    if loss.kind == boost.GAMMA and sample.least <= 0:
-        raise ValueError(f"loss='gamma' requires strictly positive y, but y holds {sample.least}.")
-    if loss.kind == boost.POISSON and not (sample.least >= 0 and sample.most > 0):
+def check_targets(loss: Loss, targets: Array, machines: Machines) -> None:
+    if loss.link != "log":
+        return
+    least, most = range_of(targets, machines)
+    if loss.kind == boost.GAMMA and least <= 0:
+        raise ValueError(f"loss='gamma' requires strictly positive y, but y holds {least}.")
+    if least < 0 or most == 0:
         raise ValueError(
             "loss='poisson' requires non-negative y and sum(y) > 0, but y runs from "
-            f"{sample.least} to {sample.most}."
+            f"{least} to {most}."
         )
 
 
@@ -140,4 +158,6 @@ def baseline_of(loss: Loss, sample: Sample) -> HostArray:
     if loss.kind == boost.PINBALL:
         return np.array([sample.quantile(loss.quantile)])
     mean = sample.mean()
-    return np.array([math.log(mean or sample.most * _LEAST_SHARE) if loss.link == "log" else mean])
+    return np.array(
+        [math.log(mean or sample.spread * _LEAST_SHARE) if loss.link == "log" else mean]
+    )

@@ -33,13 +33,13 @@ def newton_limits(estimator: Any, n_rows: int, weight_unit: float) -> NewtonLimi
     max_depth = count("max_depth", 1)
     l2 = params.real_number("l2_regularization", estimator.l2_regularization, 0)
     # These two suit weights of 1. Where all are smaller, they would forbid every split.
-    hessian_of_one = min(1 / weight_unit, 1.0)
+    hessian_of_one = 1 / max(weight_unit, 1.0)
     return NewtonLimits(
         max_leaves=min(count("max_leaf_nodes", 2), n_rows // min_rows, 2 ** min(max_depth, 32)),
         max_depth=max_depth,
         min_samples_leaf=min_rows,
         min_hessian=_MIN_HESSIAN * hessian_of_one,
-        l2=min(l2 / weight_unit, _LARGEST_L2),
+        l2=min(l2 / max(weight_unit, 1 / _LARGEST_L2), _LARGEST_L2),
         max_features=positive("max_features", estimator.max_features, 1),
         category_smoothing=_CATEGORY_SMOOTHING * hessian_of_one,
         category_penalty=params.real_number(

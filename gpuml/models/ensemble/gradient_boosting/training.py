@@ -129,7 +129,7 @@ class Training:
         if self.is_held_out is not None:
             weights = (1.0 if weights is None else weights) * ~self.is_held_out
         self.sample = losses.Sample(self.targets, weights, machines)
-        losses.check_targets(self.loss, self.sample)
+        losses.check_targets(self.loss, self.targets, machines)
         self.units = losses.units_of(self.loss, self.sample, self.weight_unit)
         if self.n_done == 0:
             model.link_, model.baseline_ = (
@@ -151,7 +151,7 @@ class Training:
     def _booster(self) -> GradientBooster:
         model, columns, units = self.model, self.model.columns_, self.units
         rate = settings.positive("learning_rate", model.learning_rate, _MAX_LEARNING_RATE)
-        growth = settings.newton_limits(model, self.n_rows, units.weight)
+        growth = settings.newton_limits(model, self.n_rows, units.weight * units.gradient)
         if self.loss.link != "identity":
             growth = growth._replace(max_value=_MAX_LOG_STEP / rate)
         directions = settings.monotonic_directions(
@@ -205,10 +205,10 @@ class Training:
             with validation_errors():
                 self._append_given(self.given)
         weights, scale = self.weights, self.units.score
-        if weights is not None or self.units.weight != 1:
-            weights = (
-                xp.ones(len(self.targets)) if weights is None else weights
-            ) / self.units.weight
+        if weights is not None:
+            weights = weights / self.units.weight / self.units.gradient
+        elif self.units.gradient != 1:
+            weights = xp.full(len(self.targets), 1 / self.units.gradient)
         return Rows(
             codes,
             self.targets if scale == 1 else self.targets / scale,
@@ -225,7 +225,7 @@ class Training:
             given, *given.responses(), self.machines, is_validation=True
         )
         self.targets = xp.concatenate([self.targets, targets])
-        losses.check_targets(self.loss, losses.Sample(self.targets, None, self.machines))
+        losses.check_targets(self.loss, self.targets, self.machines)
         if weights is not None or self.weights is not None:
             own = xp.ones(n_rows) if self.weights is None else self.weights
             weights = xp.ones(len(given)) if weights is None else weights / weights.max()
