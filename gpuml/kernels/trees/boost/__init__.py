@@ -86,10 +86,13 @@ MAX_SHARED_BYTES = 2**28
 
 
 class Rounds(Protocol):
-    """A fit under way. Its state stays on the device, and only `losses` and `nodes` wait for it."""
+    """A fit under way. Its state stays on the device, and only the results wait for it."""
 
     def add(self, first: int, count: int) -> None:
         """Run the rounds with these numbers."""
+
+    def scores(self) -> Array:
+        """Those of `Rows`, once all the rounds so far have been added to them."""
 
     def losses(self) -> HostArray:
         """With `tracks_loss`, this machine's sums of the loss at the start and after each round so

@@ -82,6 +82,10 @@ class Rounds:
             if self.rows.objective.tracks_loss:
                 self.results.append(self.team.run(steps.LOSSES, number))
 
+    def scores(self) -> HostArray:
+        scores: HostArray = self.rows.scores
+        return scores
+
     def losses(self) -> HostArray:
         return self._joined()[2]
 

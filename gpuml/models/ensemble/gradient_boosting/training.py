@@ -275,7 +275,8 @@ class Training:
         return ScoredRows(placed, table, y, weights)
 
     def _stand_in(self, booster: GradientBooster, rows: ScoredRows) -> "GradientBoosting":
-        scores: HostArray = to_host(booster.rows.scores[:, rows.indices]).T * self.units.score
+        own = booster.rounds.scores()[:, rows.indices]
+        scores: HostArray = to_host(own).T * self.units.score
         return self.model._answering(rows.X, scores)
 
 
