@@ -5,13 +5,13 @@ that is compiled for a small network, or else go layer by layer through cuBLAS.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml.kernels._cuda.graphs import captured
 from gpuml.kernels._cuda.launcher import most_shared_bytes
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.dense.mlp import Inputs, Network, Rule, Targets
@@ -132,21 +132,13 @@ class _Descent:
 
 
 def _captured(cupy: Any, launch: Callable[..., None], *examples: Array) -> Any:
-    """`launch` as a CUDA graph, for arrays of the examples' shapes. None if another thread broke
-    the capture by waiting for the whole device, which loses nothing: a capture runs no kernel."""
+    """`launch` as a CUDA graph, for arrays of the examples' shapes; or None."""
     fixed = [example.copy() for example in examples]
+    graph = captured(cupy, lambda: launch(*fixed))
 
     def replay(*arrays: Array) -> None:
         for target, array in zip(fixed, arrays, strict=True):
             target[...] = array
         graph.launch()
 
-    with suppress(RuntimeError), cupy.cuda.Stream(non_blocking=True) as stream:
-        # Any other mode would forbid other threads to allocate meanwhile.
-        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
-        try:
-            launch(*fixed)
-        finally:
-            graph = stream.end_capture()
-        return replay
-    return None
+    return None if graph is None else replay
