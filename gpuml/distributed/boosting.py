@@ -38,7 +38,7 @@ def fit_gradient_boosting(model: GradientBoosting, source: DaskSource) -> None:
             shares = {worker: (job, parts) for worker, parts in stretches}
             try:
                 with model._progress() as advance:
-                    vars(model).update(run_together(client, _fit_share, shares, advance)[0])
+                    model.__dict__.update(run_together(client, _fit_share, shares, advance)[0])
             except WorkerLostError:
                 continue  # The model does not depend on the shares.
             return

@@ -237,6 +237,7 @@ def test_the_progress_bar_counts_rounds(capsys):
         (Regressor("gamma"), {"y": abs(Y), "X_val": X, "y_val": Y}, "X_val.*strictly positive"),
         (Regressor("quantile"), {}, "quantile must"),
         (Regressor(learning_rate=0), {}, "learning_rate"),
+        (Regressor("absolute_error", learning_rate=1e6), {}, "diverged"),
         (Regressor(max_bins=256), {}, "max_bins"),
         (Regressor(monotonic_cst=[1]), {}, "5 features"),
         (Regressor(monotonic_cst=[2] * 5), {}, "only -1, 0 and 1"),

@@ -40,9 +40,13 @@ class Rounds:
         self.table = Table.of(
             rows.codes, features, limits, rows.n_all_rows, bool(all_reduce), subtracts
         )
+        # A read-only array would be another type to Numba, and compile everything again.
+        writable = partial(np.require, requirements=["C", "W"])
         self.rows = Scores(
-            # A read-only array would be another type to Numba, and compile everything again.
-            *(np.require(part, requirements=["C", "W"]) for part in rows[1:5]),
+            writable(rows.targets),
+            writable(rows.weights),
+            writable(rows.is_held_out),
+            rows.scores,
             np.empty((n_outputs, n_rows, 2), np.float32),
             n_rows,
             n_outputs,

@@ -1,6 +1,6 @@
 """The search of one column's histogram by the Newton criterion, as best_first.py defines it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def hessian_of(node: Newton, second: int) -> float:
 
 
 @inlined
-def value_of(node: Newton, first: int, second: int) -> float:
+def value_of(node: Newton, first: int, second: int) -> Any:
     value = -(float(first) * node.gradient_unit) / (hessian_of(node, second) + node.limits.l2)
     return choose(value < node.lower, node.lower, choose(value > node.upper, node.upper, value))
 
@@ -60,12 +60,12 @@ def value_of(node: Newton, first: int, second: int) -> float:
 def own_score(node: Newton) -> float:
     gradient = float(node.first) * node.gradient_unit
     if node.is_bounded:
-        return -(gradient * value_of(node, node.first, node.second))
+        return float(-(gradient * value_of(node, node.first, node.second)))
     return gradient * gradient / (hessian_of(node, node.second) + node.limits.l2)
 
 
 @inlined
-def _score(node: Newton, first: int, second: int, direction: int, is_bounded: bool) -> float:
+def _score(node: Newton, first: int, second: int, direction: int, is_bounded: bool) -> Any:
     """Of the cut that has this cell on its left."""
     limits, first_rest, second_rest = node.limits, node.first - first, node.second - second
     left, right = float(first) * node.gradient_unit, float(first_rest) * node.gradient_unit
@@ -116,7 +116,7 @@ def search_ordered(
                 last = min(last, at if keys[at] == highest else n_bins)
             first, second = first + cells[2 * last], second + cells[2 * last + 1]
             best = Cut(_score(node, first, second, direction, node.is_bounded), last, first, second)
-            set_ordered_sides(sides, last, missing_left)
+            set_ordered_sides(sides, last, missing_left == 1)
     return best
 
 

@@ -172,4 +172,4 @@ class GradientBoosting(BoostedTrees):
             return finish(resolve("cpu"), scores - self.baseline_, 0)
 
         state = {**vars(self), fitted_state.CACHE: {}, "_map_scores": answer}
-        return fitted_state.with_state(self, state)  # type: ignore[return-value]
+        return fitted_state.with_state(self, state)

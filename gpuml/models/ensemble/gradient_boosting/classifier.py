@@ -208,7 +208,7 @@ class HistGradientBoostingClassifier(Classifier, GradientBoosting):
         backend = rows.backend
         seen, codes = encode_labels(backend, y, len(rows))
         classes = reduce(union_of_labels, machines.gather(seen))
-        known = vars(self).setdefault("classes_", classes)
+        known = self.__dict__.setdefault("classes_", classes)
         if is_validation:
             if unknown := sorted(set(classes.tolist()) - set(known.tolist())):
                 raise ValueError(f"y holds labels that the training rows lack: {unknown[:10]}.")

@@ -153,8 +153,9 @@ def baseline_of(loss: Loss, sample: Sample) -> HostArray:
     """The constant scores of the least loss."""
     if loss.n_classes:
         shares = sample.class_weights(loss.n_classes) / sample.total
-        logs = np.array([math.log(max(share, _LEAST_SHARE)) for share in shares])
-        return logs[1:] - logs[0] if loss.n_outputs == 1 else logs - logs.mean()
+        logs: HostArray = np.array([math.log(max(share, _LEAST_SHARE)) for share in shares])
+        logs -= logs[0] if loss.n_outputs == 1 else logs.mean()
+        return logs[-loss.n_outputs :]
     if loss.kind == boost.PINBALL:
         return np.array([sample.quantile(loss.quantile)])
     mean = sample.mean()

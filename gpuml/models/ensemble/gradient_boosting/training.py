@@ -85,6 +85,8 @@ class Training:
         if n_rounds == 0:
             return
         forest, _ = run_rounds(booster, n_rounds, advance, stopping)
+        if not np.isfinite(forest.mean).all():
+            raise ValueError(f"The fit diverged. Lower learning_rate from {model.learning_rate}.")
         scores = np.empty((0, 0))
         if self.stops_early:
             scores, fewest = history(), int(self.n_done == 0)
@@ -146,7 +148,7 @@ class Training:
         count = params.count_or_share("validation_fraction", size, 1, self.n_rows)
         if count >= self.n_rows and (self.stops_early or not params.is_whole(size)):
             raise ValueError(f"validation_fraction={size} leaves no rows to train on.")
-        return count / self.n_rows * (1 + 2**-40)  # so that a count is not rounded down
+        return count / int(self.n_rows) * (1 + 2**-40)  # so that a count is not rounded down
 
     def _booster(self) -> GradientBooster:
         model, columns, units = self.model, self.model.columns_, self.units
@@ -270,7 +272,7 @@ class Training:
         table = (rows.source.take(own) or rows.take(own).batch).table
         placed = self.backend.asarray(indices)
         y = to_host(self.targets[placed])
-        y = self.model.classes_[y.astype(np.intp)] if self.loss.n_classes else y  # type: ignore[attr-defined]
+        y = self.model.classes_[y.astype(np.intp)] if self.loss.n_classes else y
         weights = None if self.weights is None else to_host(self.weights[placed])
         return ScoredRows(placed, table, y, weights)
 
