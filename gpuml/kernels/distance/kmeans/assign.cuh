@@ -56,8 +56,8 @@ DEVICE void for_own_centres(const REAL* __restrict__ rows, const Centres& centre
     }
 }
 
-// Gives each warp the least scores of all that share its panel, and returns a bit for each row whose
-// nearest centre is this warp's. Every thread calls it, with a barrier before the next call.
+// Gives each warp the least scores of all that share its panel, and returns a bit for each row
+// whose nearest centre is this warp's. Every thread calls it, with a barrier before the next call.
 DEVICE u32 pool_scores(Run<REAL, RUN>& scores) {
     __shared__ __align__(16) REAL posted[WARPS][PANEL];
     const int own = lane_id() * RUN, leader = warp_id() - warp_id() % SHARERS;

@@ -43,7 +43,8 @@ DEVICE void add_rows(const Tally& tally, const i32* labels, i64 start, i64 stop,
                 f64* own = sums + n_centres + cluster * n_columns;
 #pragma unroll 1
                 for (int column = lane_id(); column < n_columns; column += WARP)
-                    own[column] = fma(weight, widen(row[column]) - tally.anchor[column], own[column]);
+                    own[column] =
+                        fma(weight, widen(row[column]) - tally.anchor[column], own[column]);
                 if (lane_id() == 0) sums[cluster] += weight;
             }
         }

@@ -43,7 +43,8 @@ DEVICE f64 direct_distance(const QUERY* __restrict__ query, const REAL* __restri
             for (int i = 0; i < width; ++i) add(strip.query[i], widen(strip.rows[lane][i]));
         };
         if (row < 0) continue;
-        if (metric.kind == EUCLIDEAN) for_columns([&](f64 q, f64 x) { total += (q - x) * (q - x); });
+        if (metric.kind == EUCLIDEAN)
+            for_columns([&](f64 q, f64 x) { total += (q - x) * (q - x); });
         if (metric.kind == MANHATTAN) for_columns([&](f64 q, f64 x) { total += fabs(q - x); });
         if (metric.kind == INNER_PRODUCT) for_columns([&](f64 q, f64 x) { total -= q * x; });
         if (metric.kind == COSINE)

@@ -49,7 +49,8 @@ KERNEL pack_halves(const INPUT* __restrict__ rows, i64 n_rows, i32 n_columns,
             norm = fma(half, half, norm), residuals = fma(value - half, value - half, residuals);
             word |= half_bits(are_queries ? -2 * half : half) << column % 2 * 16;
         }
-        const int lane = place % 8 * 4 + pair % 4, row_half = place / 8 % 2, depth_half = pair / 4 % 2;
+        const int lane = place % 8 * 4 + pair % 4;
+        const int row_half = place / 8 % 2, depth_half = pair / 4 % 2;
         const int part = are_queries ? 2 * depth_half + row_half : 2 * row_half + depth_half;
         words[(place / TILE * n_steps + pair / 8) * TILE_WORDS + 4 * lane + part] = word;
     }

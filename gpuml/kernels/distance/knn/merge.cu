@@ -90,7 +90,8 @@ KERNEL __launch_bounds__(BATCH, 8) merge_nearest(
     if (own == 0 && (piece.is_last || !takes_all)) {
         // F is a float32 itself, so rounding the threshold cannot put it on the wrong side.
         const f32 offset = query_offsets[query];
-        const f64 threshold = fmax(distances[k - 1] * metric.distance_scale - offset, UNBOUNDED / 2.0);
+        const f64 threshold =
+            fmax(distances[k - 1] * metric.distance_scale - offset, UNBOUNDED / 2.0);
         lists.thresholds[query] = offset > UNBOUNDED ? threshold : -UNBOUNDED;
         lists.counts[query] = 0;
     }

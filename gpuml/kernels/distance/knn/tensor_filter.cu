@@ -37,7 +37,8 @@ struct Hits {
                         const Candidates& lists) {
         bool has_any = false;
 #pragma unroll
-        for (int i = 0; i < 32; ++i) has_any |= sums[i / 8][i / 4 % 2][i % 4] <= limits[i / 8][i / 2 % 2];
+        for (int i = 0; i < 32; ++i)
+            has_any |= sums[i / 8][i / 4 % 2][i % 4] <= limits[i / 8][i / 2 % 2];
         if (!__any_sync(ALL_LANES, has_any)) return;
         // A difference's sign bit is clear for a hit, and two instructions shift it in.
         u32 misses = 0;

@@ -42,13 +42,14 @@ DEVICE void stage_rows(const Source& source, i64 first, int n_rows, int n_column
 #pragma unroll 4
     for (int at = threadIdx.x; at < n_rows * n_columns; at += blockDim.x) {
         const int row = (u32)at / n_columns, column = at - row * n_columns;
-        const REAL value = scaled_difference(rows[at], scaler[2 * column], scaler[2 * column + 1], (REAL)0);
+        const REAL value =
+            scaled_difference(rows[at], scaler[2 * column], scaler[2 * column + 1], (REAL)0);
         tile[cell_of(column) + row] = fmin(fmax(value, -source.largest), source.largest);
     }
 }
 
-// Adds a strip's terms to the whitened coordinates. The diagonal strip has zeros below the diagonal,
-// and may go past the last column, where all differences are zero.
+// Adds a strip's terms to the whitened coordinates. The diagonal strip has zeros below its
+// diagonal, and may go past the last column, where all differences are zero.
 template <bool IS_DIAGONAL>
 DEVICE void whiten_strip(const REAL* rows, const REAL* mean, const REAL* whitener, int n_left,
                          REAL (&whitened)[RUN][SIDE]) {
@@ -75,11 +76,13 @@ DEVICE Run<REAL, RUN> staged_distances(const REAL* rows, const REAL* mean, const
 #if IS_FULL
 #pragma unroll 1
     for (int first = 0; first < n_columns; first += SIDE) {
-        const REAL* factors = whitener + (first - first % BLOCK_ROWS) * n_columns + first % BLOCK_ROWS;
+        const REAL* factors =
+            whitener + (first - first % BLOCK_ROWS) * n_columns + first % BLOCK_ROWS;
         const REAL *strip = rows, *centres = mean;
         REAL whitened[RUN][SIDE] = {};
 #pragma unroll 1
-        for (; centres < mean + first; strip += STRIP_SIZE, centres += SIDE, factors += SIDE * BLOCK_ROWS)
+        for (; centres < mean + first; strip += STRIP_SIZE, centres += SIDE,
+            factors += SIDE * BLOCK_ROWS)
             whiten_strip<false>(strip, centres, factors, SIDE, whitened);
         whiten_strip<true>(strip, centres, factors, n_columns - first, whitened);
 #pragma unroll
@@ -91,7 +94,8 @@ DEVICE Run<REAL, RUN> staged_distances(const REAL* rows, const REAL* mean, const
 #else
 #pragma unroll 4
     for (u32 column = 0; column < n_columns; ++column)
-        add_scaled_squares(load_run<RUN>(rows + cell_of(column)), mean[column], whitener[column], squares);
+        add_scaled_squares(load_run<RUN>(rows + cell_of(column)), mean[column],
+            whitener[column], squares);
 #endif
     return squares;
 }
@@ -112,7 +116,8 @@ DEVICE int list_rows(REAL* joints, const REAL* densities, REAL negligible, u8* l
     for (int i = 0; i < RUN; ++i) {
         const u32 votes = __ballot_sync(ALL_LANES, weights[i] > 0);
         const int place = count + rank_among(votes);
-        if (weights[i] > 0) list[place] = i * WARP + lane_id(), joints[place] = weights[i], sum += weights[i];
+        if (weights[i] > 0)
+            list[place] = i * WARP + lane_id(), joints[place] = weights[i], sum += weights[i];
         count += __popc(votes);
     }
     sum = warp_reduce(sum, Sum());
@@ -134,14 +139,17 @@ DEVICE void add_rows(const REAL* tile, const REAL* mean, int2 strips, const u8* 
         const REAL weight = weights[at];
         REAL others[SIDE];
 #pragma unroll
-        for (int j = 0; IS_FULL && j < SIDE; ++j) others[j] = across[j * PITCH + row] - across_mean.at[j];
+        for (int j = 0; IS_FULL && j < SIDE; ++j)
+            others[j] = across[j * PITCH + row] - across_mean.at[j];
 #pragma unroll
         for (int i = 0; i < SIDE; ++i) {
-            const REAL difference = down[i * PITCH + row] - down_mean.at[i], own = weight * difference;
+            const REAL difference = down[i * PITCH + row] - down_mean.at[i];
+            const REAL own = weight * difference;
             sums[HEIGHT][i] += own;
             if (!IS_FULL) sums[0][i] = fma(own, difference, sums[0][i]);
 #pragma unroll
-            for (int j = 0; IS_FULL && j < SIDE; ++j) sums[i % HEIGHT][j] = fma(own, others[j], sums[i % HEIGHT][j]);
+            for (int j = 0; IS_FULL && j < SIDE; ++j)
+                sums[i % HEIGHT][j] = fma(own, others[j], sums[i % HEIGHT][j]);
         }
     }
 }
@@ -155,11 +163,13 @@ DEVICE void write_sums(const Patch (&sums)[SLOTS], const Layout& layout, int cou
         __syncthreads();
 #pragma unroll
         for (int j = 0; j < SLOTS * SIDE; ++j)
-            buffer[(j / SIDE * blockDim.x + threadIdx.x) * SIDE + j % SIDE] = sums[j / SIDE][line][j % SIDE];
+            buffer[(j / SIDE * blockDim.x + threadIdx.x) * SIDE + j % SIDE] =
+                sums[j / SIDE][line][j % SIDE];
         __syncthreads();
 #pragma unroll 1
         for (int at = threadIdx.x; at < count * layout.n_patches * SIDE; at += blockDim.x) {
-            const int component = at / SIDE / layout.n_patches, own = at - component * layout.n_patches * SIDE;
+            const int component = at / SIDE / layout.n_patches;
+            const int own = at - component * layout.n_patches * SIDE;
             const int2 strips = strips_of(own / SIDE);
             const int x = strips.y * SIDE + own % SIDE, y = strips.x * SIDE + line;
             REAL sum = 0;
@@ -192,7 +202,8 @@ KERNEL __launch_bounds__(MOST_THREADS, 1) sum_expected_moments(
     u8* lists = memory + layout.lists;
     const int count = components.count, n_columns = components.n_columns;
     const int width = layout.n_strips * SIDE;
-    const int whitener_size = IS_FULL ? (n_columns + BLOCK_ROWS - 1) / BLOCK_ROWS * BLOCK_ROWS * n_columns : n_columns;
+    const int whitener_size =
+        IS_FULL ? (n_columns + BLOCK_ROWS - 1) / BLOCK_ROWS * BLOCK_ROWS * n_columns : n_columns;
     const auto for_each = [](int size, auto visit) {
 #pragma unroll 1
         for (int at = threadIdx.x; at < size; at += blockDim.x) visit(at);
@@ -203,7 +214,8 @@ KERNEL __launch_bounds__(MOST_THREADS, 1) sum_expected_moments(
         scaler[2 * at] = narrow<REAL>(source.centre[at]), scaler[2 * at + 1] = source.scale[at];
     });
     for_each(count * width, [&](int at) {
-        means[at] = at % width < n_columns ? components.means[at / width * n_columns + at % width] : 0;
+        means[at] =
+            at % width < n_columns ? components.means[at / width * n_columns + at % width] : 0;
     });
 #pragma unroll 8
     for (int at = threadIdx.x; STAGES_WHITENERS && at < count * whitener_size; at += blockDim.x)
@@ -218,16 +230,21 @@ KERNEL __launch_bounds__(MOST_THREADS, 1) sum_expected_moments(
         __syncthreads();
         stage_rows(source, first, n_rows, n_columns, scaler, tile);
         if (threadIdx.x < PANEL)
-            densities[2 * PANEL + threadIdx.x] = threadIdx.x < n_rows ? source.weights[first + threadIdx.x] : 0;
+            densities[2 * PANEL + threadIdx.x] =
+                threadIdx.x < n_rows ? source.weights[first + threadIdx.x] : 0;
         const int n_next = min(source.stop - first - n_rows, (i64)PANEL);
-        prefetch_range(source.rows + (first + n_rows) * n_columns, n_next * n_columns * sizeof(REAL));
+        prefetch_range(source.rows + (first + n_rows) * n_columns,
+            n_next * n_columns * sizeof(REAL));
         __syncthreads();
 
 #pragma unroll 1
         for (int component = warp_id(); component < count; component += warp_count()) {
-            const REAL* whitener = (STAGES_WHITENERS ? staged : components.whiteners) + component * whitener_size;
-            const auto squares = staged_distances(tile + lane_id() * RUN, means + component * width, whitener, n_columns);
-            store_run(joints + component * PANEL + lane_id() * RUN, log_joints_of(squares, components, component));
+            const REAL* whitener =
+                (STAGES_WHITENERS ? staged : components.whiteners) + component * whitener_size;
+            const auto squares = staged_distances(tile + lane_id() * RUN,
+                means + component * width, whitener, n_columns);
+            store_run(joints + component * PANEL + lane_id() * RUN,
+                log_joints_of(squares, components, component));
         }
         __syncthreads();
         if (threadIdx.x < PANEL) {
@@ -239,8 +256,9 @@ KERNEL __launch_bounds__(MOST_THREADS, 1) sum_expected_moments(
         __syncthreads();
 #pragma unroll 1
         for (int component = warp_id(); component < count; component += warp_count()) {
-            const int n_listed = list_rows(joints + component * PANEL, densities, source.negligible,
-                                           lists + component * PANEL, own_totals[PANEL + component]);
+            const int n_listed =
+                list_rows(joints + component * PANEL, densities, source.negligible,
+                          lists + component * PANEL, own_totals[PANEL + component]);
             if (lane_id() == 0) counts[component] = n_listed;
         }
         __syncthreads();

@@ -65,7 +65,8 @@ DEVICE void sum_tile(const Function& function, const REAL* const (&rows)[2], boo
     REAL norms[2] = {};
     const auto fetch = [&](int column) {
         if (function.is_aligned && column < depth) {
-            next[0] = load_run<LOADS>(rows[0] + column), next[1] = load_run<LOADS>(rows[1] + column);
+            next[0] = load_run<LOADS>(rows[0] + column);
+            next[1] = load_run<LOADS>(rows[1] + column);
             if (CENTRED) centre = load_run<LOADS>(function.centre + column);
             return;
         }
@@ -73,7 +74,8 @@ DEVICE void sum_tile(const Function& function, const REAL* const (&rows)[2], boo
         for (int i = 0; i < LOADS; ++i) {
             next[0].at[i] = column + i < depth ? __ldg(rows[0] + column + i) : 0;
             next[1].at[i] = column + i < depth ? __ldg(rows[1] + column + i) : 0;
-            if (CENTRED) centre.at[i] = column + i < depth ? __ldg(function.centre + column + i) : 0;
+            if (CENTRED)
+                centre.at[i] = column + i < depth ? __ldg(function.centre + column + i) : 0;
         }
     };
 #pragma unroll
@@ -143,13 +145,14 @@ DEVICE void compute_tile(const Function& function, i64 n_left, i64 n_right, Left
     u64 is_left = ~0ull;  // a bit for each of the thread's values
     if (KIND == RBF && function.has_centre) {
         sum_tile<true>(function, rows, has_rows, stage, sums);
-        const REAL rounding = 2 * (function.depth + 4) * REAL(sizeof(REAL) == 4 ? 0x1p-24 : 0x1p-53);
+        const REAL rounding =
+            2 * (function.depth + 4) * REAL(sizeof(REAL) == 4 ? 0x1p-24 : 0x1p-53);
         is_left = 0;
         for_each_value([&](int i, int j, auto write) {
             const REAL norms = stage.norms[0][own_row(i)] + stage.norms[1][own_column(j)];
             const REAL distance = fmax(fma((REAL)-2, sums[i][j], norms), (REAL)0);
             const REAL value = finish(function, distance), size = function.gamma * norms;
-            // Where the exponent may be off by 1 or more, or has overflowed, the value says nothing.
+            // If the exponent may be off by 1, or has overflowed, the value says nothing.
             const bool is_sure = size * value <= MOST_AMPLIFICATION &&
                                  (size * rounding < 1 || distance > 64 * rounding * norms);
             write(own_column(j), value);

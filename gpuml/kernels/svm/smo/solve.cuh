@@ -14,7 +14,9 @@ constexpr f64 TAU = 1e-12;
 // whose gap is measured anew.
 constexpr u32 PLACE_BITS = MAX_MEMBERS - 1, TOP_BIT = 0x80000000u;
 
-DEVICE u32 key_of(u32 score, int place) { return (max(score, PLACE_BITS + 1) & ~PLACE_BITS) | place; }
+DEVICE u32 key_of(u32 score, int place) {
+    return (max(score, PLACE_BITS + 1) & ~PLACE_BITS) | place;
+}
 
 DEVICE u32 ordered_bits(f32 value) {
     return __float_as_uint(value) ^ (__float_as_int(value) >> 31 | TOP_BIT);
@@ -133,7 +135,8 @@ DEVICE int solve_set(const Problem& problem, const i32* members, int size, int c
         if (bits_of(step)) can_fall |= up_bit, can_rise |= down_bit;
         if (bits_of(step) == bits_of(up_room)) can_rise &= ~up_bit;
         if (bits_of(step) == bits_of(down_room)) can_fall &= ~down_bit;
-        if (threadIdx.x < 4) pending_room = &rooms[(threadIdx.x + 1) / 2 % 2][threadIdx.x < 2 ? i : j];
+        if (threadIdx.x < 4)
+            pending_room = &rooms[(threadIdx.x + 1) / 2 % 2][threadIdx.x < 2 ? i : j];
 #pragma unroll
         for (int k = 0; k < PER_THREAD; ++k)
             residual.at[k] = fma(down_row.at[k] - up_row.at[k], (REAL)step, residual.at[k]);
