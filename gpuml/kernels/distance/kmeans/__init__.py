@@ -121,10 +121,10 @@ def read_back(backend: Backend, moves: list[Move]) -> list[CentreUpdate]:
     """Of moves of as many centres, with one wait for all."""
     parts = [move.partials for move in moves]
     found = to_host(backend.xp.concatenate(parts) if len(parts) > 1 else parts[0])
-    found = found.reshape(len(parts), -1, 3).mT.tolist()
+    columns = found.reshape(len(parts), -1, 3).mT.tolist()
     return [
         CentreUpdate(move.means, max(shifts), sum(squares), int(sum(n_empty)))
-        for move, (shifts, squares, n_empty) in zip(moves, found, strict=True)
+        for move, (shifts, squares, n_empty) in zip(moves, columns, strict=True)
     ]
 
 

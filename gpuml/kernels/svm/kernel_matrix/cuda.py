@@ -52,7 +52,7 @@ def _launch(
     grid: Any,
     **rest: Any,
 ) -> None:
-    addresses = matrix.data.ptr | rest.get("queries", matrix).data.ptr
+    addresses = matrix.data.ptr | (rest["queries"].data.ptr if "queries" in rest else 0)
     fields = {"gamma": function.gamma, "coef0": function.coef0, "degree": function.degree}
     fields |= {"depth": matrix.shape[1], "centre": centre, "has_centre": len(centre) > 0}
     fields["is_aligned"] = (addresses | matrix.shape[1] * matrix.itemsize) % 16 == 0
