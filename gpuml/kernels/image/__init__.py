@@ -1,0 +1,1 @@
+"""Primitives of image compression and inpainting."""
