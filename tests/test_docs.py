@@ -67,7 +67,7 @@ def test_the_commands_for_images_run(tmp_path, monkeypatch):
         "scratches": lost,
     }.items():
         Image.fromarray(pixels).save(f"{name}.png")
-    run_commands_in("docs/pca.md")
+    run_commands_in("docs/images.md")
     for name in ("restored.png", "repaired.png"):
         with Image.open(name) as image:
             assert np.abs(np.asarray(image, float) - photo).mean() < 6

@@ -6,29 +6,29 @@ from pathlib import Path
 from typing import Any
 
 import gpuml
-from gpuml.cli import options, plots
+from gpuml.cli import image_plots, options, plots
 from gpuml.cli.overwriting import guarding_files
 from gpuml.cli.terminal import note, say
 from gpuml.files.atomic import replacing
+from gpuml.files.image import OVERHEAD_BYTES
 
-_HEADER_BYTES = 1500  # What a model file adds to the result's own bytes, at most.
-_SMALL_FILE = 4 * _HEADER_BYTES
+_SMALL_FILE = 1000  # No limit on so few bytes is worth the loss of quality.
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("compress", help="compress an image with variational PCA")
+    parser = commands.add_parser("compress", help="compress an image by PCA of its patches")
     add = parser.add_argument
     add("image", type=Path, metavar="IMAGE")
     add("-o", "--output", type=Path, metavar="FILE", help="where to save the result")
     quality = parser.add_mutually_exclusive_group()
     quality.add_argument(
-        "--rank",
-        type=int,
-        metavar="M",
-        help="default: what the model finds, within the input's size",
+        "--psnr",
+        type=float,
+        metavar="DB",
+        help="the quality to reach; default: about 40, within the input's size",
     )
-    quality.add_argument("--psnr", type=float, metavar="DB", help="the quality to reach")
-    add("--plot", type=Path, metavar="PNG", help="draw the image at several ranks")
+    quality.add_argument("--rank", type=int, metavar="M", help="use one PCA of the whole image")
+    add("--plot", type=Path, metavar="PNG", help="draw the result and its rate-distortion curve")
     options.add_force(parser)
     options.add_device(parser)
     parser.set_defaults(run=run)
@@ -43,18 +43,19 @@ def run(arguments: argparse.Namespace) -> None:
         image, notes, *_ = read_image(arguments.image)
         input_bytes = arguments.image.stat().st_size  # A pipe has none.
         is_capped = arguments.rank is None and arguments.psnr is None and input_bytes > _SMALL_FILE
-        max_bytes = input_bytes - _HEADER_BYTES if is_capped else None
+        max_bytes = input_bytes - OVERHEAD_BYTES - 1 if is_capped else None
         result = gpuml.compress_image(
             image, arguments.rank, psnr=arguments.psnr, max_bytes=max_bytes
         )
         if arguments.plot:
-            stack.enter_context(replacing(arguments.plot)).write(plots.rank_picture(image, result))
+            picture = image_plots.rate_distortion_picture(image, result)
+            stack.enter_context(replacing(arguments.plot)).write(picture)
         if arguments.output:
             gpuml.save(result, arguments.output)
     note(*notes)
     is_on_disk = arguments.output and arguments.output.is_file()
     n_bytes = arguments.output.stat().st_size if is_on_disk else result.nbytes
-    _report(result, n_bytes, image.nbytes)
+    report(result, n_bytes, image.nbytes)
     if 0 < input_bytes < n_bytes:
         note(
             f"The result is larger than {arguments.image} ({input_bytes} bytes). A lower --rank or "
@@ -64,17 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         note("Nothing was saved. Give -o FILE to keep the result.")
 
 
-def show_example() -> None:
-    """The part of `gpuml demo` that compresses a photograph."""
-    from sklearn.datasets import load_sample_image
-
-    say("A photograph of the Summer Palace (danielbuechele, CC BY 2.0), compressed by PCA.")
-    image = load_sample_image("china.jpg")
-    result = gpuml.compress_image(image, rank=64)
-    _report(result, result.nbytes, image.nbytes)
-
-
-def _report(result: Any, n_bytes: int, raw_bytes: int) -> None:
+def report(result: Any, n_bytes: int, raw_bytes: int) -> None:
     say(f"rank:  {result.rank}")
     say(f"PSNR:  {result.psnr:.2f} dB")
     say(f"bytes: {n_bytes} ({n_bytes / raw_bytes:.1%} of the raw pixels)")

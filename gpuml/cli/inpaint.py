@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
         help="whether the mask lines up with the image after their EXIF tags turn them, or before",
     )
     add("-o", "--output", type=Path, metavar="IMAGE", help="default: NAME-inpainted.png")
-    add("--rank", type=int, metavar="M", help="the most components to use; default: 256")
+    add("--rank", type=int, metavar="M", help="the most axes of each PCA; default: all")
     options.add_force(parser)
     options.add_device(parser)
     parser.set_defaults(run=run)

@@ -1,4 +1,4 @@
-"""The pictures that `gpuml train --plot` and `gpuml compress --plot` draw."""
+"""The picture that `gpuml train --plot` draws."""
 
 import io
 import warnings
@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import gpuml
 from gpuml.cli.report import Report
 from gpuml.cli.terminal import printable
-from gpuml.data.images import arrays as images
 from gpuml.runtime.backend import HostArray
 
-_PANEL_INCHES = 4.0
-_RANK_DIVISORS = (16, 4)
 _MOST_BARS, _MOST_CLASSES, _MOST_POINTS, _LONGEST_LABEL = 20, 30, 20_000, 32
 
 
@@ -39,10 +35,10 @@ def training_picture(report: Report, truth: HostArray, predicted: HostArray, row
             _draw_importances(panels[0], report)
         draw = _draw_confusion if report.task == "classification" else _draw_residuals
         draw(panels[-1], truth, predicted, rows)
-        return _png(figure, dpi=110)
+        return png_of(figure, dpi=110)
 
 
-def _png(figure: Any, dpi: int) -> bytes:
+def png_of(figure: Any, dpi: int) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()
@@ -84,40 +80,3 @@ def _draw_residuals(axes: Any, truth: HostArray, predicted: HostArray, rows: str
     axes.scatter(predicted[::step], (truth - predicted)[::step], s=8, alpha=0.5, linewidths=0)
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set(title=f"Residuals ({rows})", xlabel="Predicted", ylabel="True minus predicted")
-
-
-def rank_picture(image: HostArray, result: Any) -> bytes:
-    """A PNG of the image at lower ranks, at the result's, and as it was."""
-    from matplotlib.figure import Figure
-
-    ranks = {max(result.rank // divisor, 1) for divisor in _RANK_DIVISORS}
-    lower = [gpuml.compress_image(image, rank) for rank in sorted(ranks) if rank < result.rank]
-    panels = [
-        (f"Rank {item.rank}: {item.psnr:.1f} dB, {item.nbytes:,} bytes", item.reconstruct())
-        for item in (*lower, result)
-    ]
-    panels.append((f"Original: {image.nbytes:,} bytes", image))
-    height = _PANEL_INCHES * min(max(image.shape[0] / image.shape[1], 0.25), 2) + 0.4
-    figure = Figure(figsize=(_PANEL_INCHES * len(panels), height), layout="constrained")
-    # Deep images seldom fill their type's range, and would look black against it.
-    low, high = (0.0, 255.0) if image.dtype == np.uint8 else _range(images.planes(image)[0])
-    for axes, (title, pixels) in zip(figure.subplots(1, len(panels)), panels, strict=True):
-        axes.imshow(_displayable(pixels, low, high))
-        axes.set_title(title)
-        axes.set_axis_off()
-    return _png(figure, dpi=130)
-
-
-def _range(values: HostArray) -> tuple[float, float]:
-    low, high = float(values.min()), float(values.max())
-    return low, high if high > low else low + 1
-
-
-def _displayable(image: HostArray, low: float, high: float) -> HostArray:
-    """As 8-bit RGB or RGBA."""
-    colours, *alpha = images.planes(image)
-    shades = ((colours - np.float32(low)) / (high - low)).reshape(*image.shape[:2], -1)
-    opacity = [plane / np.float32(images.peak_of(plane)) for plane in alpha]
-    layers = np.dstack([np.broadcast_to(shades, (*image.shape[:2], 3)), *opacity])
-    shown: HostArray = np.rint(255 * layers.clip(0, 1)).astype(np.uint8)
-    return shown

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuml._persistence import IN_MODEL_FILES
-from gpuml.files import native
+from gpuml.files import image, native
 from gpuml.files.damage import reported
 from gpuml.models._base import fitted_state
 
@@ -33,7 +33,7 @@ def save(model: Any, path: str | os.PathLike[str], *, dtype: Any = None) -> None
         A name that ends in .xml, .yml, .yaml or .json, with or without .gz, gives a file for
         OpenCV. One that ends in .onnx gives a graph for ONNX runtimes, which needs the `onnx`
         extra and which gpuml cannot load. Any other gives gpuml's format: a zip of plain arrays
-        and a JSON header.
+        and a JSON header, or for a compressed image its bytes under a short header.
     dtype : {"float32", "float64"}, default=None
         For ONNX, the type of the numbers that go in and come out. None takes that of the training
         table, so that none is rounded.
@@ -73,7 +73,7 @@ def save(model: Any, path: str | os.PathLike[str], *, dtype: Any = None) -> None
     if dtype is not None:
         raise ValueError("dtype is only for a file whose name ends in .onnx.")
     if not has_opencv_name(path):
-        native.save(model, path)
+        (image if image.can_hold(model) else native).save(model, path)
         return
     from gpuml.files import opencv
     from gpuml.files.opencv.estimators import stored_of
@@ -120,7 +120,7 @@ def load(path: str | os.PathLike[str], node_name: str | None = None) -> Any:
                 f"{os.fspath(path)} is an ONNX graph, which gpuml writes but cannot load. Run it "
                 "with ONNX Runtime, and keep a model under another suffix, such as .gpuml."
             )
-        return native.load(path)
+        return (image if _head(path).startswith(image.MAGIC) else native).load(path)
     from gpuml.files import opencv
     from gpuml.files.opencv.estimators import estimator_of
 

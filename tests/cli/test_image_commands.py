@@ -37,10 +37,12 @@ def test_compress_reports_what_decompress_restores(gpuml, option, least):
     assert f"bytes: {Path('photo.gpuml').stat().st_size} " in done.out
 
 
-def test_the_plot_has_a_panel_for_each_rank(gpuml):
-    assert [gpuml("compress alpha.png --rank 32 --plot ranks.png").code for _ in "12"] == [0, 0]
-    with Image.open("ranks.png") as picture:
-        assert picture.width == 4 * 520
+@pytest.mark.parametrize("option", ["--rank 32", "--psnr 30", "--psnr 900"])
+def test_the_plot_has_two_pictures_and_a_curve(gpuml, option):
+    assert gpuml(f"compress alpha.png {option} --plot curve.png").code == 0
+    with Image.open("curve.png") as picture:
+        curve = np.asarray(picture.convert("RGB"))[:, 2 * picture.width // 3 :]
+    assert (curve == (31, 119, 180)).all(axis=2).any(axis=1).mean() > 0.4  # Matplotlib's blue
 
 
 def test_inpaint(gpuml):
@@ -85,15 +87,19 @@ def test_image_commands_do_not_wait_for_scikit_learn_to_load(gpuml):
     code = """if True:
         import sys
         from gpuml.cli import main
-        assert not main("compress photo.png --rank 2 -o x --device cpu".split())
+        assert not main("compress photo.png -o x --device cpu".split())
         assert not main("decompress x -o x.png --device cpu".split())
         import gpuml.models.image.inpainting
         assert not {"sklearn", "pandas"} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_the_demo_compresses_a_photograph(gpuml):
-    assert "rank:  64\nPSNR:  2" in gpuml("demo").out
+def test_the_demo_compresses_and_repairs_a_photograph(gpuml):
+    said = gpuml("demo --plot demo.png").out
+    assert "PSNR:  32.0" in said
+    assert float(said.split("inpainted ")[1].split()[0]) > 30
+    with Image.open("demo.png") as picture:
+        assert picture.width > 3 * picture.height
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "jpg", "bmp", "npy"])
@@ -138,4 +144,4 @@ def test_a_result_is_larger_than_its_input_only_on_request(gpuml):
     Image.fromarray(PHOTO).save("photo.jpg", quality=90)
     assert "larger" not in gpuml("compress photo.jpg -o photo.gpuml").err
     assert Path("photo.gpuml").stat().st_size < Path("photo.jpg").stat().st_size
-    assert "larger than photo.jpg" in gpuml("compress photo.jpg --psnr 45").err
+    assert "larger than photo.jpg" in gpuml("compress photo.jpg --psnr 55").err

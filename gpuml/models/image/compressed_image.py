@@ -1,26 +1,22 @@
-"""An image as quantised factors, and how those are packed."""
+"""A compressed image, by whichever method."""
 
-import zlib
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from gpuml._docstrings import documented
 from gpuml._persistence import Persistent
 from gpuml.data.images import arrays as images
-from gpuml.kernels.linalg.reconstruct import reconstruct
+from gpuml.models.image import lossless, whole_image
+from gpuml.models.image.patch_codec import decoder, layout
 from gpuml.models.known_answers import resolve_for
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+from gpuml.runtime.backend import HostArray, to_host
 
 
 @documented()
 @dataclass(frozen=True, eq=False)
 class CompressedImage(Persistent):
     """What `compress_image` returns. `gpuml.save` writes it and `gpuml.load` reads it.
-
-    The colours are the matrix ``(gains * left.T) @ right + mean[:, None]``, where `left` and
-    `right` are integers.
 
     Parameters
     ----------
@@ -31,26 +27,29 @@ class CompressedImage(Persistent):
     psnr : float
         Of `reconstruct()` against the original, in dB, over all channels. The peak is the range
         of the type; for floats it is 1 if they lie between 0 and 1, and otherwise their range.
-    mean : ndarray of shape (height,)
-        The mean of each row of pixels.
-    gains : ndarray of shape (rank,)
-        The scale of each component.
+    mean : ndarray
+        For the whole-image model, the mean of each row of pixels. Otherwise empty.
+    gains : ndarray
+        For the whole-image model, the scale of each component. Otherwise empty.
     codes : ndarray of uint8
-        `left` and `right` side by side, delta-coded and deflated.
+        The coded colours.
     alpha : ndarray of uint8
-        The exact alpha channel, deflated, or nothing.
+        The exact alpha channel, coded, or nothing.
+    method : {"whole", "patches", "lossless"}, default="whole"
+        The whole-image model that `rank` asks for, the patch model, or exact coding.
 
     Attributes
     ----------
     rank : int
-        The number of components.
+        The number of components: for the patch model, the most that any patch uses, and for
+        exact coding, the full rank.
     nbytes : int
-        The size of the arrays. A file adds about 1,400 bytes.
+        The size of the arrays. A file adds 31 bytes, or about 1,400 for the whole-image model.
 
     Examples
     --------
     >>> import numpy as np, gpuml
-    >>> gpuml.save(gpuml.compress_image(np.eye(8, dtype=np.uint8), rank=3), "image.gpuml")
+    >>> gpuml.save(gpuml.compress_image(np.eye(8, dtype=np.uint8)), "image.gpuml")
     >>> gpuml.load("image.gpuml").reconstruct().shape
     (8, 8)
     """
@@ -62,10 +61,13 @@ class CompressedImage(Persistent):
     gains: HostArray = field(repr=False)
     codes: HostArray = field(repr=False)
     alpha: HostArray = field(repr=False)
+    method: str = "whole"
 
     @property
     def rank(self) -> int:
-        return len(self.gains)
+        if self.method == "patches":
+            return self._patches().rank
+        return len(self.gains) if self.method == "whole" else whole_image.full_rank(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -85,8 +87,13 @@ class CompressedImage(Persistent):
         """
         backend = resolve_for(self, device, strict=False)
         with backend.activate():
-            factors = (backend.asarray(array) for array in (self._codes(), self.gains, self.mean))
-            colours = to_host(expand(backend, *factors, dtype=self.dtype))
+            if self.method == "whole":
+                factors = map(backend.asarray, (self._factors(), self.gains, self.mean))
+                colours = to_host(whole_image.expand(backend, *factors, dtype=self.dtype))
+            elif self.method == "patches":
+                colours = decoder.decode(backend, self._patches(), self.shape)
+            else:
+                colours = self._exact_colours()
         image: HostArray = images.from_planes([colours, *self._alpha()], self.shape)
         return image
 
@@ -95,75 +102,45 @@ class CompressedImage(Persistent):
         if not (type(self.shape) is tuple and all(type(size) is int for size in self.shape)):
             raise ValueError("its image has no valid shape")
         images.check_layout(self.shape, self.dtype)
-        real = real_type(self.dtype)
+        readers = {
+            "whole": self._factors,
+            "patches": self._patches,
+            "lossless": self._exact_colours,
+        }
+        if self.method not in readers or not isinstance(self.psnr, float):
+            raise ValueError("its image has no valid method or PSNR")
+        readers[self.method]()
+        self._alpha()
+
+    def _factors(self) -> HostArray:
+        real = whole_image.real_type(self.dtype)
         if not (
-            isinstance(self.psnr, float)
-            and self.mean.shape == self.shape[:1]
+            self.mean.shape == self.shape[:1]
             and self.gains.ndim == 1
-            and self.rank <= min(self.shape[0], self._n_samples())
+            and self.rank <= whole_image.full_rank(self.shape)
             and all(a.dtype == real and np.isfinite(a).all() for a in (self.mean, self.gains))
         ):
             raise ValueError("its factors do not fit its image")
-        self._codes()
-        self._alpha()
+        return whole_image.unpack_codes(self.codes, self.rank, self.shape)
 
-    def _n_samples(self) -> int:
-        return self.shape[1] * images.colour_channels(self.shape)
+    def _patches(self) -> layout.Contents:
+        return layout.unpack(self.codes.tobytes(), self.shape, self.dtype)
 
-    def _codes(self) -> HostArray:
-        shape = self.rank, self.shape[0] + self._n_samples()
-        folded = _inflate(self.codes, shape, np.uint32)
-        steps = (folded >> 1).astype(np.int32) ^ -(folded & 1).astype(np.int32)
-        for part, stride in _runs(steps, self.shape):
-            for first in range(stride):
-                part[:, first::stride] = part[:, first::stride].cumsum(axis=1, dtype=np.int32)
-        return steps
+    def _exact_colours(self) -> HostArray:
+        shape = *self.shape[:2], images.colour_channels(self.shape)
+        return lossless.unpack(self.codes.tobytes(), shape, self.dtype)
 
     def _alpha(self) -> list[HostArray]:
         if not images.has_alpha(self.shape):
             return []
-        return [_inflate(self.alpha, self.shape[:2], self.dtype)]
+        if self.method == "whole":
+            return [whole_image.inflate(self.alpha, self.shape[:2], self.dtype)]
+        return [lossless.unpack(self.alpha.tobytes(), self.shape[:2], self.dtype)]
 
 
-def real_type(dtype: str) -> Any:
-    """The type in which an image's factors are multiplied."""
-    return np.float64 if dtype == "float64" else np.float32
-
-
-def expand(backend: Backend, codes: Array, gains: Array, mean: Array, *, dtype: str) -> Array:
-    """The matrix of colours."""
-    left = backend.contiguous(codes[:, : len(mean)], gains.dtype) * gains[:, None]
-    right = backend.contiguous(codes[:, len(mean) :], gains.dtype)
-    return reconstruct(backend, left, right, mean, 0, dtype)
-
-
-def pack_codes(codes: HostArray, shape: tuple[int, ...]) -> HostArray:
-    """Factors change slowly along the image, so their steps are stored, with the sign in bit 0."""
-    steps = codes.astype(np.int32)
-    for part, stride in _runs(steps, shape):
-        part[:, stride:] = part[:, stride:] - part[:, :-stride]
-    return deflate(((steps << 1) ^ (steps >> 31)).view(np.uint32), zlib.Z_RLE)
-
-
-def _runs(codes: HostArray, shape: tuple[int, ...]) -> list[tuple[HostArray, int]]:
-    """Each factor, with the distance between its entries for neighbouring pixels."""
-    return [(codes[:, : shape[0]], 1), (codes[:, shape[0] :], images.colour_channels(shape))]
-
-
-def deflate(array: HostArray, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> HostArray:
-    """All lowest bytes come first, then the next, since each place has its own statistics."""
-    cells = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1, 1)
-    packer = zlib.compressobj(strategy=strategy)
-    packed = packer.compress(cells.view(np.uint8).T.tobytes()) + packer.flush()
-    return np.frombuffer(packed, np.uint8)
-
-
-def _inflate(packed: HostArray, shape: tuple[int, ...], dtype: Any) -> HostArray:
-    stored = np.dtype(dtype).newbyteorder("<")
-    count = shape[0] * shape[1]
-    unpacker = zlib.decompressobj()
-    content = unpacker.decompress(packed.tobytes(), count * stored.itemsize + 1)
-    if len(content) != count * stored.itemsize or not unpacker.eof:
-        raise ValueError("its packed values do not fit its image")
-    cells = np.frombuffer(content, np.uint8).reshape(stored.itemsize, count).T
-    return np.frombuffer(cells.tobytes(), stored).reshape(shape).astype(dtype, copy=False)
+def from_bytes(
+    method: str, shape: tuple[int, ...], dtype: str, psnr: float, codes: bytes, alpha: bytes
+) -> CompressedImage:
+    """For the methods that have no factors."""
+    colours, opacities = np.frombuffer(codes, np.uint8), np.frombuffer(alpha, np.uint8)
+    return CompressedImage(shape, dtype, psnr, np.zeros(0), np.zeros(0), colours, opacities, method)

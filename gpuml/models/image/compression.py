@@ -1,7 +1,7 @@
-"""Image compression. Each column of each colour channel is a sample."""
+"""Image compression: the choice of method, and of the quality within a size."""
 
 import math
-from bisect import bisect_left, bisect_right
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,19 @@ import numpy as np
 from gpuml._docstrings import documented
 from gpuml._warnings import warn
 from gpuml.data.images import arrays as images
-from gpuml.data.streaming.chunks import row_chunks
-from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.models._base import params
-from gpuml.models.decomposition.initialisation import least_noise_var, solve
-from gpuml.models.decomposition.noise import with_noise_held
-from gpuml.models.decomposition.posterior import Settings
-from gpuml.models.decomposition.spectrum import decompose, project
-from gpuml.models.image import compressed_image as packing
-from gpuml.models.image.compressed_image import CompressedImage
+from gpuml.models.image import lossless, whole_image
+from gpuml.models.image.compressed_image import CompressedImage, from_bytes
+from gpuml.models.image.patch_codec.encoder import Encoder, Trial
+from gpuml.models.image.patch_codec.layout import LARGEST_STEP
 from gpuml.models.known_answers import resolve_for
-from gpuml.runtime.backend import Array, Backend, HostArray, to_host, where_it_lies
+from gpuml.runtime.backend import Array, Backend, where_it_lies
 
-_ROUNDING_SHARE = 0.04  # of the error that the rank leaves, which costs 0.17 dB
-_LEAST_LEVEL_ERROR = 0.002  # a mean squared error that rounding to whole levels removes
-_LARGEST_CODE = 2**29
-_FEW_BYTES, _POOR_PSNR = 4096, 25.0
+_USUAL_ERROR = 1e-4  # 40 dB, with the colours' own range as the peak
+_POOR_PSNR = 25.0
+_MARGIN = 1 - 1e-4  # for the few pixels that another machine rounds the other way
+_WORTH_TRYING = 1.5  # LZMA seldom beats the estimate of a PNG's size by more than this factor.
+_SIZE_TRIALS, _NEAR_ENOUGH = 12, 0.98
 
 
 @documented()
@@ -36,11 +33,12 @@ def compress_image(
     max_bytes: int | None = None,
     device: str | None = None,
 ) -> CompressedImage:
-    """Compress an image to a few quantised principal components.
+    """Compress an image to the quantised principal components of its patches.
 
-    Each column of each colour channel is a sample, and alpha is kept exactly. By default the rank
-    is the one that `VariationalPCA` finds, lowered until the result takes at most half the bytes of
-    lossless coding (or 4 KiB). It warns if that leaves under 25 dB.
+    Patches of 4 to 32 pixels a side each take the best of a mixture of PCAs, and their scores are
+    entropy-coded. An image that is smaller when coded exactly, as drawings often are, is kept
+    exactly, and so is alpha. With no setting, the root mean square error is a hundredth of the
+    range between the darkest and the brightest value: 40 dB for an image that fills its type.
 
     Parameters
     ----------
@@ -48,12 +46,13 @@ def compress_image(
         Of shape (height, width) or (height, width, 1 to 4 channels), and of uint8, uint16,
         float32 or float64. A second or fourth channel is alpha.
     rank : int or None, default=None
-        The number of components. An image that has fewer is given fewer.
+        Use one PCA of the whole image instead, with this many components or as many as it has.
+        Each column of each colour channel is then a sample. Photographs come out far larger.
     psnr : float or None, default=None
-        Instead of `rank`, the quality to reach with the fewest components, in dB.
+        Instead of `rank`, the quality to reach, in dB.
     max_bytes : int or None, default=None
-        Instead of either, a further limit on the default's `nbytes`. The rows' means and alpha
-        are kept even if they exceed it.
+        Instead of either, a limit on `nbytes`, to which the default quality gives way. It warns
+        if that leaves under 25 dB, or if even the coarsest result and its alpha take more.
     $device
 
     Returns
@@ -65,15 +64,15 @@ def compress_image(
     --------
     >>> import numpy as np, gpuml
     >>> image = np.outer(np.arange(16), np.arange(12)).astype(np.uint8)
-    >>> gpuml.compress_image(image, psnr=40).rank
-    1
+    >>> gpuml.compress_image(image, psnr=40).psnr >= 40
+    True
     """
     given = {"a rank": rank, "a target PSNR": psnr, "max_bytes": max_bytes}
     if len(names := [name for name, value in given.items() if value is not None]) > 1:
         raise ValueError(f"Give {names[0]} or {names[1]}, not both.")
     with where_it_lies(image):
         pixels = images.as_image(image)
-    count = full_rank(pixels.shape)
+    count = whole_image.full_rank(pixels.shape)
     if rank is not None:
         count = params.whole_number("rank", rank, 1, count)
     if psnr is not None:
@@ -82,107 +81,94 @@ def compress_image(
         max_bytes = params.whole_number("max_bytes", max_bytes, 0)
     backend = resolve_for(compress_image, device, None, pixels)
     with backend.activate():
-        factors = _Factors(backend, backend.asarray(pixels), count)
+        pixels = backend.asarray(pixels)
+        images.refuse_non_finite_pixels(pixels)
+        if rank is not None:
+            fields = whole_image.Factors(backend, pixels, count).fields(rank)
+            return CompressedImage(tuple(pixels.shape), pixels.dtype.name, **fields)
+        compressor = _Compressor(backend, pixels)
+        return compressor.reaching(psnr) if max_bytes is None else compressor.within(max_bytes)
+
+
+class _Compressor:
+    """Errors are mean squares over the colours, with their range as the unit."""
+
+    def __init__(self, backend: Backend, image: Array) -> None:
+        self.backend, self.image = backend, image
+        cells, n_colours = image.reshape(*image.shape[:2], -1), images.colour_channels(image.shape)
+        self.colours = cells[:, :, :n_colours]
+        self.alpha = lossless.pack(cells[:, :, -1]) if images.has_alpha(image.shape) else b""
+        low, high = float(self.colours.min()), float(self.colours.max())
+        self.limits, self.range = np.array([low, high], image.dtype.name), high - low
+        self.trial: Trial | None = None
+
+    def reaching(self, psnr: float | None) -> CompressedImage:
+        if not 0 < self.range < math.inf:
+            return self._exact
+        error = _USUAL_ERROR
         if psnr is not None:
-            rank = factors.rank_reaching(psnr)
-        return (
-            factors.smaller_than_lossless(max_bytes) if rank is None else factors.compressed(rank)
-        )
+            error = 10 ** min((self._psnr(1) - psnr) / 10, 0) * _MARGIN
+        is_whole = self.image.dtype.kind != "f"
+        if is_whole and error * self.range**2 * self.colours.size < 1:  # No level may be off.
+            return self._exact
+        self.trial = self._encoder.within(error)
+        if self.trial is None:
+            return self._exact
+        lossy = self._lossy(self.trial)
+        if lossless.estimate(self.colours) > _WORTH_TRYING * len(lossy.codes):
+            return lossy
+        return min(self._exact, lossy, key=lambda result: result.nbytes)
 
-
-def full_rank(shape: tuple[int, ...]) -> int:
-    return min(shape[0], shape[1] * images.colour_channels(shape))
-
-
-def _lossless_bytes(image: HostArray) -> int:
-    """About a PNG's size: the differences between neighbouring rows, deflated."""
-    return len(packing.deflate(np.diff(image.view(f"u{image.itemsize}"), axis=0)))
-
-
-class _Factors:
-    """The model's fit with the noise held low. It has a closed form, so it needs no iteration."""
-
-    def __init__(self, backend: Backend, image: Array, count: int) -> None:
-        images.refuse_non_finite_pixels(image)
-        self.backend, self.image, self.peak = backend, image, images.peak_of(image)
-        self.colours, *self.alpha = images.planes(image)
-        self.real = packing.real_type(image.dtype.name)
-        self.samples = self.colours.T.astype(self.real, order="C")
-        self.spectrum = decompose(ChunkedRows.of_matrix(backend, self.samples), count, seed=0)
-        solution = solve(self.spectrum, Settings(count, noise_var=least_noise_var(self.spectrum)))
-        self.strengths = solution.weight_norms * solution.score_norms
-        self.factors = backend.xp.zeros((0, sum(self.colours.shape)))
-
-    def smaller_than_lossless(self, max_bytes: int | None) -> CompressedImage:
-        """At the rank that the model finds, or the highest that fits. A smooth picture has almost
-        no noise, so by itself the model would keep about as many numbers as there are pixels."""
-        if not len(self.strengths):
-            return self.compressed(0)
-        settings = with_noise_held(self.spectrum, Settings(len(self.spectrum.values)))
-        result = self.compressed(len(solve(self.spectrum, settings).prior_var))
-        limit = max(_lossless_bytes(to_host(self.image)) // 2, _FEW_BYTES) + len(result.alpha) // 2
-        limit = limit if max_bytes is None else min(limit, max_bytes)
-        if result.nbytes > limit:
-            rank = bisect_right(
-                range(1, result.rank), limit, key=lambda r: self.compressed(r).nbytes
+    def within(self, max_bytes: int) -> CompressedImage:
+        result = self.reaching(None)
+        if result.nbytes <= max_bytes:
+            return result
+        if self.trial is not None:
+            lossy = self._coarsened(self.trial.step, result.nbytes, max_bytes)
+            result = min(result, lossy, key=lambda result: result.nbytes)
+        if result.nbytes > max_bytes or result.psnr < _POOR_PSNR:
+            warn(
+                f"With a limit of {max_bytes:,} bytes this image takes {result.nbytes:,} and keeps "
+                f"only {result.psnr:.1f} dB. Give a PSNR, or use a lossless format."
             )
-            result = self.compressed(rank)
-            if result.psnr < _POOR_PSNR:
-                warn(
-                    f"In {limit:,} bytes this image keeps only {result.psnr:.1f} dB. Give a "
-                    "rank or a PSNR, or use a lossless format."
-                )
         return result
 
-    def rank_reaching(self, psnr: float) -> int:
-        def reaches(rank: int) -> bool:
-            return self._psnr(*self._quantised(rank)) >= psnr
+    def _coarsened(self, fine: float, n_bytes: int, max_bytes: int) -> CompressedImage:
+        """The finest step that fits. Size falls about as the step rises."""
+        step, coarse, best = fine, 2 * LARGEST_STEP, None
+        for count in range(_SIZE_TRIALS):
+            step *= n_bytes / max(max_bytes * (1 + _NEAR_ENOUGH) / 2, 1)
+            if not fine < step < coarse or count > _SIZE_TRIALS // 2:
+                step = math.sqrt(fine * coarse)
+            self._encoder.analyse(step)
+            result = self._lossy(self._encoder.trial(step))
+            if (n_bytes := result.nbytes) > max_bytes:
+                fine = step
+            else:
+                coarse, best = step, result
+            if _NEAR_ENOUGH * max_bytes <= n_bytes <= max_bytes or fine >= LARGEST_STEP:
+                break
+        return best or result
 
-        # Doubling first keeps the trials near the answer, which is mostly far below full rank.
-        most, low, high = len(self.strengths), 0, 1
-        while not reaches(high := min(high, most)):
-            if high == most:
-                best = self._psnr(*self._quantised(most))
-                raise ValueError(f"{psnr:g} dB is out of reach: full rank gives {best:.1f} dB.")
-            low, high = high + 1, 2 * high
-        return bisect_left(range(high), True, low, key=reaches)
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.backend, self.colours, self.limits)
 
-    def compressed(self, rank: int) -> CompressedImage:
-        codes, gains, mean = self._quantised(min(rank, len(self.strengths)))
-        shape = tuple(self.image.shape)
-        return CompressedImage(
-            shape=shape,
-            dtype=self.image.dtype.name,
-            psnr=self._psnr(codes, gains, mean),
-            mean=to_host(mean),
-            gains=to_host(gains),
-            codes=packing.pack_codes(to_host(codes), shape),
-            alpha=packing.deflate(to_host(self.alpha[0])) if self.alpha else np.zeros(0, np.uint8),
-        )
+    @cached_property
+    def _exact(self) -> CompressedImage:
+        vars(self).pop("_encoder", None)  # Its planes make room.
+        return self._result("lossless", math.inf, lossless.pack(self.colours))
 
-    def _quantised(self, rank: int) -> tuple[Array, Array, Array]:
-        """Codes, gains and mean. Both factors of a component are scaled to its singular value, so
-        that an error in any entry costs the same, and one step size is best for all."""
-        backend, spectrum, strengths = self.backend, self.spectrum, self.strengths[:rank]
-        if rank > len(self.factors):
-            axes = spectrum.axes[len(self.factors) : rank]
-            scores = project(ChunkedRows.of_matrix(backend, self.samples), spectrum.mean, axes)
-            lengths = backend.asarray(strengths[len(self.factors) :])
-            more = backend.xp.concatenate([lengths[:, None] * axes, scores.T], axis=1)
-            self.factors = backend.xp.concatenate([self.factors, more])
-        allowed = _ROUNDING_SHARE * spectrum.energy_beyond(rank)
-        if self.image.dtype.kind != "f":
-            allowed = max(allowed, _LEAST_LEVEL_ERROR * self.colours.size)
-        step = math.sqrt(12 * allowed / max(rank * self.factors.shape[1], 1))
-        step = max(step, spectrum.values[0] / _LARGEST_CODE)
-        codes = backend.xp.rint(self.factors[:rank] / step).astype(np.int32)
-        gains = backend.asarray(step * (step / spectrum.values[:rank]), self.real)
-        return codes, gains, spectrum.mean.astype(self.real)
+    def _lossy(self, trial: Trial) -> CompressedImage:
+        return self._result("patches", self._psnr(trial.error), self._encoder.packed(trial))
 
-    def _psnr(self, codes: Array, gains: Array, mean: Array) -> float:
-        restored = packing.expand(self.backend, codes, gains, mean, dtype=self.image.dtype.name)
-        error = 0.0
-        for rows in row_chunks(self.backend, len(restored), 16 * restored.shape[1]):
-            errors = self.backend.xp.subtract(restored[rows], self.colours[rows], dtype=np.float64)
-            error += float(errors.ravel() @ errors.ravel())
-        return 10 * math.log10(self.peak**2 * self.image.size / error) if error else math.inf
+    def _result(self, method: str, psnr: float, codes: bytes) -> CompressedImage:
+        shape, dtype = tuple(self.image.shape), self.image.dtype.name
+        return from_bytes(method, shape, dtype, psnr, codes, self.alpha)
+
+    def _psnr(self, error: float) -> float:
+        """Over all channels, among which alpha has no error."""
+        if not error:
+            return math.inf
+        peak = 20 * (math.log10(images.peak_of(self.image)) - math.log10(self.range))
+        return peak - 10 * math.log10(error * self.colours.size / self.image.size)

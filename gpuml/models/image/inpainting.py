@@ -5,21 +5,16 @@ from typing import Any
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml._warnings import warn
 from gpuml.data.images import arrays as images
 from gpuml.data.validation import as_array
-from gpuml.kernels.linalg.reconstruct import reconstruct
+from gpuml.kernels.image.conditional import SIZE
 from gpuml.models._base import params
 from gpuml.models._base.progress import progress_bar
-from gpuml.models.decomposition.missing import IncompleteData, fit_incomplete
-from gpuml.models.decomposition.posterior import Settings
-from gpuml.models.image import interpolation
-from gpuml.models.image.compressed_image import real_type
+from gpuml.models.image.filling import Filler, around
 from gpuml.models.known_answers import resolve_for
-from gpuml.runtime.backend import Array, Backend, HostArray, deliver, to_host, where_it_lies
+from gpuml.runtime.backend import Array, HostArray, deliver, to_host, where_it_lies
 
-_USUAL_RANK = 256
-_MAX_ITER, _TOL = 1000, 5e-5
+_MARGIN = 48  # Pixels farther from the mask are not looked at.
 
 
 @documented()
@@ -31,10 +26,11 @@ def inpaint_image(
     verbose: bool = False,
     device: str | None = None,
 ) -> Array:
-    """Fill in an image's missing pixels by variational PCA.
+    """Fill in an image's missing pixels from a mixture of PCAs of its patches.
 
-    It suits scattered losses and thin scratches. Pixels that a model of low rank cannot place, such
-    as whole missing lines, are interpolated.
+    The mixture starts from edges of all directions, and adapts to the pixels around the mask. It
+    suits scattered losses, scratches, captions and small holes. Edges run on into a large hole, but
+    its middle comes back smooth.
 
     Parameters
     ----------
@@ -44,7 +40,7 @@ def inpaint_image(
     mask : array-like of shape (height, width)
         Not zero where a pixel is missing.
     rank : int or None, default=None
-        The most components; the model uses as many as the known pixels support. None means 256.
+        The most principal axes of each PCA. None means all 63 that a patch of 8 x 8 has.
     $verbose
     $device
 
@@ -69,59 +65,43 @@ def inpaint_image(
             f"The mask must hold a number for each pixel, in shape {pixels.shape[:2]}, but it has "
             f"shape {missing.shape} and dtype {missing.dtype}."
         )
-    count = _USUAL_RANK if rank is None else params.whole_number("rank", rank, 1)
+    count = SIZE if rank is None else params.whole_number("rank", rank, 1)
     backend = resolve_for(inpaint_image, device, None, pixels)
-    with backend.activate(), progress_bar(None, "iteration", shown=verbose) as advance:
-        xp, missing = backend.xp, backend.asarray(missing) != 0
-        if missing.all():
+    with backend.activate():
+        holes = to_host(missing) != 0
+        if holes.all():
             raise ValueError("The mask marks every pixel as missing.")
-        where = missing if pixels.ndim == 2 else missing[:, :, None]
-        known = xp.where(where, pixels.dtype.type(0), backend.asarray(pixels))
-        images.refuse_non_finite_pixels(known)
-        if not missing.any():
-            return deliver(known, pixels)
-        holes = to_host(missing)
-        chosen, filled = interpolation.beyond_the_model(holes), known
-        if (holes & ~chosen).any():
-            parts = [
-                _estimate(backend, plane, missing, count, advance) for plane in images.planes(known)
-            ]
-            filled = xp.where(where, images.from_planes(parts, pixels.shape), known)
-        if chosen.any():
-            interpolation.interpolate(backend, filled, holes, chosen)
-        return deliver(filled, pixels)
+        result = backend.asarray(pixels).copy()
+        cells = result.reshape(*holes.shape, -1)
+        backend.xp.copyto(cells, cells.dtype.type(0), where=backend.asarray(holes)[:, :, None])
+        images.refuse_non_finite_pixels(result)
+        if holes.any():
+            box = around(holes, _MARGIN)
+            with progress_bar(int(holes.sum()), "pixel", shown=verbose) as advance:
+                _fill(Filler(backend, count, advance), cells[box], holes[box])
+        return deliver(result, pixels)
 
 
-def _estimate(backend: Backend, plane: Array, missing: Array, count: int, advance: Any) -> Array:
-    """The model's value for every cell of a plane (height, width x channels)."""
-    xp, (height, width), real = backend.xp, missing.shape, real_type(plane.dtype.name)
-    rows, columns = (np.flatnonzero(~to_host(missing.all(axis=axis))) for axis in (1, 0))
-    cells = xp.where(
-        missing[:, :, None], real(np.nan), plane.reshape(height, width, -1).astype(real)
-    )
-    cells = cells[backend.asarray(rows)][:, backend.asarray(columns)]
-    samples = backend.contiguous(cells.reshape(len(rows), -1).T)
-    settings = Settings(min(count, *samples.shape), max_iter=_MAX_ITER, tol=_TOL)
-    fit, _ = fit_incomplete(backend, IncompleteData(backend, samples), settings, advance)
-    if not fit.converged:
-        from sklearn.exceptions import ConvergenceWarning
-
-        message = f"The filling was still changing after {_MAX_ITER} iterations. Try a lower rank."
-        warn(message, ConvergenceWarning)
-    q = fit.posterior
-    scores = q.scores.reshape(len(columns), cells.shape[2], len(q.weights))
-    factors = (
-        _scattered(backend, q.weights.T, rows, height).T,
-        _scattered(backend, scores, columns, width).reshape(plane.shape[1], len(q.weights)).T,
-        _scattered(backend, q.mean, rows, height),
-    )
-    left, right, mean = (backend.contiguous(factor, real) for factor in factors)
-    return reconstruct(backend, left, right, mean, 0, plane.dtype)
-
-
-def _scattered(backend: Backend, values: Array, places: HostArray, length: int) -> Array:
-    """`values` at `places` along the first axis. Lines that are missing from end to end get zeros,
-    and are left to their neighbours."""
-    scattered = backend.xp.zeros((length, *values.shape[1:]))
-    scattered[backend.asarray(places)] = values
-    return scattered
+def _fill(filler: Filler, cells: Array, holes: HostArray) -> None:
+    """In place. No channel leaves the range of its known values."""
+    xp, missing = filler.backend.xp, filler.backend.asarray(holes)
+    channels, n_colours = cells.transpose(2, 0, 1), images.colour_channels(cells.shape)
+    limits = [(float(own.min()), float(own.max())) for own in (c[~missing] for c in channels)]
+    # Halves, so that no difference overflows. The colours share a scale.
+    spans = [high / 2 - low / 2 for low, high in limits]
+    spans[:n_colours] = [max(spans[:n_colours])] * n_colours
+    planes = xp.empty(channels.shape, np.float32)
+    for plane, channel, (low, _), span in zip(planes, channels, limits, spans, strict=True):
+        plane[...] = xp.where(missing, 0, xp.divide(channel, 2, dtype="f8") - low / 2) / (span or 1)
+    planes *= 255
+    if n_colours == 3:  # The brightness takes the place of red.
+        planes[0] = planes[:3].mean(axis=0)
+    filler.fill(planes, holes)
+    if n_colours == 3:
+        planes[0] = 3 * planes[0] - planes[1] - planes[2]
+    for plane, channel, (low, high), span in zip(planes, channels, limits, spans, strict=True):
+        halves = low / 2 + (plane[missing].astype(np.float64) / 255).clip(0, 1) * span
+        values = 2 * halves.clip(low / 2, high / 2)
+        channel[missing] = (values if cells.dtype.kind == "f" else xp.rint(values)).astype(
+            cells.dtype
+        )

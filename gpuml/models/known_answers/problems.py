@@ -169,7 +169,8 @@ def _images(n_rows: int, _: Any) -> list[HostArray]:
     noise = np.random.RandomState(0).randint(24, size=(side, side))
     image = (100 + 90 * np.sin(5 * down + 1) * np.cos(7 * across) + noise).astype(np.uint8)
     lost = (np.arange(image.size).reshape(image.shape) % 41 == 0) | (down == 0.5)
-    return [gpuml.compress_image(image, 1).reconstruct(), gpuml.inpaint_image(image, lost, 1)]
+    compressed = gpuml.compress_image(image, 1), gpuml.compress_image(image / 255, psnr=60)
+    return [*(item.reconstruct() for item in compressed), gpuml.inpaint_image(image, lost, 8)]
 
 
 FAMILIES = {

@@ -1,0 +1,175 @@
+"""Fills an image's holes from overlapping patches, from coarse to fine.
+
+Each patch predicts its missing pixels from its known ones, and the predictions are averaged. EM
+first adapts the mixture to each tile, as in piecewise linear estimation (Yu, Sapiro and
+Mallat, 2012). Pixels too far from any known one come from the same method at half the size.
+The geometry of the mask is worked out on the host, and the pixels stay on the device.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+
+import numpy as np
+
+from gpuml.kernels.image.conditional import SIDE, SIZE, Expectations, PatchPrior, expectations
+from gpuml.models.image import patch_prior
+from gpuml.runtime.backend import Array, Backend, HostArray
+from gpuml.runtime.blas import serial_blas, side_by_side
+
+Window = tuple[slice, ...]
+
+_REACH = 4  # Farther from a known pixel, patches know too little.
+_TILE_SIDE, _MARGIN = 256, 16
+_LEARNING_STRIDE = 3
+_MOST_DENSE_WORK = 0.2  # the share of a tile's patches up to which all are used, not every fourth
+_WINDOW_WIDTH = 1.9
+
+
+def around(missing: HostArray, margin: int) -> Window:
+    """The box that holds all missing pixels, and a margin."""
+    rows, columns = (np.flatnonzero(missing.any(axis=axis)) for axis in (1, 0))
+    return _widened(rows, margin), _widened(columns, margin)
+
+
+def _widened(places: HostArray, margin: int) -> slice:
+    return slice(max(places.min() - margin, 0), places.max() + 1 + margin)
+
+
+@dataclass(frozen=True)
+class Filler:
+    backend: Backend
+    rank: int
+    advance: Callable[[int], None]
+    """Is told how many of the image's own pixels have been filled."""
+
+    def fill(self, planes: Array, missing: HostArray) -> None:
+        """In place, in float32 (planes, height, width) that are zero where `missing`. The first
+        plane is the brightness, on a scale of 255."""
+        deep = ~_dilated(~missing, _REACH)
+        if deep.any():
+            places = np.nonzero(deep)
+            planes[:, *map(self.backend.asarray, places)] = self._coarse(planes, missing, places)
+            self.advance(len(places[0]))
+            missing = missing & ~deep
+        counts = [-(-length // _TILE_SIDE) for length in missing.shape]
+        edges = (
+            np.arange(n + 1) * length // n for n, length in zip(counts, missing.shape, strict=True)
+        )
+        tiles = product(*([slice(*pair) for pair in pairwise(own)] for own in edges))
+        busy = [tile for tile in tiles if missing[tile].any()]
+        filler = self
+        if len(busy) >= self.backend.n_threads:
+            filler = replace(self, backend=replace(self.backend, n_threads=1))
+        with serial_blas():
+            side_by_side(
+                self.backend, lambda at: filler._tile(planes, missing, busy[at]), len(busy)
+            )
+
+    def _coarse(self, planes: Array, missing: HostArray, places: tuple[HostArray, ...]) -> Array:
+        """Values at some places, interpolated from the planes filled at half the size."""
+        backend, counts = self.backend, _halved((~missing).astype(np.uint8))
+        half = _halved(planes) / backend.asarray(np.maximum(counts, 1))
+        replace(self, advance=lambda _: None).fill(half, counts == 0)
+        taps = [
+            [(at // 2, 0.75), ((at // 2 + at % 2 * 2 - 1).clip(0, length - 1), 0.25)]
+            for at, length in zip(places, counts.shape, strict=True)
+        ]
+        return sum(
+            half[:, backend.asarray(rows), backend.asarray(columns)] * (down * across)
+            for (rows, down), (columns, across) in product(*taps)
+        )
+
+    def _tile(self, planes: Array, missing: HostArray, tile: Window) -> None:
+        backend, own = self.backend, np.nonzero(missing[tile])
+        places = [at + part.start for at, part in zip(own, tile, strict=True)]
+        window = tuple(_widened(at, _MARGIN) for at in places)
+        patches = _Patches(backend, planes[:, *window], missing[window])
+        mixture = self._adapted(patches)
+        corners = patches.incomplete(patches.corners(1))
+        if len(corners) > _MOST_DENSE_WORK * _TILE_SIDE**2:
+            corners = patches.incomplete(patches.corners(2))
+        found = patches.expected(corners, patch_prior.as_prior(backend, mixture, self.rank))
+        flat = (places[0] - window[0].start) * patches.width + places[1] - window[1].start
+        values = patches.averaged(corners, found)[:, backend.asarray(flat)]
+        planes[:, *map(backend.asarray, places)] = values
+        self.advance(len(flat))
+
+    def _adapted(self, patches: "_Patches") -> patch_prior.Mixture:
+        """One step of EM. Further ones would learn mostly from the values that were filled in."""
+        backend, corners = self.backend, patches.corners(_LEARNING_STRIDE)
+        start = patch_prior.first_mixture(backend)
+        found = patches.expected(corners, patch_prior.as_prior(backend, start, self.rank))
+        filled = patches.averaged(corners, found)[0][patches.pixels(corners)]
+        weights = backend.asarray((1 - patches.n_missing[corners] / SIZE) ** 2, np.float32)
+        return patch_prior.adapted(backend, start, filled, weights, found)
+
+
+class _Patches:
+    """Those of a window. A patch goes by the flat index of its upper left corner."""
+
+    def __init__(self, backend: Backend, planes: Array, missing: HostArray) -> None:
+        padding = [(0, max(SIDE - length, 0)) for length in missing.shape]
+        missing = np.pad(missing, padding, "edge")
+        self.backend, (self.height, self.width) = backend, missing.shape
+        self.known = backend.asarray(~missing.ravel(), np.uint8)
+        # Other tiles may be writing into the missing pixels, which so must count for nothing.
+        padded = backend.xp.pad(planes, [(0, 0), *padding], "edge")
+        self.planes = padded.reshape(len(planes), -1) * self.known
+        self.offsets = np.add.outer(np.arange(SIDE) * self.width, np.arange(SIDE)).ravel()
+        sums = np.pad(missing.cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+        rows = sums[SIDE:] - sums[:-SIDE]
+        self.n_missing = np.pad(rows[:, SIDE:] - rows[:, :-SIDE], ((0, 0), (0, SIDE - 1))).ravel()
+
+    def corners(self, stride: int) -> HostArray:
+        """A grid that reaches the edges, less the patches of which nothing is known."""
+        down, across = (
+            np.unique(np.r_[: length - SIDE : stride, length - SIDE])
+            for length in (self.height, self.width)
+        )
+        corners: HostArray = np.add.outer(down * self.width, across).ravel()
+        return corners[self.n_missing[corners] < SIZE]
+
+    def incomplete(self, corners: HostArray) -> HostArray:
+        return corners[self.n_missing[corners] > 0]
+
+    def pixels(self, corners: HostArray) -> Array:
+        return self.backend.asarray(corners)[:, None] + self.backend.asarray(self.offsets)
+
+    def expected(self, corners: HostArray, prior: PatchPrior) -> Expectations:
+        pixels = self.pixels(corners)
+        patches = self.backend.contiguous(self.planes.take(pixels, axis=1).swapaxes(0, 1))
+        return expectations(self.backend, patches, self.known[pixels], prior)
+
+    def averaged(self, corners: HostArray, found: Expectations) -> Array:
+        """Flat planes. A patch counts for more at its centre."""
+        xp, n_corners = self.backend.xp, len(self.n_missing) - SIDE + 1
+        bell = np.exp(-0.5 * ((np.arange(SIDE) - (SIDE - 1) / 2) / _WINDOW_WIDTH) ** 2)
+        terms = xp.ones((SIZE, len(self.planes) + 1, len(corners)), np.float32)
+        terms[:, :-1] = found.patches.T
+        terms *= self.backend.asarray(np.outer(bell, bell).reshape(SIZE, 1, 1), np.float32)
+        sums = xp.zeros((len(self.planes) + 1, len(self.known)), np.float32)
+        layer, places = xp.zeros_like(sums), self.backend.asarray(corners)
+        for offset, term in zip(self.offsets.tolist(), terms, strict=True):
+            layer[:, places] = term  # No two patches meet here, so no sum needs to be atomic.
+            sums[:, offset : offset + n_corners] += layer[:, :n_corners]
+        return sums[:-1] / xp.maximum(sums[-1], 1e-30)
+
+
+def _dilated(mask: HostArray, radius: int) -> HostArray:
+    for _ in range(2):
+        grown = mask.copy(order="K")
+        for shift in range(1, radius + 1):
+            grown[shift:] |= mask[:-shift]
+            grown[:-shift] |= mask[shift:]
+        mask = grown.T
+    return mask
+
+
+def _halved(planes: Array) -> Array:
+    """The sums of squares of 2 x 2 along the last two axes."""
+    sums = planes[..., ::2, ::2].copy()
+    for down, across in ((0, 1), (1, 0), (1, 1)):
+        part = planes[..., down::2, across::2]
+        sums[..., : part.shape[-2], : part.shape[-1]] += part
+    return sums
