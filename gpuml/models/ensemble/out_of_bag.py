@@ -86,7 +86,7 @@ class OutOfBag:
         squares = (
             (self.outputs() - self._targets.values.reshape(self.sums.shape)) * scored[:, None]
         ) ** 2
-        n_cells = n_scored * squares.shape[1]
+        n_cells = n_scored * int(squares.shape[1])
         largest, n_units = float(squares.max()) or 1.0, 2.0 ** (62 - n_cells.bit_length())
         total = int((squares / largest * n_units).astype(np.int64).sum())
         return total / n_units / n_cells * largest

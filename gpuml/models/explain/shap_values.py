@@ -67,7 +67,7 @@ def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
             f"explain takes a gpuml estimator, not a {type(model).__name__}."
             + hint * hasattr(model, "steps")
         )
-    table, model = in_memory_samples(X), with_state(model, vars(model))
+    table, model = in_memory_samples(X), with_state(model, model.__dict__)
     explainer = explainer_of(model)
     # Without places, the rows keep their category codes, which `data` is decoded from.
     changes = {"device": _device_for(model, table), "category_places_": {}}

@@ -112,7 +112,8 @@ class _Grower:
     stop: HostArray
 
     def grow(self, keys: HostArray, weights: Array, rising: Array) -> Forest:
-        backend, limits, levels = self.backend, self.limits, []
+        backend, limits = self.backend, self.limits
+        levels: list[dict[str, Any]] = []
         tree_weights = to_host(weights.sum(axis=1, dtype=np.int64))
         min_weights = np.ceil(limits.min_weight_fraction_leaf * tree_weights).astype(np.int64)
         node, places = weights[:, rising].nonzero()
@@ -258,7 +259,8 @@ class _Grower:
         low, high = to_host(self.X[rows, self.backend.asarray(splits.feature)])
         middle = (low.astype(np.float64) / 2 + high.astype(np.float64) / 2).astype(low.dtype)
         inside = np.where((low <= middle) & (middle < high), middle, low)
-        return np.where(np.isnan(high), np.inf, inside)
+        thresholds: HostArray = np.where(np.isnan(high), np.inf, inside)
+        return thresholds
 
     def _children(
         self, samples: _Samples, splits: _Splits, is_split: HostArray

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuml.kernels._cpu.intrinsics import bit_length
+from gpuml.kernels._cpu.intrinsics import bit_length, wide
 from gpuml.kernels._cpu.jit import inlined, kernel
 from gpuml.kernels.trees import medians
 from gpuml.kernels.trees.medians import NO_CUT, Responses
@@ -58,7 +58,7 @@ def _cost(tree: HostArray, size: int, values: HostArray, start: int) -> int:
     n_below = weight_below = total_below = 0
     while step:
         index = n_below + step
-        is_below = -np.int64(2 * (weight_below + tree[index, 0]) < weight)
+        is_below = -wide(2 * (weight_below + tree[index, 0]) < weight)
         weight_below += tree[index, 0] & is_below
         total_below += tree[index, 1] & is_below
         n_below, step = n_below + (step & is_below), step >> 1

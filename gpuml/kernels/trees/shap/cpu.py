@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers
+from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers, wide
 from gpuml.kernels._cpu.jit import helper, inlined, kernel, read_only
 from gpuml.kernels._cpu.simd import (
     Vector,
@@ -76,15 +76,16 @@ def shap_values(backend: Backend, tours: Tours, X: HostArray) -> HostArray:
     n_features, n_outputs = X.shape[1], len(tours.expected)
     values = np.empty((len(X), n_features, n_outputs))
     stack, stop = (tours.n_levels, tours.most_points, _BLOCK), new_stop_flag()
-    backend.require_memory(16 * math.prod(stack) * backend.n_threads, "the paths of so deep a tree")
 
     def explain(span: tuple[int, int]) -> None:
         rows = slice(span[0] * _FEWEST_ROWS, span[1] * _FEWEST_ROWS)
         work = _Work(
             aligned_zeros((n_features, _BLOCK), np.float64),
             aligned_zeros((n_outputs, n_features, _BLOCK), np.float64),
-            *(aligned_zeros(stack, np.float64) for _ in range(2)),
-            *np.full((2, tours.n_levels), -1, np.int64),
+            aligned_zeros(stack, np.float64),
+            aligned_zeros(stack, np.float64),
+            np.full(tours.n_levels, -1),
+            np.full(tours.n_levels, -1),
             aligned((4 * padded(tours.most_points, np.float64),), np.float64),
         )
         own = read_only(np.ascontiguousarray(X[rows], np.float64))
@@ -93,6 +94,10 @@ def shap_values(backend: Backend, tours: Tours, X: HostArray) -> HostArray:
     cost = _FEWEST_ROWS * (len(tours.steps) + n_features * n_outputs)
     most = max(_STEPS_IN_A_TASK // cost, 2 * _BLOCK // _FEWEST_ROWS)
     tasks = spans(-(-len(X) // _FEWEST_ROWS), backend.n_threads, most // 64, most)
+    n_cells = 2 * math.prod(stack) + (1 + n_outputs) * n_features * _BLOCK
+    backend.require_memory(
+        8 * n_cells * min(len(tasks), backend.n_threads), "the SHAP values' sums"
+    )
     run_tasks(explain, tasks, backend.n_threads, stop if most * cost > _STEPS_IN_A_TASK else None)
     return values
 
@@ -149,13 +154,13 @@ def _take_tours(
 def _take_tour(
     tours: Tours, edges: Edges, tour: int, n_rows: int, work: _Work, credits: Pointer
 ) -> None:
-    n_points, first_point = np.int64(tours.n_points[tour]), tours.first_point[tour]
+    n_points, first_point = wide(tours.n_points[tour]), tours.first_point[tour]
     points = advance(tours.points, first_point)
     _start(advance(tours.weights, first_point), n_points, n_rows, work)
     for at in range(tours.starts[tour], tours.starts[tour + 1]):
         is_down = tours.steps[at] >= 0
         node = tours.steps[at] if is_down else ~tours.steps[at]
-        flags, level = edges.flags[node], np.int64(edges.level[node])
+        flags, level = edges.flags[node], wide(edges.level[node])
         descends = is_down and not flags & IS_LEAF
         if descends:
             work.goes_left[level] = _goes_left(tours, edges, node, n_rows, work)
@@ -165,7 +170,7 @@ def _take_tour(
         passes = passed & (work.goes_left[level - 1] ^ -np.int64(flags & IS_RIGHT != 0))
         work.passes[level] = passes
         share, value = edges.share[node], tours.step_values[at] if flags & IS_LEAF else 1.0
-        credit = advance(credits, np.int64(edges.feature[node]) * _BLOCK)
+        credit = advance(credits, wide(edges.feature[node]) * _BLOCK)
         step = _Step(
             is_down, descends, level, passed, passes, edges.earlier_share[node], share, value
         )
@@ -268,7 +273,7 @@ def _edge_factors(step: _Step, t: Vector) -> tuple[Vector, Vector, Vector, Vecto
 
 @inlined
 def _goes_left(tours: Tours, edges: Edges, node: int, n_rows: int, work: _Work) -> int:
-    column = advance(work.columns, np.int64(edges.tested[node]) * _BLOCK)
+    column = advance(work.columns, wide(edges.tested[node]) * _BLOCK)
     zeros, flags, threshold = wide_zeros(column), edges.flags[node], edges.threshold[node]
     left = present = 0
     for lane in range(0, n_rows, lane_count(zeros)):
@@ -279,7 +284,7 @@ def _goes_left(tours: Tours, edges: Edges, node: int, n_rows: int, work: _Work) 
         words, left = advance(tours.subsets, int(threshold) * SUBSET_WORDS), 0
         for row in range(n_rows):
             category = int(np.ceil(column[row] if 0 <= column[row] <= 255 else 0.0))
-            left |= (np.int64(words[category >> 5]) >> (category & 31) & 1) << row
+            left |= (wide(words[category >> 5]) >> (category & 31) & 1) << row
     return left | ~present if flags & MISSING_LEFT else left & present
 
 

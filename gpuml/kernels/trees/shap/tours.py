@@ -90,19 +90,27 @@ def plan_tours(
 
     starts, steps, step_values = _steps(children, parent, leaves, values, firsts)
     n_points = _points_for(np.maximum.reduceat(n_distinct[leaves], firsts))
-    arrays = steps, step_values, starts, outputs.astype(np.int32), n_points, *_rules(n_points)
+    first_point, points, weights = _rules(n_points)
 
     def place(array: HostArray) -> Array:
         return backend.contiguous(read_only(array))
 
     return Tours(
-        Edges(*map(place, edges)),
-        *map(place, (forest.subsets, *arrays)),
-        int(edges.level.max()) + 1,
-        int(n_points.max(initial=1)),
-        float(np.median(n_points)) if len(n_points) else 1.0,
-        expected,
-        bounds.astype(np.float64),
+        edges=Edges(*map(place, edges)),
+        subsets=place(forest.subsets),
+        steps=place(steps),
+        step_values=place(step_values),
+        starts=place(starts),
+        outputs=place(outputs.astype(np.int32)),
+        n_points=place(n_points),
+        first_point=place(first_point),
+        points=place(points),
+        weights=place(weights),
+        n_levels=int(edges.level.max()) + 1,
+        most_points=int(n_points.max(initial=1)),
+        usual_points=float(np.median(n_points)) if len(n_points) else 1.0,
+        expected=expected,
+        bounds=bounds.astype(np.float64),
     )
 
 
