@@ -108,12 +108,13 @@ class Attempt(NamedTuple):
     floors: Array | None
     tests_floors: bool
     evidence: Array
-    """On the device, for `verdict`."""
+    """On the device: whether all matrices are definite and, if something is added, by what factor
+    that clears the floors. Diagonals need neither."""
 
     def verdict(self, evidence: list[float]) -> tuple[bool, bool]:
         """Whether the attempt holds, and whether its floors needed a test."""
-        is_definite, clearance = evidence or (1, np.inf)
-        needs_test = not clearance > _CLEAR_OF_FLOORS
+        is_definite, *clearance = evidence or (1, np.inf)
+        needs_test = not (clearance and clearance[0] > _CLEAR_OF_FLOORS)
         return bool(is_definite) and (self.tests_floors or not needs_test), needs_test
 
 
@@ -133,7 +134,8 @@ def attempted(
         return Attempt(covariances, 1 / xp.sqrt(covariances), None, False, xp.empty(0))
 
     # Beside a component's own variances, smaller eigenvalues are lost in the rounding of its sums.
-    (count, n, _), variances, evidence = covariances.shape, diagonals(covariances), xp.zeros(2)
+    (count, n, _), variances = covariances.shape, diagonals(covariances)
+    evidence = xp.empty(1 if added is None else 2)
     rounding = 1e-6 if is_float32 else 1e-14 * n
     if added is None:
         floors, tests_floors = xp.maximum(floors, rounding * variances), True

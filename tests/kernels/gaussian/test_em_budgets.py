@@ -27,7 +27,7 @@ def counted_fit(rig, model, n_steps, reg_covar):
         return [counters.launches, counters.synchronisations, counters.allocated_bytes], launches
 
 
-@pytest.mark.parametrize(("reg_covar", "most_launches"), [(None, 21), (1e-6, 23)])
+@pytest.mark.parametrize(("reg_covar", "most_launches"), [(None, 20), (1e-6, 22)])
 def test_an_iteration(emulated, reg_covar, most_launches):
     short, long = (counted_fit(emulated, "sm_90", count, reg_covar)[0] for count in (2, 3))
     counts = np.subtract(long, short)
