@@ -1,11 +1,13 @@
 """`gpuml.explain`"""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from gpuml._docstrings import documented
 from gpuml.data.arguments import in_memory_samples
+from gpuml.data.validation import is_frame
 from gpuml.models._base.column_labels import column_labels
 from gpuml.models._base.estimator import Estimator
 from gpuml.models._base.fitted_state import with_state
@@ -86,7 +88,7 @@ def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
         base_values = deliver(np.tile(bases[0], (len(values), 1)), table)
         if explainer.n_outputs == 1:
             values, base_values = values[:, :, 0], base_values[:, 0]
-        data = deliver(_decoded(model, rows), table)
+        data = deliver(_decoded(model, rows, table), table)
     return Explanation(values, base_values, data, column_labels(model), explainer.output_names)
 
 
@@ -112,19 +114,24 @@ def _mean_input(model: Estimator, explainer: Explainer, background: Any) -> Host
     return mean
 
 
-def _decoded(model: Estimator, rows: Array) -> Array:
-    """Encoded rows with their categories and dates again."""
+def _decoded(model: Estimator, rows: Array, table: Any) -> Array:
+    """Encoded rows with their categories and dates again. A DataFrame still has the unseen ones."""
     columns = model.columns_
     if not (columns.categories or columns.dates):
         return rows
     import pandas as pd
 
-    rows = to_host(rows)
-    is_numeric = all(values.dtype.kind in "biuf" for values in columns.categories.values())
-    data = rows.astype(np.float64 if is_numeric and not columns.dates else object)
+    rows, frame = to_host(rows), columns._matched(table, "the model") if is_frame(table) else None
+    data, is_numeric = rows.astype(object), not columns.dates
     for column, categories in columns.categories.items():
         is_known = ~np.isnan(rows[:, column])
         data[is_known, column] = categories[rows[is_known, column].astype(np.int64)]
+        is_numeric &= categories.dtype.kind in "biuf"
+        if frame is not None:
+            is_unseen = ~is_known & frame.iloc[:, column].notna().to_numpy()
+            unseen = frame.iloc[:, column][is_unseen].tolist()
+            data[is_unseen, column] = unseen
+            is_numeric &= all(isinstance(value, Real) for value in unseen)
     for column in columns.dates:
         data[:, column] = pd.to_datetime(rows[:, column], unit="s").round("us").astype(object)
-    return data
+    return data.astype(np.float64) if is_numeric else data

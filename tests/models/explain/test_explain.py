@@ -86,7 +86,6 @@ def test_trees_give_shapley_values_that_add_up(name):
         wanted, _ = shapley.by_subsets(parts.forest, parts.cover, table, row)
         np.testing.assert_allclose(own.reshape(wanted.shape), wanted, atol=1e-12)
     assert found.feature_names == list(X.columns)
-    X.loc[0, "town"] = None
     pd.testing.assert_frame_equal(pd.DataFrame(found.data, columns=X.columns), X, check_dtype=False)
 
 
