@@ -22,8 +22,8 @@ class Explanation:
     base_values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         The output before any column is known. It is the same in every row.
     data : ndarray of shape (n_samples, n_features)
-        The rows, in the model's order of columns. With text or dates its dtype is object. Unless they
-        came in a DataFrame, an unseen category is NaN, as the model reads it.
+        The rows, in the model's order of columns. With text or dates its dtype is object.
+        Unless they came in a DataFrame, an unseen category is NaN, as the model reads it.
     feature_names : list of str
         The columns' names, or else "column 0" and so on.
     output_names : list or None
