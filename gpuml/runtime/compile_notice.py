@@ -1,4 +1,4 @@
-"""Tells the user, once, why a first call on a GPU is slow."""
+"""Tells the user, once, why a first call is slow."""
 
 import logging
 import time
@@ -7,6 +7,26 @@ from contextlib import contextmanager, suppress
 from threading import Timer
 
 MESSAGE = "gpuml is compiling kernels for this GPU. They are cached, so later runs start quickly."
+_FAMILIES = {
+    "dense": "linear models and networks",
+    "distance": "nearest neighbours and k-means",
+    "gaussian": "Gaussian models",
+    "linalg": "linear algebra",
+    "sparse": "sparse matrices",
+    "svm": "support vector machines",
+    "trees": "trees",
+}
+_announced: set[str] = set()
+
+
+def announce_cpu(module: str) -> None:
+    """Name the family of a module whose kernel is being compiled, the first time."""
+    folder = module.removeprefix("gpuml.kernels.").partition(".")[0]
+    if folder not in _announced:
+        hint = "" if _announced else " They are cached; `gpuml compile` does this ahead of time."
+        _announced.add(folder)
+        message = "gpuml is compiling CPU kernels for %s.%s"
+        logging.getLogger("gpuml").warning(message, _FAMILIES.get(folder, folder), hint)
 
 
 class CompileNotice:

@@ -1,13 +1,12 @@
 """How CPU kernels are compiled by Numba, and when their machine code can be used again."""
 
 import hashlib
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,19 +14,26 @@ import llvmlite
 import numba
 from numba.extending import register_jitable
 
-from gpuml.kernels._cpu import numba_internals
 from gpuml.runtime import disk_cache
 from gpuml.runtime.backend import HostArray
+from gpuml.runtime.compile_notice import announce_cpu
+
+try:
+    from gpuml.kernels._cpu import numba_internals
+except (ImportError, AttributeError):
+    numba_internals = None  # type: ignore[assignment]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", **numba_internals.OPTIONS}
+_OPTIONS = {"error_model": "numpy", **(numba_internals.OPTIONS if numba_internals else {})}
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 _NEVER_COMPILED = {
     "gpuml._docstrings",
     "gpuml._persistence",
     "gpuml._warnings",
     "gpuml.runtime.backend",
+    "gpuml.runtime.compile_notice",
+    "gpuml.runtime.cores",
     "gpuml.runtime.threads",
 }
 
@@ -38,7 +44,10 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(**options)(function)
     with suppress(OSError):  # Without its sources, nothing tells when a kernel has changed.
         sources = _source_digest(function.__module__, function.__code__.co_filename)
-        if not numba_internals.use_store(dispatcher, _Store(function, sources), _announce):
+        if numba_internals:
+            announce = partial(announce_cpu, function.__module__)
+            numba_internals.use_store(dispatcher, _Store(function, sources), announce)
+        else:
             # Numba's public cache watches only a kernel's own file, but goes by this name too.
             function.__qualname__ += f"_{sources[:16]}"
             with suppress(RuntimeError):  # It found no folder to write to.
@@ -60,7 +69,7 @@ def inlined(function: Function) -> Function:
 def read_only(array: HostArray) -> HostArray:
     """A view for a kernel's input. To Numba a writable array is another type, compiled apart."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 
@@ -80,7 +89,7 @@ class _Store:
     def _full_key(self, key: str) -> str:
         function, config = self.function, numba.config
         tools = sys.version, numba.__version__, llvmlite.__version__
-        settings = repr(config.OPT), config.BOUNDSCHECK, sorted(_OPTIONS.items())
+        settings = repr(config.OPT), config.BOUNDSCHECK, config.LOOP_VECTORIZE
         place = function.__module__, function.__qualname__, function.__code__.co_firstlineno
         return repr((place, self.sources, tools, settings, key))
 
@@ -119,10 +128,3 @@ def _scanned(path: str) -> tuple[str, list[tuple[str, str]]]:
             if file.endswith(".py") and (is_ours or Path(file).parent == Path(path).parent):
                 imported.append((name, file))
     return hashlib.sha256(source.encode()).hexdigest(), imported
-
-
-@cache
-def _announce() -> None:
-    logging.getLogger("gpuml").warning(
-        "gpuml is compiling CPU kernels for this machine. This takes some seconds, once."
-    )

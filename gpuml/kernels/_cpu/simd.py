@@ -11,29 +11,19 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from gpuml.kernels._cpu import processors
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer
 from gpuml.kernels._cpu.jit import inlined
 from gpuml.runtime.backend import HostArray
 
-
-def _target_features() -> str:
-    """Those that Numba compiles for. They decide only speed: any choice below is right anywhere."""
-    if config.CPU_FEATURES is not None:
-        return str(config.CPU_FEATURES)
-    try:
-        return str(binding.get_host_cpu_features().flatten()) if config.ENABLE_AVX else ""
-    except RuntimeError:  # LLVM cannot tell on some ARM systems.
-        return ""
-
-
-_FEATURES = _target_features().split(",")
-HAS_AVX2, HAS_AVX512 = "+avx2" in _FEATURES, "+avx512bw" in _FEATURES
+# They decide only speed: any choice below is right anywhere.
+HAS_AVX2, HAS_AVX512 = processors.target().vectors
 
 Vector: TypeAlias = Any
 VECTOR_BYTES = 64

@@ -93,7 +93,7 @@ def test_a_failed_write_after_an_upgrade_does_not_bring_back_old_machine_code(tm
     (tmp_path / "entry.py").write_text(ENTRY.format(1))
     assert run_entry(tmp_path) == (1, True)
     (tmp_path / "entry.py").write_text(ENTRY.format(222))
-    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))"
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     assert [run_entry(tmp_path, full_disk), run_entry(tmp_path)] == [(222, True), (222, True)]
 
 
@@ -106,13 +106,12 @@ def test_with_nowhere_to_write_each_process_compiles(tmp_path):
 def test_numbas_public_cache_takes_over_if_its_private_parts_are_gone(tmp_path):
     # Numba itself still needs them, so they are hidden only while gpuml looks.
     hide = """
-from numba.core.compiler import CompileResult
 from numba.core.options import DefaultOptions
-kept = CompileResult._reduce, DefaultOptions._nrt
-del CompileResult._reduce, DefaultOptions._nrt
-from gpuml.kernels._cpu import numba_internals
-assert numba_internals.OPTIONS == {}
-CompileResult._reduce, DefaultOptions._nrt = kept
+kept = DefaultOptions._nrt
+del DefaultOptions._nrt
+from gpuml.kernels._cpu import jit
+assert jit.numba_internals is None
+DefaultOptions._nrt = kept
 """
     helper = "from gpuml.kernels._cpu.jit import inlined\n@inlined\ndef answer(): return {}\n"
     (tmp_path / "entry.py").write_text("from helper import answer\n" + ENTRY.format("answer()"))

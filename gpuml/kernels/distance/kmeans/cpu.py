@@ -64,7 +64,7 @@ def _pack_centres(
         for column in range(len(scale)):
             centred = centres[centre, column] - origin[column] if centre < len(centres) else 0.0
             own[column * BLOCK_ROWS] = min(max(centred * scale[column], -largest), largest)
-            norm += np.float64(own[column * BLOCK_ROWS]) ** 2
+            norm += np.float64(own[column * BLOCK_ROWS]) * own[column * BLOCK_ROWS]
         if centre < len(centres):
             out.norms[centre] = norm
 
@@ -91,7 +91,7 @@ def _move_centres(
             old = centres[centre, column]
             new = anchor[column] + sums[centre, column] / weight if weight else old
             max_shift = max(max_shift, abs(new - old) - rounding * abs(old - anchor[column]))
-            squares += (new - old) ** 2
+            squares += (new - old) * (new - old)
             means[centre, column] = new
     return max_shift, squares, n_empty
 

@@ -135,5 +135,5 @@ def _pack_panel(
 def _inverse_length(row: Pointer, n_columns: int) -> float:
     squares = 0.0
     for column in range(n_columns):
-        squares += np.float64(row[column]) ** 2
+        squares += np.float64(row[column]) * row[column]
     return 0 if squares < ZERO_LENGTH_SQUARED else 1 / math.sqrt(squares)
