@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import gpuml
-from gpuml.cli import check, compress, decompress, demo, info, inpaint, predict, train
+from gpuml.cli import check, compile, compress, decompress, demo, info, inpaint, predict, train
 from gpuml.cli.terminal import note, printable
 
-_COMMANDS = (train, predict, compress, decompress, inpaint, info, check, demo)
+_COMMANDS = (train, predict, compress, decompress, inpaint, info, check, compile, demo)
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 

@@ -3,12 +3,16 @@
 import hashlib
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _STALE_SECONDS = 30 * 24 * 3600
+
+writes: Counter[bool] = Counter()
+"""How many of this process's have succeeded, and how many have not."""
 
 
 def user_folder() -> Path | None:
@@ -43,7 +47,9 @@ def write(folders: Iterable[Path], name: str, key: str, content: bytes) -> None:
                 draft.write_bytes(_checksum(key, content) + content)
                 draft.replace(folder / _file_name(name, key))
             _remove_stale(folder, name)
+            writes[True] += 1
             return
+    writes[False] += 1
 
 
 def _file_name(name: str, key: str) -> str:
