@@ -74,6 +74,11 @@ def finished_votes(
     width: int,
     finish: Callable[[HostArray], HostArray],
 ) -> HostArray:
+    if len(X) == 1:
+        sums = np.zeros((1, width))
+        _walk_values(table, votes, X, _NO_SKIPS, 0, sums, _NO_LEAVES)
+        return finish(sums)
+
     def answer(span: tuple[int, int]) -> HostArray:
         rows, sums = X[slice(*span)], np.zeros((span[1] - span[0], width))
         _walk(table, votes, rows, _NO_SKIPS, sums, _NO_LEAVES, (0, len(rows)))
@@ -122,9 +127,21 @@ def _walk(
     if sums.size and not skipped.size and sweep_pays(table, block):
         sweep_votes(table, votes, block, sums[start:stop])
         return
+    _walk_values(table, votes, block, skipped, start, sums, leaves)
+
+
+def _walk_values(
+    table: NodeTable,
+    votes: Votes,
+    block: HostArray,
+    skipped: HostArray,
+    start: int,
+    sums: HostArray,
+    leaves: HostArray,
+) -> None:
     block = read_only(np.ascontiguousarray(block))
-    is_ranked = not (table.subsets.size or _reads_few(table, X))
-    scratch = np.empty((N_WALK_ARRAYS, max(stop - start, _MIN_WALKS)), np.int32)
+    is_ranked = not (table.subsets.size or _reads_few(table, block))
+    scratch = np.empty((N_WALK_ARRAYS, max(len(block), _MIN_WALKS)), np.int32)
     ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
     walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
 

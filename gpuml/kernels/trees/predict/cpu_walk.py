@@ -32,6 +32,7 @@ from gpuml.runtime.backend import HostArray
 
 N_WALK_ARRAYS = 5
 _STEPS_BETWEEN_COMPACTIONS = 3
+_FEW_ROWS = 16  # With more, a tree's votes are read often enough to be in the cache.
 _WALKS_TOGETHER = 128  # Their rows stay in the nearest cache from step to step.
 
 
@@ -108,6 +109,15 @@ def add_vote(votes: Any, is_dense: bool, leaf: int, sums: Pointer, width: int) -
     while entry < end:
         sums[votes.columns[entry]] += votes.values[entry]
         entry += 1
+
+
+@inlined
+def _prefetch_votes(votes: Any, leaves: Pointer, count: int) -> None:
+    """`add_vote` branches on what it loads, so it would wait for one leaf after another."""
+    for i in range(count):
+        entry = votes.starts[leaves[i]]
+        prefetch(advance(votes.columns, entry))
+        prefetch(advance(votes.values, entry))
 
 
 class Walks(NamedTuple):
@@ -189,6 +199,9 @@ def _start_walks(
     walks: Walks, root: int, X: HostArray, skipped: HostArray, tree: int, first_row: int
 ) -> int:
     count, n_columns = X.shape
+    if count == 1 and not skipped.size:
+        walks.rows[0], walks.offsets[0], walks.nodes[0] = 0, 0, root
+        return 1
     if skipped.size:
         skips, count = advance(pointer(skipped), tree * skipped.shape[1] + first_row), 0
         for row in range(len(X)):
@@ -252,6 +265,8 @@ def walk_block(
                     leaf = walks.leaves[(tree - first_tree) * n_rows + row]
                     leaves[first_row + row, tree] = leaf - table.roots[tree]
         else:
+            if n_rows < _FEW_ROWS and not is_dense:
+                _prefetch_votes(votes, walks.leaves, n_walks)
             for i in range(n_walks):
                 row_sums = advance(own_sums, walks.rows[i] * width)
                 add_vote(votes, is_dense, wide(walks.leaves[i]), row_sums, width)
