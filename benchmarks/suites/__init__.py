@@ -17,6 +17,7 @@ MODEL_FAMILIES = {
     "pca": "PCA",
 }
 SECTIONS = MODEL_FAMILIES | {
+    "images": "Images",
     "explain": "SHAP values",
     "opencv": "The drop-in for cv2.ml",
     "model": "OpenCV's model files",
