@@ -10,6 +10,9 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 _SPARE_BLOCKS = 12
 _DEPENDENT = 1e-13  # a squared length, beside the block's largest
 _NEGLIGIBLE = 1e-13  # a residual, beside the largest eigenvalue
+_LEAST_LARGEST = 1e-3  # Beside the trace. An operator may be nothing but rounding.
+_RESOLVED = 1e-4  # an eigenvalue, beside the largest
+_TIE = 100  # tolerances
 
 
 class Eigenpairs(NamedTuple):
@@ -34,8 +37,8 @@ def lanczos(
     tol: float,
     random: np.random.Generator,
 ) -> Eigenpairs:
-    """`apply` is a positive semi-definite matrix times (size, width), the shape of `start`. It ends
-    once each residual is within `tol` of its eigenvalue. Everything is float64."""
+    """`apply` is a positive semi-definite matrix times (size, width), the shape of `start`, with
+    a trace near 1. It ends once each residual is within `tol` of its eigenvalue. All is float64."""
     (size, width), block, used = start.shape, start.T, 0
     capacity = min(basis_size(count, width), max_steps * width)
     backend.require_memory(16 * capacity * size, "the Lanczos vectors")
@@ -50,7 +53,7 @@ def lanczos(
         # Only the last block's image leaves the basis, so it holds every residual.
         last = rotation[new, :count]
         squares = (last * (to_host(block @ block.T) @ last)).sum(axis=0)
-        allowed = tol * values[:count] + _NEGLIGIBLE * values[0]
+        allowed = tol * values[:count] + _NEGLIGIBLE * max(values[0], _LEAST_LARGEST)
         has_converged = used >= count and bool((squares <= allowed**2).all())
         if has_converged or step == max_steps:
             break
@@ -60,6 +63,15 @@ def lanczos(
             projected[:kept, :kept], used = np.diag(values[:kept]), kept
     vectors = backend.contiguous(rotation[:, :count].T) @ basis[:used]
     return Eigenpairs(np.maximum(values[:count], 0), vectors, has_converged)
+
+
+def n_trusted(values: HostArray, width: int, tol: float) -> int:
+    """How many of the leading values are surely right. Those far below the largest are lost in its
+    rounding, and of an eigenvalue that is repeated only `width` copies may have been found."""
+    count = int((values >= _RESOLVED * values[0]).sum())
+    ends = np.searchsorted(-values, -values * (1 - min(_TIE * tol, _RESOLVED)), side="right")
+    is_full = (ends - np.arange(len(values)) >= width) & (ends < len(values))
+    return int(ends[is_full].min(initial=count))
 
 
 def _orthonormal(

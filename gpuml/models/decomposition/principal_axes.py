@@ -17,13 +17,14 @@ from gpuml.models.decomposition.gram import (
     scatter_root,
 )
 from gpuml.models.decomposition.implicit import Centring, gram_product, has_large_offset, moments_of
-from gpuml.models.decomposition.lanczos import lanczos
+from gpuml.models.decomposition.lanczos import lanczos, n_trusted
 from gpuml.models.decomposition.spectrum import decompose, refuse_extreme_scale
 from gpuml.runtime.backend import Array, HostArray, to_host
 
 _MOST_ERROR = {"float32": 1e-3, "float64": 1e-7}  # of a kept eigenvalue, by the cells' type
 _FEW = 8  # For more than one axis in this many, float32 saves little and would blur the weak ones.
 _SVD_COPIES = 4
+_CANCELLED = 1e-4
 
 
 class Axes(NamedTuple):
@@ -56,7 +57,8 @@ def exact_axes(rows: ChunkedRows, count: int | Choice, seed: int) -> Axes:
 
 
 def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int) -> Axes:
-    """From products with the rows alone."""
+    """From products with the rows alone. If Lanczos can vouch for only some of the axes, those are
+    locked, and it goes on with the deflated operator."""
     backend, moments, random = rows.backend, moments_of(rows), np.random.default_rng(seed)
     total = float(moments.scatter.sum())
     if not np.isfinite(total):
@@ -64,17 +66,44 @@ def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int
     refuse_extreme_scale(total)
     mean = backend.asarray(moments.mean)
     centring = Centring(mean, comes_first=has_large_offset(moments.mean, total / len(rows)))
-    unit = total**0.5 or 1.0  # It keeps products in range.
+    squares, locked, rest = np.empty(0), backend.xp.empty((0, rows.n_columns)), total
+
+    def deflated(vectors: Array) -> Array:
+        return vectors - locked.T @ (locked @ vectors) if len(locked) else vectors
 
     def apply(vectors: Array) -> Array:
-        return gram_product(rows, centring, vectors / unit) / unit
+        unit = rest**0.5 or 1.0  # It keeps products in range.
+        return deflated(gram_product(rows, centring, deflated(vectors) / unit) / unit)
 
-    start = backend.asarray(random.standard_normal((rows.n_columns, iteration.width)))
-    values, vectors, has_converged = lanczos(backend, apply, start, count, *iteration[1:3], random)
-    if iteration.must_converge and not has_converged:
-        message = f"The axes had not converged after {iteration.max_steps} steps. Raise tol."
-        warn(message, ConvergenceWarning)
-    return Axes(moments.mean, values * total, vectors, max(1 - values.sum(), 0) * total)
+    while n_wanted := count - len(squares):
+        start = backend.asarray(random.standard_normal((rows.n_columns, iteration.width)))
+        values, vectors, has_converged = lanczos(
+            backend, apply, start, n_wanted, *iteration[1:3], random
+        )
+        if iteration.must_converge and not has_converged:
+            message = f"The axes had not converged after {iteration.max_steps} steps. Raise tol."
+            warn(message, ConvergenceWarning)
+        n_kept = n_trusted(values, iteration.width, iteration.tol) if rest else n_wanted
+        vectors = vectors[:n_kept]
+        if n_kept < n_wanted:  # One more product, since their errors would swamp the others.
+            vectors = apply(vectors.T).T
+        if n_kept < n_wanted or len(locked):
+            vectors = backend.xp.linalg.qr(backend.xp.concatenate([locked, vectors]).T)[0].T
+        squares, locked = np.append(squares, values[:n_kept] * rest), vectors
+        rest = _rest(moments.scatter, squares, to_host(locked))
+    order = np.argsort(-squares, kind="stable")
+    return Axes(moments.mean, squares[order], locked[backend.asarray(order)], rest)
+
+
+def _rest(diagonal: HostArray, squares: HostArray, vectors: HostArray) -> float:
+    """The sum of the other eigenvalues. Where the trace would cancel it is summed by column, so
+    that one column in huge units does not drown the others."""
+    total = float(diagonal.sum())
+    if (rest := total - float(squares.sum())) > _CANCELLED * total:
+        return rest
+    left = diagonal - squares @ np.square(vectors)
+    most = squares.min() * np.maximum(1 - np.square(vectors).sum(axis=0), 0)
+    return float(np.minimum(left, most)[left > _CANCELLED**3 * diagonal].sum())
 
 
 def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:

@@ -7,6 +7,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuml
 from gpuml.models.decomposition.lanczos import lanczos
+from tests.support.sources import WAYS, fit_in_pieces
 
 _ATTRIBUTES = (
     *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
@@ -133,3 +134,32 @@ def test_bad_cells_are_named(shape):
     for call in (gpuml.PCA().fit, model.transform):
         with pytest.raises(ValueError, match=r"(?i)column 2.*NaN"):
             call(X)
+
+
+def _awkward_table(kind):
+    random, numbers = np.random.default_rng(0), np.arange(1200)
+    if kind == "ties":  # A balanced panel has each eigenvalue many times.
+        return np.hstack([np.eye(12)[numbers % 12], np.eye(100)[numbers // 12]])
+    if kind == "low rank":
+        return np.eye(3)[numbers % 3] * [1, 2, 1e6]
+    times = random.uniform(1.6e9, 1.7e9, 1200)
+    return np.c_[np.eye(50)[random.zipf(1.3, 1200) % 50], times, times + random.random(1200) * 600]
+
+
+@pytest.mark.parametrize("kind", ["ties", "low rank", "times"])
+def test_sparse_rows_with_ties_or_columns_in_huge_units(device, kind):
+    dense = _awkward_table(kind)
+    model = gpuml.PCA(10).fit(sparse.hstack([dense, sparse.csr_array((len(dense), 400))]))
+    squares = np.append(np.linalg.svd(dense - dense.mean(axis=0), compute_uv=False) ** 2, [0] * 9)
+    np.testing.assert_allclose(model.singular_values_**2, squares[:10], 1e-6, 1e-8)
+    rest = model.noise_variance_ * (len(dense) - 1) * (model.n_features_in_ - 10)
+    np.testing.assert_allclose(rest, squares[10:].sum(), 1e-3, 1e-8)
+    np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(10), atol=1e-9)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_weak_components_of_rows_in_pieces(way):
+    X = _rows(900, 8, decay=0.1)
+    ours, theirs = fit_in_pieces(way, gpuml.PCA(), X), decomposition.PCA(svd_solver="full").fit(X)
+    np.testing.assert_allclose(ours.singular_values_, theirs.singular_values_, 1e-6)
+    _assert_same(ours, theirs, 1e-6)
