@@ -4,8 +4,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
-from gpuml.data.streaming.chunks import Chunk
+from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.linalg.moments import Moments
 from gpuml.models._dense.examples import ExampleSet, Selection
 from gpuml.models.decomposition.gram import NotFinite, targets_of
 from gpuml.models.decomposition.implicit import (
@@ -19,6 +20,8 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _LEAST_TOL = 1e-13  # Beyond it, steps would follow rounding into the null space.
 _WIDE_SPREAD = 2**20  # times the usual column's squares
+_MOST_HEAVY, _HEAVY = 32, 100  # columns, whose squares are so many times the penalty
+_WEAK, _NULL = 0.01, 1e-13  # eigenvalues of their correlations
 
 
 def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
@@ -33,9 +36,13 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
     factors = backend.asarray(_preconditioner(squares, problem.alphas, len(rows) > rows.n_columns))
     # The residuals are judged on standardised columns, so that no column's units hide the others.
     units = backend.asarray(_inverse(squares, squares[:, None] + problem.alphas))
+    heavy, weak, gains = map(backend.asarray, _weak_directions(rows, moments, squares, problem))
 
     def lengths_of(residuals: Array) -> HostArray:
-        return to_host(xp.sqrt((residuals * residuals * units).sum(axis=0)))
+        total = (residuals * residuals * units).sum(axis=0)
+        if len(weak):
+            total += (xp.square(weak @ residuals[heavy]) * gains).sum(axis=0)
+        return to_host(xp.sqrt(total))
 
     residuals = rows.total(_right_sides, centring.mean, target_means * problem.fit_intercept)
     weights, direction = xp.zeros(residuals.shape), residuals * factors
@@ -57,6 +64,38 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
         warn(f"No convergence after {problem.max_iter} steps. Raise tol.", ConvergenceWarning)
     mean = np.concatenate([moments.mean, target_means])
     return solution_of(weights, mean, problem)._replace(n_iter=n_iter)
+
+
+def _weak_directions(
+    rows: ChunkedRows, moments: Moments, squares: HostArray, problem: Problem
+) -> tuple[HostArray, HostArray, HostArray]:
+    """Where columns are nearly collinear, as a start and an end time are, a tiny gradient hides a
+    large gain. These are the columns of the largest values, such directions among them as rows, and
+    for each direction and target the inverse of the curvature."""
+    sizes = moments.scatter + moments.weight * moments.mean**2
+    heavy = np.flatnonzero(squares > _HEAVY * problem.alphas.min())
+    heavy = np.sort(heavy[np.argsort(-sizes[heavy], kind="stable")[:_MOST_HEAVY]])
+    values, directions = np.empty(0), np.empty((0, len(heavy)))
+    if len(heavy) > 1:
+        scales = np.sqrt(squares[heavy])
+        gram = to_host(rows.total(_gram_of, heavy, moments.mean[heavy] * problem.fit_intercept))
+        values, vectors = np.linalg.eigh(gram / scales / scales[:, None])
+        directions = vectors.T / scales
+        rounding = float(np.finfo(rows.dtype).eps) ** 2 * (np.square(directions) @ sizes[heavy])
+        is_weak = (values < _WEAK) & (values > np.maximum(rounding, _NULL))
+        values, directions = values[is_weak], directions[is_weak]
+    penalties = np.square(directions).sum(axis=1)[:, None] * problem.alphas
+    return heavy, directions, 1 / (values[:, None] + penalties)
+
+
+def _gram_of(backend: Backend, chunk: Chunk, columns: HostArray, origin: HostArray) -> Array:
+    chosen, gram = chunk.matrix.only_columns(columns), backend.xp.zeros((len(columns),) * 2)
+    for part in row_chunks(backend, len(chunk), 256 * len(columns)):  # They stay in the cache.
+        block = chosen[part].dense() - backend.asarray(origin)
+        if chunk.weights is not None:
+            block *= backend.xp.sqrt(chunk.weights[part])[:, None]
+        gram += block.T @ block
+    return gram
 
 
 def _preconditioner(squares: HostArray, alphas: HostArray, is_tall: bool) -> HostArray:

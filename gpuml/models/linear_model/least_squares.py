@@ -27,6 +27,7 @@ _MOST_CONDITION = {"float32": 1e4, "float64": 4e6}  # by the type of the product
 _LEAST_SINGULAR = 1e-13  # beside the largest; a root's own rounding is below it
 _NULL_MARGIN = 100
 _WIDE_COPIES = 3
+_WIDEST_SPREAD = 2.0**56  # of the columns' squares
 
 
 class Problem(NamedTuple):
@@ -203,14 +204,27 @@ def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
     if duals is not None:
         rank = max(int((gram.diagonal() > 0).sum()) - problem.fit_intercept, 0)
         return solution_of((duals.T @ matrix).T, mean, problem, values, rank)
+    factors = _shrinkage(to_host(xp.square(matrix).sum(axis=0)), problem.alphas.max(), len(rows))
+    matrix *= backend.asarray(factors)
     left, values, right = xp.linalg.svd(matrix, full_matrices=False)
-    squares = backend.asarray(moments[0].scatter + moments[0].weight * moments[0].mean ** 2)
-    noise = epsilon * xp.sqrt(xp.square(right) @ squares)
+    squares = (moments[0].scatter + moments[0].weight * moments[0].mean ** 2) * factors**2
+    noise = epsilon * xp.sqrt(xp.square(right) @ backend.asarray(squares))
     is_kept = values > xp.maximum(noise, 8 * np.finfo(float).eps * values[0])
     kept = xp.where(is_kept, values, 1)[:, None]
     gains = is_kept[:, None] / (kept + backend.asarray(problem.alphas) / kept)
-    found = right.T @ (gains * (left.T @ targets))
+    found = right.T @ (gains * (left.T @ targets)) * backend.asarray(factors)[:, None]
+    if factors.min() < 1:
+        values = xp.linalg.svd(matrix / backend.asarray(factors), compute_uv=False)
     return solution_of(found, mean, problem, to_host(values), int(is_kept.sum()))
+
+
+def _shrinkage(squares: HostArray, alpha: float, n_rows: int) -> HostArray:
+    """Factors for the few columns in units so huge that their rounding would drown the others.
+    Their coefficients still cost next to nothing, so the solution stays."""
+    ordered = np.sort(squares[squares > 0])[::-1][:n_rows]
+    most = _WIDEST_SPREAD * max(ordered.min(initial=np.inf), alpha)
+    factors: HostArray = 1 / np.sqrt(np.maximum(squares / most, 1))
+    return factors
 
 
 def _values(xp: Any, gram: Array, problem: Problem) -> HostArray | None:

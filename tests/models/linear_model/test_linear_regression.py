@@ -7,6 +7,7 @@ from sklearn import linear_model
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuml
+from tests.support.sources import WAYS, fit_in_pieces
 
 
 def _problem(n_rows, n_columns, n_targets=(), seed=0):
@@ -150,3 +151,32 @@ def test_sparse_indicators_beside_a_timestamp(name):
     y = random.normal(size=600)[codes] + times / 1e7 + random.normal(size=4000)
     ours, dense = (getattr(gpuml, name)().fit(rows, y) for rows in (X, X.toarray()))
     np.testing.assert_allclose(ours.coef_, dense.coef_, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_sparse_rows_whose_target_follows_the_difference_of_two_times(device, name):
+    random = np.random.default_rng(0)
+    starts, durations = random.uniform(1.6e9, 1.7e9, 900), random.uniform(0, 300, 900)
+    X = np.c_[np.eye(400)[random.integers(40, size=900)], starts, starts + durations]
+    y, weights = X[:, :40] @ random.normal(size=40) + durations / 100, random.random(900)
+    ours, dense = (getattr(gpuml, name)().fit(own, y, weights) for own in (sparse.csr_array(X), X))
+    np.testing.assert_allclose(ours.predict(X), dense.predict(X), atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_a_wide_table_with_times_in_nanoseconds(device, name):
+    X, y, weights = _problem(12, 40)
+    seconds, nanoseconds = (np.c_[X[:, 1:], (X[:, 0] + 1700) * unit] for unit in (1e6, 1e15))
+    ours, expected = (getattr(gpuml, name)().fit(own, y, weights) for own in (nanoseconds, seconds))
+    np.testing.assert_allclose(ours.coef_[:-1], expected.coef_[:-1], atol=1e-5)
+    np.testing.assert_allclose(ours.predict(nanoseconds), expected.predict(seconds), atol=1e-4)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_weighted_collinear_rows_in_pieces(way, dtype):
+    X, y, weights = _problem(900, 4, (2,))
+    X = np.c_[X + 100, np.eye(3)[np.arange(900) % 3], X[:, 0] + 100].astype(dtype)
+    for name in ("LinearRegression", "Ridge"):
+        theirs = getattr(linear_model, name)().fit(X.astype(float), y, weights)
+        _assert_same(fit_in_pieces(way, getattr(gpuml, name)(), X, y, weights), theirs, X, 1e-7)
