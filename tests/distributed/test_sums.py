@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 
 import gpuml
 from gpuml import distributed
@@ -32,6 +32,9 @@ CASES = {
     "k-means": (gpuml.KMeans(4, random_state=0), "cluster_centers_ labels_ inertia_ n_iter_"),
     "Bayes": (gpuml.NormalBayesClassifier(), "class_count_ scatters_ precisions_cholesky_"),
     "PCA": (gpuml.VariationalPCA(2, random_state=0), "components_ mean_ noise_variance_"),
+    "plain PCA": (gpuml.PCA(2), "components_ mean_ explained_variance_ noise_variance_"),
+    "least squares": (gpuml.LinearRegression(), "coef_ intercept_ singular_"),
+    "ridge": (gpuml.Ridge(), "coef_ intercept_"),
     "logistic": (gpuml.LogisticRegression(class_weight="balanced"), "coef_ intercept_ n_iter_"),
     "network": (gpuml.MLPClassifier(early_stopping=True, **RPROP), "coefs_ loss_curve_"),
     "regressor": (gpuml.MLPRegressor(**RPROP), "coefs_ intercepts_ loss_curve_"),
@@ -48,8 +51,8 @@ def assert_close(found, expected, names, tolerance=1e-7):
 @pytest.mark.parametrize("case", CASES)
 def test_equal_to_one_machine(case):
     model, names = CASES[case]
-    weights = {} if case == "PCA" else {"sample_weight": WEIGHTS}
-    y = X[:, 0] * X[:, 1] if case == "regressor" else Y
+    weights = {} if "PCA" in case else {"sample_weight": WEIGHTS}
+    y = X[:, 0] * X[:, 1] if is_regressor(model) else Y
     found = distributed.fit(clone(model), LAZY, da.from_array(y, 70), **weights)
     assert_close(found, clone(model).fit(X, y, **weights), names)
     assert found.get_params() == model.get_params()
@@ -82,8 +85,9 @@ def test_a_frame_under_a_budget():
 
 def test_on_the_workers_cards(cards):
     for model, names in (CASES[case] for case in CASES if case != "regressor"):
-        found = distributed.fit(clone(model).set_params(device="cuda"), LAZY, Y)
-        assert_close(found, clone(model).fit(X, Y), names, 1e-6)
+        y = X[:, 0] * X[:, 1] if is_regressor(model) else Y
+        found = distributed.fit(clone(model).set_params(device="cuda"), LAZY, y)
+        assert_close(found, clone(model).fit(X, y), names, 1e-6)
 
 
 def test_rows_stay_on_the_cards_between_iterations(client, cards):
@@ -107,6 +111,10 @@ def test_sparse_chunks_give_the_answers_of_one_machine():
     lazy = da.from_array(sparse.csr_matrix(rows), (70, -1), asarray=False)
     model, search = gpuml.LogisticRegression(), gpuml.NearestNeighbors(3, metric="cosine")
     assert_close(distributed.fit(clone(model), lazy, y), model.fit(rows, y), "coef_")
+    wide = sparse.hstack([sparse.csr_matrix(rows) * 99, sparse.csr_matrix((len(y), 2000))], "csr")
+    lazy_wide = da.from_array(wide, (70, -1), asarray=False)
+    for model, names in (CASES["plain PCA"], (gpuml.Ridge(tol=1e-10), "coef_")):
+        assert_close(distributed.fit(clone(model), lazy_wide, y), clone(model).fit(wide, y), names)
     for queries in (rows[:4], None):
         found = da.compute(*distributed.kneighbors(search, lazy, queries))
         np.testing.assert_array_equal(found, search.fit(rows).kneighbors(queries))

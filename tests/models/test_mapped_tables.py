@@ -12,9 +12,11 @@ from tests.support.sources import mapped
 MODELS = [
     gpuml.GaussianMixture(2, covariance_type="diag", random_state=0),
     gpuml.KMeans(2, random_state=0),
+    gpuml.LinearRegression(),
     gpuml.LogisticRegression(),
     gpuml.MLPClassifier(4, max_iter=1),
     gpuml.NormalBayesClassifier(),
+    gpuml.PCA(2),
     gpuml.VariationalPCA(2),
 ]
 
