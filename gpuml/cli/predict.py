@@ -51,7 +51,9 @@ def run(arguments: argparse.Namespace) -> None:
         model = gpuml.load(arguments.model)
         if not hasattr(model, "predict_proba" if arguments.proba else "predict"):
             what = "probabilities for --proba" if arguments.proba else "predictions"
-            raise ValueError(f"A {type(model).__name__} gives no {what}.")
+            learner = getattr(model, "estimator_", model)
+            cure = " Train it with --set probability=True." * hasattr(learner, "probability")
+            raise ValueError(f"This {type(learner).__name__} gives no {what}.{cure}")
         if arguments.device:
             model.set_params(device=None)
         notes = _write_predictions(model, arguments, spool)

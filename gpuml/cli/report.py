@@ -16,6 +16,7 @@ from gpuml.runtime.backend import HostArray, describe, to_host
 _IMPORTANCES_SHOWN = 20
 _LEVELS_SHOWN = 3
 _BAR_WIDTH = 30
+_USEFUL_AUC = 0.6
 _PARTS = {"train": "Train", "test": "Test", "cv": "CV", "oob": "OOB"}
 
 
@@ -43,6 +44,15 @@ class Report:
 
     def as_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
+
+    def cautions(self) -> list[str]:
+        """A note if the model is no better than a constant answer on the rows held out."""
+        own = next((self.scores[key] for key in ("test", "cv", "oob") if key in self.scores), None)
+        if own is None or own["error"] < own["baseline"]["error"]:
+            return []
+        text = "On held-out rows, the model's error is no lower than a constant answer's."
+        ranks = " It still ranks the rows better than chance, as its AUC shows."
+        return [text + ranks * ((own.get("auc") or 0) > _USEFUL_AUC)]
 
     def show(self) -> None:
         kinds = ", ".join(f"{count} {kind}" for kind, count in self.column_kinds.items())
@@ -77,7 +87,8 @@ class Report:
         for one in self.comparison:
             result = f"skipped. {one['skipped']}"
             if one["error"] is not None:
-                result = f"{self._figure(one['error']):<11} {one['seconds']:.2f} s"
+                auc = "" if one["auc"] is None else f"AUC {one['auc']:.4f}   "
+                result = f"{self._figure(one['error']):<11} {auc}{one['seconds']:.2f} s"
             say(f"  {one['name']:<{width}}  {result}")
 
     def _show_importances(self) -> None:

@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     seconds: float | None = None
     skipped: str | None = None
     """Why it has no error."""
+    auc: float | None = None
 
 
 def cross_validate(
@@ -40,9 +41,7 @@ def cross_validate(
     with progress_bar(n_folds, "fold", shown=is_shown) as advance:
         for fold in range(n_folds):
             fitted = clone(model).fit(train.subset(folds != fold))
-            parts.append(
-                scorer.predictions(fitted, train.subset(folds == fold), is_brief=not is_shown)
-            )
+            parts.append(scorer.predictions(fitted, train.subset(folds == fold)))
             advance(1)
     truth, answers, evidence, is_probability = zip(*parts, strict=True)
     pooled = None if any(own is None for own in evidence) else np.concatenate(evidence)
@@ -52,7 +51,7 @@ def cross_validate(
 def compare(
     names: list[str], build: Callable[[str], Any], train: TrainData, n_folds: int, seed: int
 ) -> tuple[list[Candidate], list[str]]:
-    """The models by rising error on the same folds, and notes for the user."""
+    """The winner, then the other models by rising error on the same folds; and notes."""
     from gpuml.models._base.progress import progress_bar
 
     sample, notes, found = train, [], []
@@ -72,7 +71,24 @@ def compare(
     found.sort(key=lambda one: np.inf if one.error is None else one.error)
     if found[0].error is None:
         raise ValueError(f"No model could be fitted. For {found[0].name}: {found[0].skipped}")
+    if winner := _winner(found, len(sample)):
+        found.insert(0, found.pop(winner))
+        notes.append(
+            f"{found[0].name} has the highest AUC of the models that are within one standard error "
+            "of the lowest error."
+        )
     return found, notes
+
+
+def _winner(ranking: list[Candidate], n_rows: int) -> int:
+    """Its place. Where a class is rare, every error is close to the baseline's, and the lowest
+    often belongs to a model that never predicts that class. So the AUC decides near ties."""
+    lowest = ranking[0].error
+    if lowest is None or ranking[0].auc is None:
+        return 0
+    bound = lowest + np.sqrt(lowest * (1 - lowest) / n_rows)
+    close = [one.auc or 0 for one in ranking if one.error is not None and one.error <= bound]
+    return int(np.argmax(close))
 
 
 def _tried(
@@ -84,7 +100,8 @@ def _tried(
             predictions = cross_validate(build(name), data, n_folds, seed, is_shown=False)
     except (ValueError, MemoryError) as error:
         return Candidate(name, skipped=str(error))
-    return Candidate(name, Scorer(data).scores(predictions)["error"], time.perf_counter() - started)
+    seconds, scores = time.perf_counter() - started, Scorer(data).scores(predictions)
+    return Candidate(name, scores["error"], seconds, auc=scores.get("auc"))
 
 
 def _require_rows(n_rows: int, n_folds: int) -> None:

@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
                 stack.enter_context(replacing(arguments.plot)).write(picture)
             if arguments.output:
                 saving.save_or_keep(model, arguments.output)
-    note(*notes)
+    note(*notes, *outcome.cautions())
     if arguments.json:
         print(outcome.as_json())
         return

@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from gpuml import load
+from gpuml.cli import selection
 
 
 def reported(gpuml, arguments):
@@ -32,7 +33,7 @@ def test_columns_are_left_out(gpuml, option):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--drop nose", "'nose' is not a column"),
+        ("--drop nose", "'nose' is not a column. Did you mean 'noise'?"),
         ("--drop bought", "names the target"),
         ("--drop 0,1,2", "leaves no column"),
         ("--cv 1", "--cv must be from 2"),
@@ -119,3 +120,27 @@ def test_the_best_model_is_saved(gpuml):
     assert fitted[0]["error"] == found["cv_error"] == min(one["error"] for one in fitted)
     assert last["name"] == "knn"
     assert "n_neighbors" in last["skipped"]
+
+
+@pytest.mark.parametrize(("error", "winner"), [(0.23, "logistic"), (0.26, "svm")])
+def test_the_auc_decides_between_errors_within_a_standard_error(gpuml, monkeypatch, error, winner):
+    results = {"svm": (0.22, 0.51), "logistic": (error, 0.7)}
+
+    def tried(name, *_):
+        error, auc = results.get(name, (0.4, 0.9))
+        return selection.Candidate(name, error, 1.0, auc=auc)
+
+    monkeypatch.setattr(selection, "_tried", tried)
+    assert reported(gpuml, "shop.csv --model best")["comparison"][0]["name"] == winner
+
+
+def test_a_model_that_does_not_beat_the_baseline_gets_a_note(gpuml):
+    assert "constant answer" in gpuml("train shop.csv --model tree --cv 3 --columns noise").err
+    assert "constant answer" not in gpuml("train shop.csv --model tree --cv 3").err
+
+
+def test_an_svm_without_probabilities_names_the_setting(gpuml):
+    reported(gpuml, "shop.csv --model svm -o m")
+    assert "--set probability=True" in gpuml("predict m shop.csv --proba").err
+    reported(gpuml, "shop.csv --model svm --set probability=True -o m")
+    assert gpuml("predict m shop.csv --proba").out.startswith("prediction,p(no),p(yes)")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import cache, partial
 from itertools import repeat
 from pathlib import Path
@@ -238,9 +239,10 @@ def _position(file: TableFile, width: int, column: str | int, option: str) -> in
     if str(column).removeprefix("-").isdecimal() and -width <= int(column) < width:
         return int(column) % width
     named = f", named {listing(file.names)}" if file.names else " and no header"
-    raise ValueError(
-        f"{option} {column!r} is not a column. The file has columns 0 to {width - 1}{named}."
-    )
+    hint = f"The file has columns 0 to {width - 1}{named}."
+    if close := get_close_matches(str(column), file.names or [], n=1, cutoff=0.75):
+        hint = f"Did you mean {close[0]!r}?"
+    raise ValueError(f"{option} {column!r} is not a column. {hint}")
 
 
 def _plain_layout(count: int) -> TableLayout:
