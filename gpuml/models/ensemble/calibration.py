@@ -17,6 +17,8 @@ from gpuml.runtime.backend import Array, Backend, HostArray
 N_COEFFICIENTS = 6
 """The unit; a and b for negative scores; a and b for positive ones; one over the temperature."""
 
+# The minority is the rows outside the largest class, and uneven weights count as fewer rows (Kish's
+# effective sample size). Held-out rows are spared for good if a twentieth of the table is enough.
 _MIN_ROWS, _ENOUGH_ROWS, _ENOUGH_MINORITY = 50, 1000, 100
 _MINORITY_PER_PARAMETER = 50  # Overfitting then adds about 0.01 to the log loss.
 _CV_FOLDS, _MIN_FOLDS_TO_SPARE_ONE, _MAX_FOLDS = 5, 20, 100

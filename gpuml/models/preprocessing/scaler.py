@@ -29,9 +29,11 @@ SAMPLE_ROWS = 63
 _SAMPLED_OUTLIERS, _SAMPLED_FILLS = 2, 5  # distinct values; each may stand in any number of rows
 _FEW_VALUES = 8  # With fewer in the sample, a column may be this many times as wide as they show.
 _SMALL_DEVIATION = 64  # Fill values are large, so a column with no range is searched above this.
-_GAP_OCTAVES, _WIDE_GAP_OCTAVES = 4, 14
+_GAP_OCTAVES, _WIDE_GAP_OCTAVES = 4, 14  # that set apart an outlier, and a fill value of any digits
 _LEAST_FILL = 95  # in magnitude
 _SCANNED_CELLS = 2**19  # With more, a scan for large values costs more than the sample.
+# Fewer rows than SMALL_BATCH show no gap. A code among them is a fill value only if it lies
+# _FAR_SCALES times as far out as the others, and as many deviations from the earlier rows' mean.
 SMALL_BATCH, _FAR_SCALES = 16, 64
 _N_EXPONENTS, _EXPONENT_BIAS, _MANTISSA_BITS = 2048, 1023, 52  # of float64
 _COLUMNS_PER_PASS = 1024

@@ -19,6 +19,7 @@ from gpuml.runtime.blas import serial_blas
 
 _MAX_WORK = 2**30  # variables times the square of the rank, which an iteration's time follows
 _BYTES_PER_CELL = 48  # of the factor, with its scaled copy and the QR decomposition's
+# It takes over once SMO has run for this many steps, and for about as long as it would itself.
 _MIN_SMO_STEPS, _WORK_PER_SMO_STEP = 200_000, 4
 _MAX_ITERATIONS, _TO_BOUNDARY = 100, 0.995
 _EPSILON = float(np.finfo(float).eps)
