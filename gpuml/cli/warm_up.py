@@ -24,6 +24,7 @@ _VARIANTS: dict[str, list[dict[str, Any]]] = {
     "NearestNeighbors": [{"metric": metric} for metric in ("euclidean", "manhattan", "cosine")],
     "PCA": [{"n_components": 2}],
     "RandomForestClassifier": [{}, {"oob_score": True, "max_depth": 4}],
+    "SVC": [{"kernel": kernel} for kernel in ("rbf", "poly")],
     "VariationalPCA": [{"n_components": 2}],
 }
 

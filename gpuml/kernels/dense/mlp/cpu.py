@@ -149,7 +149,8 @@ class Learner:
 
     def _gradient(self, weights: HostArray, order: HostArray) -> tuple[Any, HostArray]:
         """Chunks depend on the number of rows alone, and their sums are added in order."""
-        compiled.transpose_weights(self._network, weights, self._transposes)
+        if len(self._transposes):
+            compiled.transpose_weights(self._network, weights, self._transposes)
         chunk = BLOCK * min(-(-len(order) // (_CHUNKS * BLOCK)), _MOST_BLOCKS_IN_A_CHUNK)
         wave = chunk * max(4, _BYTES_OF_PARTIALS // weights.nbytes)
         loss, gradient = np.float64(0), np.zeros(len(weights))
@@ -169,7 +170,8 @@ class Learner:
         n_chunks = -(-len(order) // chunk)
         losses = np.zeros((n_chunks, BLOCK))
         partials = aligned_zeros((n_chunks, len(weights)), self._dtype)
-        add = compiled.sum_narrow_chunks if self._is_narrow else compiled.sum_chunks
+        add_wide = partial(compiled.sum_chunks, len(self._network.sizes) - 2 or None)
+        add = compiled.sum_narrow_chunks if self._is_narrow else add_wide
 
         def work(start: int, stop: int) -> None:
             workspace = self._workspaces.take(weights, self._transposes)

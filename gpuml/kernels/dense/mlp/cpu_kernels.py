@@ -313,17 +313,25 @@ def transpose_weights(network: Network, weights: HostArray, transposes: HostArra
 
 @kernel
 def sum_chunks(
-    w: Workspace, examples: Examples, order: HostArray, chunk: int, scratch: HostArray, out: Sums
+    last_hidden: int | None,
+    w: Workspace,
+    examples: Examples,
+    order: HostArray,
+    chunk: int,
+    scratch: HostArray,
+    out: Sums,
 ) -> None:
-    """For each `chunk` rows, BLOCK losses that sum to theirs, and a gradient."""
+    """For each `chunk` rows, BLOCK losses that sum to theirs, and a gradient. If there is no
+    `last_hidden` layer, backpropagation is not compiled."""
     (inputs, targets), (losses, gradients), sizes = examples, out, w.network.sizes
     zero = wide(0)  # A literal would have the helpers compiled a second time.
     for top in range(0, len(order), BLOCK):
         rows, count, at = advance(pointer(order), top), min(BLOCK, len(order) - top), top // chunk
         _forward(w, inputs, rows, count, zero)
         _measure_losses(w, targets, rows, count, zero, pointer(scratch), pointer(losses[at]))
-        for layer in range(len(sizes) - 2, 0, -1):
-            _backward(w, layer, count, zero)
+        if last_hidden is not None:
+            for layer in range(last_hidden, 0, -1):
+                _backward(w, layer, count, zero)
         for layer in range(len(sizes) - 1):
             gradient = advance(pointer(gradients[at]), w.network.offsets[layer])
             _sum_gradient(w, count, layer, zero, sizes[layer] + 1, gradient, top % chunk > 0)

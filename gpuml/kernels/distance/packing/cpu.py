@@ -43,7 +43,7 @@ def pack_rows(
     n_panels = -(-rows.n_rows // width)
     values = simd.aligned((n_panels, n_columns, width), dtype)
     norms = np.empty(n_panels * width, dtype)
-    work = partial(_pack_rows, as_input(rows), order, int(norm), values, norms)
+    work = partial(_pack_rows, as_input(rows), read_only(order), int(norm), values, norms)
     run_spans(work, n_panels, width * n_columns * PACKING_COST, backend.n_threads)
     return values, norms
 

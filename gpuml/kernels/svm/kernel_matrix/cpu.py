@@ -61,6 +61,11 @@ class _Panels(NamedTuple):
         return panels
 
 
+def _specialised(function: KernelFunction) -> KernelFunction:
+    """With None for RBF, the default, the code for the other kinds is not compiled."""
+    return function._replace(kind=None) if function.kind == RBF else function  # type: ignore[arg-type]
+
+
 def default_cache_bytes(backend: Backend) -> int:
     return 200 * 2**20
 
@@ -69,7 +74,7 @@ class Gram:
     def __init__(
         self, backend: Backend, function: KernelFunction, rows: HostArray, groups: HostArray
     ) -> None:
-        self._backend, self._function, self._rows = backend, function, read_only(rows)
+        self._backend, self._function, self._rows = backend, _specialised(function), read_only(rows)
         self._cost, self._groups = _PANEL * (rows.shape[1] + _VALUE_COST), groups
 
     @cached_property
@@ -109,7 +114,7 @@ class Expansion:
         groups: HostArray,
         coefficients: HostArray,
     ) -> None:
-        self._backend, self._function = backend, function
+        self._backend, self._function = backend, _specialised(function)
         places = pair_places(len(groups) - 1)
         self._model = read_only(vectors), read_only(groups), read_only(coefficients), places
 
@@ -164,6 +169,7 @@ def _copy(source: Pointer, count: int, target: Pointer) -> None:
 @helper
 def _kernel_values(
     function: KernelFunction,
+    kind: int | None,
     left: Pointer,
     panel: Pointer,
     shape: tuple[int, int, int],
@@ -171,11 +177,11 @@ def _kernel_values(
     stride: int,
 ) -> None:
     """The kernel of `height` consecutive rows and a panel's first `width`, in whole vectors."""
-    kind, (height, width, depth) = function.kind, shape
+    height, width, depth = shape
     for start in range(0, depth, _DEPTH):
         a, b, k = advance(left, start), advance(panel, start * _PANEL), min(_DEPTH, depth - start)
         operands = height, width, k, a, depth, 1, b, _PANEL, out, stride, start > 0
-        if kind == RBF:
+        if kind is None:
             gemm.sum_squared_differences(*operands)
         elif kind == CHI2:
             gemm.sum_chi_squared(*operands)
@@ -186,7 +192,7 @@ def _kernel_values(
     gamma, coef0 = broadcast(out, function.gamma), broadcast(out, function.coef0)
     for column in range(0, width, lane_count(out)):
         cells = range(column, height * stride, stride)
-        if kind == RBF or kind == CHI2:  # noqa: SIM109 (a tuple would be searched in a loop)
+        if kind is None or kind == CHI2:
             for at in cells:
                 store(out, at, exp(load(out, at) * (0 - gamma)))
         elif kind == SIGMOID:
@@ -230,7 +236,9 @@ def _blocks(
         for top in range(start * is_mirrored, count, _STRIP):
             height, own = min(count - top, _STRIP), advance(block, top * size + start)
             shape = height, width, depth
-            _kernel_values(function, advance(left, top * depth), panel, shape, own, size)
+            _kernel_values(
+                function, function.kind, advance(left, top * depth), panel, shape, own, size
+            )
             for column in range(start, start + width * is_mirrored):
                 for row in range(max(top, start + width), top + height):
                     block[column * size + row] = block[row * size + column]
@@ -258,7 +266,9 @@ def _fill(
                 _copy(pointer(matrix[rows[top + row]]), depth, advance(left, row * depth))
             for index in range(first, stop):
                 panel, width = pointer(panels.cells[index]), panels.widths[index]
-                _kernel_values(function, left, panel, (height, width, depth), tile, _PANEL)
+                _kernel_values(
+                    function, function.kind, left, panel, (height, width, depth), tile, _PANEL
+                )
                 for row in range(height):
                     target = advance(pointer(pool[slots[top + row]]), panels.starts[index])
                     _copy(advance(tile, row * _PANEL), width, target)
@@ -284,7 +294,9 @@ def _expand(
             for top in range(groups[group], groups[group + 1], _STRIP):
                 k, a = min(groups[group + 1] - top, _STRIP), advance(pointer(coefficients), top)
                 left = pointer(vectors[top])
-                _kernel_values(function, left, panel, (k, width, depth), tile, _PANEL)
+                _kernel_values(
+                    function, function.kind, left, panel, (k, width, depth), tile, _PANEL
+                )
                 gemm.multiply(n_sums, width, k, a, n_vectors, 1, tile, _PANEL, sums, _PANEL, False)
                 for row in range(n_sums):
                     target = advance(pointer(out), places[group, row] * n_queries + start)
@@ -306,7 +318,9 @@ def _expand_few(
     for index in range(len(panels)):
         panel, shape = pointer(panels[index]), (wide(1), widths[index], depth)
         for query in range(n_queries):
-            _kernel_values(function, pointer(queries[query]), panel, shape, values, _PANEL)
+            _kernel_values(
+                function, function.kind, pointer(queries[query]), panel, shape, values, _PANEL
+            )
             for row in range(factors.shape[1]):
                 own, sums = pointer(factors[index, row]), broadcast(values, 0)
                 for at in range(0, widths[index], lane_count(values)):
