@@ -18,6 +18,7 @@ MODEL_FAMILIES = {
 }
 SECTIONS = MODEL_FAMILIES | {
     "images": "Images",
+    "first": "The first run",
     "explain": "SHAP values",
     "opencv": "The drop-in for cv2.ml",
     "model": "OpenCV's model files",

@@ -46,16 +46,12 @@ def _start_up(context):
     with tempfile.TemporaryDirectory() as folder:
         model, table = Path(folder, "digits.gpuml"), Path(folder, "rows.csv")
         np.savetxt(table, load_digits().data[:100], "%d", ",")
-        run = partial(run_python, NUMBA_CACHE_DIR=folder)
-        seconds, done = run(["-c", _FIT, model])
-        if "compiling" not in done.stderr:
-            raise RuntimeError("the first fit did not say that it was compiling")
-        yield "Start-up, first fit", {"seconds": seconds}
+        run_python(["-c", _FIT, model])
         for name, command in {
             "Start-up, later process": ["-c", _PREDICT, model],
             "Start-up, gpuml predict": ["-m", "gpuml", "predict", model, table],
         }.items():
-            yield name, {"seconds": min(run(command)[0] for _ in range(3))}
+            yield name, {"seconds": min(run_python(command)[0] for _ in range(3))}
 
 
 def _one_row(context):
@@ -91,9 +87,6 @@ BENCHMARKS = [
     Benchmark(
         "cpu",
         {
-            "Start-up, first fit": Goal(
-                "A whole process that fits and predicts, with nothing compiled yet.", limit=20
-            ),
             "Start-up, later process": Goal(_LATER, limit=2),
             "Start-up, gpuml predict": Goal(_LATER, limit=2),
         },

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import gpuml
 from gpuml.kernels._cuda import launcher
-from gpuml.runtime import cards
+from gpuml.runtime import cards, compile_notice
 from gpuml.runtime.compile_notice import MESSAGE, CompileNotice
 
 
@@ -11,6 +11,16 @@ def wait_for_timers():
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer):
             thread.join(10)
+
+
+def test_each_family_of_cpu_kernels_is_named_once(caplog, monkeypatch):
+    monkeypatch.setattr(compile_notice, "_announced", set())
+    for module in "svm.smo.cpu", "trees.grow.cpu_tree", "svm.votes.cpu":
+        compile_notice.announce_cpu(f"gpuml.kernels.{module}")
+    first, second = caplog.messages
+    assert "support vector machines" in first
+    assert "`gpuml compile`" in first
+    assert second == "gpuml is compiling CPU kernels for trees."
 
 
 def test_a_long_compilation_is_announced_once_and_while_it_lasts(caplog):
