@@ -17,7 +17,7 @@ _MOST_BARS, _MOST_CLASSES, _MOST_POINTS, _LONGEST_LABEL = 20, 30, 20_000, 32
 
 def require_matplotlib() -> None:
     if find_spec("matplotlib") is None:
-        raise ValueError('--plot needs Matplotlib. In the gpuml checkout: pip install ".[plot]"')
+        raise ValueError("--plot needs Matplotlib: pip install matplotlib")
 
 
 def training_picture(report: Report, truth: HostArray, predicted: HostArray, rows: str) -> bytes:

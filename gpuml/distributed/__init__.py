@@ -4,7 +4,7 @@ try:
     import distributed as _  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        'gpuml.distributed needs Dask. In the gpuml checkout, run: pip install ".[dask]"'
+        'gpuml.distributed needs Dask: pip install "dask[array,dataframe,distributed]"'
     ) from error
 
 from gpuml.distributed.fitting import fit

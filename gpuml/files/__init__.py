@@ -151,7 +151,7 @@ def trusted_types() -> list[str]:
 
 def require_onnx() -> None:
     if find_spec("onnx") is None:
-        raise ValueError('ONNX files need the onnx package. In the checkout: pip install ".[onnx]"')
+        raise ValueError("ONNX files need the onnx package: pip install onnx")
 
 
 def has_onnx_name(path: object) -> bool:

@@ -18,6 +18,7 @@ import numpy as np
 from gpuml.runtime.compile_notice import compiling
 
 _OLDEST_CUPY = "14.2.0"  # The known-answer tests vouch for versions newer than we test.
+_CUPY_WHEELS = "cupy-cuda{}x[ctk]>=14.3,<14.4"  # what the extras install
 _SETTINGS = "CUPY_TF32", "NVIDIA_TF32_OVERRIDE", "CUPY_ACCELERATORS"
 _CUDA_VERSIONS = {"12", "13"}
 _OLDEST_ARCHITECTURE = 75
@@ -187,9 +188,14 @@ def _install_hint() -> str:
     own = _CUDA_VERSIONS.intersection(cupys.values())
     others = (libraries & _CUDA_VERSIONS) - own
     majors = sorted(others or own or _CUDA_VERSIONS)
-    hint = "In the gpuml checkout, run: "
+    hint = "Run: "
     if own and others:
         hint = f"Libraries of CUDA {majors[0]}, as PyTorch installs, lie beside CuPy's. {hint}"
     if unfit := [name for name, major in cupys.items() if major not in majors]:
         hint += f"pip uninstall {' '.join(unfit)}; "
-    return hint + "pip install " + " or ".join(f'".[cuda{major}]"' for major in majors) + "."
+    return (
+        hint
+        + "pip install "
+        + " or ".join(f'"{_CUPY_WHEELS.format(major)}"' for major in majors)
+        + "."
+    )

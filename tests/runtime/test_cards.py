@@ -3,8 +3,10 @@
 import multiprocessing
 import subprocess
 import sys
+import tomllib
 import warnings
 from importlib import metadata
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,7 +47,7 @@ def with_packages(monkeypatch, *pins):
 @pytest.mark.parametrize("library", ["cuBLAS", "cuSOLVER"])
 def test_a_library_that_does_not_load(emulated, library):
     emulated.card.missing = (library.lower(),)
-    assert_falls_back(rf'{library} does not work.*cannot open.*pip install ".\[cuda1')
+    assert_falls_back(rf'{library} does not work.*cannot open.*pip install "cupy-cuda1')
 
 
 def test_a_library_that_computes_wrongly(emulated, monkeypatch):
@@ -56,8 +58,8 @@ def test_a_library_that_computes_wrongly(emulated, monkeypatch):
 @pytest.mark.parametrize(
     ("pins", "cure"),
     [
-        (["cupy-cuda12x==14.3", "nvidia-cublas-cu12==12.9", "nvidia-cublas==13.1"], "[cuda13]"),
-        (["cupy_cuda13x==14.3", "nvidia-cublas==13.1", "nvidia_cublas_cu12==12.8"], "[cuda12]"),
+        (["cupy-cuda12x==14.3", "nvidia-cublas-cu12==12.9", "nvidia-cublas==13.1"], "cuda13x[ctk]"),
+        (["cupy_cuda13x==14.3", "nvidia-cublas==13.1", "nvidia_cublas_cu12==12.8"], "cuda12x[ctk]"),
     ],
 )
 def test_wheels_for_another_cuda_are_named(monkeypatch, pins, cure):
@@ -69,12 +71,14 @@ def test_wheels_for_another_cuda_are_named(monkeypatch, pins, cure):
 
 def test_the_extra_follows_pytorchs_cuda(monkeypatch):
     with_packages(monkeypatch, "nvidia-cublas==13.1")
-    assert cards._install_hint().endswith('pip install ".[cuda13]".')
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (wheels,) = project["optional-dependencies"]["cuda13"]
+    assert cards._install_hint().endswith(f'pip install "{wheels}".')
 
 
 def test_a_cupy_for_an_old_cuda_must_go(monkeypatch):
     with_packages(monkeypatch, "cupy-cuda11x==13.6", "nvidia-cublas-cu11==11.11")
-    assert 'uninstall cupy-cuda11x; pip install ".[cuda12]" or' in cards._install_hint()
+    assert 'uninstall cupy-cuda11x; pip install "cupy-cuda12x' in cards._install_hint()
 
 
 def test_a_driver_that_is_too_old(emulated, monkeypatch):

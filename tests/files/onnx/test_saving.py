@@ -112,5 +112,5 @@ def test_the_command_keeps_a_model_that_is_too_large(train, path, monkeypatch, c
 def test_the_command_asks_for_onnx_before_it_trains(train, path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert train[1]("tree") == 1
-    assert 'pip install ".[onnx]"' in capsys.readouterr().err
+    assert "pip install onnx" in capsys.readouterr().err
     assert [own.name for own in path.parent.iterdir()] == ["table.csv"]
