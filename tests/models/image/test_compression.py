@@ -157,7 +157,7 @@ def test_tiny_and_flat_images(shape, dtype):
         assert_array_equal(compress_image(flat, rank).reconstruct(), flat)
 
 
-def test_tiles_and_threads_leave_no_trace(monkeypatch):
+def test_tiles_threads_and_the_memory_budget_leave_no_trace(monkeypatch):
     image = np.tile(chelsea()[100:140], (1, 3, 1))
     monkeypatch.setattr(layout, "_TILE_SIDE", 128)
     result = compress_image(image, psnr=34, device="cpu")
@@ -166,7 +166,8 @@ def test_tiles_and_threads_leave_no_trace(monkeypatch):
     assert errors.mean() <= 255**2 / 10**3.4
     assert errors.mean(axis=(0, 2)).max() < 4 * errors.mean()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert_array_equal(compress_image(image, psnr=34, device="cpu").codes, result.codes)
+    with gpuml.use_memory_budget(2**19):
+        assert_array_equal(compress_image(image, psnr=34, device="cpu").codes, result.codes)
 
 
 def test_an_image_on_the_device_is_compressed_there(emulated):

@@ -29,6 +29,15 @@ class Trial(NamedTuple):
     strengths: HostArray
 
 
+class _Analysis(NamedTuple):
+    """Of one plane of one tile."""
+
+    labels: HostArray
+    scores: Array | None
+    """None if they are computed anew for each use, to save memory."""
+    sampled_scores: Array
+
+
 class Encoder:
     """For colours (height, width, channels) that lie between two different `limits`."""
 
@@ -37,9 +46,8 @@ class Encoder:
         self.colour_axes = self._principal_colours()
         self.canvas = Canvas(backend, colours.shape, limits, self.colour_axes)
         n_padded = math.prod(map(transform.n_superblocks, colours.shape[:2])) * SUPERBLOCK_SIZE
-        backend.require_memory(4 * colours.shape[2] * n_padded, "the scores of the image's patches")
-        self.labels: list[HostArray] = []
-        self.scores: list[Array] = []
+        self.keeps_scores = 4 * colours.shape[2] * n_padded <= backend.memory_budget()
+        self.analyses: list[_Analysis] = []
 
     def within(self, error: float) -> Trial | None:
         """A step whose error is just under the bound, or None if even the finest one fails."""
@@ -71,14 +79,15 @@ class Encoder:
         """Choose the patches and their components for a step near this one."""
         model = self.canvas.mixture
 
-        def analysed(alone: Backend, part: int) -> tuple[HostArray, Array]:
+        def analysed(alone: Backend, part: int) -> _Analysis:
             pixels = self._pixels(part)
             labels = transform.choose_labels(alone, model, pixels, step)
-            return labels, transform.to_scores(alone, model, pixels, labels)
+            scores = transform.to_scores(alone, model, pixels, labels)
+            sample = self._sampled(part, scores, SUPERBLOCK_SIZE)
+            return _Analysis(labels, scores if self.keeps_scores else None, sample)
 
-        self.scores = []
-        found = self.canvas.each(analysed, len(self.canvas.parts))
-        self.labels, self.scores = (list(column) for column in zip(*found, strict=True))
+        self.analyses.clear()
+        self.analyses += self.canvas.each(analysed, len(self.canvas.parts))
 
     def trial(self, step: float) -> Trial:
         """Decode at a step, with the filter's strengths fitted by least squares."""
@@ -86,7 +95,7 @@ class Encoder:
         step = float(np.float32(min(max(step, SMALLEST_STEP), LARGEST_STEP)))
 
         def draw(alone: Backend, part: int) -> None:
-            canvas.draw(part, self.labels[part], self._quantised(alone, part, step), step)
+            canvas.draw(part, self.analyses[part].labels, self._quantised(alone, part, step), step)
 
         def measure(alone: Backend, index: int) -> tuple[Array, Array]:
             region = canvas.regions[index]
@@ -106,18 +115,21 @@ class Encoder:
 
     def packed(self, trial: Trial) -> bytes:
         def write(part: int) -> tuple[bytes, int]:
-            labels = self.labels[part]
+            labels = self.analyses[part].labels
             values = to_host(self._quantised(self.backend, part, trial.step))
             n_across = transform.n_superblocks(layout.size_of(self.canvas.parts[part][1])[1])
             stream, _ = entropy.encode(mixture.stored()[1], labels, values, n_across)
             return stream, transform.most_scores(values, labels)
 
-        streams, ranks = zip(*on_host_threads(self.backend, write, len(self.labels)), strict=True)
+        streams, ranks = zip(*on_host_threads(self.backend, write, len(self.analyses)), strict=True)
         settings = max(ranks), trial.step, self.limits, self.colour_axes, trial.strengths
         return layout.pack(layout.Contents(*settings, list(streams)))
 
     def _quantised(self, backend: Backend, part: int, step: float) -> Array:
-        return quantise(backend, self.scores[part], backend.asarray(self.labels[part]), step)
+        labels, scores, _ = self.analyses[part]
+        if scores is None:
+            scores = transform.to_scores(backend, self.canvas.mixture, self._pixels(part), labels)
+        return quantise(backend, scores, backend.asarray(labels), step)
 
     def _shares(self, colours: Array) -> Array:
         low, high = self.limits.tolist()
@@ -176,10 +188,10 @@ class Encoder:
 
     def _sampled_error(self) -> Callable[[float], float]:
         """The error of some patches' scores as a function of the step, which is quick to find."""
-        backend, xp, parts = self.backend, self.backend.xp, range(len(self.labels))
-        scores = xp.concatenate([self._sampled(p, self.scores[p], SUPERBLOCK_SIZE) for p in parts])
-        labels = np.concatenate([self._sampled(p, self.labels[p], SUPERBLOCK_CELLS) for p in parts])
-        scores, labels = scores.ravel(), backend.asarray(labels.ravel())
+        backend, xp, parts = self.backend, self.backend.xp, list(enumerate(self.analyses))
+        scores = xp.concatenate([own.sampled_scores.ravel() for _, own in parts])
+        sampled = [self._sampled(part, own.labels, SUPERBLOCK_CELLS) for part, own in parts]
+        labels = backend.asarray(np.concatenate(sampled).ravel())
 
         def expected_error(step: float) -> float:
             values = quantise(backend, scores, labels, step).astype(np.float32)
