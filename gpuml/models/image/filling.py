@@ -12,7 +12,14 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from gpuml.kernels.image.conditional import SIDE, SIZE, Expectations, PatchPrior, expectations
+from gpuml.kernels.image.conditional import (
+    N_COMPONENTS,
+    SIDE,
+    SIZE,
+    Expectations,
+    PatchPrior,
+    expectations,
+)
 from gpuml.models.image import patch_prior
 from gpuml.runtime.backend import Array, Backend, HostArray
 from gpuml.runtime.blas import serial_blas, side_by_side
@@ -24,6 +31,8 @@ _TILE_SIDE, _MARGIN = 256, 16
 _LEARNING_STRIDE = 3
 _MOST_DENSE_WORK = 0.2  # the share of a tile's patches up to which all are used, not every fourth
 _WINDOW_WIDTH = 1.9
+# A patch's prior has the responsibilities around it, blurred over so many strides, to a power.
+_LOCAL_WIDTH, _LOCAL_POWER, _LEAST_WEIGHT = 2.0, 2.5, 0.01
 
 
 def around(missing: HostArray, margin: int) -> Window:
@@ -85,24 +94,35 @@ class Filler:
         places = [at + part.start for at, part in zip(own, tile, strict=True)]
         window = tuple(_widened(at, _MARGIN) for at in places)
         patches = _Patches(backend, planes[:, *window], missing[window])
-        mixture = self._adapted(patches)
+        prior, local_weights = self._adapted(patches)
         corners = patches.incomplete(patches.corners(1))
         if len(corners) > _MOST_DENSE_WORK * _TILE_SIDE**2:
             corners = patches.incomplete(patches.corners(2))
-        found = patches.expected(corners, patch_prior.as_prior(backend, mixture, self.rank))
+        nearest = ((at + 1) // _LEARNING_STRIDE for at in np.divmod(corners, patches.width))
+        local = local_weights[tuple(map(backend.asarray, nearest))]
+        offsets = prior.offsets + _LOCAL_POWER * backend.xp.log(local + _LEAST_WEIGHT)
+        found = patches.expected(corners, prior._replace(offsets=offsets))
         flat = (places[0] - window[0].start) * patches.width + places[1] - window[1].start
         values = patches.averaged(corners, found)[:, backend.asarray(flat)]
         planes[:, *map(backend.asarray, places)] = values
         self.advance(len(flat))
 
-    def _adapted(self, patches: "_Patches") -> patch_prior.Mixture:
-        """One step of EM. Further ones would learn mostly from the values that were filled in."""
+    def _adapted(self, patches: "_Patches") -> tuple[PatchPrior, Array]:
+        """One step of EM. Further ones would learn mostly from the values that were filled in.
+        Also the components' weights around each patch of the grid, since edges run on."""
         backend, corners = self.backend, patches.corners(_LEARNING_STRIDE)
         start = patch_prior.first_mixture(backend)
         found = patches.expected(corners, patch_prior.as_prior(backend, start, self.rank))
         filled = patches.averaged(corners, found)[0][patches.pixels(corners)]
         weights = backend.asarray((1 - patches.n_missing[corners] / SIZE) ** 2, np.float32)
-        return patch_prior.adapted(backend, start, filled, weights, found)
+        mixture = patch_prior.adapted(backend, start, filled, weights, found)
+        rows, columns = (-(-at // _LEARNING_STRIDE) for at in np.divmod(corners, patches.width))
+        shape = patches.height // _LEARNING_STRIDE, patches.width // _LEARNING_STRIDE, N_COMPONENTS
+        local = backend.xp.zeros(shape, np.float32)
+        local[backend.asarray(rows), backend.asarray(columns)] = found.responsibilities
+        for _ in range(2):  # Each product also swaps the two axes.
+            local = backend.xp.tensordot(backend.asarray(_blur(local.shape[1])), local, (1, 1))
+        return patch_prior.as_prior(backend, mixture, self.rank), local
 
 
 class _Patches:
@@ -154,6 +174,13 @@ class _Patches:
             layer[:, places] = term  # No two patches meet here, so no sum needs to be atomic.
             sums[:, offset : offset + n_corners] += layer[:, :n_corners]
         return sums[:-1] / xp.maximum(sums[-1], 1e-30)
+
+
+def _blur(length: int) -> HostArray:
+    """A Gaussian filter as a matrix."""
+    lags = np.subtract.outer(np.arange(length), np.arange(length)) / _LOCAL_WIDTH
+    taps = np.exp(-0.5 * lags**2) * (np.abs(lags) < 4)
+    return np.asarray(taps / taps.sum(axis=1, keepdims=True), np.float32)
 
 
 def _dilated(mask: HostArray, radius: int) -> HostArray:

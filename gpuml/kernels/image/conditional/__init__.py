@@ -25,7 +25,7 @@ class PatchPrior(NamedTuple):
     """float32 (N_COMPONENTS, SIZE, SIZE). Each matrix has the flat patch as its only null vector,
     so that a patch's level has no prior."""
     offsets: Array
-    """float32 (N_COMPONENTS,)"""
+    """float32 (patches, N_COMPONENTS), or (N_COMPONENTS,) if all patches share them."""
     floor: float
 
 
@@ -46,5 +46,6 @@ def expectations(backend: Backend, patches: Array, known: Array, prior: PatchPri
     out = Expectations(
         patches.copy(), xp.empty((count, N_COMPONENTS), np.float32), xp.empty(count, np.float32)
     )
-    backend.body(__name__).expectations(backend, known, prior, out)
+    offsets = backend.contiguous(xp.broadcast_to(prior.offsets, out.responsibilities.shape))
+    backend.body(__name__).expectations(backend, known, prior._replace(offsets=offsets), out)
     return out

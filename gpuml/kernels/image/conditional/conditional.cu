@@ -91,7 +91,8 @@ KERNEL __launch_bounds__(WARP* N_WARPS)
         for (int j = lane_id(); j < m; j += WARP) explained = fmaf(rests[j], rests[j], explained);
         distance = fmaxf(distance - warp_reduce(explained, Sum()), 0.f);
         const f32 spread = distance / (SIZE - m) + least_spread;
-        const f32 joint = offsets[c] - (log_det + (SIZE - m - 1) * logf(spread)) / 2;
+        const f32 joint = offsets[patch * N_COMPONENTS + c] -
+                          (log_det + (SIZE - m - 1) * logf(spread)) / 2;
         if (lane_id() == 0) log_joints[c] = joint, own_spreads[c] = spread;
         const f32 kept = expf(fminf(peak - joint, 0.f)), added = expf(fminf(joint - peak, 0.f));
         peak = fmaxf(peak, joint);

@@ -69,7 +69,7 @@ def _expectations(
         weights, peak, total, spread = out.responsibilities[patch], -np.inf, 0.0, 0.0
         for c in range(N_COMPONENTS):
             fit = (n_known - 1) * math.log(distances[c])
-            weights[c] = offsets[c] - (log_dets[c] + fit) / 2
+            weights[c] = offsets[patch, c] - (log_dets[c] + fit) / 2
             peak = max(peak, weights[c])
         for c in range(N_COMPONENTS):
             weights[c] = math.exp(np.float32(max(weights[c] - peak, -40)))
