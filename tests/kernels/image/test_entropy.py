@@ -33,15 +33,12 @@ def test_a_laplace_source_takes_little_more_than_its_entropy():
     assert bits < 8 * len(entropy.encode(MODEL, labels, values, 8)[0]) / len(values) < 1.03 * bits
 
 
-def test_any_bytes_give_a_valid_quadtree_and_bounded_values():
+def test_bytes_that_no_encoder_wrote_are_refused():
     random = np.random.default_rng(0)
-    streams = [b"", b"\xff" * 5000, *(random.bytes(n) for n in random.integers(1, 5000, 200))]
+    streams = [b"", bytes(5000), b"\xff" * 5000, *(random.bytes(n) for n in range(7, 9000, 45))]
     for stream in streams:
-        labels, values = entropy.decode(MODEL, stream, 6, 3)
-        firsts = np.arange(len(labels)) & -(4 ** (labels.astype(int) // 16))
-        assert_array_equal(labels, labels[firsts])
-        assert (labels % 16 < np.array([8, 16, 16, 8])[labels // 16]).all()
-        assert np.abs(values.astype(np.int64)).max() <= 4 * LARGEST_VALUE
+        with pytest.raises(ValueError, match="damaged"):
+            entropy.decode(MODEL, stream, 6, 3)
 
 
 def test_no_machine_can_round_the_tables_another_way():

@@ -54,10 +54,12 @@ def encode(
 def decode(
     model: ContextModel, stream: bytes, n_superblocks: int, n_across: int
 ) -> tuple[HostArray, HostArray]:
-    """Labels and values. Any bytes give a valid quadtree."""
+    """Labels and values. Any bytes give a valid quadtree, or a ValueError."""
     labels = np.zeros(n_superblocks * SUPERBLOCK_CELLS, np.uint8)
     values = np.zeros(len(labels) * CELL_SIZE, np.int32)
-    _coded(model, np.frombuffer(stream, np.uint8).copy(), True, labels, values, n_across)
+    plane = _coded(model, np.frombuffer(stream, np.uint8).copy(), True, labels, values, n_across)
+    if plane.registers[arithmetic.POSITION] != len(stream) - 1:
+        raise ValueError("The image is damaged: its patches do not end where their bytes do.")
     return labels, values
 
 

@@ -39,7 +39,13 @@ def new_registers(stream: HostArray, is_reading: bool, learning_rate: int) -> Ho
 def finished(registers: HostArray, stream: HostArray) -> bytes:
     """What was written, and a last byte that falls within the coder's interval."""
     last = -(-int(registers[LOW]) >> 24)
-    return (stream[: registers[POSITION]].tobytes() + bytes([last])).rstrip(b"\0")
+    return stream[: registers[POSITION]].tobytes() + bytes([last])
+
+
+@inlined
+def is_exhausted(registers: Pointer) -> bool:
+    """Whether a reader has gone past the last byte, which it never does in a sound stream."""
+    return registers[IS_READING] != 0 and registers[POSITION] >= registers[LENGTH]  # type: ignore[no-any-return]
 
 
 @inlined

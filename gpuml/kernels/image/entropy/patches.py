@@ -19,7 +19,7 @@ from gpuml.kernels._cpu.intrinsics import (
 )
 from gpuml.kernels._cpu.jit import helper, inlined, kernel
 from gpuml.kernels.image.entropy import features as f
-from gpuml.kernels.image.entropy.arithmetic import code_bit, code_plain, code_symbol
+from gpuml.kernels.image.entropy.arithmetic import code_bit, code_plain, code_symbol, is_exhausted
 from gpuml.kernels.image.entropy.features import UNARY_LIMIT, log_bin, row
 from gpuml.kernels.image.quadtree import (
     CELL_SIDE,
@@ -71,7 +71,7 @@ class Plane(NamedTuple):
 def code_plane(arrays: Plane, n_across: int) -> None:
     plane, cell = pointers(arrays), 0
     side = SUPERBLOCK_SIDE // CELL_SIDE
-    while cell < len(arrays.labels):
+    while cell < len(arrays.labels) and not is_exhausted(plane.registers):
         superblock, within = cell // SUPERBLOCK_CELLS, cell % SUPERBLOCK_CELLS
         x, y = superblock % n_across * side + _even_bits(within), _even_bits(within >> 1)
         above, left = advance(plane.above, x * RECORD_SIZE), advance(plane.left, y * RECORD_SIZE)
