@@ -11,6 +11,7 @@ _FAMILIES = {
     "dense": "linear models and networks",
     "distance": "nearest neighbours and k-means",
     "gaussian": "Gaussian models",
+    "image": "images",
     "linalg": "linear algebra",
     "sparse": "sparse matrices",
     "svm": "support vector machines",

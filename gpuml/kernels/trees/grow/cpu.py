@@ -209,11 +209,14 @@ class _Grower:
                 (n_frames, self.node_histogram_size), np.int64
             )
 
+        source = self.source
         with self._borrowed("work", new_work) as (work, histogram_stack):
             jobs[:, HAS_HISTOGRAMS] = histograms is not None
             if histograms is not None:
                 histogram_stack[0] = histograms
-            run_jobs(self.problem, work, trees.nodes, trees.samples, histogram_stack, jobs, action)
+            arrays = trees.nodes, trees.samples, histogram_stack, jobs
+            is_plain = not (source.has_categories or source.probes or self.limits.n_surrogates)
+            run_jobs(self.problem, work, *arrays, action, None if is_plain else True)
             frames: HostArray = work.stack[: 2 * FRAME].copy()
         return frames
 

@@ -93,6 +93,7 @@ def search_candidates(
     has_histograms: bool,
     share: tuple[int, int],
     penalty: float,
+    extras: bool | None,
 ) -> tuple[Split, int]:
     """The best split between bins, and how many of `work.features` were drawn to find it.
 
@@ -115,7 +116,7 @@ def search_candidates(
             feature = work.features[partner]
             work.features[partner], candidates[slot] = candidates[slot], feature
             work.offsets[slot] = feature * column_step
-        if problem.images_address:
+        if extras is not None and problem.images_address:
             fill_probe_histograms(problem, work, node, candidates, n_slots)
         elif not has_histograms:
             fill_histograms(problem, work, node, node.n_rows, table, n_slots)
@@ -127,11 +128,11 @@ def search_candidates(
             else:
                 bins = list_bins(problem, work, node, slot)
             if bins.size > 1 and not (is_extra and has_winner):
-                own = _search_slot(problem, work, node, bins, candidates[slot], penalty)
+                own = _search_slot(problem, work, node, bins, candidates[slot], penalty, extras)
                 if own.merit > best_merit:
                     found, feature, best_merit, has_winner = own, candidates[slot], own.merit, True
         if has_winner:
-            best = _adopt(problem, work, node, feature, found)
+            best = _adopt(problem, work, node, feature, found, extras)
         if not has_histograms:
             clear_histograms(problem, work, node, n_slots)
         n_drawn += n_slots
@@ -140,16 +141,22 @@ def search_candidates(
 
 @inlined
 def _search_slot(
-    problem: Problem, work: Work, node: Node, bins: Bins, feature: int, penalty: float
+    problem: Problem,
+    work: Work,
+    node: Node,
+    bins: Bins,
+    feature: int,
+    penalty: float,
+    extras: bool | None,
 ) -> _Found:
     (cells, order, count), traits, side = bins, problem.traits[feature], MISSING_UNSEEN
     has_missing = traits & HAS_MISSING != 0 and order[count - 1] == MISSING_BIN
-    if has_missing and problem.limits.n_surrogates:
+    if extras is not None and has_missing and problem.limits.n_surrogates:
         node, count = without(problem, work, node, cell_at(node, bins, count - 1)), count - 1
     elif has_missing and not traits & CATEGORICAL:
         side = MISSING_GOES_RIGHT
         order[-1] = MISSING_BIN
-    if traits & CATEGORICAL:
+    if extras is not None and traits & CATEGORICAL:
         order_categories(problem, work, node, Bins(cells, order, count))
     else:
         penalty = 0.0
@@ -161,7 +168,7 @@ def _search_slot(
         if cut.score > best.score:
             best, side = cut, MISSING_GOES_LEFT if shift else side
     merit = best.score
-    if problem.limits.n_surrogates and best.position >= 0:
+    if extras is not None and problem.limits.n_surrogates and best.position >= 0:
         merit = gain_of(problem, work, node, best.score)
     return _Found(
         best, merit, side, Bins(cells, advance(order, -(side == MISSING_GOES_LEFT)), count)
@@ -169,16 +176,18 @@ def _search_slot(
 
 
 @inlined
-def _adopt(problem: Problem, work: Work, node: Node, feature: int, found: _Found) -> Split:
+def _adopt(
+    problem: Problem, work: Work, node: Node, feature: int, found: _Found, extras: bool | None
+) -> Split:
     """Keep what the split will need once its histogram is gone."""
     cut, (cells, order, count) = found.cut, found.bins
     left_weight, traits = cut.left_weight, problem.traits[feature]
-    if problem.limits.n_surrogates:
+    if extras is not None and problem.limits.n_surrogates:
         missing = advance(cells, MISSING_BIN * node.n_channels)
         for channel in range(node.n_channels):
             work.skipped[channel] = missing[channel] if traits & HAS_MISSING else 0
         node = without(problem, work, node, work.skipped)
-    if traits & CATEGORICAL:
+    if extras is not None and traits & CATEGORICAL:
         # The lighter side is the one listed, so that categories not seen here join the heavier.
         if 2 * left_weight <= node.weight:
             list_sides(work.sides, order, 0, cut.position + 1)

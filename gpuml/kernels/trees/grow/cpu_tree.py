@@ -84,12 +84,14 @@ def run_jobs(
     histogram_stack: HostArray,
     jobs: HostArray,
     action: int,
+    extras: bool | None,
 ) -> None:
     """GROW each job's subtree; or only SPLIT its node, and leave the frames of its larger and its
     smaller child first on the stack; or only SEARCH it, and put the best column in FIRST and the
     bits of its score in SCORE.
 
     `histogram_stack` has room for the node histograms of each frame on the stack, or is empty.
+    If `extras` is None, the code for categories, surrogates and probes is not compiled.
     """
     problem, work, nodes = pointers(problem_arrays), pointers(work_arrays), pointers(node_arrays)
     samples, buffer_size, stack = pointer(sample_buffers), sample_buffers.shape[1], work.stack
@@ -108,7 +110,7 @@ def run_jobs(
             other = advance(samples, start + (~depth & 1) * buffer_size)
             histograms = advance(pointer(histogram_stack), top * histogram_stack.shape[1])
             node, n_left = split_node(
-                problem, work, nodes, frame, job, action, own, other, histograms
+                problem, work, nodes, frame, job, action, own, other, histograms, extras
             )
             if action == SEARCH:
                 break
@@ -169,6 +171,7 @@ def split_node(
     samples: Pointer,
     destination: Pointer,
     histograms: Pointer,
+    extras: bool | None,
 ) -> tuple[Node, int]:
     """Split a node if it may be. Also returns the rows on the left, or 0 for a leaf."""
     limits, index, n_rows = problem.limits, frame[INDEX], wide(nodes.n_rows[frame[INDEX]])
@@ -183,15 +186,17 @@ def split_node(
     if not is_open or (limits.regression_accuracy > 0 and is_close_enough(problem, work, node)):
         return node, 0
     share = job[FIRST], job[STOP]
-    penalty = category_penalty(problem, work, node, tree_weight) if limits.category_penalty else 0.0
+    penalty = 0.0
+    if extras is not None and limits.category_penalty:
+        penalty = category_penalty(problem, work, node, tree_weight)
     split, n_drawn = search_candidates(
-        problem, work, node, frame[KEY], histograms, has_histograms, share, penalty
+        problem, work, node, frame[KEY], histograms, has_histograms, share, penalty, extras
     )
     if action == SEARCH:
         job[FIRST], job[SCORE] = split.feature, reinterpret(split.score, np.int64)
         return node, 0
     between_bins, flags, threshold, n_left, scored = split.feature >= 0, 0, 0, 0, node
-    if between_bins and limits.n_surrogates:
+    if extras is not None and between_bins and limits.n_surrogates:
         scored = without(problem, work, node, work.skipped)
     for drawn in range(1 if between_bins else n_drawn):
         if not between_bins:
@@ -202,7 +207,7 @@ def split_node(
             for channel in range(node.n_channels):
                 work.base[channel] = 0
         split, flags, threshold, n_left = _apply_split(
-            problem, work, node, scored, destination, split
+            problem, work, node, scored, destination, split, extras
         )
         if n_left:
             break
@@ -217,7 +222,7 @@ def split_node(
     if flags & IS_SUBSET:
         for word in range(SUBSET_WORDS):
             nodes.subsets[index * SUBSET_WORDS + word] = work.sides[word]
-    if limits.n_surrogates:
+    if extras is not None and limits.n_surrogates:
         weights = split.left_weight, scored.weight - split.left_weight
         records = advance(nodes.surrogates, index * limits.n_surrogates * problem.surrogate_words)
         n_left, nodes.n_surrogates[index] = place_by_surrogates(
@@ -228,12 +233,18 @@ def split_node(
 
 @inlined
 def _apply_split(
-    problem: Problem, work: Work, node: Node, scored: Node, destination: Pointer, split: Split
+    problem: Problem,
+    work: Work,
+    node: Node,
+    scored: Node,
+    destination: Pointer,
+    split: Split,
+    extras: bool | None,
 ) -> tuple[Split, int, int, int]:
     """Partition the rows. Returns the final split, its flags, its threshold and the left rows."""
     table, column_step = layout_for(problem, node)
     column = Column(advance(table.codes, split.feature * column_step), table.row_stride)
-    if problem.images_address:
+    if extras is not None and problem.images_address:
         store_probe_codes(problem, work, node, split.feature)
         column = Column(work.local_codes, 1)
     done, bins = Progress(0, 0, node.n_rows), split.feature * N_BINS
