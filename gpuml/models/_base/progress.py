@@ -1,5 +1,6 @@
 """The progress bar of long calls."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -13,11 +14,20 @@ def progress_bar(total: int | None, unit: str, *, shown: bool) -> Iterator[Calla
         return
     from tqdm import tqdm
 
-    lock = Lock()
+    lock, logger = Lock(), logging.getLogger("gpuml")
     with tqdm(total=total, unit=unit) as bar:
 
         def advance(steps: int) -> None:
             with lock:
                 bar.update(steps)
 
-        yield advance
+        def clear_line(_: logging.LogRecord) -> bool:
+            """A message, such as that on compiling, would otherwise follow the bar on its line."""
+            bar.clear()
+            return True
+
+        logger.addFilter(clear_line)
+        try:
+            yield advance
+        finally:
+            logger.removeFilter(clear_line)
