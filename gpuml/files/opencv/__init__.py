@@ -4,6 +4,18 @@ A node is a dict, a list, a number or a string. A 1-D array is a list of numbers
 a matrix, which may also be given as a dict of rows, cols, dt and data.
 
 Every fault of a file, and every model that the format cannot hold, is a ValueError.
+
+OpenCV skips these keys, which let gpuml answer as the saved model did:
+
+- gpuml_format: 1. It marks a file as gpuml's.
+- gpuml_missing_left: each split's direction for a missing value; a bit for each node, breadth
+  first, highest bit first.
+- gpuml_category_places: the order in which trees take a column of more than 255 categories.
+- gpuml_attributes: fitted arrays by name: boosting's calibration, a logistic model's deviations,
+  outlier bounds, and the centres, scales and bounds of a `PreparedModel`.
+- gpuml_ovr_divisor, gpuml_multinomial_divisor: the number by which logistic scores were divided.
+- gpuml_linear_output, gpuml_class_outputs: how a network's last layer was rewritten.
+- gpuml_is_spherical, gpuml_algorithm_type: settings that OpenCV would mishandle.
 """
 
 import os
