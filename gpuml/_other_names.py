@@ -19,6 +19,7 @@ _INSTEAD = {
     "LogisticRegression": "LogisticRegressionCV RidgeClassifier RidgeClassifierCV Perceptron",
     "NearestNeighbors": (
         "KDTree BallTree RadiusNeighborsClassifier RadiusNeighborsRegressor KNeighborsTransformer"
+        " RadiusNeighborsTransformer DBSCAN"
     ),
     "NormalBayesClassifier": "GaussianNB QuadraticDiscriminantAnalysis LinearDiscriminantAnalysis",
     "OneClassSVM": "SGDOneClassSVM",

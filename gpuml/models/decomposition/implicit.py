@@ -12,7 +12,7 @@ from gpuml.kernels.sparse.products import product, sparse_moments, transposed_pr
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, HostArray
 
-_DENSE_WORK_PER_CELL = 2**14  # multiply-adds, as long as an iterative solver spends on a cell
+_DENSE_WORK_PER_CELL = 2**10  # multiply-adds, as long as an iteration for one vector spends
 _SMALL_OFFSET = 16  # standard deviations
 
 
@@ -23,9 +23,10 @@ class Centring(NamedTuple):
     """Whether dense rows are centred before the product, since it would cancel."""
 
 
-def is_worth_densifying(cells_per_row: float | None, n_columns: int) -> bool:
+def is_worth_densifying(cells_per_row: float | None, n_columns: int, n_vectors: int = 1) -> bool:
     """Whether a direct method on dense chunks costs no more than an iteration on sparse rows."""
-    return cells_per_row is None or n_columns**2 <= _DENSE_WORK_PER_CELL * max(cells_per_row, 1)
+    work = _DENSE_WORK_PER_CELL * n_vectors
+    return cells_per_row is None or n_columns**2 <= work * max(cells_per_row, 1)
 
 
 def moments_of(rows: ChunkedRows, *, is_weighted: bool = False) -> Moments:

@@ -278,7 +278,7 @@ class PCA(Decomposition, NumericEstimator):
             return None
         if rows.is_sparse:
             is_small = basis_size(count, _LANCZOS_WIDTH) >= rows.n_columns or count >= len(rows)
-            if is_small or is_worth_densifying(rows.source.cells_per_row, rows.n_columns):
+            if is_small or is_worth_densifying(rows.source.cells_per_row, rows.n_columns, width):
                 return None
             return Iteration(_LANCZOS_WIDTH, *converging)
         if size <= max(_LEAST_ITERATED_SIZE, _SIZE_PER_VECTOR * width):

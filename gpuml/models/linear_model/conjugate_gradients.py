@@ -19,6 +19,7 @@ from gpuml.models.linear_model.least_squares import Problem, Solution, solution_
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _LEAST_TOL = 1e-13  # Beyond it, steps would follow rounding into the null space.
+_COEFFICIENT_TOLS = 10
 _WIDE_SPREAD = 2**20  # times the usual column's squares
 _MOST_HEAVY, _HEAVY = 32, 100  # columns, whose squares are so many times the penalty
 _WEAK, _NULL = 0.01, 1e-13  # eigenvalues of their correlations
@@ -37,19 +38,30 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
     # The residuals are judged on standardised columns, so that no column's units hide the others.
     units = backend.asarray(_inverse(squares, squares[:, None] + problem.alphas))
     heavy, weak, gains = map(backend.asarray, _weak_directions(rows, moments, squares, problem))
+    shares = backend.asarray(moments.weight / np.maximum(squares, moments.weight) * (squares > 0))
 
-    def lengths_of(residuals: Array) -> HostArray:
-        total = (residuals * residuals * units).sum(axis=0)
+    def lengths() -> HostArray:
+        """Of the residuals in two norms, and of the weights."""
+        own = residuals * residuals
+        total = (own * units).sum(axis=0)
         if len(weak):
             total += (xp.square(weak @ residuals[heavy]) * gains).sum(axis=0)
-        return to_host(xp.sqrt(total))
+        return np.sqrt(to_host(xp.stack([total, shares @ own, (weights * weights).sum(axis=0)])))
+
+    def open_targets() -> HostArray:
+        # The residual over alpha bounds the coefficients' error. That is large along what the
+        # penalty alone decides, such as a shift between two groups of one-hot columns.
+        length, plain, size = lengths()
+        is_loose = (problem.alphas > 0) & (plain > _COEFFICIENT_TOLS * tol * problem.alphas * size)
+        is_open: HostArray = length > first * np.where(is_loose, max(tol**2.5, _LEAST_TOL), tol)
+        return is_open
 
     residuals = rows.total(_right_sides, centring.mean, target_means * problem.fit_intercept)
     weights, direction = xp.zeros(residuals.shape), residuals * factors
     sizes = (residuals * direction).sum(axis=0)
-    enough = lengths_of(residuals) * max(problem.tol, _LEAST_TOL)
+    first, tol = lengths()[0], max(problem.tol, _LEAST_TOL)
     n_iter = np.zeros(len(alphas), np.int32)
-    while (is_open := lengths_of(residuals) > enough).any() and n_iter.max() < problem.max_iter:
+    while (is_open := open_targets()).any() and n_iter.max() < problem.max_iter:
         n_iter += is_open
         image = gram_product(rows, centring, direction) + alphas * direction
         curvatures = (direction * image).sum(axis=0)
@@ -60,7 +72,7 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
         preconditioned, before = residuals * factors, xp.where(moves, sizes, 1)
         sizes = moves * (residuals * preconditioned).sum(axis=0)
         direction = preconditioned + sizes / before * direction
-    if is_open.any():
+    if (lengths()[0] > first * tol).any():
         warn(f"No convergence after {problem.max_iter} steps. Raise tol.", ConvergenceWarning)
     mean = np.concatenate([moments.mean, target_means])
     return solution_of(weights, mean, problem)._replace(n_iter=n_iter)

@@ -73,13 +73,14 @@ def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
     root = scatter_root(rows, moments, labelled=True)
     if not problem.fit_intercept:
         root = xp.concatenate([root, moments.weight**0.5 * moments.mean[None]])
-    own, weights = root[:, :width], xp.empty((width, len(problem.alphas)))
+    own, weights, rank = root[:, :width], xp.empty((width, len(problem.alphas))), 0
     for alpha, chosen in _groups(backend, problem.alphas):
         matrix, targets = own, root[:, width:][:, chosen]
         if alpha:
             matrix = xp.concatenate([own, alpha**0.5 * xp.eye(width)])
             targets = xp.concatenate([targets, xp.zeros((width, len(chosen)))])
-        weights[:, chosen], rank = _solve_root(backend, matrix, targets, roundings)
+        if problem.with_spectrum or not problem.positive:
+            weights[:, chosen], rank = _solve_root(backend, matrix, targets, roundings)
         if problem.positive:
             weights[:, chosen] = backend.asarray(_solve_positive(*map(to_host, (matrix, targets))))
     values = None

@@ -212,7 +212,8 @@ class Ridge(_LeastSquares):
     max_iter : int or None, default=None
         For sparse rows, the most steps of conjugate gradients. None is 10,000.
     tol : float, default=1e-4
-        For sparse rows, the share of the first gradient's length at which the solver stops.
+        For sparse rows, the share of the first gradient's length at which the solver stops. It goes
+        on while the coefficients may be off by more than ten times that share.
     solver : str, default="auto"
         Any of scikit-learn's names. All have the same optimum, and the method follows the data.
     $positive

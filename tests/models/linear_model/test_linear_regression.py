@@ -180,3 +180,13 @@ def test_weighted_collinear_rows_in_pieces(way, dtype):
     for name in ("LinearRegression", "Ridge"):
         theirs = getattr(linear_model, name)().fit(X.astype(float), y, weights)
         _assert_same(fit_in_pieces(way, getattr(gpuml, name)(), X, y, weights), theirs, X, 1e-7)
+
+
+def test_the_penalty_decides_between_groups_of_sparse_indicators(device):
+    random = np.random.default_rng(0)
+    groups = [np.eye(size)[random.zipf(1.5, 20_000) % size] for size in (90, 12, 2)]
+    X = sparse.csr_array(np.hstack(groups))
+    y = X @ random.normal(size=X.shape[1]) + random.normal(size=X.shape[0])
+    ours, exact = gpuml.Ridge().fit(X, y), linear_model.Ridge().fit(X.toarray(), y)
+    assert ours.solver_ == "sparse_cg"
+    np.testing.assert_allclose(ours.coef_, exact.coef_, atol=5e-3)
