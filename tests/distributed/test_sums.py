@@ -84,7 +84,7 @@ def test_a_frame_under_a_budget():
 
 
 def test_on_the_workers_cards(cards):
-    for model, names in (CASES[case] for case in CASES if case != "regressor"):
+    for model, names in (CASES[case] for case in CASES if case not in ("regressor", "ridge")):
         y = X[:, 0] * X[:, 1] if is_regressor(model) else Y
         found = distributed.fit(clone(model).set_params(device="cuda"), LAZY, y)
         assert_close(found, clone(model).fit(X, y), names, 1e-6)

@@ -182,7 +182,7 @@ def test_weighted_collinear_rows_in_pieces(way, dtype):
         _assert_same(fit_in_pieces(way, getattr(gpuml, name)(), X, y, weights), theirs, X, 1e-7)
 
 
-def test_the_penalty_decides_between_groups_of_sparse_indicators(device):
+def test_the_penalty_decides_between_groups_of_sparse_indicators():
     random = np.random.default_rng(0)
     groups = [np.eye(size)[random.zipf(1.5, 20_000) % size] for size in (90, 12, 2)]
     X = sparse.csr_array(np.hstack(groups))
