@@ -8,14 +8,16 @@ struct Pixel {
     i32 width, height;
     f32 x, y, reach;
 
+    Pixel() = default;
     DEVICE Pixel(const u16* image, i32 width, i32 height, i32 column, i32 row)
         : image(image), width(width), height(height), x(column + 0.5f), y(row + 0.5f),
           reach(1.0f / image[row * width + column]) {}
 
     DEVICE int probe(f32 across, f32 down) const {
         const f32 column = x + across * reach, row = y + down * reach;
-        if (!(column >= 0 && column < width && row >= 0 && row < height)) return FAR;
-        return (image[(i32)row * width + (i32)column] - 1) & FAR;
+        const bool is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height);
+        const u16 depth = is_inside ? __ldg(image + ((u32)row * width + (u32)column)) : 0;
+        return (u16)(depth - 1);
     }
 
     DEVICE int response(float4 offsets) const {

@@ -188,6 +188,20 @@ def test_neither_threads_nor_a_lack_of_room_changes_a_bit(loss, columns, changes
     assert_same(run(backend, *job, lambda values, _: values), expected)
 
 
+@pytest.mark.parametrize("budget", [None, 2**20, 2**16], ids=["all", "batches", "no subtraction"])
+def test_neither_deep_trees_nor_a_lack_of_room_changes_a_bit_on_a_gpu(gpu, budget, monkeypatch):
+    monkeypatch.setattr("gpuml.kernels.trees.boost.cuda._usual_steps", lambda limits: 2)
+    monkeypatch.setattr("gpuml.kernels.trees.boost.cuda_growth._MOST_KEPT_ROUNDS", 1 + bool(budget))
+    job = (
+        problem(2500 if budget is None else 150, boost.MULTINOMIAL, is_plain=True),
+        features([4]),
+        LIMITS._replace(max_depth=99),
+        Objective(boost.MULTINOMIAL, 0.3, 0.5, 1.0, 0, True),
+    )
+    backend = dataclasses.replace(resolve(gpu), budget=budget)
+    assert_same(run(backend, *job), run(resolve("cpu"), *job))
+
+
 def test_every_device_shares_the_same_sums(gpu):
     def sums_on(device):
         def note(values, operation):

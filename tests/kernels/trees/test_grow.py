@@ -216,6 +216,30 @@ def test_both_bodies_agree_node_for_node(gpu, criterion, n_classes, limits):
 
 
 @pytest.mark.parametrize(
+    ("criterion", "n_classes", "heaviest", "limits"),
+    [
+        (GINI, 2, 3, OPEN._replace(n_candidates=2)),
+        (GINI, 300, 40, OPEN._replace(n_candidates=1, min_impurity_decrease=0.002)),
+        (ENTROPY, 5, 3, OPEN._replace(in_column_order=True, min_weight_fraction_leaf=0.004)),
+        (ENTROPY, 3, 2**21, OPEN._replace(n_candidates=1, min_samples_leaf=3, max_depth=7)),
+        (SQUARED_ERROR, 0, 9, OPEN._replace(n_candidates=1, regression_accuracy=0.2)),
+    ],
+)
+def test_subtrees_that_a_warp_finishes_agree_with_the_cpu(
+    gpu, criterion, n_classes, heaviest, limits, monkeypatch
+):
+    monkeypatch.setattr("gpuml.kernels.trees.grow.cuda_subtrees._MOST_IN_A_LAUNCH", 16)
+    X, signal = trees.awkward_table(500)
+    X[:200] = X[np.arange(200) // 4] * (1 + 1e-6 * (np.arange(200) % 3))[:, None]  # within a bin
+    y = trees.as_classes(signal, n_classes) if n_classes else signal
+    weights = np.random.default_rng(1).integers(0, heaviest, len(X))
+    problem = X, y, weights, criterion, n_classes, limits, (), 2
+    on_cpu = grow(resolve("cpu"), *problem)
+    assert np.count_nonzero((on_cpu.n_rows <= 32) & (on_cpu.feature >= 0)) > 20
+    trees.assert_same_forest(grow(resolve(gpu), *problem), on_cpu)
+
+
+@pytest.mark.parametrize(
     ("n_classes", "n_surrogates", "n_trees", "has_pure_half"),
     [(2, 0, 1, False), (2, 2, 1, True), (0, 0, 1, True), (0, 2, 1, False), (0, 0, 2, False)],
 )

@@ -179,7 +179,7 @@ DEVICE void add_to_cell(Cell* cell, u32 amount) { atomicAdd((u32*)cell, amount);
 // `features[slot] * column_step` after the table's first. `row_target_of` gives a sample's channel or,
 // with `has_responses`, its response.
 //
-// A thread loads MAX_SLOTS codes before its first sum waits for one. For classes they are of one slot
+// A thread loads several codes before its first sum waits for one. For classes they are of one slot
 // and several rows, so that neighbouring lanes read the same row's cache line, or the same image.
 // A response takes float64 arithmetic, so there they are all of one row.
 template <bool has_responses, typename TargetOf>
@@ -219,19 +219,20 @@ DEVICE void fill_histograms(const Problem& problem, const Work& work, const Node
         Cell* cells = slot_cells(problem, work, node, slot);
         table.codes += feature * column_step;
         const u32 end = threadIdx.x < step * n_slots ? n_rows : 0;
-        for (u32 first = threadIdx.x / n_slots; first < end; first += MAX_SLOTS * step) {
-            i64 samples[MAX_SLOTS];
+        constexpr int IN_FLIGHT = HAS_PROBES ? 2 : MAX_SLOTS;
+        for (u32 first = threadIdx.x / n_slots; first < end; first += IN_FLIGHT * step) {
+            i64 samples[IN_FLIGHT];
 #pragma unroll
-            for (int j = 0; j < MAX_SLOTS; ++j) samples[j] = node.samples[min(first + j * step, end - 1)];
+            for (int j = 0; j < IN_FLIGHT; ++j) samples[j] = node.samples[min(first + j * step, end - 1)];
 #pragma unroll
-            for (int j = 0; j < MAX_SLOTS; ++j)
+            for (int j = 0; j < IN_FLIGHT; ++j)
                 codes[j] = HAS_PROBES ? problem.probes.code(problem.probes.pixel_at(problem.row_of(samples[j])), feature)
                                       : *table.at(problem, samples[j]);
 #pragma unroll
-            for (int j = 0; j < MAX_SLOTS; ++j) {
+            for (int j = 0; j < IN_FLIGHT; ++j) {
                 if (first + j * step >= end) break;
-                add_to_cell(cells + row_target_of(samples[j]) * problem.plane + codes[j], weight_of(samples[j]));
-                if (counts_rows) add_to_cell(cells + node.n_sums * problem.plane + codes[j], 1);
+                add_to_cell(cells + ((u32)row_target_of(samples[j]) * problem.plane + codes[j]), weight_of(samples[j]));
+                if (counts_rows) add_to_cell(cells + (node.n_sums * problem.plane + codes[j]), 1);
             }
         }
     }
@@ -255,13 +256,25 @@ DEVICE void copy_histograms(const Problem& problem, const Work& work, const Cell
 // One warp puts a slot's occupied bins into its order, rising, and returns their number.
 DEVICE int list_bins(const Problem& problem, const Node& node, const Cell* cells, u8* order) {
     int count = 0;
-    for (int bin = lane_id(); bin - lane_id() < problem.n_bins; bin += WARP) {
-        Cell content = 0;
-        for (int channel = 0; channel < node.n_sums && bin < problem.n_bins; ++channel)
-            content |= cells[channel * problem.plane + bin];
+    const auto list = [&](int bin, Cell content) {
         const u32 occupied = __ballot_sync(ALL_LANES, content != 0);
         if (content) order[count + rank_among(occupied)] = bin;
         count += __popc(occupied);
+    };
+    if (problem.n_bins == N_BINS && node.n_sums == 2) {  // the most common case, unrolled
+        const Cell *first = cells + lane_id(), *second = first + problem.plane;
+#pragma unroll
+        for (int step = 0; step < N_BINS; step += WARP) list(step + lane_id(), first[step] | second[step]);
+    } else {
+#pragma unroll 1
+        for (int bin = lane_id(); bin - lane_id() < problem.n_bins; bin += 2 * WARP) {
+            const Cell *low = cells + min(bin, problem.n_bins - 1), *high = cells + min(bin + WARP, problem.n_bins - 1);
+            Cell in_low = 0, in_high = 0;
+#pragma unroll 1
+            for (int at = 0; at < node.n_sums * problem.plane; at += problem.plane) in_low |= low[at], in_high |= high[at];
+            list(bin, bin < problem.n_bins ? in_low : 0);
+            list(bin + WARP, bin + WARP < problem.n_bins ? in_high : 0);
+        }
     }
     __syncwarp();
     return count;
@@ -282,7 +295,11 @@ DEVICE void add_to_base(const Problem& problem, const Work& work, const Node& no
 // One warp clears a slot.
 DEVICE void clear_histogram(const Problem& problem, const Node& node, Cell* cells, const u8* order,
                             int count) {
-    for (int position = lane_id(); position < count; position += WARP)
-        for (int channel = 0; channel < node.n_channels; ++channel)
-            cells[channel * problem.plane + order[position]] = 0;
+#pragma unroll 1
+    for (int position = lane_id(); position < count; position += WARP) {
+        Cell* cell = cells + order[position];
+        cell[0] = cell[problem.plane] = 0;
+#pragma unroll 1
+        for (int channel = 2; channel < node.n_channels; ++channel) cell[channel * problem.plane] = 0;
+    }
 }

@@ -83,6 +83,15 @@ struct CutSums {
         const f64 contrast = (f64)part * right - (f64)(total - part) * left;
         squares += contrast * contrast;
     }
+    // Each side's weights of two classes, in 16 bits each. The table of terms must reach that far.
+    DEVICE void add_light_classes(const Problem& problem, u32 left_pair, u32 right_pair) {
+        const auto terms_of = [&](u32 low, u32 high) -> i64 {
+            if (CRITERION == GINI) return low * low + high * high;
+            return __ldg(problem.entropy_terms + low) + __ldg(problem.entropy_terms + high);
+        };
+        left += left_pair % 65536 + left_pair / 65536, left_terms += terms_of(left_pair % 65536, left_pair / 65536);
+        right += right_pair % 65536 + right_pair / 65536, right_terms += terms_of(right_pair % 65536, right_pair / 65536);
+    }
     DEVICE bool is_allowed(const Problem& problem, const Node& node, i32 left_rows) const {
         const i32 fewest = problem.limits.min_samples_leaf;
         return min(left, right) >= node.min_weight &&

@@ -30,8 +30,43 @@ DEVICE Cut warp_best(Cut own) {
             __shfl_sync(ALL_LANES, own.left_weight, lane)};
 }
 
+// Most nodes weigh less than 2**16, so one prefix sum serves two classes. Lane p keeps the totals and
+// the carries of pair p.
+DEVICE Cut scan_light_cuts(const Problem& problem, const Work& work, const Node& node, const Cell* cells,
+                           const u8* order, int count, bool from_base) {
+    const auto pair_in = [&](const Cell* sums) -> u32 {
+        const int channel = 2 * lane_id();
+        return channel >= node.n_sums ? 0 : sums[channel] | (channel + 1 < node.n_sums ? sums[channel + 1] << 16 : 0);
+    };
+    const u32 totals = pair_in(work.totals);
+    u32 carries = from_base ? pair_in(work.base) : 0;
+    BestScore best;
+    Cut own = {NO_SCORE, -1, 0};
+    for (int position = lane_id(); position - lane_id() < count - 1; position += WARP) {
+        const Cell* cell = cells + order[min(position, count - 1)];
+        CutSums cut = {};
+#pragma unroll 1
+        for (int pair = 0; 2 * pair < node.n_sums; ++pair, cell += 2 * problem.plane) {
+            const u32 both = cell[0] | (2 * pair + 1 < node.n_sums ? cell[problem.plane] << 16 : 0);
+            const u32 all = __shfl_sync(ALL_LANES, totals, pair);
+            const u32 sums = warp_prefix_sum(both) + __shfl_sync(ALL_LANES, carries, pair);
+            const u32 last = __shfl_sync(ALL_LANES, sums, WARP - 1), left = position < count ? sums : 0;
+            if (lane_id() == pair) carries = last;
+            cut.add_light_classes(problem, left, all - left);
+        }
+        if (position < count - 1 && min(cut.left, cut.right) >= node.min_weight && best.offer(problem, cut))
+            own.position = position, own.left_weight = cut.left;
+    }
+    own.score = best.value();
+    return warp_best(own);
+}
+
 DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node, Cell* cells,
                      const u8* order, int count, bool from_base, f64 penalty = 0) {
+    const bool is_light = node.weight < (CRITERION == GINI ? 1 << 16 : min(problem.n_terms, 1u << 16));
+    if (!IS_REGRESSION && !HAS_SURROGATES && is_light && node.n_channels == node.n_sums && node.n_sums <= 2 * WARP &&
+        penalty == 0)
+        return scan_light_cuts(problem, work, node, cells, order, count, from_base);
     BestScore best;
     Cut own = {NO_SCORE, -1, 0};
     for (int first = 0; first < count - 1; first += WARP) {
@@ -264,7 +299,7 @@ DEVICE int slots_that_fit(const Problem& problem, const Node& node) {
 
 DEVICE void restore_features(const Problem& problem, const Work& work, u64 key, int n_drawn) {
     __syncthreads();
-    for (int index = threadIdx.x; index < n_drawn; index += blockDim.x) {
+    for (int index = threadIdx.x; index < n_drawn && !problem.limits.in_column_order; index += blockDim.x) {
         const u32 partner = swap_partner(problem, key, index);
         atomicExch(work.features + index, (u32)index);
         atomicExch(work.features + partner, partner);
@@ -338,8 +373,11 @@ DEVICE Split search_candidates(const Problem& problem, const Work& work, const N
          n_drawn < wanted || (best.feature < 0 && !share.y && n_drawn < problem.n_columns);) {
         const bool is_extra = n_drawn >= wanted;
         const int n_slots = min(room, (is_extra ? problem.n_columns : wanted) - n_drawn);
-        for (int slot = 0; slot < n_slots && threadIdx.x == 0; ++slot) {
-            const int index = n_drawn + slot, partner = swap_partner(problem, key, index);
+        if (threadIdx.x < n_slots) candidates[threadIdx.x] = swap_partner(problem, key, n_drawn + threadIdx.x);
+        if (warp_id() == 0) __syncwarp();
+#pragma unroll 1
+        for (int slot = 0; slot < n_slots && threadIdx.x == 0 && !problem.limits.in_column_order; ++slot) {
+            const int index = n_drawn + slot, partner = candidates[slot];
             candidates[slot] = work.features[partner];
             work.features[partner] = work.features[index];
             work.features[index] = candidates[slot];
@@ -357,6 +395,7 @@ DEVICE Split search_candidates(const Problem& problem, const Work& work, const N
         }
         __syncthreads();
         int winner = -1;
+#pragma unroll 1
         for (int slot = 0; slot < n_slots && !(is_extra && winner >= 0); ++slot)
             if (results[slot].merit > best_merit) winner = slot, best_merit = results[slot].merit;
         if (winner >= 0)

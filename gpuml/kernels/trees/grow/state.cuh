@@ -160,7 +160,7 @@ struct Column {
     const u8* codes;
     i32 row_stride;
     DEVICE const u8* at(const Problem& problem, i64 sample) const {
-        return codes + (i64)problem.row_of(sample) * row_stride;
+        return codes + (u64)problem.row_of(sample) * (u32)row_stride;
     }
 };
 

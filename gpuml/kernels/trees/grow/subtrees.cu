@@ -3,7 +3,7 @@
 // scores the cut after its own row. Every lane calls the functions here, with or without a node.
 #include "scoring.cuh"
 
-constexpr int WARPS = 4, MOST_OPEN = WARP / 2, SHARED_COLUMNS = 128;
+constexpr int WARPS = 4, MOST_OPEN = WARP / 2, SHARED_COLUMNS = 128, LOW_PLANES = HAS_PROBES ? 1 : 3;
 
 DEVICE int first_of(u32 lanes) { return __ffs(lanes) - 1; }
 DEVICE bool is_among(u32 lanes) { return lanes >> lane_id() & 1; }
@@ -53,16 +53,20 @@ struct Lane {
     WarpMemory& memory;
     i64 sample;
     int n_planes;
+    u32 low_planes[LOW_PLANES];  // Bootstrap counts seldom need more.
     u32 rows;  // none once the row is in a leaf
     Node node;
     u32 class_firsts;
     i64 total;  // of the classes' terms, or of the responses
     f64 variance;
+    Pixel pixel;
 
     DEVICE u32 weigh(u32 lanes) const {
         u32 weight = 0;
+#pragma unroll
+        for (int bit = 0; bit < LOW_PLANES; ++bit) weight += __popc(lanes & low_planes[bit]) << bit;
 #pragma unroll 1
-        for (int bit = 0; bit < n_planes; ++bit) weight += __popc(lanes & memory.weight_planes[bit]) << bit;
+        for (int bit = LOW_PLANES; bit < n_planes; ++bit) weight += __popc(lanes & memory.weight_planes[bit]) << bit;
         return weight;
     }
 
@@ -82,9 +86,8 @@ struct Lane {
     }
 
     DEVICE int code_in(int feature) const {
-        const i64 row = problem.row_of(sample);
-        if (HAS_PROBES) return problem.probes.code(problem.probes.pixel_at(row), feature);
-        return problem.by_row[row * problem.n_columns + feature];
+        if (HAS_PROBES) return problem.probes.code(pixel, feature);
+        return problem.by_row[(i64)problem.row_of(sample) * problem.n_columns + feature];
     }
 };
 
@@ -225,6 +228,7 @@ DEVICE void refine(const Lane& lane, LaneCut& cut, bool is_open, const u16* colu
 
 // Undoes a partial shuffle. A place beyond the drawn ones has changed only if its own column was drawn.
 DEVICE void restore(u16* columns, int n_drawn) {
+#pragma unroll 1
     for (int index = 0; index < n_drawn; ++index) {
         const int column = columns[index];
         if (column >= n_drawn) columns[column] = column;
@@ -237,6 +241,7 @@ DEVICE void grow_subtree(const Problem& problem, const SubtreeRoot& root, i64* s
     const Limits& limits = problem.limits;
     const bool has_row = lane_id() < root.n_rows;
     Lane lane = {problem, memory, has_row ? samples[root.depth % 2 * buffer_size + root.start + lane_id()] : 0};
+    if (HAS_PROBES) lane.pixel = problem.probes.pixel_at(problem.row_of(lane.sample));
     lane.rows = lanes_where(has_row) * has_row;
     __syncwarp();
     for (; lanes_where(weight_of(lane.sample) >> lane.n_planes); ++lane.n_planes) {
@@ -244,6 +249,8 @@ DEVICE void grow_subtree(const Problem& problem, const SubtreeRoot& root, i64* s
         if (lane_id() == 0) memory.weight_planes[lane.n_planes] = plane;
     }
     __syncwarp();
+#pragma unroll
+    for (int bit = 0; bit < LOW_PLANES; ++bit) lane.low_planes[bit] = lanes_where(weight_of(lane.sample) >> bit & 1);
     const Target target = problem.target_of(lane.sample);
     const u32 same_class = IS_REGRESSION ? 0 : __match_any_sync(ALL_LANES, (u32)target);
     const u32 earlier_classes = IS_REGRESSION ? 0 : lanes_up_to((u32)target >> 8, lanes_up_to((u32)target)) & ~same_class;
