@@ -48,7 +48,7 @@ struct Tree {
     i32 n_nodes;
 };
 
-KERNEL __launch_bounds__(THREADS) start_weights(const Rows rows) {
+KERNEL __launch_bounds__(THREADS, 2) start_weights(const Rows rows) {
     u64 largest = 0;
     for (i64 row = global_thread(); row < rows.n_rows; row += grid_threads()) {
         rows.responses[row] = rows.labels[row] ? 1 : -1;
@@ -61,7 +61,7 @@ DEVICE int weight_bin(i64 fixed) {
     return (__double_as_longlong((f64)(fixed + 1)) >> (52 - MANTISSA_BITS)) - (1023 << MANTISSA_BITS);
 }
 
-KERNEL __launch_bounds__(THREADS) sum_weight_bins(const Rows rows) {
+KERNEL __launch_bounds__(THREADS, 2) sum_weight_bins(const Rows rows) {
     __shared__ u64 sums[N_WEIGHT_BINS];
     for (int i = threadIdx.x; i < N_WEIGHT_BINS; i += THREADS) sums[i] = 0;
     __syncthreads();
@@ -76,7 +76,7 @@ KERNEL __launch_bounds__(THREADS) sum_weight_bins(const Rows rows) {
 }
 
 // Each block sums the bins from the heaviest down, to find the first that is kept.
-KERNEL __launch_bounds__(THREADS) trim(const Rows rows) {
+KERNEL __launch_bounds__(THREADS, 2) trim(const Rows rows) {
     constexpr int PER_THREAD = N_WEIGHT_BINS / THREADS;
     const int highest = N_WEIGHT_BINS - 1 - threadIdx.x * PER_THREAD;
     u64 own = 0, total, kept = 0;
@@ -101,7 +101,7 @@ struct Step {
 };
 
 // A thread for a node.
-KERNEL __launch_bounds__(THREADS)
+KERNEL __launch_bounds__(THREADS, 2)
 describe_heap(const Problem problem, const Nodes nodes, const i64* entries, const Tree tree, i32* steps) {
     const i64 node = global_thread();
     if (node >= tree.n_nodes) return;
@@ -127,7 +127,7 @@ describe_heap(const Problem problem, const Nodes nodes, const i64* entries, cons
                                      : ordered_sides(word, bin - (edges[bin] > threshold), missing_left);
 }
 
-KERNEL __launch_bounds__(THREADS) walk_heap(const Problem problem, const i64* thresholds, const i32* steps, i32* leaves) {
+KERNEL __launch_bounds__(THREADS, 2) walk_heap(const Problem problem, const i64* thresholds, const i32* steps, i32* leaves) {
     for (i64 row = global_thread(); row < problem.n_rows; row += grid_threads()) {
         int at = 0;
         for (const Step* step; (step = (const Step*)steps + at)->feature != LEAF;) {
@@ -150,7 +150,7 @@ DEVICE f64 log_odds(f64 mean_sign) {
 }
 
 // One block, which also clears the sums for the next attempt.
-KERNEL __launch_bounds__(THREADS) score_leaves(const Rows rows, const Tree tree) {
+KERNEL __launch_bounds__(THREADS, 2) score_leaves(const Rows rows, const Tree tree) {
     const int variant = rows.variant;
     const auto mean_in = [&](i64 node) {
         return RESPONSE_RANGE * ((f64)(i64)tree.sums[2 * node + 1] / max((i64)tree.sums[2 * node], 1ll));
@@ -185,7 +185,7 @@ KERNEL __launch_bounds__(THREADS) score_leaves(const Rows rows, const Tree tree)
     else rows.pauses[0] = rows.pauses[1], rows.pauses[1] *= 2;
 }
 
-KERNEL __launch_bounds__(THREADS) reweight(const Rows rows, const Tree tree, const i32* leaves) {
+KERNEL __launch_bounds__(THREADS, 2) reweight(const Rows rows, const Tree tree, const i32* leaves) {
     if (isnan(tree.scores[0])) return;
     u64 largest = 0;
     for (i64 row = global_thread(); row < rows.n_rows; row += grid_threads()) {

@@ -21,7 +21,7 @@ def defines_for(
     several_responses: bool = False,
 ) -> dict[str, Any]:
     is_regression = criterion == SQUARED_ERROR
-    needs_registers = surrogates or several_responses or (probes and not in_shared)
+    needs_registers = surrogates or several_responses or not in_shared
     return {
         "CRITERION": criterion,
         "CELL": np.dtype(np.uint64 if is_regression else np.uint32),

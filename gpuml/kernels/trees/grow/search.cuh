@@ -64,8 +64,8 @@ DEVICE Cut scan_light_cuts(const Problem& problem, const Work& work, const Node&
 DEVICE Cut scan_cuts(const Problem& problem, const Work& work, const Node& node, Cell* cells,
                      const u8* order, int count, bool from_base, f64 penalty = 0) {
     const bool is_light = node.weight < (CRITERION == GINI ? 1 << 16 : min(problem.n_terms, 1u << 16));
-    if (!IS_REGRESSION && !HAS_SURROGATES && is_light && node.n_channels == node.n_sums && node.n_sums <= 2 * WARP &&
-        penalty == 0)
+    // With categories the kernel has no registers to spare for it.
+    if (!IS_REGRESSION && !HAS_CATEGORIES && is_light && node.n_channels == node.n_sums && node.n_sums <= 2 * WARP)
         return scan_light_cuts(problem, work, node, cells, order, count, from_base);
     BestScore best;
     Cut own = {NO_SCORE, -1, 0};
