@@ -48,7 +48,7 @@ def _use(model: Any, dtype: str) -> None:
     if tags.input_tags.sparse:
         tables.append(sparse.csr_array(tables[-1] * (tables[-1] > 8)))
     for number, X in enumerate(tables):
-        y = random.normal(size=X.shape[0])
+        y: Any = random.normal(size=X.shape[0])
         if is_classifier(model):
             y = np.arange(len(y)) % (2 + number % 2 * tags.classifier_tags.multi_class)
         fitted = clone(model).fit(X, y)

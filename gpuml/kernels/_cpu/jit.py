@@ -69,7 +69,7 @@ def inlined(function: Function) -> Function:
 def read_only(array: HostArray) -> HostArray:
     """A view for a kernel's input. To Numba a writable array is another type, compiled apart."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

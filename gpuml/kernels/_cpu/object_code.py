@@ -6,6 +6,7 @@ compiles once while Numba goes on to type the next.
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -32,11 +33,12 @@ class Job:
     ) -> None:
         self._lock, self._emit = threading.Lock(), emit
         self._outcome: bytes | Exception | None = None
-        self._resources = ExitStack()
-        own = self._resources.enter_context
+        # Modules must be freed before their context, which the garbage collector would not know.
+        resources = ExitStack()
+        own, self._close = resources.enter_context, weakref.finalize(self, resources.close)
+        self._close.atexit = False
         context = own(binding.create_context())
-        module, *others = (binding.parse_assembly(source, context) for source in sources)
-        own(module)
+        module, *others = (own(binding.parse_assembly(source, context)) for source in sources)
         for other in others:
             module.link_in(other)
         for value in (*module.functions, *module.global_variables):
@@ -47,8 +49,7 @@ class Job:
         tuning = own(binding.create_pipeline_tuning_options(speed_level=level))
         tuning.loop_vectorization = bool(config.LOOP_VECTORIZE)
         tuning.slp_vectorization = bool(config.SLP_VECTORIZE)
-        builder = own(binding.create_pass_builder(machine, tuning))
-        self._inputs = module, own(builder.getModulePassManager()), builder, machine
+        self._inputs = module, machine, tuning
 
     def start(self) -> None:
         """On a spare core, if there is one."""
@@ -78,11 +79,18 @@ class Job:
         with self._lock:
             if self._outcome is None:
                 try:
-                    self._outcome = self._emit(*self._inputs)
+                    self._outcome = self._compiled()
                 except Exception as error:
                     self._outcome = error
-                self._resources.close()
+                self._close()
             return self._outcome
+
+    def _compiled(self) -> bytes:
+        """Passes can run only once, so a second try after Ctrl-C needs new ones."""
+        module, machine, tuning = self._inputs
+        builder = binding.create_pass_builder(machine, tuning)
+        with builder, builder.getModulePassManager() as passes:
+            return self._emit(module, passes, builder, machine)
 
 
 def wait_for_threads() -> None:

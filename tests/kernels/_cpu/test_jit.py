@@ -123,6 +123,35 @@ DefaultOptions._nrt = kept
     assert run_entry(tmp_path, hide)[0] == 2
 
 
+INTERRUPTED = """
+import gc, entry
+from gpuml.kernels._cpu import numba_internals
+sound, n_calls = numba_internals._run_passes, 0
+
+def run_passes(*arguments):
+    global n_calls
+    sound(*arguments)
+    n_calls += 1
+    if n_calls <= 2:
+        raise KeyboardInterrupt
+
+numba_internals._run_passes, numba_internals._MOST_VARIABLES_TO_MERGE = run_passes, 0
+for _ in range(2):
+    try:
+        entry.entry()
+    except KeyboardInterrupt:
+        gc.collect()
+    else:
+        raise AssertionError
+"""
+
+
+def test_a_kernel_compiles_after_ctrl_c_in_llvm(tmp_path):
+    helper = "from gpuml.kernels._cpu.jit import helper\n@helper\ndef answer(): return 7\n"
+    (tmp_path / "entry.py").write_text(helper + ENTRY.format("answer()"))
+    assert run_entry(tmp_path, INTERRUPTED, OMP_NUM_THREADS="1") == (7, True)
+
+
 FORK_WHILE_COMPILING = """
 import logging, multiprocessing, threading
 import entry
