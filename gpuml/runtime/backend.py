@@ -27,6 +27,7 @@ _CPU_CHUNK_BYTES = 32 * 2**20  # The allocator reuses blocks up to this size, wi
 _ROWS_FOR_A_THREAD = 64  # Kernels take rows in panels.
 _STREAMED_CHUNK_BYTES = 128 * 2**20
 _CHUNKS_IN_FLIGHT = 3  # on a GPU: the one in use, the next, and the last while it is still held
+_MOST_POOLED_BYTES = 256 * 2**20  # Less is not worth the wait for the whole card.
 _NO_SWITCH = nullcontext()
 
 _scoped_device: ContextVar[str | None] = ContextVar("gpuml_device", default=None)
@@ -107,6 +108,12 @@ class Backend:
             return memory.free_host_bytes()
         with self.activate():
             return memory.free_card_bytes(self.xp)
+
+    def release(self, n_bytes: int) -> None:
+        """An array of this size has just been dropped. If it is large, CuPy's pool gives it back
+        before smaller arrays can split it, so that PyTorch and other processes can have it."""
+        if self.gpu_index is not None and n_bytes > _MOST_POOLED_BYTES:
+            self.xp.get_default_memory_pool().free_all_blocks()
 
     def spare_bytes(self) -> int:
         """The most that a call may keep on the device to save time."""

@@ -1,6 +1,7 @@
 """The dual problems of all five SVMs in one form, and the loop that solves them together."""
 
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,11 +57,7 @@ def solve(
     advance: Callable[[int], None],
     fallback: Callable[[smo.Duals, int], None] | None = None,
 ) -> Solution:
-    """Each round, every unfinished problem improves a working set of its variables.
-
-    The decisions of nu-SVC and of the one-class SVM have no natural unit: they shrink with nu. So
-    where the margin is not clearly above the tolerance, the solver goes on at a finer one.
-    """
+    """Each round, every unfinished problem improves a working set of its variables."""
     xp, layout, start = backend.xp, problems.layout, problems.start
     n_problems, n_variables = len(layout.pairs), len(problems.costs)
     size = set_size(backend, layout)
@@ -78,13 +75,6 @@ def solve(
     sets = smo.WorkingSets(members, rows, xp.zeros(n_problems, np.int32), xp.zeros(rows.shape))
     batch = max(1, backend.memory_budget() // (_BLOCK_SHARE * size**2 * np.dtype(dtype).itemsize))
     gradient: UpdateFromBlocks | UpdateFromCache
-    if layout.max_variables <= size:
-        gradient = UpdateFromBlocks(backend, gram, layout, duals, batch)
-    else:
-        cache = KernelCache(backend, gram, layout.groups, dtype, cache_bytes)
-        gradient = UpdateFromCache(backend, cache, layout, duals)
-    if start is not None:
-        gradient.start(start, size)
 
     def run(settings: smo.Settings, n_steps: int) -> Solution:
         n_idle = 0
@@ -112,6 +102,27 @@ def solve(
         rho = _rho(problems, values, residuals)
         return Solution(values, rho, to_host(duals.steps), to_host(duals.gaps).copy())
 
+    with ExitStack() as stack:
+        if layout.max_variables <= size:
+            gradient = UpdateFromBlocks(backend, gram, layout, duals, batch)
+        else:
+            cache = KernelCache(backend, gram, layout.groups, dtype, cache_bytes)
+            gradient = UpdateFromCache(backend, stack.enter_context(closing(cache)), layout, duals)
+        if start is not None:
+            gradient.start(start, size)
+        return _refined(backend, problems, duals, settings, run)
+
+
+def _refined(
+    backend: Backend,
+    problems: Problems,
+    duals: smo.Duals,
+    settings: smo.Settings,
+    run: Callable[[smo.Settings, int], Solution],
+) -> Solution:
+    """The decisions of nu-SVC and of the one-class SVM have no natural unit: they shrink with nu.
+    So where the margin is not clearly above the tolerance, the solver goes on at a finer one."""
+    xp, layout = backend.xp, problems.layout
     solution = first = run(settings, 0)
     if problems.targets.any() or first.gaps.max() > settings.tolerance:
         return solution

@@ -61,6 +61,11 @@ class KernelCache:
         self._n_filled = np.zeros(n_groups, np.int64)
         self._clock = 0
 
+    def close(self) -> None:
+        n_bytes = self._pool.nbytes
+        del self._pool
+        self._backend.release(n_bytes)
+
     def apply(self, duals: Duals, side_groups: Array, rows: Array, changes: Array) -> None:
         """Bring the residuals up to date after the variables of `rows` have moved by `changes`.
         Both are (problems, q), and `side_groups` is (problems, 2).

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gpuml
 from gpuml.kernels._cuda.launcher import Kernel
 from gpuml.kernels.svm import kernel_matrix, smo
 from gpuml.kernels.svm.kernel_matrix import cuda as matrix_cuda
@@ -51,6 +52,15 @@ def test_the_cache_is_sized_from_the_card(emulated, gibibytes, n_slots):
     assert fill.arguments["pool"] / (60_000 * 4) == pytest.approx(n_slots, rel=0.01)
     assert fill.arguments["function"]["has_centre"]
     assert fill.arguments["function"]["is_aligned"]
+
+
+def test_a_large_cache_goes_back_to_the_driver(emulated, monkeypatch):
+    X, held = np.linspace(0, 1, 1100)[:, None], []
+    for most_pooled in (2**30, 2**20):
+        monkeypatch.setattr("gpuml.runtime.backend._MOST_POOLED_BYTES", most_pooled)
+        gpuml.SVC(tol=0.5, device="cuda").fit(X, X[:, 0] > 0.5)
+        held.append(emulated.cupy.get_default_memory_pool().total_bytes())
+    assert held[0] - held[1] >= 8 * 1100**2
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
