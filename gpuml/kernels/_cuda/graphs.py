@@ -7,7 +7,7 @@ from typing import Any
 from gpuml.runtime.backend import Backend
 
 
-def captured(cupy: Any, launch: Callable[[], None]) -> Any:
+def _captured(cupy: Any, launch: Callable[[], None]) -> Any:
     """The graph of `launch`, which may not allocate, read back, call cuBLAS or load a kernel. None
     if another thread broke the capture by waiting for the whole device, which loses nothing: a
     capture runs no kernel."""
@@ -33,7 +33,7 @@ class Replay:
 
     def run(self, launch: Callable[[], None]) -> None:
         if self._has_run and self._graph is None:
-            self._graph = captured(self._cupy, launch)
+            self._graph = _captured(self._cupy, launch)
         if self._graph is None:
             launch()
         else:

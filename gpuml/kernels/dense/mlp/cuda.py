@@ -4,14 +4,13 @@ Few rows go by tiles of the weights. Many stream through a linear model's kernel
 that is compiled for a small network, or else go layer by layer through cuBLAS.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuml.kernels._cuda.graphs import captured
+from gpuml.kernels._cuda.graphs import Replay
 from gpuml.kernels._cuda.launcher import most_shared_bytes
 from gpuml.kernels._cuda.pacing import items_per_launch, paced
 from gpuml.kernels.dense.mlp import Inputs, Network, Rule, Targets
@@ -108,7 +107,8 @@ class _Descent:
         self._passes, self._batch, self._trained = passes, batch, (weights, state, rule)
         self._summation = _summation_for(passes, batch, descends=True)
         self._step = self._summation.stepper(*self._trained)
-        self._replay: Callable[[Array, Array], None] | None = None
+        self._replay = Replay(passes.backend)
+        self._replayed: list[Array] = []  # the order and the rates that the graph reads
 
     def run(self, order: Array, rates: Array) -> Array:
         summation, batch = self._summation, self._batch
@@ -121,24 +121,15 @@ class _Descent:
             stop = first + _STEPS_IN_A_GRAPH
             own = order[first * batch : stop * batch], rates[first:stop]
             is_whole = summation.can_be_captured and len(own[0]) == _STEPS_IN_A_GRAPH * batch
-            (self._replay if self._replay and is_whole else self._take_steps)(*own)
-            if is_whole and not self._replay:  # Only now: kernels cannot be loaded in a capture.
-                self._replay = _captured(self._passes.backend.xp, self._take_steps, *own)
+            (self._replay_steps if is_whole else self._take_steps)(*own)
         return summation.losses.sum()
+
+    def _replay_steps(self, *arrays: Array) -> None:
+        self._replayed = self._replayed or [*map(self._passes.backend.xp.empty_like, arrays)]
+        for target, array in zip(self._replayed, arrays, strict=True):
+            target[...] = array
+        self._replay.run(lambda: self._take_steps(*self._replayed))
 
     def _take_steps(self, order: Array, rates: Array) -> None:
         for step, first in enumerate(range(0, len(order), self._batch)):
             self._step(Batch(order, first, min(self._batch, len(order) - first)), rates[step:])
-
-
-def _captured(cupy: Any, launch: Callable[..., None], *examples: Array) -> Any:
-    """`launch` as a CUDA graph, for arrays of the examples' shapes; or None."""
-    fixed = [example.copy() for example in examples]
-    graph = captured(cupy, lambda: launch(*fixed))
-
-    def replay(*arrays: Array) -> None:
-        for target, array in zip(fixed, arrays, strict=True):
-            target[...] = array
-        graph.launch()
-
-    return None if graph is None else replay
