@@ -8,7 +8,6 @@ from functools import cache
 from gpuml.kernels._cuda.launcher import COMPILE_OPTIONS
 from tests.support.compiler_cache import cached
 
-ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 _REPORT = re.compile(
     r"Function properties for (\w+)\s.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
     r".*?Used (\d+) registers([^\n]*)",
