@@ -9,13 +9,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
 from contextvars import Context, ContextVar
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuml._warnings import silenced
+from gpuml.data.sparse import is_sparse
 from gpuml.models.known_answers.problems import FAMILIES, FEW_ROWS
 from gpuml.runtime import cards, disk_cache
 from gpuml.runtime.backend import Backend, HostArray, resolve, use_device
@@ -42,7 +43,13 @@ def resolve_for(
     is_small: bool = False,
 ) -> Backend:
     """As `resolve`, for an estimator or a public function, on a GPU only if its family passes."""
-    fault_of = partial(_fault_of, user)
+
+    def fault_of(backend: Backend) -> str | None:
+        if (family := family_of(user)) is None or _is_solving.get():
+            return None
+        fault = _fault_of(family, backend)
+        return fault or (_fault_of("sparse", backend) if is_sparse(data) else None)
+
     return resolve(device, n_jobs, data, strict=strict, is_small=is_small, fault_of=fault_of)
 
 
@@ -107,10 +114,7 @@ def store(family: str, card: dict[str, str], wrong: str | None) -> None:
     disk_cache.write(_folders(), family, _key(card), (wrong or "").encode())
 
 
-def _fault_of(user: Any, backend: Backend) -> str | None:
-    family = family_of(user)
-    if family is None or _is_solving.get():
-        return None
+def _fault_of(family: str, backend: Backend) -> str | None:
     slot = family, backend.gpu_index
     with nullcontext() if slot in _verdicts else _lock:
         try:

@@ -16,6 +16,8 @@ from gpuml.runtime.backend import HostArray
 FEW_ROWS = 70  # more than two warps, and a multiple of no tile
 _MANY_ROWS = 4100  # enough for the kernels that are compiled for one network
 _N_COLUMNS = 6
+_WIDE = 32  # columns, from which RBF takes products
+_CACHED_ROWS = 513  # of a regression, whose variables then exceed one working set
 _LARGE_NODE = 14_000  # rows, for which the search for a split takes its widest kernels
 
 
@@ -30,11 +32,11 @@ class Family(NamedTuple):
 
 
 def _table(
-    n_rows: int, dtype: Any, separation: float = 2
+    n_rows: int, dtype: Any, separation: float = 2, n_columns: int = _N_COLUMNS
 ) -> tuple[HostArray, HostArray, HostArray]:
     """Three clusters, their labels and a numeric target. RandomState's stream never changes."""
     random, labels = np.random.RandomState(0), np.arange(n_rows) % 3
-    X = random.normal(size=(n_rows, _N_COLUMNS)) + separation * np.eye(3, _N_COLUMNS)[labels]
+    X = random.normal(size=(n_rows, n_columns)) + separation * np.eye(3, n_columns)[labels]
     X = X.astype(np.float32).astype(dtype)
     return X, labels, X[:, 0] - X[:, 1] / 2 + random.normal(0, 0.3, n_rows)
 
@@ -47,8 +49,10 @@ def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, target = _table(max(n_rows, _LARGE_NODE), dtype)
     X, n_trees = _with_nan(X), 2 + min(n_rows // 1000, 98)
     settings: Any = {"max_depth": n_rows.bit_length() - 4, "random_state": 0}
+    classifier = gpuml.RandomForestClassifier(n_trees, **settings).fit(X, labels)
     return [
-        gpuml.RandomForestClassifier(n_trees, **settings).fit(X, labels).predict_proba(X),
+        classifier.predict_proba(X),
+        classifier.apply(X),
         gpuml.RandomForestRegressor(n_trees, **settings).fit(X, target).predict(X),
     ]
 
@@ -63,7 +67,8 @@ def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
 
 def _gradient_boosting(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, target = _table(max(n_rows, _LARGE_NODE), dtype)
-    X, settings = _with_nan(X), {"max_iter": 2, "max_leaf_nodes": 6, "random_state": 0}
+    X = _with_nan(X)
+    settings: Any = {"max_iter": 2, "max_leaf_nodes": 6, "random_state": 0}
     classifier = gpuml.HistGradientBoostingClassifier(early_stopping=True, **settings)
     regressor = gpuml.HistGradientBoostingRegressor("absolute_error", subsample=0.5, **settings)
     return [classifier.fit(X, labels).decision_function(X), regressor.fit(X, target).predict(X)]
@@ -109,12 +114,14 @@ def _gaussian(n_rows: int, dtype: Any) -> list[HostArray]:
 
 
 def _svm(n_rows: int, dtype: Any) -> list[HostArray]:
-    X, labels, target = _table(200 + n_rows // 10, dtype)  # The work grows with the square.
-    classifier = gpuml.SVC(C=0.3, gamma=0.1, decision_function_shape="ovo")
+    X, labels, _ = _table(200 + n_rows // 10, dtype)  # The work grows with the square.
+    wide, _, target = _table(_CACHED_ROWS + n_rows // 10, dtype, n_columns=_WIDE)
+    settings: Any = {"C": 0.3, "max_iter": 3 * len(wide)}  # A faulty card would never converge.
+    classifier = gpuml.SVC(gamma=0.1, decision_function_shape="ovo", **settings)
     return [
         classifier.fit(X, labels).decision_function(X),
         np.eye(3)[classifier.predict(4 * np.eye(3, _N_COLUMNS, dtype=dtype))],
-        gpuml.NuSVR(C=0.3, gamma=0.1).fit(X, target).predict(X),
+        gpuml.NuSVR(nu=0.1, gamma=0.02, **settings).fit(wide, target).predict(wide),
     ]
 
 
@@ -133,14 +140,32 @@ def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
 def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, _ = _table(n_rows + _MANY_ROWS, dtype)
     answers = []
-    # Steps in one block, steps replayed as a CUDA graph, tiled layers, and one fused step.
-    graphed = 20, 9 + n_rows // 250, n_rows + 270
-    for width, batch, count in ((8, 1, FEW_ROWS), graphed, (4100, 12, 24), (8, len(X), len(X))):
+    for widths, batch, count in (
+        ((8,), 1, FEW_ROWS),  # steps in one block
+        ((20,), 9 + n_rows // 250, n_rows + 270),  # steps replayed as a CUDA graph
+        ((130, 130), 12, 24),  # tiled layers
+        ((8,), len(X), len(X)),  # one fused step
+        ((4,) * 7, len(X), len(X)),  # too deep to fuse
+    ):
         settings: Any = {"batch_size": batch, "learning_rate_init": 0.01, "random_state": 0}
-        model = gpuml.MLPClassifier((width,), "tanh", solver="sgd", **settings)
+        model = gpuml.MLPClassifier(widths, "tanh", solver="sgd", **settings)
         model.partial_fit(X[:count], labels[:count], classes=[0, 1, 2])
         answers.append(model.predict_proba(X[:count]))
-    return answers
+    model = gpuml.MLPClassifier((4,), "tanh", solver="rprop", max_iter=3, random_state=0)
+    return [*answers, model.fit(X[:FEW_ROWS], labels[:FEW_ROWS]).predict_proba(X[:FEW_ROWS])]
+
+
+def _sparse(n_rows: int, dtype: Any) -> list[HostArray]:
+    from scipy.sparse import csr_array
+
+    dense, labels, _ = _table(n_rows, dtype)
+    X = csr_array(dense * (np.abs(dense) > 0.5))
+    descent = gpuml.SVMSGDClassifier(max_iter=n_rows, tol=0, random_state=0)
+    return [
+        gpuml.NearestNeighbors(n_neighbors=3).fit(X).kneighbors(X[:FEW_ROWS] * 2)[0],
+        gpuml.LogisticRegression(C=0.05).fit(X, labels).predict_proba(X),
+        descent.fit(X, labels == 0).decision_function(X),
+    ]
 
 
 def _pca(n_rows: int, dtype: Any) -> list[HostArray]:
@@ -198,6 +223,7 @@ FAMILIES = {
     "linear": Family(("LinearRegression", "Ridge"), _linear, 1e-4),
     "logistic": Family(("LogisticRegression",), _logistic),
     "mlp": Family(("MLPClassifier", "MLPRegressor"), _mlp),
+    "sparse": Family((), _sparse),  # Any model takes it too, before its first sparse input.
     "pca": Family(("PCA", "VariationalPCA"), _pca),
     "images": Family(
         ("compress_image", "inpaint_image", "CompressedImage"), _images, 0.02, (np.float32,)

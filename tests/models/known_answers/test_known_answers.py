@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import gpuml
 import gpuml.opencv
@@ -89,27 +90,42 @@ def test_a_sound_card_passes_quickly_without_asking_the_cpu(gpu, family, monkeyp
     assert rig.counters.synchronisations < 150
 
 
-@each_family
+@pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].members])
 def test_a_planted_fault_is_found(emulated, family, plant):
     plant("kernels", shift_outputs)
     with pytest.raises(DeviceError, match=f"the '{family}' models fail.*gpuml check"):
         known_answers.resolve_for(type(FAMILIES[family].members[0], (), {}), "cuda")
 
 
-def test_the_problems_reach_all_kernels_but_two(emulated, monkeypatch):
-    """docs/gpu.md names the two."""
-    reached, sound = set(), Kernel.launch
+def test_a_fault_of_the_sparse_kernels_bars_only_sparse_input(emulated, plant):
+    plant("sparse", shift_outputs)
+    model = gpuml.NearestNeighbors(device="cuda").fit(X)
+    with pytest.raises(DeviceError, match="the 'sparse' models fail"):
+        model.fit(csr_array(X))
+
+
+def test_the_problems_reach_the_kernels(emulated, monkeypatch):
+    """docs/gpu.md names the exceptions. The tensor-core filter has a test of its own."""
+    reached, takes_products, sound = set(), set(), Kernel.launch
 
     def launch(kernel, *shape, **arguments):
-        reached.add(kernel.name)
+        reached.add((kernel.path, kernel.name))
+        if "function" in arguments:
+            takes_products.add(arguments["function"]["has_centre"])
         sound(kernel, *shape, **arguments)
 
     monkeypatch.setattr(Kernel, "launch", launch)
     for family in FAMILIES:
         answers(family, "cuda", np.float32)
-    sources = "".join(path.read_text() for path in Path(gpuml.__file__).parent.rglob("*.cu"))
-    names = re.findall(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)", sources, re.MULTILINE)
-    assert set(names) - reached == {"add_permutation_losses", "kernel_segments"}
+    heading = re.compile(r"^KERNEL\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", re.MULTILINE)
+    missed = {
+        name
+        for path in Path(gpuml.__file__).parent.rglob("*.cu")
+        for name in heading.findall(path.read_text())
+        if (path, name) not in reached
+    }
+    assert missed == {"add_permutation_losses", "pack_halves", "filter_halves"}
+    assert takes_products == {False, True}
 
 
 def test_nan_is_a_wrong_answer():
