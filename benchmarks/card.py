@@ -20,6 +20,7 @@ _WORKLOADS = {
     "gaussian": ["Gaussian mixture", "k-means", "Normal Bayes"],
     "boosting": ["Boost"],
     "logistic": ["Logistic"],
+    "linear": ["Ridge"],
     "pca": ["PCA"],
     "mlp": ["MLP"],
     "svm": ["SVM"],

@@ -15,6 +15,7 @@ MODEL_FAMILIES = {
     "linear": "Linear regression",
     "networks": "Perceptrons",
     "pca": "PCA",
+    "sparse": "Sparse rows",
 }
 SECTIONS = MODEL_FAMILIES | {
     "images": "Images",
@@ -23,7 +24,6 @@ SECTIONS = MODEL_FAMILIES | {
     "opencv": "The drop-in for cv2.ml",
     "model": "OpenCV's model files",
     "onnx": "ONNX export",
-    "sparse": "Sparse rows",
     "large": "Data larger than memory",
     "distributed": "Dask",
     "shapes": "Unusual shapes",

@@ -142,7 +142,8 @@ def _fashion(context):
 
 
 def _row(name, method, target, run, *arguments):
-    return Benchmark("cpu", {name: Goal(method, target)}, partial(run, name, *arguments))
+    goal = Goal(method, target, is_variant="from k-means" in name or "++" in name)
+    return Benchmark("cpu", {name: goal}, partial(run, name, *arguments))
 
 
 _MIXTURE = (

@@ -113,7 +113,11 @@ BENCHMARKS = [
     _benchmark("Fashion-MNIST", "60k rows, 4k queries", datasets.fashion_mnist, 4000),
     _benchmark("tall", "200k rows, 20k queries", partial(datasets.tall, 200_000), 20_000),
     *(
-        Benchmark("cpu", {f"kNN, {n} columns": Goal(_TREE, target=1)}, partial(_race_tree, n))
+        Benchmark(
+            "cpu",
+            {f"kNN, {n} columns": Goal(_TREE, target=1, is_variant=n != 4)},
+            partial(_race_tree, n),
+        )
         for n in (2, 4, 8)
     ),
 ]

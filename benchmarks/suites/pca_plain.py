@@ -55,10 +55,10 @@ def _benchmark(label, method, load, count, is_variant=True):
 BENCHMARKS = [
     _benchmark("Fashion-MNIST", "60k rows of float32 from 0 to 1, 64 components.", _fashion, 64),
     _benchmark("Fashion-MNIST, 95%", "The same, to a share of the variance.", _fashion, 0.95),
+    _benchmark("tall", "500k rows, 8 components.", lambda c: datasets.tall(c.size(500_000)).X, 8),
     _benchmark(
-        "tall", "500k rows, 8 components.", lambda c: datasets.tall(c.size(500_000)).X, 8, False
+        "wide", "1,000 x 10,000, 50 components.", partial(_factors, 1000, 10_000), 50, False
     ),
-    _benchmark("wide", "1,000 x 10,000, 50 components.", partial(_factors, 1000, 10_000), 50),
     _benchmark("square", "6,000 x 5,000, 10 components.", partial(_factors, 6000, 5000), 10, False),
     _benchmark(
         "digits", "1,797 x 64 of float64, all components.", lambda _: load_digits().data, None
