@@ -20,9 +20,9 @@ from gpuml.models.preprocessing.prepared import PreparedModel
 from gpuml.runtime.backend import HostArray
 
 _TIE_BREAK = 2.0**-48
-_OF_ESTIMATOR = "input_bounds_", "calibration_", "input_deviations_"
+_OF_ESTIMATOR = "input_bounds_", "calibration_", "input_means_", "input_deviations_"
 _OF_PREPARATION = "centres_", "scales_", "bounds_"
-_VECTORS = "centres_", "scales_", "input_deviations_"
+_VECTORS = "centres_", "scales_", "input_means_", "input_deviations_"
 
 
 def stored_of(model: Any) -> Stored:
@@ -193,6 +193,8 @@ def _with_scaling_inside(model: Any, centres: HostArray, scales: HostArray) -> A
         weights = model.coef_ / scales
         changes = {"coef_": weights, "intercept_": model.intercept_ - weights @ centres}
         changes["input_centres_"] = centres + scales * model.input_centres_
+        if model.input_means_ is not None:
+            changes["input_means_"] = centres + scales * model.input_means_
         if model.input_deviations_ is not None:
             changes["input_deviations_"] = scales * model.input_deviations_
     elif name == "NormalBayesClassifier":

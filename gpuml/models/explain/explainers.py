@@ -1,11 +1,13 @@
 """For each kind of model, the SHAP values of encoded rows."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import is_regressor
 
+from gpuml._warnings import warn
 from gpuml.kernels.trees.shap import shap_values
 from gpuml.kernels.trees.shap.tours import Tours, plan_tours
 from gpuml.models.preprocessing.prepared import PreparedModel
@@ -104,15 +106,14 @@ class _Linear:
         self._weights = np.atleast_2d(model.coef_).astype(np.float64)
         self.n_outputs, self.n_inputs = self._weights.shape
         self.output_names = _class_names(model, self.n_outputs)
-        centre = getattr(model, "input_centres_", None)
-        if centre is None:
-            centre = np.zeros(self.n_inputs)
-        if isinstance(model, SupportVectorMachine):
-            centre = linear_weights(model)[1]
-            if self.n_outputs > 1:
-                self.output_names = [f"{a} vs {b}" for a, b in combinations(model.classes_, 2)]
-        self._reference = np.asarray(centre if reference is None else reference, np.float64)
+        if isinstance(model, SupportVectorMachine) and self.n_outputs > 1:
+            self.output_names = [f"{a} vs {b}" for a, b in combinations(model.classes_, 2)]
+        self._model, self._given = model, reference
         self._intercepts, self._bounds = model.intercept_, getattr(model, "input_bounds_", None)
+
+    @cached_property
+    def _reference(self) -> HostArray:
+        return np.asarray(_centre(self._model) if self._given is None else self._given, np.float64)
 
     def inputs(self, backend: Backend, rows: Array) -> Array:
         return clipped(backend, rows, self._bounds)
@@ -124,6 +125,22 @@ class _Linear:
     def values(self, backend: Backend, rows: Array) -> Array:
         distances = self.inputs(backend, rows) - backend.asarray(self._reference)
         return distances[:, :, None] * backend.contiguous(self._weights.T)
+
+
+def _centre(model: Any) -> HostArray:
+    """The nearest that a linear model has to the mean of its training rows."""
+    if isinstance(model, SupportVectorMachine):
+        return linear_weights(model)[1]
+    centre: HostArray | None = getattr(model, "input_means_", model.input_centres_)
+    if centre is None and np.any(model.input_centres_):  # Zeros there mean that none were measured.
+        centre = model.input_centres_
+    if centre is None:
+        warn(
+            f"This {type(model).__name__} is from a file without the mean of its training rows, so "
+            "each column is compared with zero. Give explain a background, or fit the model again."
+        )
+        return np.zeros(model.columns_.count)
+    return centre
 
 
 class _Prepared:

@@ -32,9 +32,8 @@ def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
         behind imputing and one-hot coding. The values are then those of the original columns.
     $X
     background : array-like of shape (n_rows, n_features), DataFrame or TrainData, default=None
-        For a linear model, rows whose mean the output is compared with. None takes the centre that
-        the model keeps: `input_centres_`, or the mean of the support vectors. Without one it
-        takes zero.
+        For a linear model, rows whose mean the output is compared with. None takes the training
+        rows, or for an SVM its support vectors.
 
     Returns
     -------

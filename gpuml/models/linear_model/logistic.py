@@ -113,6 +113,9 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
     input_centres_ : ndarray of shape (n_features,)
         The origin about which scores are computed, so that an offset costs no accuracy. Scores
         and probabilities have its dtype, which is that of the fitted table.
+    input_means_ : ndarray of shape (n_features,) or None
+        The training columns' weighted means, from which `gpuml.explain` measures. Older model files
+        do not have them.
     input_deviations_ : ndarray of shape (n_features,) or None
         The training columns' standard deviations, if L-BFGS measured them.
     input_bounds_ : ndarray of shape (2, n_features) or None
@@ -159,6 +162,7 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
     n_iter_: HostArray
     multi_class_: str
     input_centres_: HostArray
+    input_means_: HostArray | None = None
     input_deviations_: HostArray | None = None
     input_bounds_: HostArray | None = None
 
@@ -224,6 +228,8 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
                 solve, scales = self._plain_descent(examples.n_rows), np.ones(rows.n_columns)
                 self.input_centres_, robust_scales = np.zeros(rows.n_columns, rows.dtype), scales
                 self.input_deviations_ = self.input_bounds_ = None
+                moments = Scaler.of(rows).moments if rows.is_sparse else examples.moments()
+                self.input_means_ = moments.mean
 
             def read_again(dtype: str) -> ExampleSet:
                 encoding = self._encoding()._replace(columns=replace(self.columns_, dtype=dtype))
@@ -327,8 +333,9 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
         checks.finite_array(self.coef_, (n_outputs, n_columns), "weights (coef_)")
         checks.finite_array(self.intercept_, (n_outputs,), "intercepts (intercept_)")
         checks.finite_array(self.input_centres_, (n_columns,), "centres (input_centres_)")
-        if self.input_deviations_ is not None:
-            checks.finite_array(self.input_deviations_, (n_columns,), "input_deviations_")
+        for name in ("input_means_", "input_deviations_"):
+            if getattr(self, name) is not None:
+                checks.finite_array(getattr(self, name), (n_columns,), name)
         check_bounds("input_", self.input_bounds_, n_columns)
 
     def _network(self, dtype: Any = None) -> Network:
@@ -362,7 +369,7 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
         widest = np.maximum(_WIDEST_SCALE * mads, max(lasso, ridge**0.5))
         is_inflated, scales = scales > widest, divisors(scales, examples.rows.dtype)
         centres = np.where(is_inflated, scaler.medians, scaler.centres) * self.fit_intercept
-        self.input_centres_ = centres.astype(examples.rows.dtype)
+        self.input_centres_, self.input_means_ = centres.astype(examples.rows.dtype), scaler.centres
         self.input_deviations_, self.input_bounds_ = scales, scaler.bounds
         return scales, np.where(is_inflated, widest, scales)
 

@@ -147,6 +147,26 @@ def test_other_linear_models_add_up(n_classes, model):
     assert np.array_equal(gpuml.explain(model, sparse.csr_array(X)).values, found.values)
 
 
+@pytest.mark.filterwarnings("ignore:No convergence")
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpuml.LogisticRegression(),
+        gpuml.LogisticRegression(fit_intercept=False),
+        gpuml.LogisticRegression(solver="batch", max_iter=3),
+        gpuml.Ridge(fit_intercept=False),
+    ],
+)
+def test_a_linear_model_is_compared_with_the_mean_of_its_training_rows(model, form):
+    X, y = numbers(2)
+    X, weights = X + 5, 1 + np.arange(len(X)) % 3
+    X[:10, 0] *= 1e3  # The solver centres such a column on its median.
+    found = gpuml.explain(model.fit(form(X), y, weights), X)
+    wanted = model.coef_ * (X - np.average(X, axis=0, weights=weights))
+    np.testing.assert_allclose(found.values, wanted, 1e-4, 1e-4)
+
+
 def test_each_target_of_a_linear_regression_is_an_output():
     X, y = numbers()
     found = assert_adds_up(gpuml.Ridge().fit(X, np.column_stack([y, X[:, 0]])), X)
@@ -205,18 +225,19 @@ def released(name):
     "name",
     [
         *("DecisionTreeClassifier", "RandomForestRegressor", "BoostClassifier"),
-        *(
-            "LogisticRegression",
-            "SVMSGDClassifier",
-            "table-boost",
-            "table-forest",
-            "table-logistic",
-        ),
+        *("LogisticRegression", "table-boost", "table-forest", "table-logistic"),
     ],
 )
 def test_models_of_the_first_release(name):
     X = raw_table()[0] if name.startswith("table") else problem(name, seed=1, n_rows=20)[0]
     assert_adds_up(released(name), X, 1e-4)
+
+
+def test_a_file_without_the_training_mean_asks_for_a_background():
+    model, X = released("SVMSGDClassifier"), problem("SVMSGDClassifier", seed=1, n_rows=20)[0]
+    assert_adds_up(model, X, 1e-4, background=X)
+    with pytest.warns(UserWarning, match="compared with zero"):
+        assert_adds_up(model, X, 1e-4)
 
 
 def test_what_cannot_be_explained_is_refused(tmp_path):
