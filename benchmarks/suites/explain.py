@@ -8,6 +8,7 @@ import numpy as np
 import gpuml
 from benchmarks import datasets
 from benchmarks.harness import Benchmark, Contender, Goal
+from gpuml.models._base import fitted_state
 from gpuml.runtime.backend import to_host
 
 _TOLERANCE = 1e-3  # XGBoost computes in float32.
@@ -94,9 +95,16 @@ def _shap_values(model):
     return partial(shap.TreeExplainer(model).shap_values, check_additivity=False)
 
 
-def _race(context, model, X, peers):
+def _as_just_fitted(model):
+    """Without the layout of its trees that `explain` keeps for later calls."""
+    twin = fitted_state.with_state(model, vars(model) | {fitted_state.CACHE: {}})
+    fitted_state.accept(twin)
+    return twin
+
+
+def _race(context, model, X, peers, prepare=_as_just_fitted):
     """Quality is the agreement with gpuml's values, so a peer counts only if it had equal trees."""
-    ours = Contender("gpuml", lambda: gpuml.explain(model, X).values)
+    ours = Contender("gpuml", lambda: gpuml.explain(prepare(model), X).values)
     wanted = to_host(ours.call())
 
     def agreement(values):
@@ -133,7 +141,7 @@ def _boosting(context):
     model, X = _boosted(context)
     peers = _cpu_peers(context, model)
     yield "Explain, boosting", _race(context, model, X[: context.size(1000)], peers)
-    yield "Explain, boosting, one row", _race(context, model, X[:1], peers)
+    yield "Explain, boosting, one row", _race(context, model, X[:1], peers, lambda same: same)
 
 
 def _forest(context):
@@ -163,13 +171,20 @@ def _boosting_on_gpu(context):
 
 
 _TREES = "200 trees of 63 leaves, from gradient boosting on tall, 100k rows."
-_EQUAL = "Every peer is given gpuml's trees, and quality is the agreement with gpuml's values."
+_EQUAL = (
+    "Every peer is given gpuml's trees, and quality is the agreement with gpuml's values. gpuml's "
+    "time is that of a model's first explanation, which also lays out its trees."
+)
 BENCHMARKS = [
     Benchmark(
         "cpu",
         {
             "Explain, boosting": Goal(f"1,000 rows, {_TREES} {_EQUAL}", target=4),
-            "Explain, boosting, one row": Goal("The same trees.", target=4, is_variant=True),
+            "Explain, boosting, one row": Goal(
+                "The same trees, as in a server: an earlier call has laid them out.",
+                target=4,
+                is_variant=True,
+            ),
         },
         _boosting,
     ),
