@@ -1,10 +1,10 @@
 import dataclasses
 import math
 
-import numba
 import numpy as np
 import pytest
 
+from gpuml.kernels._cpu.jit import kernel
 from gpuml.kernels.trees import boost
 from gpuml.kernels.trees.binning import MISSING_BIN, Codes
 from gpuml.kernels.trees.boost import Objective, Rows, start_rounds
@@ -57,7 +57,11 @@ def derivatives(loss, y, s, q):
         return -np.log((p * truth).sum(0)), (p - truth)[-len(s) :], (p * (1 - p))[-len(s) :]
     return {
         boost.SQUARED: ((s - y) ** 2 / 2, s - y, np.ones_like(s)),
-        boost.PINBALL: (np.maximum(q * (y - s), (q - 1) * (y - s)), (y < s) - q, np.ones_like(s)),
+        boost.PINBALL: (
+            np.maximum(q * (y - s), (q - 1) * (y - s)),
+            ((y < s) - q) * (y != s),
+            np.ones_like(s),
+        ),
         boost.POISSON: (np.exp(s) - y * s, np.exp(s) - y, np.exp(s)),
         boost.GAMMA: (s + y / np.exp(s), 1 - y / np.exp(s), y / np.exp(s)),
     }[loss]
@@ -216,9 +220,12 @@ def test_every_device_shares_the_same_sums(gpu):
 
 
 def test_exp_and_log_are_close_to_the_librarys():
-    both = numba.njit(lambda x: (exp(x), log(exp(x))))
+    @kernel
+    def both(x):
+        return exp(x), log(exp(x))
+
     for x in np.linspace(-700, 700, 1001) + 1e-3:
-        power, back = both(min(x, 700))
+        power, back = both(min(x, 700.0))
         assert power == pytest.approx(math.exp(min(x, 700)), rel=2e-14, abs=0)
         assert back == pytest.approx(math.log(power), rel=1e-14)
     assert both(1e9) == both(700.0)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import ensemble
+from sklearn._loss import PinballLoss
 from sklearn.base import clone
 from sklearn.metrics import get_scorer, log_loss, mean_pinball_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -61,6 +62,18 @@ def test_quantiles_are_as_good_as_scikit_learns(loss, quantile):
     assert model.baseline_ == np.quantile(Y, quantile, method="inverted_cdf", weights=WEIGHTS)
     own, other = (mean_pinball_loss(Y, m.predict(X), alpha=quantile) for m in (model, peer))
     assert own < 1.03 * other
+
+
+def test_quantile_trees_are_scikit_learns_but_for_ties():
+    class WithoutTies(PinballLoss):
+        def gradient_hessian(self, y_true, raw_prediction, sample_weight, gradient_out, **others):
+            super().gradient_hessian(y_true, raw_prediction, sample_weight, gradient_out, **others)
+            gradient_out[y_true == raw_prediction.ravel()] = 0
+
+    model = Regressor("quantile", quantile=0.7, max_iter=4, max_leaf_nodes=12).fit(X, Y, WEIGHTS)
+    loss = WithoutTies(WEIGHTS, quantile=0.7)
+    peer = ensemble.HistGradientBoostingRegressor(loss, max_iter=4, max_leaf_nodes=12)
+    np.testing.assert_allclose(model.predict(X), peer.fit(X, Y, WEIGHTS).predict(X), atol=1e-5)
 
 
 def test_a_gpu_fits_the_same_model(gpu):
@@ -210,7 +223,23 @@ def test_many_categories_are_learnt_and_identifiers_are_not(n_classes):
     continued = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, max_iter=31)
     expected = model.set_params(max_iter=31).fit(frame[:9000], y[:9000])
     continued.fit(frame[:9000], y[:9000])
-    np.testing.assert_allclose(scores(continued, frame), scores(expected, frame), atol=0.2)
+    np.testing.assert_allclose(scores(continued, frame), scores(expected, frame), atol=1e-9)
+
+
+def test_a_warm_start_on_other_rows_learns_from_the_statistics_that_it_predicts_with():
+    random = np.random.default_rng(0)
+    shops = random.integers(0, 300, 9000)
+    frame, y = pd.DataFrame({"shop": shops}).astype(str), random.normal(size=300)[shops]
+    model = Regressor(max_iter=5, warm_start=True).fit(frame[:6000], y[:6000])
+    model.set_params(max_iter=40).fit(frame[6000:], -y[6000:])
+    assert model.score(frame, -y) > 0.9
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_median_is_learnt_where_most_targets_are_equal(sign):
+    y = sign * np.where(X[:, 3] > 20, X[:, 4] + 1, 0)
+    model = Regressor("absolute_error", max_iter=50).fit(X, y)
+    assert np.abs(model.predict(X) - y).mean() < 0.1 * np.abs(y).mean()
 
 
 def test_a_mapped_table_under_a_budget_gives_the_same_model(tmp_path):

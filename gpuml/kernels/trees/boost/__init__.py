@@ -5,7 +5,7 @@ target y, weight w and score s, or a score s[k] for each class k:
 
     loss          gradient                hessian          value
     SQUARED       s - y                   1                0.5 * (s - y) * (s - y)
-    PINBALL       1 - q if y < s else -q  1                (s - y) * gradient
+    PINBALL       (y < s) - q, 0 if y = s 1                (s - y) * gradient
     POISSON       exp(s) - y              exp(s)           exp(s) - y * s
     GAMMA         1 - y * exp(-s)         y * exp(-s)      s + y * exp(-s)
     BINOMIAL      p - y                   p * (1 - p)      log(1 + exp(-|s|)) + max(s, 0) - y * s

@@ -124,7 +124,10 @@ def find_gradients(
 
 @inlined
 def _pinball_slope(objective: Objective, target: float, score: float) -> float:
-    return float(choose(target < score, 1 - objective.quantile, -objective.quantile))
+    """0 on a tie. Were it either side's, a baseline at the least or the greatest target would give
+    all rows one gradient, and no tree would split."""
+    rising = choose(target < score, 1 - objective.quantile, 0.0)
+    return float(choose(target > score, -objective.quantile, rising))
 
 
 @helper

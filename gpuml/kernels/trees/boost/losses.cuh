@@ -18,7 +18,9 @@ struct Rows {
 
     DEVICE f64 weight(i64 row) const { return has_weights ? weights[row] : 1; }
     DEVICE u64 round_key(i64 round) const { return draw(seed, FOR_TREE, round); }
-    DEVICE f64 pinball_slope(f64 target, f64 score) const { return target < score ? 1 - quantile : -quantile; }
+    DEVICE f64 pinball_slope(f64 target, f64 score) const {
+        return target > score ? -quantile : target < score ? 1 - quantile : 0;
+    }
 
     DEVICE bool is_in_bag(i64 row, u64 key) const {
         if (!(weight(row) > 0) || (holds_out && is_held_out[row])) return false;

@@ -102,6 +102,7 @@ class GradientBoosting(BoostedTrees):
                 with validation_errors():
                     given = self._chunked(backend, source_of(X_val, y_val, sample_weight_val))
             training = Training(self, rows, rows.responses(), given, ONE_MACHINE)
+            del rows  # The training frees their encoding once it has binned them.
             with self._progress() as advance:
                 training.run(advance)
         return self

@@ -63,6 +63,8 @@ class TargetStatistics:
         by_chunk = zip(*rows.map(_codes_of, sizes), strict=True)
         for (index, size), parts in zip(sizes.items(), by_chunk, strict=True):
             codes = xp.concatenate(parts)
+            counts = machines.sums_by_group(codes, xp.sign(sample.weights), size + 1)
+            codes[backend.asarray(counts < _MIN_ROWS)[codes]] = size
             responses = sample.weighted(_responses(backend, sample, n_classes, codes, size + 1))
             groups, shape = self.folds * (size + 1) + codes, (_N_FOLDS + 1, size + 1)
             sums, weights = (
@@ -72,7 +74,6 @@ class TargetStatistics:
             sums, weights = sums.sum(axis=0) - sums, weights.sum(axis=0) - weights
             table = (sums / (weights + prior)).astype(rows.dtype)
             table[:-1][weights[:-1] == 0] = table[:, -1] = np.nan
-            counts = machines.sums_by_group(codes, xp.sign(sample.weights), size + 1)
             table[:, counts < _MIN_ROWS] = np.nan
             self.tables[index] = table
 
@@ -80,6 +81,13 @@ class TargetStatistics:
     def places(self) -> dict[int, HostArray]:
         """As `category_places_`, with NaN for rare categories."""
         return {index: table[-1, :-1].copy() for index, table in self.tables.items()}
+
+    def keep(self, places: dict[int, HostArray]) -> None:
+        """For a warm start. On other rows than the first fit's, the statistics stay that fit's,
+        which its trees split on and `predict` will use."""
+        for index, own in self.places.items():
+            if not np.allclose(own, places[index], rtol=1e-6, atol=1e-12):
+                self.tables[index][:, :-1] = places[index]
 
 
 def out_of_fold_matrix(backend: Backend, chunk: Chunk, statistics: TargetStatistics) -> Array:

@@ -175,7 +175,10 @@ class Training:
             is_categorical[index], n_bins[index] = 1, max(len(columns.categories[index]), 1)
         features = Features(n_bins, is_categorical, directions, groups)
         options = features, growth, objective, units, self.machines, self.n_done
-        return GradientBooster(table, self._kernel_rows(table), *options)
+        rows = self._kernel_rows(table)
+        if not self.scorer:  # The rounds read only codes, and an encoding is as large as its frame.
+            del self.rows
+        return GradientBooster(table, rows, *options)
 
     def _binned(self) -> BinnedTable:
         model, backend, rows = self.model, self.backend, self.rows
@@ -188,8 +191,11 @@ class Training:
         del self.sample
         if self.n_done == 0:
             model.category_places_ = statistics.places
+        else:
+            statistics.keep(model.category_places_)
         matrix = model._whole_matrix(rows, rows.map(out_of_fold_matrix, statistics))
-        categorical = [at for at in model.columns_.categories if at not in statistics.tables]
+        del statistics
+        categorical = [at for at in model.columns_.categories if at not in crowded]
         table = bin_table(backend, matrix, categorical, self.max_bins, self.machines)
         model._note_nan(to_host(table.codes.has_missing).nonzero()[0].tolist())
         return table
