@@ -16,6 +16,7 @@ from gpuml.distributed.source import DaskSource, Part
 from gpuml.models._base import fitted_state
 from gpuml.models.ensemble.gradient_boosting.base import GradientBoosting
 from gpuml.models.ensemble.gradient_boosting.training import Training
+from gpuml.models.ensemble.gradient_boosting.validation import GivenRows, validation_errors
 
 _MOST_LOSSES = 3
 
@@ -24,18 +25,29 @@ _MOST_LOSSES = 3
 class _Job:
     model: GradientBoosting
     placement: Placement
+    given: GivenRows | None
+    """Without its rows."""
 
 
-def fit_gradient_boosting(model: GradientBoosting, source: DaskSource) -> None:
+def fit_gradient_boosting(
+    model: GradientBoosting, source: DaskSource, validation: DaskSource | None
+) -> None:
     if model.scoring != "loss" and model.early_stopping is not False:
         raise ValueError("A distributed fit stops early only by scoring='loss'.")
     client = source.client
     with model._fitting(source) as backend:
         model._chunked(backend, model._start(backend, source, None, None))  # It checks the values.
-        job = shipped(client, _Job(for_workers(model), source.placement))
+        given = None
+        if validation:
+            with validation_errors():
+                given = GivenRows.of(model._chunked(backend, validation))._replace(rows=None)
+        job = shipped(client, _Job(for_workers(model), source.placement, given))
         for _ in range(_MOST_LOSSES + 1):
-            stretches = _stretches(source.parts, threads_by_worker(client))
-            shares = {worker: (job, parts) for worker, parts in stretches}
+            threads = threads_by_worker(client)
+            stretches = dict(_stretches(source.parts, threads))
+            threads = {worker: threads[worker] for worker in stretches}
+            watched = dict(_stretches(validation.parts, threads)) if validation else {}
+            shares = {at: (job, parts, watched.get(at, [])) for at, parts in stretches.items()}
             try:
                 with model._progress() as advance:
                     model.__dict__.update(run_together(client, _fit_share, shares, advance)[0])
@@ -57,15 +69,24 @@ def _stretches(parts: Parts, threads: dict[str, int]) -> Iterator[tuple[str, lis
             yield worker, own
 
 
-def _fit_share(workers: Workers, job: _Job, parts: list[Part]) -> dict[str, Any] | None:
+def _fit_share(
+    workers: Workers, job: _Job, parts: list[Part], watched: list[Part]
+) -> dict[str, Any] | None:
     state = {**vars(job.model), fitted_state.CACHE: {}, fitted_state.IS_DRAFT: True}
     model: Any = fitted_state.with_state(job.model, state)
-    tables, y, weights, starts = zip(*(part.batch for part in parts), strict=True)
-    source = BatchSource(lambda: ((table, None, None) for table in tables))
+    _, y, weights, starts = zip(*(part.batch for part in parts), strict=True)
     with job.placement.on_worker(is_alone=True) as backend:
-        rows = model._chunked(backend, source)
+        table, given = model._blocks(backend, _tables_of(parts)), job.given
+        if given and watched:
+            rows = model._chunked(backend, _tables_of(watched))
+            given = given._replace(rows=rows, first_row=watched[0].batch.start)
         with counting_rows_from(starts[0]):
-            training = Training(model, rows, (joined(y), joined(weights)), None, workers)
+            training = Training(model, table, (joined(y), joined(weights)), given, workers)
+        del table  # The training frees its encoding once it has binned it.
         training.run(workers.advance)
     names = fitted_state.fitted_names(type(model)) & state.keys()
     return None if workers.rank else {name: state[name] for name in names}
+
+
+def _tables_of(parts: list[Part]) -> BatchSource:
+    return BatchSource(lambda: ((part.batch.table, None, None) for part in parts))

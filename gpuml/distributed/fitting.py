@@ -1,5 +1,6 @@
 """`gpuml.distributed.fit`"""
 
+from functools import partial
 from typing import Any, TypeVar
 
 from gpuml.distributed.blocks import require_dask
@@ -10,6 +11,7 @@ from gpuml.distributed.forests import fit_forest
 from gpuml.distributed.source import DaskSource
 from gpuml.models._base import fitted_state
 from gpuml.models._base.estimator import Estimator
+from gpuml.models.ensemble.gradient_boosting.validation import require_rows, validation_errors
 
 Model = TypeVar("Model", bound=Estimator)
 
@@ -36,7 +38,15 @@ _KINDS = _BY_SUMS + _BY_HISTOGRAMS + _BY_TREES
 
 
 def fit(
-    estimator: Model, X: Any, y: Any = None, *, sample_weight: Any = None, mask: Any = None
+    estimator: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    mask: Any = None,
+    X_val: Any = None,
+    y_val: Any = None,
+    sample_weight_val: Any = None,
 ) -> Model:
     """Fit an estimator on a Dask array or DataFrame, with the current client.
 
@@ -59,6 +69,12 @@ def fit(
         A weight for each row.
     mask : array-like or Dask array of the images' shape, default=None
         The foreground, for a `DepthForest`.
+    X_val : Dask array or DataFrame of shape (n_val, n_features), default=None
+        Rows for the early stopping of gradient boosting to watch, in place of a fraction of `X`.
+    y_val : array-like, Dask collection or str, default=None
+        Their responses, given as `y` is.
+    sample_weight_val : array-like or Dask collection of shape (n_val,), default=None
+        Their weights.
 
     Returns
     -------
@@ -80,6 +96,11 @@ def fit(
     if (sample_weight if kind == "DepthForest" else mask) is not None:
         refused = "sample_weight" if kind == "DepthForest" else "mask"
         raise ValueError(f"{type(estimator).__name__} takes no {refused}.")
+    require_rows(X_val, y_val, sample_weight_val)
+    if X_val is not None:
+        if kind not in _BY_HISTOGRAMS:
+            raise ValueError(f"{type(estimator).__name__} takes no X_val.")
+        require_dask(X_val, "X_val")
     client, placement = current_client(), Placement.of(estimator)
     with fitted_state.Draft(estimator) as model:
         device, model.device = model.device, "cpu"  # This process may have no GPU.
@@ -88,8 +109,10 @@ def fit(
         elif kind in _BY_TREES:
             fit_forest(model, DaskSource(client, placement, X, y, sample_weight, spread=False))
         elif kind in _BY_HISTOGRAMS:
-            source = DaskSource(client, placement, X, y, sample_weight, spread=False)
-            fit_gradient_boosting(model, source)
+            source_of = partial(DaskSource, client, placement, spread=False)
+            with validation_errors():
+                validation = None if X_val is None else source_of(X_val, y_val, sample_weight_val)
+            fit_gradient_boosting(model, source_of(X, y, sample_weight), validation)
         else:
             model.fit(DaskSource(client, placement, X, y, sample_weight))
         model.device = device

@@ -49,6 +49,15 @@ def test_quantiles_on_many_categories_with_a_worker_that_has_no_weight():
     assert_same_fit(distributed.fit(model, lazy, "y", sample_weight=weights), expected)
 
 
+@pytest.mark.parametrize("chunks", [-1, (100, 0, 200)])
+def test_early_stopping_watches_given_rows_wherever_they_lie(chunks):
+    model = HistGradientBoostingClassifier(class_weight="balanced", **SMALL | {"max_iter": 1})
+    rows, others = X[::60], {"y_val": Y[::60], "sample_weight_val": np.arange(300.0)}
+    lazy = da.from_array(rows, (chunks, -1))
+    expected = clone(model).fit(X, Y, X_val=rows, **others)
+    assert_same_fit(distributed.fit(model, LAZY, Y, X_val=lazy, **others), expected)
+
+
 def test_one_workers_error_frees_the_others_and_names_the_row():
     model, y = HistGradientBoostingRegressor(**SMALL), SIGNAL.copy()
     y[17_000] = np.nan

@@ -6,7 +6,7 @@ number that rounds up to its bin, so that a node with no split left between bins
 those inside one apart.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -89,6 +89,34 @@ def codes_like(table: BinnedTable, X: Array) -> Codes:
     codes = _empty_codes(backend.xp, *X.shape)
     _encode(backend, backend.kernel_input(X), table.edges, np.arange(X.shape[1]), codes)
     return codes
+
+
+def joined_blocks(blocks: Iterable[BinnedTable], n_columns: int) -> BinnedTable:
+    """Tables of the same rows, side by side. The result holds none of their values."""
+    first = 0
+    for block in blocks:
+        xp, (n_rows, width) = block.backend.xp, block.values.shape
+        block = replace(block, values=xp.empty((0, n_columns), block.values.dtype))
+        if width == n_columns:
+            return block
+        if first == 0:
+            table = replace(
+                block,
+                codes=_empty_codes(xp, n_rows, n_columns),
+                edges=xp.empty((n_columns, N_BINS), np.int64),
+                traits=xp.empty(n_columns, np.uint8),
+            )
+        own, first = slice(first, first + width), first + width
+        table.codes.by_row[:, own] = block.codes.by_row
+        for whole, part in zip(table.codes[1:], block.codes[1:], strict=True):
+            whole[own] = part
+        table.edges[own], table.traits[own] = block.edges, block.traits
+        table = replace(
+            table,
+            n_bins=max(table.n_bins, block.n_bins),
+            has_categories=table.has_categories or block.has_categories,
+        )
+    return table
 
 
 def _empty_codes(xp: Any, n_rows: int, n_columns: int) -> Codes:

@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gpuml
 from gpuml import HistGradientBoostingClassifier as Classifier
 from gpuml import HistGradientBoostingRegressor as Regressor
+from gpuml.data.streaming import column_blocks
 from gpuml.models.ensemble.rounds import EarlyStopping
 from tests.support import trees
 
@@ -76,7 +77,8 @@ def test_quantile_trees_are_scikit_learns_but_for_ties():
     np.testing.assert_allclose(model.predict(X), peer.fit(X, Y, WEIGHTS).predict(X), atol=1e-5)
 
 
-def test_a_gpu_fits_the_same_model(gpu):
+def test_a_gpu_fits_the_same_model(gpu, monkeypatch):
+    monkeypatch.setattr(column_blocks, "_LEAST_BLOCK_BYTES", 10_000)
     frame = (
         pd.DataFrame(X[:600])
         .assign(many=np.where(np.arange(600) < 300, np.arange(600), CLASSES[:600]))
@@ -251,6 +253,27 @@ def test_a_mapped_table_under_a_budget_gives_the_same_model(tmp_path):
         with gpuml.use_memory_budget(50_000):
             model.fit(np.load(tmp_path / "rows.npy", "r"), Y)
         trees.assert_same_forest(model.forest_, expected.forest_)
+
+
+def test_a_table_is_binned_a_few_columns_at_a_time(monkeypatch):
+    rows = np.arange(len(X))
+    frame = pd.DataFrame(X).assign(
+        none=np.nan,
+        day=pd.to_datetime(Y.round() + rows % 9, unit="D"),
+        few=(CLASSES + rows % 3).astype(str),
+        many=(CLASSES * 200 + rows % 200).astype(str),
+    )
+    model = Regressor(max_iter=3, max_features=0.4, random_state=0)
+    expected = clone(model).fit(frame, Y, X_val=frame[:99], y_val=Y[:99])
+    monkeypatch.setattr(column_blocks, "_LEAST_BLOCK_BYTES", 50_000)
+    model.fit(frame, Y, X_val=frame[:99], y_val=Y[:99])
+    assert {6, 7, 8} <= set(model.forest_.feature)
+    trees.assert_same_forest(model.forest_, expected.forest_)
+    np.testing.assert_array_equal(model.validation_score_, expected.validation_score_)
+    np.testing.assert_array_equal(model.predict(frame), expected.predict(frame))
+    frame.loc[7, 4] = np.inf
+    with pytest.raises(ValueError, match=r"column 4 contains infinity.*row 7"):
+        model.fit(frame, Y)
 
 
 def test_the_progress_bar_counts_rounds(capsys):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuml._docstrings import documented
 from gpuml.data.arguments import source_of
-from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.data.streaming.column_blocks import ColumnBlocks
 from gpuml.data.streaming.sources import RowSource
 from gpuml.models._base import fitted_state, params
 from gpuml.models._base.progress import progress_bar
@@ -16,8 +16,13 @@ from gpuml.models._base.weight_checks import finite_array
 from gpuml.models.ensemble.gradient_boosting.glossary import GLOSSARY
 from gpuml.models.ensemble.gradient_boosting.losses import Loss
 from gpuml.models.ensemble.gradient_boosting.training import Training
-from gpuml.models.ensemble.gradient_boosting.validation import validation_errors
+from gpuml.models.ensemble.gradient_boosting.validation import (
+    GivenRows,
+    require_rows,
+    validation_errors,
+)
 from gpuml.models.ensemble.stages import BoostedTrees, Finish
+from gpuml.models.tree.binning import binned_bytes
 from gpuml.models.tree.leaves import column_gains, normalised
 from gpuml.models.tree.machines import ONE_MACHINE, Machines
 from gpuml.models.tree.tree_sum import TreeSum
@@ -94,15 +99,16 @@ class GradientBoosting(BoostedTrees):
         -------
         $self
         """
-        if X_val is None and not (y_val is None and sample_weight_val is None):
-            raise ValueError("y_val and sample_weight_val need X_val.")
+        require_rows(X_val, y_val, sample_weight_val)
         with self._fitting(X) as backend:
-            rows, given = self._chunked(backend, self._start(backend, X, y, sample_weight)), None
+            table, given = self._blocks(backend, self._start(backend, X, y, sample_weight)), None
             if X_val is not None:
                 with validation_errors():
-                    given = self._chunked(backend, source_of(X_val, y_val, sample_weight_val))
-            training = Training(self, rows, rows.responses(), given, ONE_MACHINE)
-            del rows  # The training frees their encoding once it has binned them.
+                    given = GivenRows.of(
+                        self._chunked(backend, source_of(X_val, y_val, sample_weight_val))
+                    )
+            training = Training(self, table, table.rows.responses(), given, ONE_MACHINE)
+            del table, given  # The training frees their encodings once it has binned them.
             with self._progress() as advance:
                 training.run(advance)
         return self
@@ -124,6 +130,11 @@ class GradientBoosting(BoostedTrees):
         self.seed_ = params.seed(self.random_state)
         return self._learn_source(backend, X, y, sample_weight, self.categorical_features)
 
+    def _blocks(self, backend: Backend, source: RowSource) -> ColumnBlocks:
+        work_bytes = binned_bytes(self.columns_.count)
+        is_new = "forest_" not in vars(self)  # The trees of a warm start read whole rows.
+        return ColumnBlocks(backend, source, self._encoding(), work_bytes, may_cut=is_new)
+
     def _rounds_to_go(self) -> int:
         n_done = self.n_iter_ if "forest_" in vars(self) else 0
         if params.whole_number("max_iter", self.max_iter, 1) < n_done:
@@ -137,7 +148,8 @@ class GradientBoosting(BoostedTrees):
 
     def _responses(
         self,
-        rows: ChunkedRows,
+        backend: Backend,
+        n_rows: int,
         y: Any,
         weights: Any,
         machines: Machines,

@@ -15,7 +15,6 @@ from gpuml.data.encoding.labels import (
     positions_in,
     union_of_labels,
 )
-from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_weights
 from gpuml.kernels.trees.boost import BINOMIAL, MULTINOMIAL
 from gpuml.models._base import params
@@ -197,7 +196,8 @@ class HistGradientBoostingClassifier(Classifier, GradientBoosting):
 
     def _responses(
         self,
-        rows: ChunkedRows,
+        backend: Backend,
+        n_rows: int,
         y: Any,
         weights: Any,
         machines: Machines,
@@ -205,8 +205,7 @@ class HistGradientBoostingClassifier(Classifier, GradientBoosting):
         is_validation: bool = False,
     ) -> tuple[Loss, Array, Array | None]:
         params.choice("loss", self.loss, ("log_loss",))
-        backend = rows.backend
-        seen, codes = encode_labels(backend, y, len(rows))
+        seen, codes = encode_labels(backend, y, n_rows)
         classes = reduce(union_of_labels, machines.gather(seen))
         known = self.__dict__.setdefault("classes_", classes)
         if is_validation:
@@ -219,7 +218,7 @@ class HistGradientBoostingClassifier(Classifier, GradientBoosting):
         if len(seen) < len(known):
             codes = backend.asarray(positions_in(known, seen))[codes]
         targets = codes.astype(np.float64)
-        weights = None if weights is None else as_weights(backend, weights, len(rows))
+        weights = None if weights is None else as_weights(backend, weights, n_rows)
         if self.class_weight is not None:
             weights = self._class_weighted(backend, targets, weights, machines)
         return _loss_for(len(known)), targets, weights

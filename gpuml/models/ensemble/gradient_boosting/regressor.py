@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuml._docstrings import documented
-from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_targets, as_weights
 from gpuml.kernels.trees.portable_math import MAX_EXPONENT
 from gpuml.models._base import params
@@ -124,7 +123,8 @@ class HistGradientBoostingRegressor(Regressor, GradientBoosting):
 
     def _responses(
         self,
-        rows: ChunkedRows,
+        backend: Backend,
+        n_rows: int,
         y: Any,
         weights: Any,
         machines: Machines,
@@ -138,9 +138,8 @@ class HistGradientBoostingRegressor(Regressor, GradientBoosting):
             loss = loss._replace(quantile=params.real_number("quantile", self.quantile, 0, 1))
             if loss.quantile in (0, 1):
                 raise ValueError(f"quantile must lie between 0 and 1, not at {self.quantile}.")
-        backend = rows.backend
-        weights = None if weights is None else as_weights(backend, weights, len(rows))
-        return loss, as_targets(backend, y, len(rows)), weights
+        weights = None if weights is None else as_weights(backend, weights, n_rows)
+        return loss, as_targets(backend, y, n_rows), weights
 
     def _values(self, backend: Backend, sums: Array, n_rounds: int) -> Array:
         scores = self._raw(backend, sums)[:, 0]

@@ -1,11 +1,13 @@
 """One fit: from a table and its responses to trees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuml.data.streaming.column_blocks import ColumnBlocks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.trees.binning import MISSING_BIN, NO_EDGE
 from gpuml.kernels.trees.boost import Objective, Rows
@@ -23,14 +25,21 @@ from gpuml.models.ensemble.gradient_boosting.target_statistics import (
     without_rare,
 )
 from gpuml.models.ensemble.gradient_boosting.validation import (
+    GivenRows,
     ScoredRows,
     ScorerHistory,
     hold_out,
     validation_errors,
 )
 from gpuml.models.ensemble.rounds import EarlyStopping, run_rounds
-from gpuml.models.tree.binning import bin_table, binned_bytes, codes_like, stratified_sample
-from gpuml.models.tree.machines import Machines
+from gpuml.models.tree.binning import (
+    bin_table,
+    binned_bytes,
+    codes_like,
+    joined_blocks,
+    stratified_sample,
+)
+from gpuml.models.tree.machines import ONE_MACHINE, Machines
 from gpuml.runtime import limits
 from gpuml.runtime.backend import Array, HostArray, to_host
 
@@ -53,18 +62,18 @@ class Training:
     def __init__(
         self,
         model: "GradientBoosting",
-        rows: ChunkedRows,
+        table: ColumnBlocks,
         responses: tuple[Any, Any],
-        given: ChunkedRows | None,
+        given: GivenRows | None,
         machines: Machines,
     ) -> None:
-        self.model, self.backend, self.machines = model, rows.backend, machines
+        self.model, self.backend, self.machines = model, table.rows.backend, machines
         self.max_bins = params.whole_number("max_bins", model.max_bins, 2, MISSING_BIN)
         self.patience = params.whole_number("n_iter_no_change", model.n_iter_no_change, 1)
         self.tol = params.real_number("tol", model.tol, 0)
         self.scorer = _scorer(model)
-        self.rows, self.given = rows, given
-        self.first_row, self.n_rows = machines.place(len(self.rows))
+        self.table, self.given, self.n_own_rows = table, given, len(table.rows)
+        self.first_row, self.n_rows = machines.place(self.n_own_rows)
         self.stops_early = self._stops_early()
         self.n_done = model.n_iter_ if "forest_" in vars(model) else 0
         self.n_rounds = model._rounds_to_go()
@@ -115,16 +124,16 @@ class Training:
 
     def _read_responses(self, y: Any, weights: Any) -> None:
         """Set the loss, and the targets, weights and held-out mask of the training rows."""
-        model, backend, machines, xp = self.model, self.backend, self.machines, self.backend.xp
-        self.loss, self.targets, self.weights = model._responses(self.rows, y, weights, machines)
+        model, backend, machines = self.model, self.backend, self.machines
+        self.loss, self.targets, self.weights = model._responses(
+            backend, self.n_own_rows, y, weights, machines
+        )
         weights, self.weight_unit = losses.relative_weights(self.weights, machines)
         self.is_held_out: Array | None = None
         fraction = self._validation_fraction()
         if fraction and self.stops_early and self.given is None:
             n_strata = self.loss.n_classes or 1
-            strata = (self.targets if self.loss.n_classes else xp.zeros(len(self.rows))).astype(
-                "i4"
-            )
+            strata = (self.targets * bool(self.loss.n_classes)).astype(np.int32)
             if weights is not None:
                 strata[weights == 0] = n_strata
             self.is_held_out = hold_out(backend, strata, n_strata, fraction, model.seed_, machines)
@@ -168,50 +177,60 @@ class Training:
             int(np.uint64(model.seed_).view(np.int64)),
             self.stops_early and not self.scorer,
         )
-        table = self._binned()
+        table, scores = self._binned()
         n_bins = to_host((table.edges != NO_EDGE).sum(axis=1, dtype=np.int32))
         is_categorical = np.zeros(columns.count, np.uint8)
         for index in columns.categories.keys() - model.category_places_:
             is_categorical[index], n_bins[index] = 1, max(len(columns.categories[index]), 1)
         features = Features(n_bins, is_categorical, directions, groups)
         options = features, growth, objective, units, self.machines, self.n_done
-        rows = self._kernel_rows(table)
-        if not self.scorer:  # The rounds read only codes, and an encoding is as large as its frame.
-            del self.rows
+        rows = self._kernel_rows(table, scores)
+        if not self.scorer:
+            del self.table, self.given
         return GradientBooster(table, rows, *options)
 
-    def _binned(self) -> BinnedTable:
-        model, backend, rows = self.model, self.backend, self.rows
-        row_bytes = binned_bytes(rows.n_columns) + _BYTES_PER_SCORE * self.loss.n_outputs
-        backend.require_memory(len(rows) * row_bytes, "the binned rows")
-        crowded = model.category_places_ if self.n_done else crowded_columns(model.columns_)
+    def _binned(self) -> tuple[BinnedTable, Array]:
+        """With the rows' first scores."""
+        model, n_columns = self.model, self.model.columns_.count
+        row_bytes = binned_bytes(n_columns) + _BYTES_PER_SCORE * self.loss.n_outputs
+        self.backend.require_memory(self.n_own_rows * row_bytes, "the binned rows")
+        if self.n_done:
+            blocks: Iterable[BinnedTable] = [whole := self._binned_block(0, self.table.rows)]
+        else:
+            model.category_places_, blocks = {}, starmap(self._binned_block, self.table)
+        table = joined_blocks(blocks, n_columns)
+        del self.sample
+        model._note_nan(to_host(table.codes.has_missing).nonzero()[0].tolist())
+        return table, self._first_scores(self.n_own_rows, whole.values if self.n_done else None)
+
+    def _binned_block(self, first: int, rows: ChunkedRows) -> BinnedTable:
+        model, columns = self.model, rows.encoding.columns
+        crowded = model.category_places_ if self.n_done else crowded_columns(columns)
         statistics = TargetStatistics(
             rows, crowded, self.sample, self.loss.n_classes, self.is_held_out
         )
-        del self.sample
-        if self.n_done == 0:
-            model.category_places_ = statistics.places
-        else:
+        if self.n_done:
             statistics.keep(model.category_places_)
+        else:
+            model.category_places_ |= {first + at: own for at, own in statistics.places.items()}
         matrix = model._whole_matrix(rows, rows.map(out_of_fold_matrix, statistics))
         del statistics
-        categorical = [at for at in model.columns_.categories if at not in crowded]
-        table = bin_table(backend, matrix, categorical, self.max_bins, self.machines)
-        model._note_nan(to_host(table.codes.has_missing).nonzero()[0].tolist())
-        return table
+        categorical = [at for at in columns.categories if at not in crowded]
+        return bin_table(self.backend, matrix, categorical, self.max_bins, self.machines)
 
-    def _kernel_rows(self, table: BinnedTable) -> Rows:
-        xp, codes, scores = self.backend.xp, table.codes, self._first_scores(table.values)
-        if self.given is not None:
-            matrix = self.model._whole_matrix(self.given)
+    def _kernel_rows(self, table: BinnedTable, scores: Array) -> Rows:
+        xp, codes, given = self.backend.xp, table.codes, self.given
+        if given and given.rows:
+            matrix = self.model._whole_matrix(given.rows)
             more = codes_like(table, matrix)
             codes = codes._replace(
                 by_row=xp.vstack([codes.by_row, more.by_row]),
                 by_column=xp.hstack([codes.by_column, more.by_column]),
             )
-            scores = xp.hstack([scores, self._first_scores(matrix)])
+            scores = xp.hstack([scores, self._first_scores(len(matrix), matrix)])
+        if given:
             with validation_errors():
-                self._append_given(self.given)
+                self._append_responses(given)
         weights, scale = self.weights, self.units.score
         if weights is not None:
             weights = weights / self.units.weight / self.units.gradient
@@ -224,25 +243,27 @@ class Training:
             xp.empty(0, np.uint8) if self.is_held_out is None else self.is_held_out.view(np.uint8),
             scores,
             self.first_row,
-            self.n_rows + len(self.given or ()),
+            self.n_rows + (given.n_all_rows if given else 0),
         )
 
-    def _append_given(self, given: ChunkedRows) -> None:
-        xp, n_rows = self.backend.xp, len(self.targets)
+    def _append_responses(self, given: GivenRows) -> None:
+        xp, n_given = self.backend.xp, given.n_all_rows
         _, targets, weights = self.model._responses(
-            given, *given.responses(), self.machines, is_validation=True
+            self.backend, n_given, given.y, given.weights, ONE_MACHINE, is_validation=True
         )
-        self.targets = xp.concatenate([self.targets, targets])
+        own = slice(given.first_row, given.first_row + len(given.rows or ()))
+        self.targets = xp.concatenate([self.targets, targets[own]])
         losses.check_targets(self.loss, self.targets, self.machines)
         if weights is not None or self.weights is not None:
-            own = xp.ones(n_rows) if self.weights is None else self.weights
-            weights = xp.ones(len(given)) if weights is None else weights / weights.max()
-            self.weights = xp.concatenate([own, weights * self.weight_unit])
-        self.is_held_out = xp.arange(len(self.targets)) >= n_rows
+            earlier = xp.ones(self.n_own_rows) if self.weights is None else self.weights
+            weights = xp.ones(n_given) if weights is None else weights / weights.max()
+            self.weights = xp.concatenate([earlier, weights[own] * self.weight_unit])
+        self.is_held_out = xp.arange(len(self.targets)) >= self.n_own_rows
 
-    def _first_scores(self, matrix: Array) -> Array:
+    def _first_scores(self, n_rows: int, matrix: Array) -> Array:
+        """Only a warm start reads `matrix`."""
         model, backend = self.model, self.backend
-        scores = backend.xp.empty((self.loss.n_outputs, len(matrix)))
+        scores = backend.xp.empty((self.loss.n_outputs, n_rows))
         scores[:] = backend.asarray(model.baseline_ / self.units.score)[:, None]
         if self.n_done:
             sums = backend.xp.tile(backend.asarray(model.baseline_), (len(matrix), 1))
@@ -272,9 +293,9 @@ class Training:
         indices = np.flatnonzero(to_host(mask))
         if not is_held_out and len(indices) > _MAX_SCORED_TRAINING_ROWS:
             indices = indices[stratified_sample(0, len(indices), _MAX_SCORED_TRAINING_ROWS)]
-        rows, own = self.rows, indices
-        if is_held_out and self.given is not None:
-            rows, own = self.given, indices - len(self.rows)
+        rows, own = self.table.rows, indices
+        if is_held_out and self.given and self.given.rows:
+            rows, own = self.given.rows, indices - self.n_own_rows
         table = (rows.source.take(own) or rows.take(own).batch).table
         placed = self.backend.asarray(indices)
         y = to_host(self.targets[placed])

@@ -6,9 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.models.tree.binning import stratified_sample
 from gpuml.models.tree.machines import Machines
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
+
+
+class GivenRows(NamedTuple):
+    """Those of X_val. A machine has a stretch of them, if any, and all their responses."""
+
+    rows: ChunkedRows | None
+    first_row: int
+    n_all_rows: int
+    y: Any
+    weights: Any
+
+    @staticmethod
+    def of(rows: ChunkedRows) -> "GivenRows":
+        return GivenRows(rows, 0, len(rows), *rows.responses())
+
+
+def require_rows(X_val: Any, y_val: Any, sample_weight_val: Any) -> None:
+    if X_val is None and not (y_val is None and sample_weight_val is None):
+        raise ValueError("y_val and sample_weight_val need X_val.")
 
 
 @contextmanager
