@@ -11,31 +11,33 @@ from tests.support.catalogue import answers, each_estimator, make, problem
 # of any input that is on the host. Mostly they are the model, which comes down to be stored and
 # goes up to predict. No budget has room for another copy of the table, which is 77 kB.
 BUDGETS = {
-    "BoostClassifier": 97,  # four fits, and the held-out scores of three
-    "DecisionTreeClassifier": 14,
-    "DecisionTreeRegressor": 17,
-    "DepthForest": 92,
-    "GaussianMixture": 109,
-    "KMeans": 21,
+    "BoostClassifier": 31,  # four fits, and the held-out scores of three
+    "DecisionTreeClassifier": 11,
+    "DecisionTreeRegressor": 14,
+    "DepthForest": 100,
+    "GaussianMixture": 100,
+    "HistGradientBoostingClassifier": 165,  # 74 for the bins' edges, whatever the rows
+    "HistGradientBoostingRegressor": 115,
+    "KMeans": 17,
     "KNeighborsClassifier": 37,
     "KNeighborsRegressor": 39,
     "LinearRegression": 8,
-    "LogisticRegression": 40,
-    "MLPClassifier": 76,
-    "MLPRegressor": 76,
+    "LogisticRegression": 28,
+    "MLPClassifier": 66,
+    "MLPRegressor": 66,
     "NearestNeighbors": 34,
     "NormalBayesClassifier": 134,
     "NuSVC": 225,
     "NuSVR": 233,
     "OneClassSVM": 150,
     "PCA": 3,
-    "RandomForestClassifier": 21,
-    "RandomForestRegressor": 23,
+    "RandomForestClassifier": 18,
+    "RandomForestRegressor": 21,
     "Ridge": 8,
     "SVC": 156,
     "SVMSGDClassifier": 420,
     "SVR": 266,
-    "VariationalPCA": 6,
+    "VariationalPCA": 2,
 }
 PER_PREDICTION = 256  # bytes beyond the rows and the result: flags and parameters
 

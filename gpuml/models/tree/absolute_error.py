@@ -252,7 +252,7 @@ class _Grower:
         wins = costs < best.cost[nodes]
         for field, own in zip(vars(best).values(), (costs, features[nodes], *found), strict=True):
             field[nodes[wins]] = own[wins]
-        return has_missing != 0
+        return np.asarray(has_missing, bool)
 
     def _thresholds(self, splits: _Splits) -> HostArray:
         rows = self.backend.asarray(np.stack([splits.last_left, splits.first_right]))

@@ -130,8 +130,10 @@ class Rounds:
         backend, key = self.backend, self.keys[self.n_grown :][:1]
         self._trim()
         tree = grow_trees(self.source, self.targets, lambda _: self.rows["units"], key, self.limits)
-        own = map(backend.asarray, (tree.weight * (tree.feature == LEAF), own_means(tree)))
-        fields = self._tree_fields(*own, backend.xp.empty(len(tree.feature)))
+        weights, means = map(
+            backend.asarray, (tree.weight * (tree.feature == LEAF), own_means(tree))
+        )
+        fields = self._tree_fields(weights, means, backend.xp.empty(len(tree.feature)))
         self._update(fields, find_leaves(backend, node_table(backend, tree), self.source.values))
         if not np.isnan(scores := to_host(fields["scores"])).any():
             self._keep(tree, scores)
