@@ -15,7 +15,8 @@ from gpuml.runtime.backend import Array
 ROOT_WORDS = 3
 _MOST_ROWS, _WARPS, _MOST_OPEN, _SHARED_COLUMNS = 32, 4, 16, 128  # as in the kernel
 _MOST_SHUFFLED_COLUMNS = 4096  # A warp keeps a list of them for each open node.
-_MOST_IN_A_LAUNCH = 2**17  # Each needs room for all the nodes that it might have.
+# Each subtree in a launch needs room for all the nodes that it might have.
+_FEWEST_IN_A_LAUNCH, _MOST_IN_A_LAUNCH, _NODE_BYTES = 2**8, 2**17, 64
 _BLOCKS_PER_MULTIPROCESSOR = 16  # more than are resident, to even out the load
 _CANDIDATE_COST = 2**11  # over a subtree's levels and lanes, in float64 multiply-adds
 
@@ -49,9 +50,14 @@ def grow(
         return
     backend, xp = source.backend, source.backend.xp
     roots = xp.concatenate(roots_by_level)
-    paced_roots = items_per_launch(_CANDIDATE_COST * limits.n_candidates, np.float64)
-    step = blocks_for(len(roots), blocks_for(len(roots), min(paced_roots, _MOST_IN_A_LAUNCH)))
-    room = Level.empty(source, targets, limits, min(step * 2 * _MOST_ROWS, samples.size))
+    most_nodes = 2 * blocks_for(_MOST_ROWS, limits.min_samples_leaf)  # of one subtree
+    most_roots = min(
+        items_per_launch(_CANDIDATE_COST * limits.n_candidates, np.float64),
+        max(backend.memory_budget() // 8 // (most_nodes * _NODE_BYTES), _FEWEST_IN_A_LAUNCH),
+        _MOST_IN_A_LAUNCH,
+    )
+    step = blocks_for(len(roots), blocks_for(len(roots), most_roots))
+    room = Level.empty(source, targets, limits, min(step * most_nodes, samples.size))
 
     n_columns = source.values.shape[1]
     is_shared = limits.in_column_order or n_columns <= _SHARED_COLUMNS
