@@ -60,7 +60,7 @@ def _trees(n_rows: int, dtype: Any) -> list[HostArray]:
 def _boosting(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, _ = _table(max(n_rows, _LARGE_NODE), dtype)
     model = gpuml.BoostClassifier(
-        "gentle", 3 + min(n_rows // 1000, 47), calibrate=False, random_state=0
+        "gentle", 3 + min(n_rows // 1000, 47), 2, calibrate=False, random_state=0
     )
     return [model.fit(X, labels == 0).decision_function(X)]
 
