@@ -15,9 +15,11 @@ struct Pixel {
 
     DEVICE int probe(f32 across, f32 down) const {
         const f32 column = x + across * reach, row = y + down * reach;
-        const bool is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height);
-        const u16 depth = is_inside ? __ldg(image + ((u32)row * width + (u32)column)) : 0;
-        return (u16)(depth - 1);
+        // As unsigned integers, negative coordinates are the largest of all.
+        const bool is_inside =
+            (__float_as_uint(column) < __float_as_uint(width)) & (__float_as_uint(row) < __float_as_uint(height));
+        const u32 depth = is_inside ? __ldg(image + ((u32)row * width + (u32)column)) : 0;
+        return min(depth - 1, (u32)FAR);
     }
 
     DEVICE int response(float4 offsets) const {

@@ -1,6 +1,8 @@
 """What the benchmarks' trees ask of a GPU: a million rows, of 28 columns in boosting and 64 in
 forests. Lower a budget when its count falls."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,15 +11,19 @@ from gpuml.kernels.trees import adaboost, boost
 from gpuml.kernels.trees.binning import N_BINS, Codes
 from gpuml.kernels.trees.boost import cuda as boost_cuda
 from gpuml.kernels.trees.grow import (
+    ENTROPY,
     GINI,
     BinnedTable,
     Limits,
+    Probes,
     Targets,
     cuda_large_nodes,
     cuda_subtrees,
     grow_trees,
 )
 from gpuml.kernels.trees.grow.best_first import Features, NewtonLimits
+from gpuml.kernels.trees.grow.cuda import Batch
+from gpuml.kernels.trees.grow.cuda_nodes import Level
 from gpuml.kernels.trees.predict import NodeTable, Votes, add_votes
 from gpuml.kernels.trees.predict import cuda as predict_cuda
 from gpuml.models.tree.binning import bin_table
@@ -137,6 +143,32 @@ def test_a_subtree_needs_no_histogram(architecture, n_warps):
     code = machine_code.of(kernel, architecture)
     assert not code.count("ATOMS", "BAR")
     assert 4 * code.resident_blocks(128) >= n_warps
+
+
+@pytest.mark.parametrize(("card", "n_warps"), [("sm_75", 21), ("sm_90", 28)])
+@pytest.mark.parametrize("n_pixels", [600_000, 200])
+def test_a_lane_takes_a_pair_of_offsets(emulated, card, n_warps, n_pixels):
+    """The root of a depth forest's tree, and a small node."""
+    xp, limits = emulated.cupy, Limits(2000, 1, 2, 1, 0.0, 0.0, 0.0, 2, in_column_order=True)
+    with emulated.dry_run(card) as launches:
+        layouts = ((300, 480, 640), "u2"), ((n_pixels, 2), "i4"), ((2000, 4), "f4"), (2**17, "u1")
+        probes = Probes(*(xp.empty(*layout) for layout in layouts))
+        source = replace(empty_table(2000), n_bins=51, probes=probes)
+        batch = Batch(source, Targets(xp.empty(n_pixels, "u2"), 19, ENTROPY), limits, 1, 4)
+        level = Level.empty(source, batch.targets, limits, 1)
+        frontier = batch.frontier(xp.empty(1, "i4"), xp.empty(1, "u8"), 0)
+        for launch in batch.splitting(batch.root_shape, frontier, level, batch.stats_for(0, 0)):
+            launch()
+    search, split = launches[1:]
+    assert (search.name, search.blocks, split.blocks) == ("search_probes", 63, 1)
+    code = machine_code.of(search.kernel, card)
+    assert (
+        code.resident_blocks(search.threads, search.shared_bytes) * search.threads >= 32 * n_warps
+    )
+    responses = code.inner_loop("F2I")
+    assert responses.count("ATOMS") == 2
+    assert len(responses) <= 2 * 45
+    assert not responses.count("MUFU", *machine_code.FLOAT64)
 
 
 def test_a_forest_predicts_in_groups_that_do_not_wait(emulated):

@@ -15,7 +15,11 @@ MAX_GROUPS = 16
 
 
 class Probes(NamedTuple):
-    """As in depth_features.py. A row is a pixel, and a column is a pair of offsets."""
+    """As in depth_features.py. A row is a pixel, and a column is a pair of offsets.
+
+    Trees on them try every column in order, by the entropy of at most 256 classes. Every row has a
+    weight of 1, and a leaf may have any size.
+    """
 
     images: Array
     """C-contiguous uint16 (images, height, width)."""

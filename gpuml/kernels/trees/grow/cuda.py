@@ -22,10 +22,11 @@ from gpuml.kernels.trees.grow import (
     Probes,
     Targets,
     cuda_large_nodes,
+    cuda_probes,
     cuda_subtrees,
 )
 from gpuml.kernels.trees.grow.cuda_large_nodes import Launch, Parents
-from gpuml.kernels.trees.grow.cuda_nodes import Level, as_forest, defines_for
+from gpuml.kernels.trees.grow.cuda_nodes import CHOICE_WORDS, Level, as_forest, defines_for
 from gpuml.kernels.trees.grow.nodes import (
     Nodes,
     can_share_candidates,
@@ -62,7 +63,7 @@ _BLOCK_SHAPES = (
     BlockShape(2**30, 512, SHARED_CELL_BYTES),
 )
 _SPLIT, _SEARCH, _SPLIT_BY_BEST = range(3)
-_MAX_SLOTS, _SHARED_FEATURES, _CHOICE_WORDS = 8, 256, 7  # as in the kernel
+_MAX_SLOTS, _SHARED_FEATURES = 8, 256  # as in the kernel
 _THREADS_PER_MULTIPROCESSOR = 4096  # several times what is resident, to even out the load
 _ROWS_WORTH_A_BLOCK = 2048
 _STEP_COST = 4  # of a histogram update or a scored cell, in float64 multiply-adds
@@ -185,6 +186,7 @@ class Batch:
     def _entropy_terms(self) -> Array:
         """Most nodes are light, and a look-up spares them a logarithm per class and cut."""
         size = min(2 * self.n_rows, _MOST_TERMS) * (self.targets.criterion == ENTROPY)
+        size = self.n_rows + 1 if self.source.probes else size
         terms = self.backend.xp.empty(size, np.int64)
         Kernel(SOURCE, "tabulate_entropy", **self.defines).launch(
             self.backend, blocks_for(size, 256), 256, n_terms=size, terms=terms
@@ -265,7 +267,7 @@ class Batch:
         xp, n_listed = self.backend.xp, frontier["n_listed"]
         # Nodes that lack some classes fit more slots into the same room.
         room = shape.cell_bytes // self.cell.itemsize - self.cells_for_totals
-        useful = self.cells_per_slot * min(self.n_tried, _MAX_SLOTS)
+        useful = self.cells_per_slot * (1 if self.source.probes else min(self.n_tried, _MAX_SLOTS))
         n_cells = max(min(room, useful), self.cells_per_slot)
         all_cells = n_cells + self.cells_for_totals
         global_cells = 0 if self.in_shared else all_cells
@@ -276,11 +278,12 @@ class Batch:
             max(1, self.scratch_budget // max(global_bytes, 1)),
         )
         n_nodes, n_shares, is_routed = min(n_listed, max_blocks), 1, stats["n_columns"] > 0
+        may_split = frontier["depth"] < self.limits.max_depth
         may_share = can_share_candidates(self.source, self.limits) or is_routed
-        if may_share and frontier["depth"] < self.limits.max_depth:
+        if may_share and may_split and not self.source.probes:
             n_shares = min(max_blocks // n_nodes, blocks_for(self.n_columns, _MAX_SLOTS))
         has_search = is_routed or n_shares > 1
-        choices = xp.empty((n_listed * has_search, n_shares, _CHOICE_WORDS), np.int64)
+        choices = xp.empty((n_listed * has_search, n_shares, CHOICE_WORDS), np.int64)
         shares = {"choices": choices, "count": n_shares}
         given = {
             "problem": self.problem | {"n_cells": n_cells},
@@ -305,6 +308,10 @@ class Batch:
                 action=action,
             )
 
+        if self.source.probes and may_split:
+            are_large = shape == _BLOCK_SHAPES[-1]
+            search, shares = cuda_probes.searching(self.source, given, are_large=are_large)
+            return [search, launch(_SPLIT_BY_BEST, 1)]
         steps = [launch(_SEARCH, n_shares), launch(_SPLIT_BY_BEST, 1)]
         steps = steps if has_search else [launch(_SPLIT, 1)]
         if not stats["is_summed"]:

@@ -9,6 +9,7 @@ from gpuml.kernels.trees.grow import SQUARED_ERROR, BinnedTable, Limits, Targets
 from gpuml.kernels.trees.grow.nodes import Nodes, assemble
 from gpuml.runtime.backend import Array, HostArray, to_host
 
+CHOICE_WORDS = 7  # of a Choice
 _FEW_BYTES = 2**16  # of nodes, which the host puts in order sooner than a card could be told to
 
 

@@ -30,8 +30,9 @@ struct Probes {
         const int2 place = ((const int2*)pixels)[row];
         return {images + (i64)place.x * height * width, width, height, place.y & 0xFFFF, place.y >> 16};
     }
+    DEVICE u32 bin_of(int response) const { return __ldg(response_bins + (u32)(FAR + response)); }
     DEVICE u8 code(const Pixel& pixel, int feature) const {
-        return response_bins[FAR + pixel.response(((const float4*)offsets)[feature])];
+        return bin_of(pixel.response(((const float4*)offsets)[feature]));
     }
 };
 
