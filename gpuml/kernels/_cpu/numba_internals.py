@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from llvmlite import binding
 from llvmlite.binding import ffi
 from numba import config, types
-from numba.core import compiler, ir, ir_utils
+from numba.core import compiler, ir, ir_utils, postproc, transforms
 from numba.core.cgutils import normalize_ir_text
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
@@ -26,6 +26,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.core.targetconfig import ConfigStack
 from numba.core.typed_passes import NopythonTypeInference
+from numba.core.types.functions import BaseFunction
 from numba.cpython.builtins import do_minmax
 from numba.extending import intrinsic
 
@@ -44,6 +45,7 @@ _SKIPPED_PASSES = {
     *("WithLifting", "InlineClosureLikes", "MakeFunctionToJitFunction", "RewriteDynamicRaises"),
     *("InlineInlinables", "FindLiterallyCalls", "LiteralUnroll", "NopythonRewrites"),
     *("LiteralPropagationSubPipelinePass", "AnnotateTypes", "DumpParforDiagnostics"),
+    "IRLegalization",  # It adds the `del` statements, which only reference counting needs.
 }
 _loaded: set[int] = set()
 
@@ -117,6 +119,7 @@ class _Library(JITCodeLibrary):
             for cpu, jobs in self._jobs.items():
                 wrapper = self._sources[1:], self._exports[1], cpu, min(int(config.OPT), 1)
                 jobs.append(object_code.Job(*wrapper, _emit))
+            gc.collect(1)  # It is due, and costs nothing while another thread compiles the body.
             self.load(self.objects(_running()))
         self._finalized = True
 
@@ -240,7 +243,7 @@ class Store(Protocol):
 def use_store(dispatcher: Any, store: Store, on_miss: Callable[[], None]) -> None:
     """Make a dispatcher keep its machine code in `store`."""
     dispatcher._cache = _Cache(dispatcher.targetctx, store, on_miss)
-    dispatcher.compile = _without_collections()(dispatcher.compile)
+    dispatcher.compile = _without_collections()(_with_shortcuts()(dispatcher.compile))
 
 
 @contextmanager
@@ -254,6 +257,36 @@ def _without_collections() -> Iterator[None]:
         finally:
             if was_collecting:
                 gc.enable()
+
+
+@contextmanager
+def _with_shortcuts() -> Iterator[None]:
+    """Spare Numba work that it repeats. The compiler's lock keeps this from anyone else's code."""
+    call_type, post_process = BaseFunction.get_call_type, postproc.PostProcessor.run
+    signatures: dict[Any, Any] = {}
+
+    def remembered_call_type(function: Any, context: Any, arguments: Any, named: Any) -> Any:
+        """Numba would try every overload of `+` again, several times for each sum."""
+        key = function, context, *arguments, *dict(named).items()
+        if key not in signatures:
+            signatures[key] = call_type(function, context, arguments, named)
+        return signatures[key]
+
+    def lazy_post_process(self: Any, emit_dels: bool = False, **options: Any) -> None:
+        """Only generators and `del` statements need to know which variables are alive."""
+        function = self.func_ir
+        if emit_dels or function.is_generator:
+            post_process(self, emit_dels, **options)
+        else:
+            function.blocks = transforms.canonicalize_cfg(function.blocks)
+            function.variable_lifetime = postproc.VariableLifetime(function.blocks)
+            function.generator_info = None
+
+    BaseFunction.get_call_type, postproc.PostProcessor.run = remembered_call_type, lazy_post_process
+    try:
+        yield
+    finally:
+        BaseFunction.get_call_type, postproc.PostProcessor.run = call_type, post_process
 
 
 class _Cache:
