@@ -9,7 +9,7 @@ from threading import Timer
 MESSAGE = "gpuml is compiling kernels for this GPU. They are cached, so later runs start quickly."
 _FAMILIES = {
     "dense": "linear models and networks",
-    "distance": "nearest neighbours and k-means",
+    "distance": "distances",
     "gaussian": "Gaussian models",
     "image": "images",
     "linalg": "linear algebra",

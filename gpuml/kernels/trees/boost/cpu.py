@@ -143,8 +143,10 @@ class _Team:
         )
         words[:] = step, steps.RUNNING, number, number + n_rounds - 1, output, not n_rounds, 0, 0, 0
         tree.words[at.FIRST_RECORD] = 0
+        extras = self.table.has_categories or self.rows.objective.loss == PINBALL or None
+        work = partial(steps.take_steps, self.table, self.rows, tree, job, extras)
         while True:
-            run_phases(partial(steps.take_steps, self.table, self.rows, tree, job), tree.n_tasks)
+            run_phases(work, tree.n_tasks)
             if words[steps.MODE] == steps.DONE:
                 break
             if self.all_reduce:

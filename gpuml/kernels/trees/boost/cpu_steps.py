@@ -64,10 +64,12 @@ def take_steps(
     row_arrays: Scores,
     tree_arrays: Frontier,
     job_arrays: Job,
+    extras: bool | None,
     counter_array: HostArray,
     worker: int,
 ) -> bool:
-    """Work until the job is PAUSED or DONE, as `run_phases` expects."""
+    """Work until the job is PAUSED or DONE, as `run_phases` expects. If `extras` is None, the code
+    for categories and for quantiles in the leaves is not compiled."""
     table, rows, tree = pointers(table_arrays), pointers(row_arrays), pointers(tree_arrays)
     job, counters = pointers(job_arrays), pointer(counter_array)
     words = job.words
@@ -76,7 +78,7 @@ def take_steps(
         if phase == STALLED or words[MODE] in (PAUSED, DONE):
             return bool(phase != STALLED)
         if words[MODE] == RUNNING:
-            _take_step(table, rows, tree, job, task)
+            _take_step(table, rows, tree, job, task, extras)
         if is_last_to_arrive(counters, tree.n_tasks):
             is_summing = table.is_shared and words[STEP] in (GRADIENTS, FILL, SELECT)
             is_due = is_summing or (
@@ -84,7 +86,7 @@ def take_steps(
             )
             words[MODE] = PAUSED if is_due and words[MODE] == RUNNING else RUNNING
             if words[MODE] == RUNNING:
-                words[STEP] = _plan_step(table, rows, tree, job)
+                words[STEP] = _plan_step(table, rows, tree, job, extras)
         finish_task(counters)
 
 
@@ -99,18 +101,20 @@ def _own_bounds(rows: Scores, job: Job) -> Pointer:
 
 
 @inlined
-def _take_step(table: Table, rows: Scores, tree: Frontier, job: Job, task: int) -> None:
+def _take_step(
+    table: Table, rows: Scores, tree: Frontier, job: Job, task: int, extras: bool | None
+) -> None:
     step, first_row = job.words[STEP], job.words[OUTPUT] * rows.n_rows
     pairs = advance(rows.pairs, 2 * first_row)
     if step == FILL:
         fill_histograms(table, tree, task, pairs)
     elif step == SEARCH:
-        search_columns(table, tree, task)
+        search_columns(table, tree, task, extras)
     elif step == PARTITION:
         partition_rows(table, tree, task)
     elif step == LIST:
         list_rows(table, tree, task, pairs, square_scale(table, _own_bounds(rows, job)))
-    elif step == SELECT:
+    elif extras is not None and step == SELECT:
         count_digits(table, tree, task, rows, job.words[DIGIT], job.digit_counts)
     elif step == UPDATE:
         add_leaf_values(tree, task, advance(rows.scores, first_row))
@@ -131,7 +135,7 @@ def _take_step(table: Table, rows: Scores, tree: Frontier, job: Job, task: int) 
 
 
 @inlined
-def _plan_step(table: Table, rows: Scores, tree: Frontier, job: Job) -> int:
+def _plan_step(table: Table, rows: Scores, tree: Frontier, job: Job, extras: bool | None) -> int:
     """What follows the step that the team has just taken."""
     words, step, objective = job.words, job.words[STEP], rows.objective
     if step == GRADIENTS:
@@ -156,7 +160,7 @@ def _plan_step(table: Table, rows: Scores, tree: Frontier, job: Job) -> int:
         if split_best(table, tree):
             return PARTITION
         return SELECT if objective.loss == PINBALL else _shrink(tree, objective.learning_rate)
-    if step == SELECT:
+    if extras is not None and step == SELECT:
         choose_digits(tree, objective.quantile, words[DIGIT], job.digit_counts)
         words[DIGIT] += 1
         return SELECT if words[DIGIT] < N_DIGITS else _shrink(tree, objective.learning_rate)

@@ -114,7 +114,7 @@ def fill_histograms(table: Table, tree: Frontier, task: int, pairs: Pointer) -> 
 
 
 @helper
-def search_columns(table: Table, tree: Frontier, task: int) -> None:
+def search_columns(table: Table, tree: Frontier, task: int, extras: bool | None) -> None:
     """Finish the histograms of FILLED and DERIVED in the task's columns, and search them."""
     filled, derived = tree.words[at.FILLED], tree.words[at.DERIVED]
     first, stop = _own_columns(table, tree, task)
@@ -131,7 +131,7 @@ def search_columns(table: Table, tree: Frontier, task: int) -> None:
             _add_cells(parent, cells, n_bins, -1)
         for child in range(1 + (derived != 0)):
             best = advance(tree.best, (2 * task + child) * at.BEST_WORDS)
-            _search(table, tree, derived if child else filled, column, best)
+            _search(table, tree, derived if child else filled, column, best, extras)
 
 
 @inlined
@@ -160,7 +160,9 @@ def may_split(table: Table, tree: Frontier, node: int) -> bool:
 
 
 @inlined
-def _search(table: Table, tree: Frontier, node: int, column: int, best: Pointer) -> None:
+def _search(
+    table: Table, tree: Frontier, node: int, column: int, best: Pointer, extras: bool | None
+) -> None:
     if not (
         may_split(table, tree, node) and tree.candidates[(node & 1) * table.n_columns + column]
     ):
@@ -168,7 +170,7 @@ def _search(table: Table, tree: Frontier, node: int, column: int, best: Pointer)
     newton, n_bins = newton_of(table, tree, node), wide(table.n_bins[column])
     cells = cells_of(table, tree, words_of(tree, node)[at.SLOT], column)
     so_far, sides = Cut(reals(best)[at.SCORE], 0, 0, 0), bits(advance(best, at.BEST_SIDES))
-    if table.is_categorical[column]:
+    if extras is not None and table.is_categorical[column]:
         cut = search_categories(newton, cells, n_bins, reals(tree.words)[at.PENALTY], so_far, sides)
     else:
         cut = search_ordered(newton, cells, n_bins, wide(table.directions[column]), so_far, sides)
