@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from gpuml.kernels._cpu import simd_math
+from gpuml.kernels._cpu import jit, simd_math
 from gpuml.kernels._cpu.intrinsics import pointer
 from gpuml.kernels._cpu.simd import lane_count, load, store
 
@@ -21,7 +21,7 @@ from gpuml.kernels._cpu.simd import lane_count, load, store
 def test_functions_are_right_to_a_few_roundings(name, inputs, is_absolute, dtype):
     function = getattr(simd_math, name)
 
-    @numba.njit
+    @numba.njit(no_cfunc_wrapper=True, **jit._OPTIONS)  # `kernel` would cache the first closure.
     def apply(values):
         for at in range(0, len(values), lane_count(pointer(values))):
             store(pointer(values), at, function(load(pointer(values), at)))
