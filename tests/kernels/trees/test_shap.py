@@ -65,6 +65,13 @@ def test_depth_40_loses_no_precision(backend):
         np.testing.assert_allclose(own[:, 0], wanted, rtol=0, atol=1e-13)
 
 
+def test_a_lone_row_of_many_points_is_rounded_as_in_a_block():
+    forest, X = chain(40), np.float32(np.random.default_rng(0).random((5, 40)) < 0.1)
+    table = (forest.mean * (forest.feature < 0))[:, None]
+    together, _ = explained(resolve("cpu"), forest, table, X)
+    assert np.array_equal(explained(resolve("cpu"), forest, table, X[:3])[0], together[:3])
+
+
 def test_products_may_underflow_in_a_very_deep_tree():
     forest = chain(300)
     X, table = np.float32([np.zeros(300), np.ones(300)]), forest.mean * (forest.feature < 0)
