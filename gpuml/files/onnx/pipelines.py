@@ -88,6 +88,13 @@ def _inputs(graph: Graph, variables: list[Any], columns: Columns) -> Iterator[In
     by_name = {variable.raw_name: variable for variable in variables}
     if columns.names and by_name.keys() >= set(columns.names):
         variables = [by_name[name] for name in columns.names]
+    elif columns.names and len(variables) == columns.count:
+        for variable, name in zip(variables, columns.names, strict=True):
+            if variable.raw_name != name and variable.raw_name in columns.names:
+                raise ValueError(
+                    f"its input {variable.raw_name!r} would be read as the column {name!r}. Give "
+                    "the inputs the names of its columns"
+                )
     for variable in variables:
         value, shape = graph.value(_dtype_of(variable), variable.onnx_name), variable.type.shape
         if len(shape) == 1:

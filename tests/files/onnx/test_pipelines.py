@@ -117,6 +117,8 @@ def test_refusals_give_their_reasons():
         to_onnx(model, X)
     with pytest.raises(ValueError, match="'kind' holds text, but its input is float64"):
         to_onnx(model, X[:, :3])
+    with pytest.raises(ValueError, match="input 'n' would be read as the column 'a'"):
+        to_onnx(model, FRAME[["n", "kind", "a"]].rename(columns={"a": "b"}))
     with pytest.raises(ValueError, match="target_opset of 13 or more"):
         to_onnx(model, FRAME, target_opset=12)
 
