@@ -49,7 +49,7 @@ def explainer_of(model: Any, reference: HostArray | None = None) -> Explainer:
         return _Linear(model, reference)
     kernel = " with a non-linear kernel" * isinstance(model, SupportVectorMachine)
     raise ValueError(
-        f"A {type(model).__name__}{kernel} has no exact SHAP values: gpuml.explain takes trees, "
+        f"This {type(model).__name__}{kernel} has no exact SHAP values: gpuml.explain takes trees, "
         "forests, boosting and linear models. shap.Explainer(model.predict, X) estimates them for "
         "any model."
     )

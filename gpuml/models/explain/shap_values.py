@@ -16,6 +16,11 @@ from gpuml.models.explain.explanation import Explanation
 from gpuml.models.known_answers import resolve_for
 from gpuml.runtime.backend import Array, Backend, HostArray, deliver, to_host, where_it_lies
 
+_HINTS = {
+    "steps": " Explain its last step: explain(pipeline[-1], pipeline[:-1].transform(X)).",
+    "best_estimator_": " Explain its best_estimator_.",
+}
+
 
 @documented()
 def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
@@ -63,11 +68,8 @@ def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
     (['town', 'rooms'], [[-50.0, -100.0]], [250.0])
     """
     if not isinstance(model, Estimator):
-        hint = " Explain its last step: explain(pipeline[-1], pipeline[:-1].transform(X))."
-        raise TypeError(
-            f"explain takes a gpuml estimator, not a {type(model).__name__}."
-            + hint * hasattr(model, "steps")
-        )
+        hints = "".join(hint for name, hint in _HINTS.items() if hasattr(model, name))
+        raise TypeError(f"explain takes a gpuml estimator, not a {type(model).__name__}.{hints}")
     table, model = in_memory_samples(X), with_state(model, model.__dict__)
     explainer = explainer_of(model)
     # Without places, the rows keep their category codes, which `data` is decoded from.
@@ -84,7 +86,7 @@ def explain(model: Any, X: Any, *, background: Any = None) -> Explanation:
     row_bytes = 24 * (explainer.n_inputs + model.columns_.count) * explainer.n_outputs
     with where_it_lies(table):
         values, rows = reader._map_rows(X, compute, row_bytes)
-        base_values = deliver(np.tile(bases[0], (len(values), 1)), table)
+        base_values = deliver(bases[0][None].repeat(len(values), axis=0), table)
         if explainer.n_outputs == 1:
             values, base_values = values[:, :, 0], base_values[:, 0]
         data = deliver(_decoded(model, rows, table), table)

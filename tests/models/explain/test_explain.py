@@ -10,6 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import gpuml
@@ -256,6 +257,8 @@ def test_what_cannot_be_explained_is_refused(tmp_path):
         gpuml.explain(gpuml.RandomForestRegressor(), X)
     with pytest.raises(TypeError, match="last step"):
         gpuml.explain(make_pipeline(tree), X)
+    with pytest.raises(TypeError, match="its best_estimator_"):
+        gpuml.explain(GridSearchCV(tree, {}, cv=2).fit(X, y), X)
     with pytest.raises(ValueError, match="background is for linear"):
         gpuml.explain(tree, X, background=X)
     with pytest.raises(ValueError, match="has 3 features"):
