@@ -102,9 +102,17 @@ def _as_just_fitted(model):
     return twin
 
 
-def _race(context, model, X, peers, prepare=_as_just_fitted):
+def _explainer(model, prepare=_as_just_fitted):
+    return lambda X: gpuml.explain(prepare(model), X).values
+
+
+def _row_by_row(call):
+    return lambda X: np.concatenate([call(row) for row in X[:, None]])
+
+
+def _race(context, explain, X, peers):
     """Quality is the agreement with gpuml's values, so a peer counts only if it had equal trees."""
-    ours = Contender("gpuml", lambda: gpuml.explain(prepare(model), X).values)
+    ours = Contender("gpuml", partial(explain, X))
     wanted = to_host(ours.call())
 
     def agreement(values):
@@ -139,16 +147,19 @@ def _boosted(context):
 
 def _boosting(context):
     model, X = _boosted(context)
-    peers = _cpu_peers(context, model)
-    yield "Explain, boosting", _race(context, model, X[: context.size(1000)], peers)
-    yield "Explain, boosting, one row", _race(context, model, X[:1], peers, lambda same: same)
+    peers, again = _cpu_peers(context, model), _explainer(model, lambda same: same)
+    yield "Explain, boosting", _race(context, _explainer(model), X[: context.size(1000)], peers)
+    yield "Explain, boosting, one row", _race(context, again, X[:1], peers)
+    peers = {name: _row_by_row(call) for name, call in peers.items()}
+    rows = X[: context.size(200)]
+    yield "Explain, boosting, row by row", _race(context, _row_by_row(again), rows, peers)
 
 
 def _forest(context):
     data = datasets.tall(context.size(20_000, 500), 100)
     model = gpuml.RandomForestClassifier(context.size(100, 2), random_state=0).fit(data.X, data.y)
     X = data.X_test[: context.size(50)]
-    yield "Explain, deep forest", _race(context, model, X, _cpu_peers(context, model))
+    yield "Explain, deep forest", _race(context, _explainer(model), X, _cpu_peers(context, model))
 
 
 def _many_classes(context):
@@ -157,7 +168,7 @@ def _many_classes(context):
     peers = {"shap": _shap_values(model.to_sklearn())} if context.has("shap") else {}
     yield (
         "Explain, forest of 26 classes",
-        _race(context, model, data.X_test[: context.size(50)], peers),
+        _race(context, _explainer(model), data.X_test[: context.size(50)], peers),
     )
 
 
@@ -167,7 +178,10 @@ def _boosting_on_gpu(context):
         booster = _xgboost(list(_trees(model)), X.shape[1], context.peer_device)
         peers["XGBoost"] = partial(_xgboost_values, booster)
     for origin, place in context.origins():
-        yield f"Explain, boosting, {origin} arrays", _race(context, model, place(X), peers)
+        yield (
+            f"Explain, boosting, {origin} arrays",
+            _race(context, _explainer(model), place(X), peers),
+        )
 
 
 _TREES = "200 trees of 63 leaves, from gradient boosting on tall, 100k rows."
@@ -181,9 +195,12 @@ BENCHMARKS = [
         {
             "Explain, boosting": Goal(f"1,000 rows, {_TREES} {_EQUAL}", target=4),
             "Explain, boosting, one row": Goal(
-                "The same trees, as in a server: an earlier call has laid them out.",
+                "The same trees, laid out by an earlier call. One call, after a pause.",
                 target=4,
                 is_variant=True,
+            ),
+            "Explain, boosting, row by row": Goal(
+                "Likewise, 200 calls without a pause, on different rows.", target=4, is_variant=True
             ),
         },
         _boosting,
