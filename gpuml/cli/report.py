@@ -1,6 +1,7 @@
 """Fitting a model for the command line, and telling how it did."""
 
 import json
+import sys
 import time
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -41,6 +42,7 @@ class Report:
     """By the keys of `_PARTS`."""
     comparison: list[dict[str, Any]] = field(default_factory=list)
     """The models that `--model best` tried, best first."""
+    comparison_baseline: float | None = None
 
     def as_json(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -81,9 +83,10 @@ class Report:
         return f"{error:.2%}" if self.task == "classification" else f"{error:.6g}"
 
     def _show_comparison(self) -> None:
+        assert self.comparison_baseline is not None
         width = max(len(one["name"]) for one in self.comparison)
         say()
-        say("Models by cross-validated error")
+        say(f"Models by cross-validated error (baseline {self._figure(self.comparison_baseline)})")
         for one in self.comparison:
             result = f"skipped. {one['skipped']}"
             if one["error"] is not None:
@@ -112,7 +115,7 @@ def fit_and_measure(
     learner = getattr(model, "estimator", model)
     settings = learner.get_params(deep=False)
     device = describe(resolve_for(learner, settings["device"], settings.get("n_jobs")))
-    _set_verbose(learner, 1)
+    _set_verbose(learner, int(sys.stderr.isatty()))
     started = time.perf_counter()
     model.fit(train)
     seconds = time.perf_counter() - started

@@ -49,8 +49,9 @@ class Scorer:
             return found
         given, is_probability = to_host(getattr(model, methods[0])(data.X)), "proba" in methods[0]
         given = np.column_stack([-given, given]) if given.ndim == 1 else given
-        if given.shape[1] != len(model.classes_):  # It has a column for each pair of classes.
-            return found
+        shape = getattr(getattr(model, "estimator_", model), "decision_function_shape", None)
+        if shape == "ovo" and not is_probability and len(model.classes_) > 2:
+            return found  # Its columns are pairs of classes.
         # A fold may lack a class.
         evidence = np.full((len(given), len(self.classes)), 0.0 if is_probability else given.min())
         evidence[:, self.encoded(model.classes_)] = given

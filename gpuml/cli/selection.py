@@ -1,5 +1,6 @@
 """Cross-validation, and the choice of the best model by it."""
 
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -25,6 +26,16 @@ class Candidate(NamedTuple):
     auc: float | None = None
 
 
+class Comparison(NamedTuple):
+    ranking: list[Candidate]
+    """The winner, then the other models by rising error."""
+    baseline: float
+    """A constant answer's error on the same rows."""
+    folded: Predictions | None
+    """The winner's, unless the models were compared on a sample."""
+    notes: list[str]
+
+
 def cross_validate(
     model: Any, train: TrainData, n_folds: int, seed: int, *, is_shown: bool = True
 ) -> Predictions:
@@ -38,7 +49,7 @@ def cross_validate(
     model = clone(model)
     if getattr(model, "oob_importance", False):  # The folds have no use for those results.
         model.set_params(oob_importance=False, oob_score=False)
-    with progress_bar(n_folds, "fold", shown=is_shown) as advance:
+    with progress_bar(n_folds, "fold", shown=is_shown and sys.stderr.isatty()) as advance:
         for fold in range(n_folds):
             fitted = clone(model).fit(train.subset(folds != fold))
             parts.append(scorer.predictions(fitted, train.subset(folds == fold)))
@@ -50,26 +61,27 @@ def cross_validate(
 
 def compare(
     names: list[str], build: Callable[[str], Any], train: TrainData, n_folds: int, seed: int
-) -> tuple[list[Candidate], list[str]]:
-    """The winner, then the other models by rising error on the same folds; and notes."""
+) -> Comparison:
+    """Cross-validate each model on the same folds."""
     from gpuml.models._base.progress import progress_bar
 
-    sample, notes, found = train, [], []
+    sample, notes, found, folded = train, [], [], {}
     if len(train) > _MOST_COMPARED_ROWS:
         sample = train.split(_MOST_COMPARED_ROWS / len(train), seed=seed)[1]
         notes.append(f"The models were compared on a sample of {len(sample):,} rows.")
     _require_rows(len(sample), n_folds)
-    with progress_bar(len(names), "model", shown=True) as advance:
+    with progress_bar(len(names), "model", shown=sys.stderr.isatty()) as advance:
         for name in names:
             if name == "svm" and len(train) > _MOST_SVM_ROWS:
                 found.append(
                     Candidate(name, skipped=f"It is slow on over {_MOST_SVM_ROWS:,} rows.")
                 )
             else:
-                found.append(_tried(name, build, sample, n_folds, seed))
+                candidate, folded[name] = _tried(name, build, sample, n_folds, seed)
+                found.append(candidate)
             advance(1)
     found.sort(key=lambda one: np.inf if one.error is None else one.error)
-    if found[0].error is None:
+    if (best := folded.get(found[0].name)) is None:
         raise ValueError(f"No model could be fitted. For {found[0].name}: {found[0].skipped}")
     if winner := _winner(found, len(sample)):
         found.insert(0, found.pop(winner))
@@ -77,7 +89,8 @@ def compare(
             f"{found[0].name} has the highest AUC of the models that are within one standard error "
             "of the lowest error."
         )
-    return found, notes
+    baseline = Scorer(sample).scores(best)["baseline"]["error"]
+    return Comparison(found, baseline, folded[found[0].name] if sample is train else None, notes)
 
 
 def _winner(ranking: list[Candidate], n_rows: int) -> int:
@@ -93,15 +106,15 @@ def _winner(ranking: list[Candidate], n_rows: int) -> int:
 
 def _tried(
     name: str, build: Callable[[str], Any], data: TrainData, n_folds: int, seed: int
-) -> Candidate:
+) -> tuple[Candidate, Predictions | None]:
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(action="ignore"):  # The winner's own fit will give its own.
             predictions = cross_validate(build(name), data, n_folds, seed, is_shown=False)
     except (ValueError, MemoryError) as error:
-        return Candidate(name, skipped=str(error))
+        return Candidate(name, skipped=str(error)), None
     seconds, scores = time.perf_counter() - started, Scorer(data).scores(predictions)
-    return Candidate(name, scores["error"], seconds, auc=scores.get("auc"))
+    return Candidate(name, scores["error"], seconds, auc=scores.get("auc")), predictions
 
 
 def _require_rows(n_rows: int, n_folds: int) -> None:

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         plots.require_matplotlib()
     with guarding_files(arguments), options.chosen_device(arguments):
         train, test, notes = _read_data(arguments)
-        task, name, ranking = train.task or TASKS[0], arguments.model, list[selection.Candidate]()
+        task, name, compared, folded = train.task or TASKS[0], arguments.model, None, None
         settings = {name: arguments.set}
 
         def build(name: str) -> Any:
@@ -65,13 +65,15 @@ def run(arguments: argparse.Namespace) -> None:
         if name == "best":
             settings = settings_by_model(task, arguments.set)
             n_folds = selection.DEFAULT_FOLDS if arguments.cv is None else arguments.cv
-            ranking, more = selection.compare(list(settings), build, train, n_folds, arguments.seed)
-            name, notes = ranking[0].name, notes + more
-        model, folded = build(name), None
-        if arguments.cv is not None:
+            compared = selection.compare(list(settings), build, train, n_folds, arguments.seed)
+            name, folded, notes = compared.ranking[0].name, compared.folded, notes + compared.notes
+        model = build(name)
+        if arguments.cv is not None and folded is None:
             folded = selection.cross_validate(model, train, arguments.cv, arguments.seed)
         outcome = report.fit_and_measure(model, train, test, folded)
-        outcome.comparison = [candidate._asdict() for candidate in ranking]
+        if compared:
+            outcome.comparison = [candidate._asdict() for candidate in compared.ranking]
+            outcome.comparison_baseline = compared.baseline
         drop_row_outputs(model, arguments.set)
         with ExitStack() as stack:  # The picture takes its place only once the model is saved.
             if arguments.plot:

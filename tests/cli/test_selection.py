@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from gpuml import load
 from gpuml.cli import selection
+from gpuml.cli.scores import Predictions, Scorer
 
 
 def reported(gpuml, arguments):
@@ -114,10 +116,11 @@ def test_the_best_model_is_saved(gpuml):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(90, 3)), columns=list("abc"))
     table.assign(y=table @ [1, 2, 3] + random.normal(0, 0.1, 90)).to_csv("line.csv", index=False)
-    found = reported(gpuml, "line.csv --model best --cv 3 --set n_neighbors=80 -o m")
+    found = reported(gpuml, "line.csv --model best --set n_neighbors=80 -o m")
     assert type(load("m").estimator_).__name__ == found["model"] == "Ridge"
     *fitted, last = found["comparison"]
     assert fitted[0]["error"] == found["cv_error"] == min(one["error"] for one in fitted)
+    assert found["comparison_baseline"] == found["scores"]["cv"]["baseline"]["error"]
     assert last["name"] == "knn"
     assert "n_neighbors" in last["skipped"]
 
@@ -126,9 +129,10 @@ def test_the_best_model_is_saved(gpuml):
 def test_the_auc_decides_between_errors_within_a_standard_error(gpuml, monkeypatch, error, winner):
     results = {"svm": (0.22, 0.51), "logistic": (error, 0.7)}
 
-    def tried(name, *_):
+    def tried(name, build, data, *_):
         error, auc = results.get(name, (0.4, 0.9))
-        return selection.Candidate(name, error, 1.0, auc=auc)
+        truth = Scorer(data).encoded(data.y)
+        return selection.Candidate(name, error, 1.0, auc=auc), Predictions(truth, truth)
 
     monkeypatch.setattr(selection, "_tried", tried)
     assert reported(gpuml, "shop.csv --model best")["comparison"][0]["name"] == winner
@@ -137,6 +141,20 @@ def test_the_auc_decides_between_errors_within_a_standard_error(gpuml, monkeypat
 def test_a_model_that_does_not_beat_the_baseline_gets_a_note(gpuml):
     assert "constant answer" in gpuml("train shop.csv --model tree --cv 3 --columns noise").err
     assert "constant answer" not in gpuml("train shop.csv --model tree --cv 3").err
+
+
+def test_scores_for_pairs_of_three_classes_give_no_auc(gpuml):
+    arguments = "shop.csv --target town --model svm --set decision_function_shape="
+    assert reported(gpuml, f"{arguments}ovo")["scores"]["train"]["auc"] is None
+    assert reported(gpuml, f"{arguments}ovr")["scores"]["train"]["auc"] > 0.7
+
+
+def test_only_a_terminal_gets_progress_bars(gpuml, monkeypatch):
+    command = "train shop.csv --set n_estimators=30 --cv 2"
+    assert "%|" not in gpuml(command).err
+    monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True)
+    shown = gpuml(command).err
+    assert all(part in shown for part in ("2/2", "30/30", "Importances: 100%"))
 
 
 def test_an_svm_without_probabilities_names_the_setting(gpuml):

@@ -14,7 +14,6 @@ from tests.support.requirements import data_file
 def test_reports_device_task_errors_and_ranked_importances(gpuml, device):
     done = gpuml("train shop.csv --test-fraction 0.2 --set n_estimators=25 -o m --device", device)
     assert done.code == 0
-    assert "25/25" in done.err
     for line in (f"Device       {device}", "classification", "240 to train, 60 to test"):
         assert line in done.out
     assert all(f"{name} error" in done.out for name in ("Train", "Test", "OOB"))

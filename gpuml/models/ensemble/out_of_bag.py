@@ -112,7 +112,7 @@ class OutOfBag:
         shuffled = backend.asarray(np.argsort(draws(0, FOR_SHUFFLE, 0, len(truth))), np.int32)
         shuffled = shuffled[self._has_weight[shuffled]]
         growth = []
-        with progress_bar(forest.n_trees, "tree", shown=verbose) as advance:
+        with progress_bar(forest.n_trees, "tree", shown=verbose, title="Importances") as advance:
             for trees in self._batches(forest.n_trees, _PROGRESS_STEPS if verbose else 1):
                 counts = self._sampler.draw_counts(tree_keys[trees])
                 rows = [shuffled[counts[tree][shuffled] == 0] for tree in range(len(counts))]
