@@ -21,6 +21,7 @@ from gpuml.kernels.trees.grow import (
     cuda_subtrees,
     grow_trees,
 )
+from gpuml.kernels.trees.grow import cuda as grow_cuda
 from gpuml.kernels.trees.grow.best_first import Features, NewtonLimits
 from gpuml.kernels.trees.grow.cuda import Batch
 from gpuml.kernels.trees.grow.cuda_nodes import Level
@@ -32,6 +33,19 @@ from tests.support import machine_code, trees
 
 N_ROWS, N_MULTIPROCESSORS = 10**6, 132
 each_architecture = pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+
+# One tree of the forest's benchmark from depth 1 on: its nodes of up to 256 rows, of up to 8,192
+# and of more, and its subtrees of up to 32.
+LEVELS = np.loadtxt(
+    """
+    0 0 0 0  4 12 28  53 106 214 430 738 1161 1701 2247 2618 2901 2959 2912 2722
+    0 0 2 7 11 24 55 117 200 315 418 539  607  612  573  506  440  378  328  276
+    2 4 6 9 17 24 28  21  16  11   7   2    1    0    0    0    0    0    0    0
+    0 0 0 0  0  4  9  31  60 102 223 421  753 1185 1718 2364 2703 3051 3048 2982
+    """.splitlines(),
+    int,
+)
+NODES_IN_A_SUBTREE = 3.63
 
 
 def empty_table(n_columns):
@@ -114,6 +128,31 @@ def test_a_histogram_tile_loads_eight_codes_at_once(
     assert loop.count("LDG") <= 3
     assert not loop.count(*machine_code.FLOAT64)
     assert code.resident_blocks(512) >= 2
+
+
+def test_the_growth_of_a_forest(emulated, monkeypatch):
+    def stand_in(name, arguments):
+        if name == "open_children":
+            *lists, n_subtrees = 100 * LEVELS[:, arguments["child_depth"] - 1]
+            arguments["counts"].set(np.array([*lists, sum(lists), n_subtrees], np.uint32))
+        elif name == "grow_subtrees":
+            arguments["n_nodes"].fill(int(NODES_IN_A_SUBTREE * arguments["n_roots"]))
+
+    monkeypatch.setattr(grow_cuda, "as_forest", lambda *_: None)  # It needs real nodes.
+    xp, counts = emulated.cupy, emulated.counters
+    with emulated.dry_run(stand_in=stand_in) as launches:
+        targets, limits = (
+            Targets(xp.empty(N_ROWS, "u2"), 2, GINI),
+            Limits(8, 20, 2, 1, 0.0, 0.0, 0.0, 2),
+        )
+        batch = Batch(empty_table(64), targets, limits, 100, 2**21)
+        batch.grow(np.arange(100, dtype=np.uint64), lambda _: xp.empty((100, N_ROWS), "u4"))
+        assert counts.launches <= 286
+        assert counts.synchronisations <= 35
+        assert counts.peak_used_bytes <= 3.2e9
+    subtrees = [launch for launch in launches if launch.name == "grow_subtrees"]
+    assert sum(launch.arguments["n_roots"] for launch in subtrees) == 100 * LEVELS[3].sum()
+    assert all(launch.blocks >= 5 * N_MULTIPROCESSORS for launch in subtrees)
 
 
 def test_small_nodes_leave_the_levels_for_one_launch(emulated, monkeypatch):
