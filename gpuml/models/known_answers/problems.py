@@ -17,6 +17,7 @@ FEW_ROWS = 70  # more than two warps, and a multiple of no tile
 _MANY_ROWS = 4100  # enough for the kernels that are compiled for one network
 _N_COLUMNS = 6
 _WIDE = 32  # columns, from which RBF takes products
+_LONG_HISTORY = 690  # columns, for which L-BFGS spreads over many blocks
 _CACHED_ROWS = 513  # of a regression, whose variables then exceed one working set
 _LARGE_NODE = 14_000  # rows, for which the search for a split takes its widest kernels
 
@@ -134,7 +135,12 @@ def _svm_sgd(n_rows: int, dtype: Any) -> list[HostArray]:
 def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, _ = _table(n_rows + _MANY_ROWS, dtype)
     models = (gpuml.LogisticRegression(C=0.05).fit(X[:n], labels[:n]) for n in (n_rows, None))
-    return [model.predict_proba(X[:n_rows]) for model in models]
+    wide = _table(FEW_ROWS, dtype, n_columns=_LONG_HISTORY)[0]
+    brief = gpuml.LogisticRegression(C=0.003, max_iter=4)
+    return [
+        *(model.predict_proba(X[:n_rows]) for model in models),
+        brief.fit(wide, labels[:FEW_ROWS]).predict_proba(wide),
+    ]
 
 
 def _mlp(n_rows: int, dtype: Any) -> list[HostArray]:

@@ -8,6 +8,8 @@ import pytest
 
 import gpuml
 from gpuml.kernels.dense import mlp
+from gpuml.kernels.dense.lbfgs_history import history_for
+from gpuml.kernels.dense.lbfgs_step import Iterate
 from gpuml.kernels.dense.rprop_step import StepRule, rprop_step
 from gpuml.runtime.backend import resolve
 from tests.support import machine_code
@@ -101,3 +103,18 @@ def test_a_logistic_fit_of_five_iterations(emulated):
     assert gpuml.LogisticRegression(max_iter=5, tol=0).fit(X, y).n_iter_ == 5
     assert emulated.counters.launches <= 98
     assert emulated.counters.synchronisations <= 14
+
+
+def test_a_long_history_of_lbfgs_waits_for_nothing(emulated):
+    xp, size = emulated.cupy, 10 * 785
+    with emulated.dry_run():
+        history, iterate = (
+            history_for(resolve("cuda"), size),
+            Iterate(xp.empty((5, size)), np.ones((1, 4))),
+        )
+        for _ in range(3):
+            emulated.counters.reset()
+            history.add(iterate)
+            history.newton_step(iterate.vectors[0], None, lambda rows: rows)
+        counts = emulated.counters
+        assert (counts.launches, counts.synchronisations, counts.bytes_to_device) == (5, 0, 0)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuml.kernels.dense import lbfgs_history
+from gpuml.kernels.dense.lbfgs_history import cuda
 from gpuml.kernels.dense.lbfgs_step import CHANGE, STEP, Iterate
 from gpuml.runtime.backend import to_host
 
@@ -20,8 +21,11 @@ def plain_direction(pairs, gradient, diagonal):
 
 
 @pytest.mark.parametrize("is_masked", [False, True])
-@pytest.mark.parametrize("size", [1, 33, 140])
-def test_directions(backend, monkeypatch, size, is_masked):
+@pytest.mark.parametrize(
+    ("size", "is_large"), [(1, False), (33, False), (140, False), (1, True), (260, True)]
+)
+def test_directions(backend, monkeypatch, size, is_large, is_masked):
+    monkeypatch.setattr(cuda, "_LARGEST_SIZE_IN_A_BLOCK", size - is_large)
     monkeypatch.setattr(lbfgs_history, "_MEMORY", 5)
     random, history = np.random.default_rng(0), lbfgs_history.history_for(backend, size)
     diagonal, hessian, gradient = random.uniform(0.5, 2, (3, size))

@@ -2,7 +2,8 @@ from pathlib import Path
 
 from gpuml.kernels._cuda.launcher import Kernel, blocks_for
 from gpuml.kernels.dense.lbfgs_history import History, Preconditioner
-from gpuml.kernels.dense.lbfgs_history.products import Pairs, ProductHistory
+from gpuml.kernels.dense.lbfgs_history.cuda_compact import CompactHistory
+from gpuml.kernels.dense.lbfgs_history.pairs import Pairs
 from gpuml.runtime.backend import Array, Backend
 
 SOURCE = Path(__file__).with_name("lbfgs_history.cu")
@@ -12,7 +13,7 @@ _WARP, _MOST_WARPS = 32, 8
 
 
 def history_for(backend: Backend, size: int, capacity: int) -> History:
-    kind = _BlockHistory if size <= _LARGEST_SIZE_IN_A_BLOCK else ProductHistory
+    kind = _BlockHistory if size <= _LARGEST_SIZE_IN_A_BLOCK else CompactHistory
     return kind(backend, size, capacity)
 
 

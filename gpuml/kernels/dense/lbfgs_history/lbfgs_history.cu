@@ -1,5 +1,5 @@
 // The two loops of L-BFGS's recursion, each in one block. A thread keeps to its own coordinates.
-// Twin: products.py.
+// Twin: cpu.py.
 #include "../../_cuda/common.cuh"
 
 // Pairs lie in a ring of slots from 1 on. `factors` has each one's curvature and first factor.
