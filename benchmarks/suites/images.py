@@ -1,4 +1,4 @@
-"""Image compression and inpainting, on pictures that had no part in fitting or tuning either."""
+"""Image compression and inpainting, on pictures to which the codec's tables were not fitted."""
 
 import io
 import math
@@ -44,7 +44,7 @@ def _file_bytes(image, psnr):
 
 
 def _peer_file(image, name, quality):
-    """With the settings that give each the best PSNR in RGB."""
+    """WebP at its greatest effort, and AVIF at its default one but tuned for PSNR in RGB."""
     options = {"method": 6}
     if name == "AVIF":
         subsampling = "4:4:4" if image.ndim == 3 else "4:0:0"
@@ -197,7 +197,10 @@ _SIZE = (
     "The file's size over {}'s at 30, 35, 40 and 45 dB in RGB, wherever that reaches them: the "
     "geometric mean over four of scikit-image's photographs. {}"
 )
-_PEER_SETTINGS = {"WebP": "It has `method=6`.", "AVIF": "It has full chroma and `tune=psnr`."}
+_PEER_SETTINGS = {
+    "WebP": "It has `method=6`. Its colour is always at half the resolution, which PSNR punishes.",
+    "AVIF": "It has full chroma, `tune=psnr` and its default speed. Slower ones pack better.",
+}
 _DEEP = (
     "The same at 40 to 70 dB, for a map of heights and two photographs averaged to half their "
     "size. OpenJPEG has its irreversible wavelet, and gets floats as 16-bit levels."

@@ -14,6 +14,7 @@ from gpuml.runtime.cards import gpu_problem
 
 _LIBRARIES = re.compile(r"numpy|scipy|numba|scikit-learn|cupy.*|nvidia-cublas.*|torch")
 _MOST_LISTED = 12
+_CHANNELS = {1: "grey", 2: "grey and alpha", 3: "colour", 4: "colour and alpha"}
 
 
 def register(commands: Any) -> None:
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _describe_model(path: Path) -> None:
     from gpuml.files import is_opencv_file
+    from gpuml.models.image.compressed_image import CompressedImage
 
     model = gpuml.load(path)
     inner = getattr(model, "estimator_", model)
@@ -46,6 +48,15 @@ def _describe_model(path: Path) -> None:
         say(f"classes:    {_listed(inner.classes_.tolist(), len(inner.classes_))}")
     if forest := getattr(inner, "forest_", None):
         say(f"trees:      {forest.n_trees:,}, with {len(forest.feature):,} nodes")
+    if isinstance(model, CompressedImage):
+        _describe_image(model)
+
+
+def _describe_image(image: Any) -> None:
+    height, width, *channels = image.shape
+    say(f"image:      {width} x {height}, {_CHANNELS[sum(channels) or 1]}, {image.dtype}")
+    say(f"method:     {image.method}, of rank {image.rank}")
+    say(f"PSNR:       {image.psnr:.2f} dB")
 
 
 def _listed(items: list[Any], count: int) -> str:

@@ -35,6 +35,9 @@ def test_compress_reports_what_decompress_restores(gpuml, option, least):
     assert done.out.startswith("rank:  20\n" if "rank" in option else "rank:")
     assert f"PSNR:  {psnr_of('restored.png'):.2f} dB" in done.out
     assert f"bytes: {Path('photo.gpuml').stat().st_size} " in done.out
+    described = gpuml("info photo.gpuml").out
+    assert "150 x 120, colour, uint8" in described
+    assert f"{psnr_of('restored.png'):.2f} dB" in described
 
 
 @pytest.mark.parametrize("option", ["--rank 32", "--psnr 30", "--psnr 900"])

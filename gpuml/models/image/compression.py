@@ -15,9 +15,10 @@ from gpuml.models.image.compressed_image import CompressedImage, from_bytes
 from gpuml.models.image.patch_codec.encoder import Encoder, Trial
 from gpuml.models.image.patch_codec.layout import LARGEST_STEP
 from gpuml.models.known_answers import resolve_for
-from gpuml.runtime.backend import Array, Backend, where_it_lies
+from gpuml.runtime.backend import Array, Backend, to_host, where_it_lies
 
 _USUAL_ERROR = 1e-4  # 40 dB, with the colours' own range as the peak
+_TAIL, _MOST_SPAN, _SAMPLED_SIDE = 0.001, 2, 256
 _POOR_PSNR = 25.0
 _MARGIN = 1 - 1e-4  # for the few pixels that another machine rounds the other way
 _WORTH_TRYING = 1.5  # LZMA seldom beats the estimate of a PNG's size by more than this factor.
@@ -38,7 +39,8 @@ def compress_image(
     Patches of 4 to 32 pixels a side each take the best of a mixture of PCAs, and their scores are
     entropy-coded. An image that is smaller when coded exactly, as drawings often are, is kept
     exactly, and so is alpha. With no setting, the root mean square error is a hundredth of the
-    range between the darkest and the brightest value: 40 dB for an image that fills its type.
+    range between the darkest and the brightest value: 40 dB for an image that fills its type. It is
+    less where outliers, such as hot pixels, more than double that range.
 
     Parameters
     ----------
@@ -105,8 +107,9 @@ class _Compressor:
     def reaching(self, psnr: float | None) -> CompressedImage:
         if not 0 < self.range < math.inf:
             return self._exact
-        error = _USUAL_ERROR
-        if psnr is not None:
+        if psnr is None:
+            error = _USUAL_ERROR * self._used_share() ** 2
+        else:
             error = 10 ** min((self._psnr(1) - psnr) / 10, 0) * _MARGIN
         is_whole = self.image.dtype.kind != "f"
         if is_whole and error * self.range**2 * self.colours.size < 1:  # No level may be off.
@@ -127,11 +130,20 @@ class _Compressor:
             lossy = self._coarsened(self.trial.step, result.nbytes, max_bytes)
             result = min(result, lossy, key=lambda result: result.nbytes)
         if result.nbytes > max_bytes or result.psnr < _POOR_PSNR:
+            kept = "is exact" if result.psnr == math.inf else f"keeps only {result.psnr:.1f} dB"
             warn(
-                f"With a limit of {max_bytes:,} bytes this image takes {result.nbytes:,} and keeps "
-                f"only {result.psnr:.1f} dB. Give a PSNR, or use a lossless format."
+                f"With a limit of {max_bytes:,} bytes this image takes {result.nbytes:,} and "
+                f"{kept}. Give a PSNR, or use a lossless format."
             )
         return result
+
+    def _used_share(self) -> float:
+        """Of the range. Hot pixels or a marker for no data must not make all else count as flat."""
+        down, across = (-(-length // _SAMPLED_SIDE) for length in self.colours.shape[:2])
+        sample, (low, high) = to_host(self.colours[::down, ::across]), self.limits
+        inner = sample[(low < sample) & (sample < high)].astype(np.float64)
+        span = float(np.ptp(np.quantile(inner, [_TAIL, 1 - _TAIL]))) if len(inner) else 0
+        return min(_MOST_SPAN * span / self.range, 1) or 1
 
     def _coarsened(self, fine: float, n_bytes: int, max_bytes: int) -> CompressedImage:
         """The finest step that fits. Size falls about as the step rises."""

@@ -27,10 +27,11 @@ from gpuml.runtime.blas import serial_blas, side_by_side
 Window = tuple[slice, ...]
 
 _REACH = 4  # Farther from a known pixel, patches know too little.
+_RIM = 2
 _TILE_SIDE, _MARGIN = 256, 16
 _LEARNING_STRIDE = 3
 _MOST_DENSE_WORK = 0.2  # the share of a tile's patches up to which all are used, not every fourth
-_WINDOW_WIDTH = 1.9
+_WINDOW_WIDTH, _SPREAD_POWER = 1.9, 0.4
 # A patch's prior has the responsibilities around it, blurred over so many strides, to a power.
 _LOCAL_WIDTH, _LOCAL_POWER, _LEAST_WEIGHT = 2.0, 2.5, 0.01
 
@@ -57,29 +58,38 @@ class Filler:
         plane is the brightness, on a scale of 255."""
         deep = ~_dilated(~missing, _REACH)
         if deep.any():
-            places = np.nonzero(deep)
-            planes[:, *map(self.backend.asarray, places)] = self._coarse(planes, missing, places)
+            # Halving loses the slope at a hole's edge, unless a rim has carried it inwards.
+            solid = ~_dilated(missing, 1)  # Lone pixels have no slope.
+            rim = missing & _dilated(solid, _RIM + 1) & _dilated(deep, 2 * _REACH)
+            silent, places = replace(self, advance=lambda _: None), np.nonzero(deep)
+            silent._predict(planes, missing, rim)
+            values = silent._coarse(planes, missing & ~rim, places)
+            planes[:, *map(self.backend.asarray, places)] = values
             self.advance(len(places[0]))
             missing = missing & ~deep
+        self._predict(planes, missing, missing)
+
+    def _predict(self, planes: Array, missing: HostArray, wanted: HostArray) -> None:
+        """Fill the `wanted` ones of the missing pixels, tile by tile."""
         counts = [-(-length // _TILE_SIDE) for length in missing.shape]
         edges = (
             np.arange(n + 1) * length // n for n, length in zip(counts, missing.shape, strict=True)
         )
         tiles = product(*([slice(*pair) for pair in pairwise(own)] for own in edges))
-        busy = [tile for tile in tiles if missing[tile].any()]
+        busy = [tile for tile in tiles if wanted[tile].any()]
         filler = self
         if len(busy) >= self.backend.n_threads:
             filler = replace(self, backend=replace(self.backend, n_threads=1))
         with serial_blas():
             side_by_side(
-                self.backend, lambda at: filler._tile(planes, missing, busy[at]), len(busy)
+                self.backend, lambda at: filler._tile(planes, missing, wanted, busy[at]), len(busy)
             )
 
     def _coarse(self, planes: Array, missing: HostArray, places: tuple[HostArray, ...]) -> Array:
         """Values at some places, interpolated from the planes filled at half the size."""
         backend, counts = self.backend, _halved((~missing).astype(np.uint8))
         half = _halved(planes) / backend.asarray(np.maximum(counts, 1))
-        replace(self, advance=lambda _: None).fill(half, counts == 0)
+        self.fill(half, counts == 0)
         taps = [
             [(at // 2, 0.75), ((at // 2 + at % 2 * 2 - 1).clip(0, length - 1), 0.25)]
             for at, length in zip(places, counts.shape, strict=True)
@@ -89,8 +99,8 @@ class Filler:
             for (rows, down), (columns, across) in product(*taps)
         )
 
-    def _tile(self, planes: Array, missing: HostArray, tile: Window) -> None:
-        backend, own = self.backend, np.nonzero(missing[tile])
+    def _tile(self, planes: Array, missing: HostArray, wanted: HostArray, tile: Window) -> None:
+        backend, own = self.backend, np.nonzero(wanted[tile])
         places = [at + part.start for at, part in zip(own, tile, strict=True)]
         window = tuple(_widened(at, _MARGIN) for at in places)
         patches = _Patches(backend, planes[:, *window], missing[window])
@@ -114,8 +124,7 @@ class Filler:
         start = patch_prior.first_mixture(backend)
         found = patches.expected(corners, patch_prior.as_prior(backend, start, self.rank))
         filled = patches.averaged(corners, found)[0][patches.pixels(corners)]
-        weights = backend.asarray((1 - patches.n_missing[corners] / SIZE) ** 2, np.float32)
-        mixture = patch_prior.adapted(backend, start, filled, weights, found)
+        mixture = patch_prior.adapted(backend, start, filled, patches.completeness(corners), found)
         rows, columns = (-(-at // _LEARNING_STRIDE) for at in np.divmod(corners, patches.width))
         shape = patches.height // _LEARNING_STRIDE, patches.width // _LEARNING_STRIDE, N_COMPONENTS
         local = backend.xp.zeros(shape, np.float32)
@@ -153,6 +162,9 @@ class _Patches:
     def incomplete(self, corners: HostArray) -> HostArray:
         return corners[self.n_missing[corners] > 0]
 
+    def completeness(self, corners: HostArray) -> Array:
+        return self.backend.asarray((1 - self.n_missing[corners] / SIZE) ** 2, np.float32)
+
     def pixels(self, corners: HostArray) -> Array:
         return self.backend.asarray(corners)[:, None] + self.backend.asarray(self.offsets)
 
@@ -162,12 +174,14 @@ class _Patches:
         return expectations(self.backend, patches, self.known[pixels], prior)
 
     def averaged(self, corners: HostArray, found: Expectations) -> Array:
-        """Flat planes. A patch counts for more at its centre."""
+        """Flat planes. A patch counts for more at its centre, and the more of it is known. One
+        that fits the mixture loosely counts for less, or it would smear what it holds."""
         xp, n_corners = self.backend.xp, len(self.n_missing) - SIDE + 1
         bell = np.exp(-0.5 * ((np.arange(SIDE) - (SIDE - 1) / 2) / _WINDOW_WIDTH) ** 2)
         terms = xp.ones((SIZE, len(self.planes) + 1, len(corners)), np.float32)
         terms[:, :-1] = found.patches.T
-        terms *= self.backend.asarray(np.outer(bell, bell).reshape(SIZE, 1, 1), np.float32)
+        trust = self.completeness(corners) * found.spreads**-_SPREAD_POWER
+        terms *= self.backend.asarray(np.outer(bell, bell).reshape(SIZE, 1, 1), np.float32) * trust
         sums = xp.zeros((len(self.planes) + 1, len(self.known)), np.float32)
         layer, places = xp.zeros_like(sums), self.backend.asarray(corners)
         for offset, term in zip(self.offsets.tolist(), terms, strict=True):

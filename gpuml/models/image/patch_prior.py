@@ -4,6 +4,7 @@ It starts from stationary textures of many directions. Patches are taken without
 their contrast, so a component is a covariance of unit mean variance.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from gpuml.kernels.image.conditional import N_COMPONENTS, SIDE, SIZE, Expectatio
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _NOISE_VAR = 5e-4
+_SMOOTH_LENGTH = 2.0  # in pixels
 _LEAST_CONTRAST = 15.0  # a variance, where the known values span 255
 _PRIOR_PATCHES = 30.0
 _LEAST_RESPONSIBILITY = 0.02
@@ -27,19 +29,28 @@ class Mixture(NamedTuple):
     """float64 (N_COMPONENTS, SIZE, SIZE), with the flat patch as a null vector."""
 
 
+def _power_law(power: float) -> Callable[[HostArray], HostArray]:
+    return lambda distance: -(distance**power)
+
+
+def _smooth(distance: HostArray) -> HostArray:
+    """Matern's covariance of order 3/2. Unlike a power law, it carries a slope into a hole."""
+    return (1 + distance / _SMOOTH_LENGTH) * np.exp(-distance / _SMOOTH_LENGTH)
+
+
 @cache
 def _oriented_covariances() -> HostArray:
-    """From power-law variograms: two with no direction, and the rest stretched along one."""
     places = np.indices((SIDE, SIDE)).reshape(2, -1).T @ [1j, 1]
     lags, centring = places[:, None] - places, np.eye(SIZE) - 1 / SIZE
-    kinds = [(0.0, 1.0, 0.6), (0.0, 1.0, 1.5)]
-    kinds += [(np.pi * turn / 20, 8.0, 1.6) for turn in range(20)]
-    kinds += [(np.pi * turn / 10, 2.5, 1.4) for turn in range(10)]
+    # A covariance function, the stretch along one direction, and the number of directions.
+    kinds = [(shape, 1.0, 1) for shape in (*map(_power_law, (0.6, 1.4, 1.85)), _smooth)]
+    kinds += [(_power_law(1.7), 8.0, 16), (_power_law(1.2), 2.5, 6), (_smooth, 2.5, 6)]
     covariances = []
-    for angle, stretch, power in kinds:
-        turned = lags * np.exp(1j * angle)
-        covariance = -centring @ np.hypot(turned.real, turned.imag / stretch) ** power @ centring
-        covariances.append(covariance / covariance.diagonal().mean())
+    for shape, stretch, count in kinds:
+        for angle in np.pi * np.arange(count) / count:
+            turned = lags * np.exp(1j * angle)
+            covariance = centring @ shape(np.hypot(turned.real, turned.imag / stretch)) @ centring
+            covariances.append(covariance / covariance.diagonal().mean())
     return np.array(covariances)
 
 

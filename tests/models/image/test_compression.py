@@ -96,6 +96,17 @@ def test_the_default_goes_by_the_range_that_is_used(dtype, scale, offset):
     assert 2 < np.std((restored.astype(float) - image) / scale) < 2.56
 
 
+@pytest.mark.parametrize(
+    ("dtype", "outlier", "place"),
+    [("u2", 65535, np.s_[3, 3]), ("f4", 1e30, np.s_[3, 3]), ("f4", -9999, np.s_[:20])],
+)
+def test_outliers_do_not_flatten_the_rest_by_default(dtype, outlier, place):
+    image = IMAGES["grey"].astype(dtype)
+    image[place] = outlier
+    restored = compress_image(image, device="cpu").reconstruct("cpu")
+    assert np.std((restored.astype(float) - image)[20:]) < 7
+
+
 def test_quality_gives_way_to_max_bytes():
     assert 1400 < compress_image(COLOUR, max_bytes=1500, device="cpu").nbytes <= 1500
     for limit in (0, 200):

@@ -60,6 +60,13 @@ def test_an_edge_runs_on_through_a_hole_and_a_low_rank_blurs_it():
     assert error < min(0.25 * image[mask].std(), at_rank_1)
 
 
+def test_a_bright_spot_at_the_edge_of_a_hole_fades_into_it():
+    image = 10 + 200 * np.exp(-((DOWN - 50) ** 2 + (ACROSS - 64) ** 2) / 50)
+    mask = (abs(DOWN - 67) < 14) & (abs(ACROSS - 64) < 14)
+    own, peer = inpaint_image(image, mask, device="cpu"), inpaint_biharmonic(image, mask)
+    assert np.square(own - image).sum() < np.square(peer - image).sum()
+
+
 def test_a_small_mask_takes_few_patches(monkeypatch):
     image, counts = np.tile(chelsea(), (3, 3, 1)), []
     expectations, mask = filling.expectations, np.zeros(image.shape[:2], bool)
