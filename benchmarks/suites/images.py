@@ -13,6 +13,7 @@ from benchmarks.processes import memory_rise
 from gpuml.files.image import OVERHEAD_BYTES
 
 _PSNRS = (30, 35, 40, 45)
+_TIMED_KINDS = ("80% lost", "scratches", "holes")
 _QUALITIES = {"WebP": (0, 10, 30, 60, 80, 90, 95, 100), "AVIF": (5, 25, 45, 62, 77, 88, 96)}
 
 
@@ -188,7 +189,7 @@ def _inpainting_quality(context):
 def _inpainting_times(context):
     side = context.size(512, 128)
     image = _samples(context).immunohistochemistry()[:side, :side]
-    for kind in ("80% lost", "scratches"):
+    for kind in _TIMED_KINDS:
         ours, *peers = _inpainters(context, image, masks(side, side)[kind])
         yield f"Inpainting time, {kind}", context.race(ours, peers, tolerance=math.inf)
 
@@ -260,7 +261,7 @@ BENCHMARKS = [
     ),
     Benchmark(
         "cpu",
-        {f"Inpainting time, {kind}": Goal(_TIME, limit=3) for kind in ("80% lost", "scratches")},
+        {f"Inpainting time, {kind}": Goal(_TIME, limit=3) for kind in _TIMED_KINDS},
         _inpainting_times,
     ),
 ]
