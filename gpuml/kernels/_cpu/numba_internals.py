@@ -262,7 +262,9 @@ def _without_collections() -> Iterator[None]:
 @contextmanager
 def _with_shortcuts() -> Iterator[None]:
     """Spare Numba work that it repeats. The compiler's lock keeps this from anyone else's code."""
-    call_type, post_process = BaseFunction.get_call_type, postproc.PostProcessor.run
+    functions: Any = BaseFunction
+    processor: Any = postproc.PostProcessor
+    call_type, post_process = functions.get_call_type, processor.run
     signatures: dict[Any, Any] = {}
 
     def remembered_call_type(function: Any, context: Any, arguments: Any, named: Any) -> Any:
@@ -282,11 +284,11 @@ def _with_shortcuts() -> Iterator[None]:
             function.variable_lifetime = postproc.VariableLifetime(function.blocks)
             function.generator_info = None
 
-    BaseFunction.get_call_type, postproc.PostProcessor.run = remembered_call_type, lazy_post_process
+    functions.get_call_type, processor.run = remembered_call_type, lazy_post_process
     try:
         yield
     finally:
-        BaseFunction.get_call_type, postproc.PostProcessor.run = call_type, post_process
+        functions.get_call_type, processor.run = call_type, post_process
 
 
 class _Cache:
