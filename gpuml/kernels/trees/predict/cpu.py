@@ -13,7 +13,12 @@ from gpuml.kernels.trees.predict.cpu_sweep import (
     sweep_pays,
     sweep_votes,
 )
-from gpuml.kernels.trees.predict.cpu_walk import N_WALK_ARRAYS, add_permutation_losses, walk_block
+from gpuml.kernels.trees.predict.cpu_walk import (
+    N_WALK_ARRAYS,
+    add_permutation_losses,
+    ranks_for,
+    walk_block,
+)
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks, spans
 
@@ -142,7 +147,7 @@ def _walk_values(
     block = read_only(np.ascontiguousarray(block))
     is_ranked = not (table.subsets.size or _reads_few(table, block))
     scratch = np.empty((N_WALK_ARRAYS, max(len(block), _MIN_WALKS)), np.int32)
-    ranks = np.empty(block.size * is_ranked, table.nodes.dtype)
+    ranks = ranks_for(table, block) if is_ranked else np.empty(0, table.nodes.dtype)
     walk_block(table, votes, block, skipped, start, sums, leaves, scratch, ranks)
 
 

@@ -93,7 +93,7 @@ def child_of(table: Any, node: int, value: Any, row: Pointer, has_surrogates: bo
 
 @inlined
 def plain_child_of(table: Any, node: int, rank: int) -> Any:
-    """For rows without NaN in trees without subsets."""
+    """For a node without a subset."""
     return node + distance(table, node) + (rank > table.nodes[2 * node])
 
 
@@ -143,20 +143,47 @@ def _walks_in(scratch: HostArray, start: int) -> Walks:
     )
 
 
+class Ranked(NamedTuple):
+    """A block of rows as ranks. If it has NaN, each row is there twice: with the highest rank for
+    NaN, and then with the lowest. A node's MISSING_LEFT flag is the bit above its feature, so a
+    wider `mask` picks the copy, and a step costs no more."""
+
+    ranks: Pointer
+    stride: int
+    mask: int
+
+
+def ranks_for(table: NodeTable, X: HostArray) -> HostArray:
+    return np.empty(X.size + (len(X) << table.feature_bits), table.nodes.dtype)
+
+
 @inlined
-def _rank_if_plain(X: HostArray, ranks: Pointer) -> bool:
-    values, any_missing = pointer(X), False
-    for i in range(X.size):
+def _rank(table: Any, X: HostArray, ranks: Pointer, is_wanted: bool) -> Ranked:
+    values, any_missing, n_columns = pointer(X), False, X.shape[1]
+    for i in range(X.size * is_wanted):
         any_missing |= values[i] != values[i]
         ranks[i] = flip_top_bit(rank_of(values[i]), ranks)
-    return not any_missing
+    second = wide(any_missing) << table.feature_bits
+    for row in range(len(X) * any_missing):
+        own, high = advance(values, row * n_columns), advance(ranks, row * (second + n_columns))
+        for column in range(n_columns):
+            key, is_missing = flip_top_bit(rank_of(own[column]), ranks), own[column] != own[column]
+            high[column] = choose(is_missing, key | ~key, key)
+            high[second + column] = choose(is_missing, key & ~key, key)
+    return Ranked(ranks, second + n_columns, second | (1 << table.feature_bits) - 1)
+
+
+@inlined
+def _ranked_child_of(table: Any, node: int, ranked: Ranked, offset: int) -> Any:
+    place = wide(table.nodes[2 * node + 1]) & ranked.mask
+    return plain_child_of(table, node, ranked.ranks[offset + place])
 
 
 @inlined
 def _walk(
     table: Any,
     values: Pointer,
-    ranks: Pointer,
+    ranked: Ranked,
     walks: Walks,
     n_walks: int,
     is_plain: bool,
@@ -172,14 +199,14 @@ def _walk(
             if is_plain:
                 for i in range(n_walks):
                     node = wide(walks.nodes[i])
-                    rank = ranks[walks.offsets[i] + feature_of(table, node)]
-                    walks.nodes[i] = plain_child_of(table, node, rank)
+                    walks.nodes[i] = _ranked_child_of(table, node, ranked, walks.offsets[i])
             else:
                 for i in range(n_walks):
                     node, row = wide(walks.nodes[i]), advance(values, walks.offsets[i])
                     value = row[feature_of(table, node)]
                     if reads_few and value == value:  # Short steps let more slow loads overlap.
-                        node = plain_child_of(table, node, flip_top_bit(rank_of(value), ranks))
+                        rank = flip_top_bit(rank_of(value), table.nodes)
+                        node = plain_child_of(table, node, rank)
                         prefetch(advance(row, feature_of(table, node)))
                     else:
                         node = child_of(table, node, value, row, has_surrogates)
@@ -196,22 +223,22 @@ def _walk(
 
 @inlined
 def _start_walks(
-    walks: Walks, root: int, X: HostArray, skipped: HostArray, tree: int, first_row: int
+    walks: Walks, root: int, shape: tuple[int, int], skipped: HostArray, tree: int, first_row: int
 ) -> int:
-    count, n_columns = X.shape
+    count, stride = shape
     if count == 1 and not skipped.size:
         walks.rows[0], walks.offsets[0], walks.nodes[0] = 0, 0, root
         return 1
     if skipped.size:
         skips, count = advance(pointer(skipped), tree * skipped.shape[1] + first_row), 0
-        for row in range(len(X)):
+        for row in range(shape[0]):
             walks.rows[count] = row
             count += skips[row] == 0
     else:
         for row in range(count):
             walks.rows[row] = row
     for i in range(count):
-        walks.offsets[i], walks.nodes[i] = walks.rows[i] * n_columns, root
+        walks.offsets[i], walks.nodes[i] = walks.rows[i] * stride, root
     return int(count)
 
 
@@ -229,30 +256,31 @@ def walk_block(
 ) -> None:
     """Fill in `leaves` for the rows of X or, if it is empty, add their votes to `sums`.
 
-    `ranks` has room for the cells of X, or is empty if the walks are to read the values.
+    `ranks` is from `ranks_for`, or is empty if the walks are to read the values.
     """
     table, votes, walks = pointers(table_arrays), pointers(vote_arrays), _walks_in(scratch, 0)
     n_rows, n_trees = len(X), len(table_arrays.roots)
-    is_plain = ranks.size > 0 and _rank_if_plain(X, pointer(ranks))
     has_surrogates, is_dense = table_arrays.surrogate_starts.size > 0, vote_arrays.starts.size == 0
+    ranked = _rank(table, X, pointer(ranks), ranks.size > 0)
+    is_plain = ranks.size > 0 and not (has_surrogates and ranked.stride > X.shape[1])
+    shape = n_rows, ranked.stride if is_plain else X.shape[1]
     own_sums, width = advance(pointer(sums), first_row * sums.shape[1]), sums.shape[1]
     if is_plain and table.is_even and is_dense and leaves.size + skipped.size == 0 and n_rows >= 32:
-        keys = pointer(ranks)
-        _vote_in_lockstep(table, n_trees, votes, keys, X.shape, walks.nodes, own_sums, width)
+        _vote_in_lockstep(table, n_trees, votes, ranked, n_rows, walks.nodes, own_sums, width)
         return
     trees_at_once = scratch.shape[1] // n_rows
     for first_tree in range(0, n_trees, trees_at_once):
         trees, n_walks = range(first_tree, min(first_tree + trees_at_once, n_trees)), 0
         for tree in trees:
             n_walks += _start_walks(
-                _walks_in(scratch, n_walks), table.roots[tree], X, skipped, tree, first_row
+                _walks_in(scratch, n_walks), table.roots[tree], shape, skipped, tree, first_row
             )
         for start in range(0, n_walks, _WALKS_TOGETHER):
             count = min(_WALKS_TOGETHER, n_walks - start)
             _walk(
                 table,
                 pointer(X),
-                pointer(ranks),
+                ranked,
                 _walks_in(scratch, start),
                 count,
                 is_plain,
@@ -277,34 +305,29 @@ def _vote_in_lockstep(
     table: Any,
     n_trees: int,
     votes: Any,
-    ranks: Pointer,
-    shape: tuple[int, int],
+    ranked: Ranked,
+    n_rows: int,
     nodes: Pointer,
     sums: Pointer,
     width: int,
 ) -> None:
     """For trees of even depth, where keeping lists of walks would cost more than it saves."""
-    n_rows, n_columns = shape
+    stride = ranked.stride
     for tree in range(n_trees):
         root = wide(table.roots[tree])
         for first in range(0, n_rows, _WALKS_TOGETHER):
-            count, rows = min(_WALKS_TOGETHER, n_rows - first), advance(ranks, first * n_columns)
-            column, left = advance(rows, feature_of(table, root)), root + distance(table, root)
-            threshold = table.nodes[2 * root]
+            count, left = min(_WALKS_TOGETHER, n_rows - first), root + distance(table, root)
+            place, threshold = wide(table.nodes[2 * root + 1]) & ranked.mask, table.nodes[2 * root]
+            column = advance(ranked.ranks, first * stride + place)
             for i in range(count):
-                nodes[i] = left + (column[i * n_columns] > threshold)
+                nodes[i] = left + (column[i * stride] > threshold)
             for _ in range(table.mean_depth - 1):
                 for i in range(count):
-                    node = wide(nodes[i])
-                    nodes[i] = plain_child_of(
-                        table, node, rows[i * n_columns + feature_of(table, node)]
-                    )
+                    nodes[i] = _ranked_child_of(table, wide(nodes[i]), ranked, (first + i) * stride)
             for i in range(count):
                 node = wide(nodes[i])
                 while not is_leaf(table, node):
-                    node = plain_child_of(
-                        table, node, rows[i * n_columns + feature_of(table, node)]
-                    )
+                    node = _ranked_child_of(table, node, ranked, (first + i) * stride)
                 add_vote(votes, True, node, advance(sums, (first + i) * width), width)
 
 
