@@ -33,6 +33,7 @@ class Entry:
 
 
 _TREE, _FOREST = {"max_depth": 12}, {"n_estimators": 8, "max_depth": 12, "max_features": "sqrt"}
+_BOOSTING = Entry("ensemble", {"max_iter": 10, "early_stopping": False})
 ENTRIES = {
     "DecisionTreeClassifier": Entry("tree", _TREE),
     "DecisionTreeRegressor": Entry("tree", _TREE),
@@ -45,6 +46,8 @@ ENTRIES = {
         {"n_estimators": 10},
         {"max_iter": 10, "early_stopping": False},
     ),
+    "HistGradientBoostingClassifier": _BOOSTING,
+    "HistGradientBoostingRegressor": _BOOSTING,
     "NearestNeighbors": Entry("neighbors", {"n_jobs": -1}),
     "KNeighborsClassifier": Entry("neighbors", {"n_jobs": -1}),
     "KNeighborsRegressor": Entry("neighbors", {"n_jobs": -1}),
@@ -55,8 +58,10 @@ ENTRIES = {
         "mixture", {"n_components": 8, "covariance_type": "diag", "max_iter": 10, "tol": 0}
     ),
     "KMeans": Entry("cluster", {"max_iter": 20}),
+    "PCA": Entry("decomposition", {"n_components": 2}),
     "VariationalPCA": Entry("decomposition", {"n_components": 2}, "PCA"),
     **dict.fromkeys(("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"), Entry("svm")),
+    **dict.fromkeys(("LinearRegression", "Ridge"), Entry("linear_model")),
     "LogisticRegression": Entry("linear_model", {"max_iter": 1000}),
     "MLPClassifier": Entry("neural_network", {"max_iter": 3}),
     "MLPRegressor": Entry("neural_network", {"max_iter": 3}),
@@ -69,7 +74,8 @@ def _applies(name, label):
     return {
         "1M rows": module != "svm",
         "5,000 columns": name != "NormalBayesClassifier",
-        "500 classes": (is_classifier(model) or name == "KMeans") and name != "NuSVC",
+        "500 classes": (is_classifier(model) or name == "KMeans")
+        and name not in ("NuSVC", "HistGradientBoostingClassifier"),
         "categories": module in ("tree", "ensemble"),
     }.get(label, True)
 
@@ -84,6 +90,9 @@ def _models(name, shape, context):
             models |= {peer: kind(**shared, **entry.theirs)} if kind else {}
     if name == "BoostClassifier" and context.has("xgboost"):
         models["XGBoost"] = import_module("xgboost").XGBClassifier(**shared, **entry.ours)
+    if entry is _BOOSTING and context.has("lightgbm"):
+        kind = getattr(import_module("lightgbm"), name.replace("HistGradientBoosting", "LGBM"))
+        models["LightGBM"] = kind(n_estimators=shared["max_iter"], verbose=-1)
     for peer, model in models.items():
         if "random_state" in model.get_params():
             model.set_params(random_state=0)
@@ -160,8 +169,9 @@ def _row(step, name, label):
 
 _METHODS = {
     "fit": "Noisy clusters of the sizes in `benchmarks/shapes.py`, with the settings in "
-    "`benchmarks/suites/shapes.py`. The peers are scikit-learn, its Intel extension and XGBoost; "
-    "they get categories as ordinal codes, made in the timed call. SVMs fit 4,000 rows at most.",
+    "`benchmarks/suites/shapes.py`. The peers are scikit-learn, its Intel extension, XGBoost and "
+    "LightGBM; they get categories as ordinal codes, made in the timed call. SVMs fit 4,000 rows "
+    "at most.",
     "predict": "The same models. *One row* is 50 calls with a row each.",
     "save and load": "The same models, beside scikit-learn's through joblib, which neither checks "
     "what it loads nor waits for the disk.",
