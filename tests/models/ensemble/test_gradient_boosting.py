@@ -228,12 +228,31 @@ def test_many_categories_are_learnt_and_identifiers_are_not(n_classes):
     np.testing.assert_allclose(scores(continued, frame), scores(expected, frame), atol=1e-9)
 
 
-def test_a_warm_start_on_other_rows_learns_from_the_statistics_that_it_predicts_with():
+def test_many_categories_tell_many_classes_apart():
+    shops = np.random.default_rng(0).integers(0, 400, 6000)
+    frame = pd.DataFrame({"shop": shops}).astype(str)
+    model = Classifier(max_iter=2).fit(frame[:5000], shops[:5000] % 20)
+    assert model.score(frame[5000:], shops[5000:] % 20) > 0.97
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_frequent_categories_interact_and_outliers_do_not_sort_the_others(loss):
     random = np.random.default_rng(0)
-    shops = random.integers(0, 300, 9000)
+    is_frequent, sign = random.random(12_000) < 0.5, random.choice([-1, 1], 12_000)
+    shops = random.integers(0, np.where(is_frequent, 20, 400))
+    frame = pd.DataFrame({"shop": shops.astype(str), "sign": sign})
+    truth = shops % 2 * np.where(shops < 20, sign, 1)
+    noise = random.standard_cauchy(len(frame)) * 0.2 * (loss == "absolute_error")
+    model = Regressor(loss, max_iter=40, early_stopping=False).fit(frame, truth + noise)
+    assert model.score(frame, truth) > 0.95
+
+
+def test_a_warm_start_on_other_rows_learns_from_the_bins_that_it_predicts_with():
+    random = np.random.default_rng(0)
+    shops = random.integers(0, 300, 16_000)
     frame, y = pd.DataFrame({"shop": shops}).astype(str), random.normal(size=300)[shops]
-    model = Regressor(max_iter=5, warm_start=True).fit(frame[:6000], y[:6000])
-    model.set_params(max_iter=40).fit(frame[6000:], -y[6000:])
+    model = Regressor(max_iter=5, warm_start=True).fit(frame[:4000], y[:4000])
+    model.set_params(max_iter=40).fit(frame[4000:], -y[4000:])
     assert model.score(frame, -y) > 0.9
 
 

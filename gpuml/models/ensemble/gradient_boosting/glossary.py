@@ -78,7 +78,7 @@ GLOSSARY = TREE_GLOSSARY | {
         n_outputs_ : int
             Always 1.
         category_places_ : dict of int to ndarray
-            For each column with more than 255 categories, the target statistic of each that
+            For each column with more than 255 categories, the bin of each that
             `columns_` has kept: those with five rows or more.
         columns_with_nan_ : list of int
             The columns that had missing values in training.""",

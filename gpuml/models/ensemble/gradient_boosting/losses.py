@@ -5,6 +5,7 @@ gradients in float32. Sums are of integers, and so the same wherever the rows li
 """
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,12 @@ class Sample:
             targets if weights is None else targets[weights > 0], machines
         )
         self.spread = power_of_two_above(self.most - self.least)
+
+    def clipped(self, least: float, most: float) -> "Sample":
+        other = copy(self)
+        other.targets, other.least, other.most = self.targets.clip(least, most), least, most
+        other.spread = power_of_two_above(most - least)
+        return other
 
     def weighted(self, values: Array) -> Array:
         """Numbers from -1 to 1, times the weights."""

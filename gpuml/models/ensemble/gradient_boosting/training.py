@@ -18,8 +18,8 @@ from gpuml.kernels.trees.predict import add_votes
 from gpuml.models._base import params
 from gpuml.models.ensemble.gradient_boosting import losses, settings
 from gpuml.models.ensemble.gradient_boosting.booster import GradientBooster
-from gpuml.models.ensemble.gradient_boosting.target_statistics import (
-    TargetStatistics,
+from gpuml.models.ensemble.gradient_boosting.category_bins import (
+    CategoryBins,
     crowded_columns,
     out_of_fold_matrix,
     without_rare,
@@ -180,8 +180,9 @@ class Training:
         table, scores = self._binned()
         n_bins = to_host((table.edges != NO_EDGE).sum(axis=1, dtype=np.int32))
         is_categorical = np.zeros(columns.count, np.uint8)
-        for index in columns.categories.keys() - model.category_places_:
-            is_categorical[index], n_bins[index] = 1, max(len(columns.categories[index]), 1)
+        for index, own in columns.categories.items():
+            is_categorical[index] = 1
+            n_bins[index] = MISSING_BIN if index in model.category_places_ else max(len(own), 1)
         features = Features(n_bins, is_categorical, directions, groups)
         options = features, growth, objective, units, self.machines, self.n_done
         rows = self._kernel_rows(table, scores)
@@ -206,17 +207,14 @@ class Training:
     def _binned_block(self, first: int, rows: ChunkedRows) -> BinnedTable:
         model, columns = self.model, rows.encoding.columns
         crowded = model.category_places_ if self.n_done else crowded_columns(columns)
-        statistics = TargetStatistics(
-            rows, crowded, self.sample, self.loss.n_classes, self.is_held_out
-        )
+        bins = CategoryBins(rows, crowded, self.sample, self.loss, self.is_held_out)
         if self.n_done:
-            statistics.keep(model.category_places_)
+            bins.keep(model.category_places_)
         else:
-            model.category_places_ |= {first + at: own for at, own in statistics.places.items()}
-        matrix = model._whole_matrix(rows, rows.map(out_of_fold_matrix, statistics))
-        del statistics
-        categorical = [at for at in columns.categories if at not in crowded]
-        return bin_table(self.backend, matrix, categorical, self.max_bins, self.machines)
+            model.category_places_ |= {first + at: own for at, own in bins.places.items()}
+        matrix = model._whole_matrix(rows, rows.map(out_of_fold_matrix, bins))
+        del bins
+        return bin_table(self.backend, matrix, [*columns.categories], self.max_bins, self.machines)
 
     def _kernel_rows(self, table: BinnedTable, scores: Array) -> Rows:
         xp, codes, given = self.backend.xp, table.codes, self.given
