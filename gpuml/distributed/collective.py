@@ -8,7 +8,7 @@ import pickle
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import distributed
@@ -60,8 +60,9 @@ class _Hub:
 
 
 class Workers(Machines):
-    def __init__(self, hub: Any, rank: int, count: int) -> None:
-        self._hub, self.rank, self.count = hub, rank, count
+    def __init__(self, hub: Any, rank: int, addresses: list[str]) -> None:
+        self._hub, self.rank, self.count = hub, rank, len(addresses)
+        self._client, self._addresses = distributed.get_client(), addresses
 
     def gather(self, value: Any) -> list[Any]:
         return list(self._meet(value, ""))
@@ -72,10 +73,26 @@ class Workers(Machines):
     def advance(self, n_steps: int) -> None:
         """Move the client's progress bar."""
         if self.rank == 0:
-            self._hub.advance(n_steps).result()
+            _answer(self._hub.advance(n_steps), self._client, self._addresses)
 
     def _meet(self, value: Any, operation: str) -> Any:
-        return pickle.loads(self._hub.meet(self.rank, pickle.dumps(value), operation).result())
+        meeting = self._hub.meet(self.rank, pickle.dumps(value), operation)
+        return pickle.loads(_answer(meeting, self._client, self._addresses))
+
+
+def _answer(call: Any, client: Any, workers: Any) -> Any:
+    """The result of a call to the hub. If the hub's worker dies, Dask may never finish the call,
+    and a task that waited for ever would keep the thread that the next attempt needs."""
+    while not call.done():
+        with suppress(TimeoutError):
+            return call.result(_POLL_SECONDS)
+        _require_workers(client, workers)
+    return call.result()
+
+
+def _require_workers(client: Any, workers: Any) -> None:
+    if not set(workers) <= threads_by_worker(client).keys():
+        raise WorkerLostError
 
 
 def run_together(
@@ -85,6 +102,10 @@ def run_together(
     advance: Callable[[int], None],
 ) -> list[Any]:
     """`work(workers, *share)` on each worker that `shares` names, with ranks in that order."""
+
+    def report(hub: Any) -> None:
+        advance(_answer(hub.carry_on_for(_ORPHAN_SECONDS), client, shares))
+
     hub, tasks = None, []
     # Two groups that each got some of the workers would wait for one another for ever.
     with distributed.Lock("gpuml-collective"):
@@ -95,11 +116,9 @@ def run_together(
             _wait(client, [making], shares, lambda: None)
             hub = making.result()
             for rank, (worker, share) in enumerate(shares.items()):
-                arguments = work, hub, rank, len(shares), *share
+                arguments = work, hub, rank, [*shares], *share
                 tasks.append(client.submit(_take_part, *arguments, workers=[worker], pure=False))
-            _wait(
-                client, tasks, shares, lambda: advance(hub.carry_on_for(_ORPHAN_SECONDS).result())
-            )
+            _wait(client, tasks, shares, partial(report, hub))
             return results_of(client, tasks)
         except Exception as error:
             time.sleep(_POLL_SECONDS)  # The scheduler may hear of a death after the other workers.
@@ -113,8 +132,10 @@ def run_together(
             client.cancel(tasks)
 
 
-def _take_part(work: Callable[..., Any], hub: Any, rank: int, count: int, *share: Any) -> Any:
-    return work(Workers(hub, rank, count), *share)
+def _take_part(
+    work: Callable[..., Any], hub: Any, rank: int, addresses: list[str], *share: Any
+) -> Any:
+    return work(Workers(hub, rank, addresses), *share)
 
 
 def _wait(client: Any, tasks: list[Any], workers: Any, on_poll: Callable[[], None]) -> None:
@@ -123,6 +144,5 @@ def _wait(client: Any, tasks: list[Any], workers: Any, on_poll: Callable[[], Non
         with suppress(TimeoutError):
             distributed.wait(waiting, _POLL_SECONDS, "FIRST_COMPLETED")
         results_of(client, [task for task in tasks if task.status in ("error", "cancelled")])
-        if not set(workers) <= threads_by_worker(client).keys():
-            raise WorkerLostError
+        _require_workers(client, workers)
         on_poll()

@@ -3,9 +3,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import get_worker
+from distributed.actor import ActorFuture
 from sklearn.base import clone
 
 from gpuml import HistGradientBoostingClassifier, HistGradientBoostingRegressor, distributed
+from gpuml.distributed.collective import WorkerLostError, Workers
 from tests.support import trees
 from tests.support.dask_cluster import losing_a_worker
 
@@ -66,6 +69,21 @@ def test_one_workers_error_frees_the_others_and_names_the_row():
     with pytest.raises(ValueError, match="scoring='loss'"):
         distributed.fit(clone(model).set_params(scoring="r2"), LAZY, SIGNAL)
     assert distributed.fit(model, LAZY, SIGNAL).n_iter_ == 3
+
+
+class _SilentHub:
+    """As an actor may be once its worker has died."""
+
+    def meet(self, *_):
+        return ActorFuture(get_worker().loop)
+
+
+def test_a_task_that_waits_for_a_lost_worker_gives_its_thread_back(client):
+    def meet():
+        return Workers(_SilentHub(), 0, [get_worker().address, "a lost one"]).gather(1)
+
+    with pytest.raises(WorkerLostError):
+        client.submit(meet).result(60)
 
 
 def test_a_lost_worker_changes_nothing(client):
