@@ -5,6 +5,7 @@ Each runs through the public interface on the default device, at a size that gro
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -134,12 +135,12 @@ def _svm_sgd(n_rows: int, dtype: Any) -> list[HostArray]:
 
 def _logistic(n_rows: int, dtype: Any) -> list[HostArray]:
     X, labels, _ = _table(n_rows + _MANY_ROWS, dtype)
-    models = (gpuml.LogisticRegression(C=0.05).fit(X[:n], labels[:n]) for n in (n_rows, None))
-    wide = _table(FEW_ROWS, dtype, n_columns=_LONG_HISTORY)[0]
-    brief = gpuml.LogisticRegression(C=0.003, max_iter=4)
+    new = partial(gpuml.LogisticRegression, max_iter=12)  # A faulty card would never converge.
+    models = (new(C=0.05).fit(X[:n], labels[:n]) for n in (n_rows, None))
+    wide = _table(12, dtype, n_columns=_LONG_HISTORY)[0]
     return [
         *(model.predict_proba(X[:n_rows]) for model in models),
-        brief.fit(wide, labels[:FEW_ROWS]).predict_proba(wide),
+        new(C=0.003, max_iter=4).fit(wide, labels[:12]).predict_proba(wide),
     ]
 
 
