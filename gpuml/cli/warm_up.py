@@ -14,7 +14,10 @@ from gpuml.models.known_answers.problems import FAMILIES
 
 # Short, long and wide tables have kernels of their own, as have few and many rows to answer.
 _SHAPES = (150, 12), (5000, 3), (1500, 160)
-_QUERIES = "predict", "predict_proba", "decision_function", "transform", "kneighbors", "apply"
+_QUERIES = (
+    *("predict", "predict_proba", "decision_function", "transform", "apply"),
+    *("kneighbors", "radius_neighbors"),
+)
 _SHORT_FIT = {"n_estimators": 8, "max_iter": 3, "n_jobs": 2}
 _VARIANTS: dict[str, list[dict[str, Any]]] = {
     "DepthForest": [],  # It takes images.

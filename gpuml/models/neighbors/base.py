@@ -320,15 +320,19 @@ class NeighborSearch(NumericEstimator):
         if metric is None:
             check_distances(points, self.n_samples_fit_)
             return nearest_given(backend, points, k)
-        tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
-        kept: list[Index] = self._cached(backend, (metric, tree), list)
         if isinstance(rows := self._held("rows_"), SparseRows):
             points = SparseRows.of(points)
-        if not kept:
-            if not backend.can_keep(len(rows) * index_bytes(rows)):
-                return search_in_slabs(backend, rows, metric, tree, points, k)
+        if (index := self._index(backend, metric)) is None:
+            return search_in_slabs(backend, rows, metric, _WANTS_TREE[self.algorithm], points, k)
+        return index.nearest(backend, points, k, reach)
+
+    def _index(self, backend: Backend, metric: Metric) -> Index | None:
+        """None if there is no room to keep one."""
+        tree = _WANTS_TREE[params.choice("algorithm", self.algorithm, _WANTS_TREE)]
+        kept: list[Index] = self._cached(backend, (metric, tree), list)
+        if not kept and backend.can_keep(len(rows := self._held("rows_")) * index_bytes(rows)):
             kept[:] = [Index(backend, rows, metric, tree)]
-        return kept[0].nearest(backend, points, k, reach)
+        return kept[0] if kept else None
 
 
 def _home(backend: Backend, earlier: Array | None, table: Any) -> Backend:

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpuml._docstrings import documented
-from gpuml.data.streaming.chunks import joined
+from gpuml.data.streaming.chunks import in_c_order, joined
 from gpuml.kernels.distance.knn import Metric
-from gpuml.kernels.sparse.rows import spread, starts_of
+from gpuml.kernels.sparse.rows import SparseRows, spread, starts_of
 from gpuml.models._base import params
 from gpuml.models.neighbors.base import GLOSSARY, GRAPH_MODES, NeighborSearch
 from gpuml.models.neighbors.radius import within_radius
@@ -161,32 +161,20 @@ class NearestNeighbors(NeighborSearch):
         self._require_fitted()
         metric, n_done = self._metric(), 0
         radii = _checked_radii(self.radius if radius is None else radius, metric)
-        reach = float(radii.max(initial=-np.inf))
-        if metric == Metric.EUCLIDEAN:  # Larger squares may have the same root.
-            reach *= reach * (1 + 2.0**-50)
         found: list[tuple[HostArray, HostArray]] = []
 
         def count(backend: Backend, points: Array) -> HostArray:
             nonlocal n_done
-
-            def search(queries: Array, k: int) -> Nearest:
-                return finished(backend.xp, self._nearest(backend, queries, k, reach), metric, None)
-
             own = (
                 radii[n_done : n_done + len(points)] if radii.ndim else np.full(len(points), radii)
             )
             if len(own) < len(points):
                 raise ValueError(f"radius has {len(radii)} values, but there are more queries.")
-            starts, distances, rows = within_radius(
-                backend, search, points, own, self.n_samples_fit_
-            )
+            starts, distances, rows = self._listed(backend, points, own)
             if X is None:
-                is_other = rows != spread(np.arange(len(points)) + n_done, starts)
-                starts, distances, rows = (
-                    starts_of(is_other)[starts],
-                    distances[is_other],
-                    rows[is_other],
-                )
+                is_other = rows != spread(np.arange(len(points), dtype=np.int32) + n_done, starts)
+                starts = starts - np.searchsorted(np.flatnonzero(~is_other), starts)
+                distances, rows = distances[is_other], rows[is_other]
             found.append((distances, rows))
             n_done += len(points)
             return np.diff(starts)
@@ -196,6 +184,35 @@ class NearestNeighbors(NeighborSearch):
             raise ValueError(f"radius has {len(radii)} values, but there are {n_done} queries.")
         distances, rows = map(joined, zip(*found, strict=True))
         return starts_of(counts), distances, rows
+
+    def _listed(
+        self, backend: Backend, points: Array, radii: HostArray
+    ) -> tuple[HostArray, HostArray, HostArray]:
+        """As `within_radius`, but in one search if the index has a way."""
+        metric, is_sparse = self._metric(), isinstance(self._held("rows_"), SparseRows)
+        reaches = _largest_squares(radii) if metric == Metric.EUCLIDEAN else radii.copy()
+        index = None if metric is None or is_sparse else self._index(backend, metric)
+        if found := index and index.within(backend, in_c_order(backend, points), reaches):
+            counts, distances, rows = found
+            if metric == Metric.EUCLIDEAN:
+                np.sqrt(distances, out=distances)
+            return starts_of(counts), distances, rows
+
+        def search(queries: Array, k: int) -> Nearest:
+            nearest = self._nearest(backend, queries, k, float(reaches.max()))
+            return finished(backend.xp, nearest, metric, None)
+
+        return within_radius(backend, search, points, radii, self.n_samples_fit_)
+
+
+def _largest_squares(radii: HostArray) -> HostArray:
+    """Whose roots are within the radii. Several neighbouring numbers have the same root."""
+    with np.errstate(over="ignore"):
+        squares = np.nextafter(radii * radii, 0)
+        for _ in range(4):
+            following = np.nextafter(squares, np.inf)
+            squares = np.where(np.sqrt(following) <= radii, following, squares)
+    return squares
 
 
 def _checked_radii(radius: Any, metric: Metric | None) -> HostArray:

@@ -9,7 +9,7 @@ from gpuml.kernels.distance import knn
 from gpuml.kernels.distance.knn import Metric
 from gpuml.kernels.sparse import knn as sparse_knn
 from gpuml.kernels.sparse.rows import SparseRows
-from gpuml.runtime.backend import Array, Backend
+from gpuml.runtime.backend import Array, Backend, HostArray
 
 
 class Nearest(NamedTuple):
@@ -33,6 +33,14 @@ class Index:
         if isinstance(queries, SparseRows):
             return Nearest(*sparse_knn.find_neighbors(backend, self._built, queries, k))
         return Nearest(*knn.find_neighbors(backend, self._built, queries, k, reach))
+
+    def within(
+        self, backend: Backend, queries: Array, reaches: HostArray
+    ) -> tuple[HostArray, HostArray, HostArray] | None:
+        """As `find_within`."""
+        if isinstance(queries, SparseRows) or not len(queries):
+            return None
+        return knn.find_within(backend, self._built, queries, reaches)
 
 
 def index_bytes(rows: Array) -> int:

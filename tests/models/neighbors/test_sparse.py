@@ -81,6 +81,17 @@ def test_a_scan_that_stops_at_the_radius_misses_nothing(metric):
     np.testing.assert_array_equal(graph.data, distances[distances <= radius])
 
 
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("radius", [0.3, 3, np.inf])
+def test_many_rows_within_the_radius_come_in_order(algorithm, radius):
+    X = np.random.default_rng(0).normal(size=(1001, 3))
+    X[:100], X[-1] = X[:100].round(), 1e90
+    search = gpuml.NearestNeighbors(1000, algorithm=algorithm).fit(X)
+    (distances, rows), graph = search.kneighbors(), search.radius_neighbors_graph(None, radius)
+    np.testing.assert_array_equal(graph.indices, rows[distances <= radius])
+    np.testing.assert_array_equal(np.diff(graph.indptr), (distances <= radius).sum(axis=1))
+
+
 def test_dbscan_runs_on_the_graph():
     X, _ = make_moons(400, noise=0.07, random_state=0)
     X[300:] = X[0]  # A crowd that the sample's count does not reach, and distances of zero.

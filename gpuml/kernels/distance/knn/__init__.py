@@ -9,9 +9,9 @@ import math
 from typing import Any
 
 from gpuml.kernels.distance.knn.bounds import Metric
-from gpuml.runtime.backend import Array, Backend
+from gpuml.runtime.backend import Array, Backend, HostArray
 
-__all__ = ["Metric", "build_index", "find_neighbors", "search_bytes"]
+__all__ = ["Metric", "build_index", "find_neighbors", "find_within", "search_bytes"]
 
 
 def build_index(backend: Backend, rows: Array, metric: Metric, tree: bool | None = None) -> Any:
@@ -37,6 +37,17 @@ def find_neighbors(
     found: tuple[Array, Array] = backend.body(__name__).find_neighbors(
         backend, index, queries, k, reach
     )
+    return found
+
+
+def find_within(
+    backend: Backend, index: Any, queries: Array, reaches: HostArray
+) -> tuple[HostArray, HostArray, HostArray] | None:
+    """How many rows are at or within each query's float64 reach, and end to end their distances and
+    int64 rows, as `find_neighbors` would give them. There is at least one query. It is None where
+    asking `find_neighbors` for enough rows is the body's best way."""
+    body = backend.body(__name__)
+    found: tuple[Array, Array, Array] | None = body.find_within(backend, index, queries, reaches)
     return found
 
 

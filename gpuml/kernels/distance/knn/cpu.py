@@ -1,9 +1,12 @@
 import numpy as np
 
 from gpuml.kernels.distance.knn.bounds import Metric
+from gpuml.kernels.distance.knn.cpu_radius import find_within
 from gpuml.kernels.distance.knn.cpu_scan import Scan
 from gpuml.kernels.distance.knn.cpu_tree import LEAF_ROWS, Tree
 from gpuml.runtime.backend import Backend, HostArray
+
+__all__ = ["build_index", "find_neighbors", "find_within"]
 
 _FEW_COLUMNS = 4  # Up to here a tree always wins.
 _SOME_COLUMNS = 40  # Up to here it may, if the rows lie near a surface or in clusters.

@@ -44,7 +44,7 @@ _SPARE = 8  # rows beyond k between two prunings, so that a small k is not prune
 _LARGEST = largest_coordinate(np.float32)
 
 
-class _Index(NamedTuple):
+class ScanIndex(NamedTuple):
     n_rows: int
     n_columns: int
     metric: int
@@ -117,17 +117,23 @@ class Scan:
             self._sketches = self._sketcher.bound.pack(backend, sketches, order)
             self._panel_centres = self._sketches.values[:, :LEADING].mean(axis=2)
         panels = bound.pack(backend, rows, order)
-        self._index = _Index(len(rows), rows.shape[1], int(metric), read_only(rows), order, *panels)
+        self.arrays = ScanIndex(
+            len(rows), rows.shape[1], int(metric), read_only(rows), order, *panels
+        )
         self._constants = bound.scale, bound.distance_scale, *bound.errors()
         length = max(_SEQUENTIAL_BYTES // panels.values[0].nbytes, 1)
         starts = length * scattered_order(np, -(-len(panels.values) // length))
         visits = (starts[:, None] + np.arange(length)).ravel()
         self._visits = visits[visits < len(panels.values)]
 
+    @property
+    def has_sketches(self) -> bool:
+        return self._sketcher is not None
+
     def find(
         self, backend: Backend, queries: HostArray, k: int, reach: float
     ) -> tuple[HostArray, HostArray]:
-        visits, n_cells = self._visits, self._index.rows.size
+        visits, n_cells = self._visits, self.arrays.rows.size
         if self._sketcher or not self._bound.metric.is_minkowski:
             return self._find_by_tiles(backend, queries, k, reach)
         if len(queries) * (n_cells + 2**10 * k) <= _FEWEST_CELLS_FOR_TILES:
@@ -144,7 +150,7 @@ class Scan:
 
     def _part_count(self, n_threads: int, k: int) -> int:
         """Among how many threads the rows are worth sharing out."""
-        (n_panels, _, width), n_cells = self._index.values.shape, self._index.rows.size
+        (n_panels, _, width), n_cells = self.arrays.values.shape, self.arrays.rows.size
         worthwhile = min(n_cells // _CELLS_FOR_A_THREAD, n_panels // (8 * k // width + 2))
         return int(max(min(n_threads, worthwhile), 1))
 
@@ -154,13 +160,13 @@ class Scan:
         found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
         scratch = np.empty(queries.shape[1], np.float32), np.empty(STACK_SIZE, np.int64)
         scaling = self._bound.scaler.centre, self._constants
-        _scan_singly(self._index, *scaling, read_only(queries), visits, scratch, found)
+        _scan_singly(self.arrays, *scaling, read_only(queries), visits, scratch, found)
         return found
 
     def _find_by_tiles(
         self, backend: Backend, queries: HostArray, k: int, reach: float
     ) -> tuple[HostArray, HostArray]:
-        (n_queries, n_columns), n_threads, index = queries.shape, backend.n_threads, self._index
+        (n_queries, n_columns), n_threads, index = queries.shape, backend.n_threads, self.arrays
         n_tiles, width = -(-n_queries // TILE), index.values.shape[2]
         n_parts = self._part_count(n_threads, k) if n_tiles < 4 * n_threads else 1
         most_tiles = max(_QUERY_CACHE_BYTES // (TILE * (4 * n_columns + 24 * k + 256)), 4)
@@ -172,16 +178,13 @@ class Scan:
         if self._sketcher:
             sketches, order = self._sketcher.sketch(backend, queries)
             queries, coarse = queries[order], self._sketcher.bound.pack(backend, sketches, order)
-        fine = self._bound.pack(backend, queries)
-        with np.errstate(over="ignore", invalid="ignore"):
-            thresholds = reach * self._bound.distance_scale - fine.offsets.astype(np.float64)
-            thresholds = np.fmin(thresholds, np.inf).astype(np.float32)
+        fine, thresholds = self.packed(backend, queries, reach)
 
         def work(task: tuple[int, int, int]) -> None:
             part, first_tile, last_tile = task
             own = slice(first_tile * TILE, min(last_tile * TILE, n_queries))
             tiles, lists = (
-                self._tiles(fine, own),
+                self.tiles(fine, own),
                 _Candidates.of(queries[own], fine.margins[own], k, thresholds[own]),
             )
             if coarse is None:
@@ -202,7 +205,17 @@ class Scan:
         as_asked = slice(None) if order is None else np.argsort(order)
         return nearest[0][as_asked], nearest[1][as_asked]
 
-    def _tiles(self, queries: BoundedPanels, own: slice) -> HostArray:
+    def packed(
+        self, backend: Backend, queries: HostArray, reach: float | HostArray
+    ) -> tuple[BoundedPanels, HostArray]:
+        """The queries' panels, and for each the largest F that a row within reach can have."""
+        panels = self._bound.pack(backend, queries)
+        with np.errstate(over="ignore", invalid="ignore"):
+            offsets = panels.offsets[: len(queries)].astype(np.float64)
+            thresholds = np.fmin(reach * self._bound.distance_scale - offsets, np.inf)
+            return panels, thresholds.astype(np.float32)
+
+    def tiles(self, queries: BoundedPanels, own: slice) -> HostArray:
         tiles = np.empty((-((own.start - own.stop) // TILE), queries.values.shape[1], TILE), "f4")
         factor = 1 if self._bound.metric == Metric.MANHATTAN else -2
         _tile_queries(queries.values, own.start, own.stop, factor, tiles)
@@ -212,7 +225,7 @@ class Scan:
         self, fine: BoundedPanels, coarse: BoundedPanels, own: slice
     ) -> tuple[_Sketches, HostArray]:
         """Some queries' sketches, and the panels in the order that lowers thresholds soonest."""
-        tiles, (values, offsets, _) = self._tiles(coarse, own), self._sketches
+        tiles, (values, offsets, _) = self.tiles(coarse, own), self._sketches
         shifts = simd.zero_padded(fine.offsets[own].astype(np.float64) - coarse.offsets[own], TILE)
         differences = self._panel_centres - tiles[:, :LEADING].mean(axis=(0, 2)) / -2
         visits = np.argsort((differences**2).sum(axis=1))
@@ -237,7 +250,7 @@ def _tile_queries(values: HostArray, first: int, stop: int, factor: int, tiles: 
 
 @kernel
 def _scan(
-    index_arrays: _Index,
+    index_arrays: ScanIndex,
     list_arrays: _Candidates,
     sketches: _Sketches,
     tiles: HostArray,
@@ -298,7 +311,7 @@ def _may_be_near(sketches: _Sketches, lists: _Candidates, query: int, first: int
 
 
 @inlined
-def _list_rows(index: _Index, lists: _Candidates, query: int, first: int, sums: Pointer) -> None:
+def _list_rows(index: ScanIndex, lists: _Candidates, query: int, first: int, sums: Pointer) -> None:
     """List the rows of a panel whose `sums` are within the query's threshold."""
     zero = simd.wide_zeros(sums)
     hits = simd.at_most(simd.load(sums, 0, zero), lists.thresholds[query])
@@ -313,7 +326,7 @@ def _list_rows(index: _Index, lists: _Candidates, query: int, first: int, sums: 
 
 
 @helper
-def _prune(index: _Index, lists: _Candidates, query: int) -> None:
+def _prune(index: ScanIndex, lists: _Candidates, query: int) -> None:
     start, k, thresholds = query * lists.capacity, lists.k, lists.thresholds
     sums, places = advance(lists.sums, start), advance(lists.places, start)
     for at in range(lists.counts[query]):
@@ -340,19 +353,19 @@ def _prune(index: _Index, lists: _Candidates, query: int) -> None:
 
 
 @helper
-def _measure(index: _Index, lists: _Candidates, query: int) -> None:
+def _measure(index: ScanIndex, lists: _Candidates, query: int) -> None:
     """Leave the k nearest of the listed rows, and their distances, at the start of the keys."""
     count, point = lists.counts[query], advance(lists.queries, query * index.n_columns)
     for at in range(count):
         row = wide(index.order[lists.places[query * lists.capacity + at]])
-        lists.keys[at] = lists.measured[at] = _direct_distance(index, point, row)
+        lists.keys[at] = lists.measured[at] = direct_distance(index, point, row)
         lists.key_rows[at] = row
     if count > lists.k:
         select_pairs(lists.keys, lists.key_rows, count, lists.k - 1)
 
 
 @inlined
-def _direct_distance(index: _Index, query: Pointer, row: int) -> float:
+def direct_distance(index: ScanIndex, query: Pointer, row: int) -> float:
     total, values = 0.0, advance(index.rows, row * index.n_columns)
     if index.metric == Metric.INNER_PRODUCT.value:
         for column in range(index.n_columns):
@@ -375,7 +388,7 @@ def _direct_distance(index: _Index, query: Pointer, row: int) -> float:
 
 @kernel
 def _scan_singly(
-    index_arrays: _Index,
+    index_arrays: ScanIndex,
     centre: HostArray,
     constants: tuple[float, float, float, float],
     queries: HostArray,
@@ -414,7 +427,7 @@ def _scan_singly(
             hits = simd.at_most(sums, threshold)
             while hits and first + trailing_zeros(hits) < index.n_rows:
                 row = first + trailing_zeros(hits)
-                push(distances, neighbors, k, _direct_distance(index, point, row), row)
+                push(distances, neighbors, k, direct_distance(index, point, row), row)
                 threshold = distances[0] * distance_scale - offset
                 hits &= (hits - 1) & simd.at_most(sums, threshold)
         sort_pairs(distances, neighbors, k, pointer(scratch[1]))

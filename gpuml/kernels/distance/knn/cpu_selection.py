@@ -62,6 +62,12 @@ def sort_pairs(distances: Pointer, rows: Pointer, count: int, stack: Pointer) ->
         else:
             stack[height], stack[height + 1], start = start, split, split + 1
         height += 2
+    insertion_sort(distances, rows, count)
+
+
+@inlined
+def insertion_sort(distances: Pointer, rows: Pointer, count: int) -> None:
+    """For pairs that are all near their places."""
     for last in range(1, count):
         distance, row, at = distances[last], rows[last], last
         while at > 0 and precedes(distance, row, distances[at - 1], rows[at - 1]):

@@ -33,7 +33,7 @@ _TRIAL_QUERIES = 32
 _TRIAL_NEIGHBORS = 4
 
 
-class _Nodes(NamedTuple):
+class Nodes(NamedTuple):
     n_rows: int
     n_columns: int
     n_leaves: int
@@ -56,7 +56,7 @@ class Tree:
         depth = ((n_rows - 1) // leaf_rows).bit_length()
         columns = np.zeros((n_columns, n_rows + LEAF_ROWS), rows.dtype)
         columns[:, :n_rows] = rows.T
-        self._nodes = _Nodes(
+        self.arrays = Nodes(
             *(n_rows, n_columns, 2**depth, metric == Metric.MANHATTAN, columns.shape[1], columns),
             np.arange(n_rows, dtype=np.int32),
             np.empty((2 << depth, n_columns, 2), rows.dtype),
@@ -65,12 +65,12 @@ class Tree:
         for level in range(depth + 1):
             node_rows = n_rows >> level
             tasks = spans(2**level, backend.n_threads, 2**14 // node_rows, 2**21 // node_rows)
-            run_tasks(partial(_split_nodes, self._nodes, level), tasks, backend.n_threads)
+            run_tasks(partial(_split_nodes, self.arrays, level), tasks, backend.n_threads)
 
     @property
     def order(self) -> HostArray:
         """The rows, leaf by leaf."""
-        return np.asarray(self._nodes.order)
+        return np.asarray(self.arrays.order)
 
     def find(self, backend: Backend, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
         distances, neighbors = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
@@ -82,7 +82,7 @@ class Tree:
             own = slice(*span)
             self._search(queries[own], distances[own], neighbors[own])
 
-        longest = min(2**32 // (self._nodes.columns.size + 2**10 * k), 2048)
+        longest = min(2**32 // (self.arrays.columns.size + 2**10 * k), 2048)
         run_tasks(work, spans(len(queries), backend.n_threads, 128, longest), backend.n_threads)
         return distances, neighbors
 
@@ -91,14 +91,14 @@ class Tree:
         queries = np.array(rows[:: -(-len(rows) // _TRIAL_QUERIES)], np.float64)
         shape = len(queries), _TRIAL_NEIGHBORS
         n_visits = self._search(queries, np.empty(shape), np.empty(shape, np.int32))
-        return math.log(n_visits / len(queries), self._nodes.n_leaves)
+        return math.log(n_visits / len(queries), self.arrays.n_leaves)
 
     def _search(self, queries: HostArray, distances: HostArray, neighbors: HostArray) -> int:
-        return _search(self._nodes, read_only(queries), distances, neighbors)
+        return _search(self.arrays, read_only(queries), distances, neighbors)
 
 
 @kernel
-def _split_nodes(arrays: _Nodes, level: int, span: tuple[int, int]) -> None:
+def _split_nodes(arrays: Nodes, level: int, span: tuple[int, int]) -> None:
     t = pointers(arrays)
     for place in range(span[0], span[1]):
         node = (1 << level) + place
@@ -128,7 +128,7 @@ def _range_of(values: Pointer, start: int, stop: int) -> tuple[float, float]:
 
 
 @helper
-def _select(t: _Nodes, by: int, first: int, last: int, middle: int) -> None:
+def _select(t: Nodes, by: int, first: int, last: int, middle: int) -> None:
     """Quickselect on the rows from first to last: none before `middle` exceeds one after."""
     keys, draw = advance(t.columns, by * t.stride), middle
     while first < last:
@@ -151,7 +151,7 @@ def _select(t: _Nodes, by: int, first: int, last: int, middle: int) -> None:
 
 @kernel
 def _search(
-    arrays: _Nodes, queries: HostArray, all_distances: HostArray, all_neighbors: HostArray
+    arrays: Nodes, queries: HostArray, all_distances: HostArray, all_neighbors: HostArray
 ) -> int:
     """Returns the number of leaves that it opened."""
     stack, bounds = on_stack(np.int64), on_stack(np.float64)
@@ -173,8 +173,8 @@ def _search(
                     n_visits += 1
                     break
                 left, right = (
-                    _box_distance(t, 2 * node, point),
-                    _box_distance(t, 2 * node + 1, point),
+                    box_distance(t, 2 * node, point),
+                    box_distance(t, 2 * node + 1, point),
                 )
                 node = 2 * node + precedes(right, 1, left, 0)
                 stack[height], bounds[height] = node ^ 1, max(left, right)
@@ -184,7 +184,7 @@ def _search(
 
 
 @inlined
-def _box_distance(t: _Nodes, node: int, point: Pointer) -> float:
+def box_distance(t: Nodes, node: int, point: Pointer) -> float:
     box, total = advance(t.boxes, 2 * node * t.n_columns), 0.0
     for column in range(t.n_columns):
         outside = point[column] - min(max(point[column], box[2 * column]), box[2 * column + 1])
@@ -193,8 +193,18 @@ def _box_distance(t: _Nodes, node: int, point: Pointer) -> float:
 
 
 @inlined
+def leaf_distances(t: Nodes, start: int, point: Pointer) -> Any:
+    """A vector of them, to the rows from place `start` on."""
+    sums = zero = simd.row_zeros(point)
+    for column in range(t.n_columns):
+        differences = (zero + point[column]) - simd.load(t.columns, column * t.stride + start, zero)
+        sums += simd.absolute(differences) if t.is_manhattan else differences * differences
+    return sums
+
+
+@inlined
 def _scan_leaf(
-    t: _Nodes, leaf: int, point: Pointer, distances: Pointer, neighbors: Pointer, k: int
+    t: Nodes, leaf: int, point: Pointer, distances: Pointer, neighbors: Pointer, k: int
 ) -> None:
     zero, depth = simd.row_zeros(distances), trailing_zeros(t.n_leaves)
     width, stop = simd.lane_count(zero), (leaf + 1) * t.n_rows >> depth
@@ -203,11 +213,7 @@ def _scan_leaf(
         for start in range(first + width, stop + width - 1, width):
             prefetch(advance(t.columns, column * t.stride + start))
     for start in range(first, stop, width):
-        sums = zero
-        for column in range(t.n_columns):
-            values = simd.load(t.columns, column * t.stride + start, zero)
-            differences = (zero + point[column]) - values
-            sums += simd.absolute(differences) if t.is_manhattan else differences * differences
+        sums = leaf_distances(t, start, point)
         hits = simd.at_most(sums, distances[0]) & ((1 << min(width, stop - start)) - 1)
         simd.store(spilled, 0, sums)
         while hits:

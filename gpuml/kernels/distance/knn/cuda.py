@@ -53,6 +53,10 @@ def find_neighbors(
     return distances, neighbors
 
 
+def find_within(backend: Backend, index: Index, queries: Array, reaches: Array) -> None:
+    """Lists of unknown length do not suit a card, so it is asked for ever more neighbours."""
+
+
 def _merge_cost(n_columns: int, k: int) -> int:
     """Of measuring a candidate and merging it in, in float64 multiply-adds."""
     return 4 * max(n_columns, 32) + k // 8
