@@ -36,9 +36,11 @@ def lanczos(
     max_steps: int,
     tol: float,
     random: np.random.Generator,
+    rounding: float = 0.0,
 ) -> Eigenpairs:
     """`apply` is a positive semi-definite matrix times (size, width), the shape of `start`, with
-    a trace near 1. It ends once each residual is within `tol` of its eigenvalue. All is float64."""
+    a trace near 1. It ends once each residual is within `tol` of its eigenvalue, or within the
+    `rounding` of `apply`. Values below that are zero. All is float64."""
     (size, width), block, used = start.shape, start.T, 0
     capacity = min(basis_size(count, width), max_steps * width)
     backend.require_memory(16 * capacity * size, "the Lanczos vectors")
@@ -53,7 +55,7 @@ def lanczos(
         # Only the last block's image leaves the basis, so it holds every residual.
         last = rotation[new, :count]
         squares = (last * (to_host(block @ block.T) @ last)).sum(axis=0)
-        allowed = tol * values[:count] + _NEGLIGIBLE * max(values[0], _LEAST_LARGEST)
+        allowed = tol * values[:count] + _NEGLIGIBLE * max(values[0], _LEAST_LARGEST) + rounding
         has_converged = used >= count and bool((squares <= allowed**2).all())
         if has_converged or step == max_steps:
             break
@@ -62,7 +64,7 @@ def lanczos(
             basis[:kept] = backend.contiguous(rotation[:, :kept].T) @ basis[:used]
             projected[:kept, :kept], used = np.diag(values[:kept]), kept
     vectors = backend.contiguous(rotation[:, :count].T) @ basis[:used]
-    return Eigenpairs(np.maximum(values[:count], 0), vectors, has_converged)
+    return Eigenpairs(np.where(values > rounding, values, 0)[:count], vectors, has_converged)
 
 
 def n_trusted(values: HostArray, width: int, tol: float) -> int:

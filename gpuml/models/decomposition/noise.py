@@ -26,6 +26,7 @@ _LEAST_PLATEAU, _LEAST_STEP = 3, 3.0  # Noise shows as level singular values bel
 _LEAST_ASPECT = 10  # of the table that a floor leaves, for its Marchenko-Pastur band to be narrow
 _NULL_STEP = 20.0  # down to directions that are null but for rounding
 _LEAST_SURPRISE = 20.0  # Noise falls by a factor c with a chance of about c ** -(its freedom).
+_LEAST_PLUNGE, _LEAST_FALL = 1.3, 2.0  # of the level, over the last quarter of the components
 _MOST_BIAS = 1.25  # of the learned noise variance
 _NO_SHARE = 1e-12  # of a column in the axes
 _SPARE_ROWS = 8  # beyond a square, for some rows to show a table's spectrum
@@ -121,6 +122,12 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
     levels = energies / (rows * columns)
     edges = np.maximum(levels * (np.sqrt(rows) + np.sqrt(columns)) ** 2, spectrum.resolution)
     lengths, lows = np.minimum(rows, columns), levels * (np.sqrt(rows) - np.sqrt(columns)) ** 2
+
+    def held_at(first: int) -> Settings | None:
+        rank = min(first, settings.n_components)
+        held = replace(settings, n_components=rank, noise_var=float(levels[rank - 1]))
+        return held if overrates_noise(n, d, rank) else None
+
     # Where the band is narrow, a floor that keeps to it is no chance, and the step down to it may
     # take as many singular values as it has itself.
     is_level = (np.cumsum(squares[1:] < 1.1 * edges) == 1) & (squares[-1] > 0.9 * lows)
@@ -129,9 +136,19 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
         steps = np.sqrt(np.maximum(squares[np.maximum(above - 1, 0)] / edges, 1))
         is_floor &= (steps > _LEAST_STEP) & (rows * columns * np.log(steps) > _LEAST_SURPRISE)
         for first in ranks[is_floor & (squares[1:] > 0) & (lengths >= least_length)].tolist():
-            rank = min(first, settings.n_components)
-            held = replace(settings, n_components=rank, noise_var=float(levels[rank - 1]))
-            return held if overrates_noise(n, d, rank) else None
+            return held_at(first)
+    if least_length > 1:  # Beside nulls, a plunge may be the end of a low rank without noise.
+        return None
+    # The weakest components may reach down to the floor. It is then the first rest that noise
+    # explains (Kritchman and Nadler, 2008), if the level plunges to it. A smooth spectrum also ends
+    # in such a rest, but its level falls no faster there than before.
+    widths = (rows**-0.5 + columns**-0.5) ** (1 / 3) / (np.sqrt(rows) + np.sqrt(columns))
+    for first in ranks[(squares[1:] < edges * (1 + widths)) & (squares[1:] > 0)][:1].tolist():
+        span = first // 4
+        high, middle, low = levels[first - 1 - span * np.arange(2, -1, -1)]
+        is_long = lengths[first - 1] >= _LEAST_PLATEAU and span >= _LEAST_PLATEAU
+        if is_long and middle / low > max((high / middle) ** _LEAST_PLUNGE, _LEAST_FALL):
+            return held_at(first)
     return None
 
 

@@ -328,20 +328,20 @@ class PCA(Decomposition, NumericEstimator):
         is_null = self.explained_variance_ <= self._rounding()
         return np.where(is_null, deviations.max(initial=0) or 1, deviations)
 
-    def _rounding(self) -> float | HostArray:
-        """The variance along each component that the cells' rounding alone would give."""
+    def _rounding(self) -> HostArray:
+        """The variance along each component that rounding alone would give. It follows the columns
+        that the component combines, so one in huge units hides no other."""
         axes, variances = np.square(self.components_, dtype=np.float64), self.explained_variance_
-        mean_squares = np.square(self.mean_) + variances @ axes
-        own = float(np.finfo(self.columns_.dtype).eps) ** 2 * (axes @ mean_squares)
-        rounding: HostArray = own + 1e-28 * float(variances.max(initial=0))
+        spreads, epsilon = variances @ axes, float(np.finfo(self.columns_.dtype).eps)
+        rounding: HostArray = axes @ (epsilon**2 * (self.mean_**2 + spreads) + 1e-28 * spreads)
         return rounding
 
     def _variances(self) -> tuple[HostArray, float]:
         """Along the components and across them, and above zero."""
-        largest = float(self.explained_variance_.max(initial=self.noise_variance_)) or 1.0
-        least = largest * float(np.finfo(np.float64).eps) ** 2
-        variances = np.maximum(self.explained_variance_.astype(np.float64), least)
-        return variances, max(self.noise_variance_, least)
+        variances = np.append(self.explained_variance_.astype(np.float64), self.noise_variance_)
+        weakest = variances[variances > 0].min() if variances.any() else 1.0
+        variances[variances == 0] = min(weakest, (variances.max() or 1) * np.finfo(float).eps ** 2)
+        return variances[:-1], float(variances[-1])
 
     def _matrix(self, along: HostArray, across: float) -> HostArray:
         axes = self.components_.astype(np.float64)
@@ -357,9 +357,8 @@ def _count_for_share(share: float, squares: HostArray) -> int:
 def _most_probable_count(n_rows: int, squares: HostArray) -> int:
     """The rank with the highest evidence, by the Laplace approximation of Minka (2000)."""
     width = len(squares)
-    rank = int((squares > squares[0] * width * np.finfo(float).eps).sum())
-    if rank < width or width == 1:  # Without noise, the evidence has no bound.
-        return max(rank, 1)
+    if (rank := int(np.count_nonzero(squares))) < width or width == 1:
+        return max(rank, 1)  # Without noise, the evidence has no bound.
     values, ranks = squares / squares[0], np.arange(1, width)
     noises = values[::-1].cumsum()[::-1][1:] / (width - ranks)
     halves = (width - ranks + 1) / 2

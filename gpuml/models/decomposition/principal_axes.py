@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuml._warnings import warn
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.models.decomposition.eigen import leading_eigenpairs
+from gpuml.models.decomposition.graded_svd import extended_basis, graded_svd
 from gpuml.models.decomposition.gram import (
     NotFinite,
     column_scatter,
@@ -63,10 +64,11 @@ def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int
     total = float(moments.scatter.sum())
     if not np.isfinite(total):
         raise NotFinite
-    refuse_extreme_scale(total)
+    refuse_extreme_scale(rows, total)
     mean = backend.asarray(moments.mean)
     centring = Centring(mean, comes_first=has_large_offset(moments.mean, total / len(rows)))
     squares, locked, rest = np.empty(0), backend.xp.empty((0, rows.n_columns)), total
+    epsilon = float(np.finfo(np.float64 if rows.is_sparse else rows.dtype).eps)
 
     def deflated(vectors: Array) -> Array:
         return vectors - locked.T @ (locked @ vectors) if len(locked) else vectors
@@ -77,8 +79,11 @@ def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int
 
     while n_wanted := count - len(squares):
         start = backend.asarray(random.standard_normal((rows.n_columns, iteration.width)))
+        # Products err by the rounding of the columns that are not wholly locked.
+        is_open = np.square(to_host(locked)).sum(axis=0) < 1 - _CANCELLED
+        rounding = (4 * epsilon) ** 2 * float(moments.scatter[is_open].sum()) / (rest or np.inf)
         values, vectors, has_converged = lanczos(
-            backend, apply, start, n_wanted, *iteration[1:3], random
+            backend, apply, start, n_wanted, *iteration[1:3], random, rounding
         )
         if iteration.must_converge and not has_converged:
             message = f"The axes had not converged after {iteration.max_steps} steps. Raise tol."
@@ -88,9 +93,10 @@ def iterated_axes(rows: ChunkedRows, count: int, iteration: Iteration, seed: int
         if n_kept < n_wanted:  # One more product, since their errors would swamp the others.
             vectors = apply(vectors.T).T
         if n_kept < n_wanted or len(locked):
-            vectors = backend.xp.linalg.qr(backend.xp.concatenate([locked, vectors]).T)[0].T
+            vectors = extended_basis(backend, locked, vectors)
         squares, locked = np.append(squares, values[:n_kept] * rest), vectors
         rest = _rest(moments.scatter, squares, to_host(locked))
+    rest = rest if squares.all() else 0.0
     order = np.argsort(-squares, kind="stable")
     return Axes(moments.mean, squares[order], locked[backend.asarray(order)], rest)
 
@@ -107,7 +113,7 @@ def _rest(diagonal: HostArray, squares: HostArray, vectors: HostArray) -> float:
 
 
 def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
-    backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
+    backend, width = rows.backend, rows.n_columns
     for real in product_types(rows):
         moments = column_scatter(rows, real)
         if real == np.float32 and not fits_float32(backend, moments.scatter):
@@ -115,7 +121,7 @@ def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
         mean, diagonal = to_host(moments.mean), to_host(moments.scatter.diagonal())
         if not np.isfinite(total := float(diagonal.sum())):
             raise NotFinite
-        refuse_extreme_scale(total)
+        refuse_extreme_scale(rows, total)
         solved_in = real if _FEW * most <= width and total else np.float64
         squares, vectors = leading_eigenpairs(backend, moments.scatter, most, solved_in, seed)
         n_varying = int(np.count_nonzero(diagonal))
@@ -125,14 +131,12 @@ def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
         errors += np.finfo(solved_in).eps * squares[0]
         if _is_resolved(rows, axes, errors, np.finfo(real).eps * total, n_varying):
             return axes
-    root = scatter_root(rows, moments)
-    _, values, vectors = xp.linalg.svd(root)
-    squares = np.append(np.square(to_host(values)), np.zeros(width - len(values)))
-    return _kept(mean, squares, vectors, choose)
+    values, vectors = graded_svd(backend, scatter_root(rows, moments), width)
+    return _kept(mean, np.square(values), vectors, choose)
 
 
 def _wide_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
-    backend, xp, rank = rows.backend, rows.backend.xp, len(rows) - 1
+    backend, rank = rows.backend, len(rows) - 1
     spectrum = decompose(rows, most, seed)
     mean, squares = to_host(spectrum.mean), spectrum.values**2
     axes = _kept(mean, squares, spectrum.axes, choose, spectrum.total if most < rank else None)
@@ -145,8 +149,8 @@ def _wide_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
     backend.require_memory(_SVD_COPIES * 8 * len(rows) * rows.n_columns, what)
     centred = backend.asarray(rows.matrix(what)) - spectrum.mean
     centred -= centred.mean(axis=0)
-    _, values, vectors = xp.linalg.svd(centred, full_matrices=False)
-    return _kept(mean, np.square(to_host(values)), vectors, choose)
+    values, vectors = graded_svd(backend, centred, len(rows))
+    return _kept(mean, np.square(values), vectors, choose)
 
 
 def _kept(

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.models.decomposition.eigen import leading_eigenpairs
 from gpuml.models.decomposition.gram import GRAM_COPIES, NotFinite, column_scatter, product_types
 from gpuml.runtime.backend import Array, Backend, HostArray
@@ -67,10 +68,10 @@ def decompose(rows: ChunkedRows, count: int, seed: int) -> Spectrum:
     return spectrum
 
 
-def refuse_extreme_scale(total: float) -> None:
-    """Of a sum of squares about the mean."""
+def refuse_extreme_scale(rows: ChunkedRows, total: float) -> None:
+    """Of the sum of squares about the mean, which may have underflowed to zero."""
     least, most = _TOTALS["float64"]
-    if total and not least < total < most:
+    if not least < total < most and (total or not _are_all_equal(rows)):
         raise ValueError(_EXTREME_SCALE)
 
 
@@ -87,10 +88,9 @@ def _decompose(rows: ChunkedRows, count: int, seed: int, real: Any) -> Spectrum 
     if not least < total < most:
         if not math.isfinite(total) and not all(rows.map(_is_finite)):
             raise NotFinite
-        first = rows.take(np.arange(1)).X[0]
-        if not total <= least or any(rows.map(_differs_from, first)):
+        if not total <= least or not _are_all_equal(rows):
             return None
-        axes = xp.zeros((count, rows.n_columns))
+        first, axes = rows.take(np.arange(1)).X[0], xp.zeros((count, rows.n_columns))
         return Spectrum(len(rows), first.astype(np.float64), np.zeros(count), axes, 0, least)
     precision = float(np.finfo(real).eps)
     squares, vectors = leading_eigenpairs(backend, gram, count, real, seed)
@@ -109,8 +109,18 @@ def _is_finite(backend: Backend, chunk: Chunk) -> bool:
     return bool(backend.xp.isfinite(matrix.min()) & backend.xp.isfinite(matrix.max()))
 
 
+def _are_all_equal(rows: ChunkedRows) -> bool:
+    first = rows.take(np.arange(1)).X
+    return not any(rows.map(_differs_from, (first.dense() if rows.is_sparse else first)[0]))
+
+
 def _differs_from(backend: Backend, chunk: Chunk, row: Array) -> bool:
     matrix, row = chunk.matrix, backend.asarray(row)
+    if isinstance(matrix, SparseRows):
+        n_others = int((matrix.values != 0).sum()) - len(matrix) * int((row != 0).sum())
+        return bool(
+            n_others or ((matrix.values != row[matrix.columns]) & (matrix.values != 0)).any()
+        )
     return bool(((matrix.min(axis=0) != row) | (matrix.max(axis=0) != row)).any())
 
 

@@ -163,3 +163,35 @@ def test_weak_components_of_rows_in_pieces(way):
     ours, theirs = fit_in_pieces(way, gpuml.PCA(), X), decomposition.PCA(svd_solver="full").fit(X)
     np.testing.assert_allclose(ours.singular_values_, theirs.singular_values_, 1e-6)
     _assert_same(ours, theirs, 1e-6)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((300, 30), None), ((20, 30), 12), ((1010, 1005), 3)])
+def test_weak_components_beside_times_in_nanoseconds(shape, count):
+    others = _rows(*shape, decay=0.9)
+    times = np.random.default_rng(1).uniform(1.70e18, 1.73e18, shape[0])
+    X = np.insert(others, 3, times, axis=1)
+    model = gpuml.PCA(count, whiten=True, svd_solver="arpack").fit(X)
+    # In the limit, the weak components are those of what a regression on the times leaves.
+    basis = np.linalg.qr(np.c_[np.ones(len(X)), times - times.mean()])[0]
+    expected = np.linalg.svd(others - basis @ (basis.T @ others), compute_uv=False)
+    np.testing.assert_allclose(model.singular_values_[1:], expected[: model.n_components_ - 1])
+    covariance = np.cov(model.transform(X).T)
+    np.testing.assert_allclose(covariance, np.eye(model.n_components_), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "X", [_rows(30, 4), _rows(4, 30), sparse.random_array((300, 900), density=0.01, rng=0)]
+)
+def test_variances_that_underflow_are_refused(X):
+    with pytest.raises(ValueError, match="Rescale"):
+        gpuml.PCA(2).fit(X * 1e-200)
+    assert not gpuml.PCA(2).fit(X * 0).explained_variance_.any()
+
+
+def test_an_iteration_ends_at_the_rounding_of_float32():
+    random = np.random.default_rng(0)
+    X = (random.normal(size=(1010, 2)) @ random.normal(size=(2, 1005))).astype(np.float32)
+    model = gpuml.PCA(5, svd_solver="arpack").fit(X)  # A warning would fail the test.
+    assert model.explained_variance_ratio_[:2].sum() == pytest.approx(1)
+    assert not model.singular_values_[2:].any()
+    np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-6)

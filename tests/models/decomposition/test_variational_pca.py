@@ -309,3 +309,14 @@ def test_a_file_of_version_1_loads(device):
 @parametrize_with_checks([VariationalPCA(), VariationalPCA(2, 0.5, 1.0, 10.0)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("shape", [(100, 60), (100, 100), (500, 50)])
+def test_a_high_rank_whose_weakest_components_reach_the_noise(shape):
+    random = np.random.default_rng(0)
+    clean = random.normal(size=(shape[0], 45)) @ random.normal(size=(45, shape[1]))
+    X = clean + random.normal(0, 0.6, shape)
+    model = gpuml.VariationalPCA().fit(X)
+    assert 42 <= model.effective_rank_ <= 45
+    assert model.noise_variance_**0.5 == pytest.approx(0.6, 0.1)
+    assert np.square(model.inverse_transform(model.transform(X)) - clean).mean() < 0.6**2
