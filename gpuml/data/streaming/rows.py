@@ -29,7 +29,8 @@ from gpuml.data.streaming.chunks import (
     with_arrays,
 )
 from gpuml.data.streaming.sources import ArraySource, ChunkFunction, ReadPlan, RowSource
-from gpuml.data.validation import refuse_zero_weights
+from gpuml.data.validation import as_target_columns, refuse_zero_weights
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 Result = TypeVar("Result")
@@ -153,7 +154,17 @@ class ChunkedRows:
     def dense_columns(self, chosen: HostArray) -> "ChunkedRows":
         """Some sorted columns of sparse rows, made dense chunk by chunk."""
         encoding = plain_encoding(np.empty((0, len(chosen)), self.dtype))
-        return ChunkedRows(self.backend, _SomeColumns(self, chosen), encoding, 0, is_reread=False)
+        source = _Derived(self, _some_columns, chosen)
+        return ChunkedRows(self.backend, source, encoding, 0, is_reread=False)
+
+    def rescaled(self, columns: HostArray, targets: HostArray) -> "ChunkedRows":
+        """The columns and the regression targets times these factors, chunk by chunk."""
+        encoding = plain_encoding(np.empty((0, self.n_columns), self.dtype))
+        source, work = _Derived(self, _rescaled, columns, targets), self._plan.work_bytes
+        source.cells_per_row = self.encoding.cells_per_row
+        return ChunkedRows(
+            self.backend, source, encoding, work, is_reread=False, sparse_work_bytes=work
+        )
 
     def responses(self) -> tuple[Array | None, Array | None]:
         """All responses and all weights as they were given, for a model that must hold them."""
@@ -179,19 +190,33 @@ class ChunkedRows:
         return matrix
 
 
-class _SomeColumns(RowSource):
-    def __init__(self, rows: ChunkedRows, chosen: HostArray) -> None:
-        self._rows, self._chosen = rows, chosen
+class _Derived(RowSource):
+    """The matrix and responses that `derive` makes of each chunk of other rows."""
+
+    def __init__(self, rows: ChunkedRows, derive: Callable[..., Any], *arguments: Any) -> None:
+        self._rows, self._derive = rows, ChunkFunction(derive, arguments)
 
     def apply(self, backend: Backend, work: ChunkFunction, plan: ReadPlan) -> Iterator[Any]:
-        return chain.from_iterable(self._rows.map(_on_columns, self._chosen, work, plan))
+        return chain.from_iterable(self._rows.map(_on_derived, self._derive, work, plan))
 
 
-def _on_columns(
-    backend: Backend, chunk: Chunk, chosen: HostArray, work: ChunkFunction, plan: ReadPlan
+def _on_derived(
+    backend: Backend, chunk: Chunk, derive: ChunkFunction, work: ChunkFunction, plan: ReadPlan
 ) -> list[Any]:
-    part = ArraySource(chunk.X.only_columns(chosen), None, chunk.weights, chunk.start)
-    return list(part.apply(backend, work, plan))
+    matrix, y = derive(backend, chunk)
+    return list(ArraySource(matrix, y, chunk.weights, chunk.start).apply(backend, work, plan))
+
+
+def _some_columns(backend: Backend, chunk: Chunk, chosen: HostArray) -> tuple[Array, None]:
+    return chunk.X.only_columns(chosen), None
+
+
+def _rescaled(
+    backend: Backend, chunk: Chunk, columns: Array, targets: Array
+) -> tuple[Array, Array]:
+    X, columns = chunk.X, backend.asarray(columns, chunk.X.dtype)
+    X = X.with_values(X.values * columns[X.columns]) if isinstance(X, SparseRows) else X * columns
+    return X, as_target_columns(backend, chunk.y, len(chunk)) * backend.asarray(targets)
 
 
 def plain_encoding(like: Array) -> Encoding:

@@ -4,34 +4,36 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuml._warnings import warn
-from gpuml.data.streaming.chunks import Chunk, row_chunks
+from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.linalg.moments import Moments
 from gpuml.models._dense.examples import ExampleSet, Selection
-from gpuml.models.decomposition.gram import NotFinite, targets_of
+from gpuml.models.decomposition.gram import targets_of
 from gpuml.models.decomposition.implicit import (
     Centring,
     gram_product,
     moments_of,
     transposed_centred_product,
 )
-from gpuml.models.linear_model.least_squares import Problem, Solution, solution_of
+from gpuml.models.linear_model.problem import Problem, Solution, solution_of
+from gpuml.models.linear_model.tiny_cells import require_range
+from gpuml.models.linear_model.weak_directions import weak_directions
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _LEAST_TOL = 1e-13  # Beyond it, steps would follow rounding into the null space.
+_LEAST_SQUARES = 1e-300  # that have an inverse
 _COEFFICIENT_TOLS = 10
 _WIDE_SPREAD = 2**20  # times the usual column's squares
-_MOST_HEAVY, _HEAVY = 32, 100  # columns, whose squares are so many times the penalty
-_WEAK, _NULL = 0.01, 1e-13  # eigenvalues of their correlations
+_WEAK = 0.01  # an eigenvalue of the correlations
 
 
 def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
     """The normal equations of all targets are solved side by side."""
     backend, xp, moments = rows.backend, rows.backend.xp, moments_of(rows, is_weighted=True)
-    target_means = ExampleSet(rows, Selection("all", targets_of)).moments(of_targets=True).mean
-    squares = moments.scatter + moments.weight * moments.mean**2 * (not problem.fit_intercept)
-    if not np.isfinite(squares).all():
-        raise NotFinite
+    targets = ExampleSet(rows, Selection("all", targets_of)).moments(of_targets=True)
+    about_zero = [own.scatter + own.weight * own.mean**2 for own in (moments, targets)]
+    require_range(rows, np.concatenate(about_zero), problem)
+    squares = moments.scatter if problem.fit_intercept else about_zero[0]
     centring = Centring(backend.asarray(moments.mean * problem.fit_intercept), is_weighted=True)
     alphas = backend.asarray(problem.alphas)
     factors = backend.asarray(_preconditioner(squares, problem.alphas, len(rows) > rows.n_columns))
@@ -48,6 +50,12 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
             total += (xp.square(weak @ residuals[heavy]) * gains).sum(axis=0)
         return np.sqrt(to_host(xp.stack([total, shares @ own, (weights * weights).sum(axis=0)])))
 
+    def preconditioned() -> Array:
+        found = residuals * factors
+        if len(weak):  # Without a penalty, this too would change which solution is found.
+            found[heavy] += weak.T @ (weak @ residuals[heavy] * gains * (alphas > 0))
+        return found
+
     def open_targets() -> HostArray:
         # The residual over alpha bounds the coefficients' error. That is large along what the
         # penalty alone decides, such as a shift between two groups of one-hot columns.
@@ -56,8 +64,8 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
         is_open: HostArray = length > first * np.where(is_loose, max(tol**2.5, _LEAST_TOL), tol)
         return is_open
 
-    residuals = rows.total(_right_sides, centring.mean, target_means * problem.fit_intercept)
-    weights, direction = xp.zeros(residuals.shape), residuals * factors
+    residuals = rows.total(_right_sides, centring.mean, targets.mean * problem.fit_intercept)
+    weights, direction = xp.zeros(residuals.shape), preconditioned()
     sizes = (residuals * direction).sum(axis=0)
     first, tol = lengths()[0], max(problem.tol, _LEAST_TOL)
     n_iter = np.zeros(len(alphas), np.int32)
@@ -69,45 +77,24 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
         steps = moves * sizes / xp.where(moves, curvatures, 1)
         weights += steps * direction
         residuals -= steps * image
-        preconditioned, before = residuals * factors, xp.where(moves, sizes, 1)
-        sizes = moves * (residuals * preconditioned).sum(axis=0)
-        direction = preconditioned + sizes / before * direction
+        steepest, before = preconditioned(), xp.where(moves, sizes, 1)
+        sizes = moves * (residuals * steepest).sum(axis=0)
+        direction = steepest + sizes / before * direction
     if (lengths()[0] > first * tol).any():
         warn(f"No convergence after {problem.max_iter} steps. Raise tol.", ConvergenceWarning)
-    mean = np.concatenate([moments.mean, target_means])
+    mean = np.concatenate([moments.mean, targets.mean])
     return solution_of(weights, mean, problem)._replace(n_iter=n_iter)
 
 
 def _weak_directions(
     rows: ChunkedRows, moments: Moments, squares: HostArray, problem: Problem
 ) -> tuple[HostArray, HostArray, HostArray]:
-    """Where columns are nearly collinear, as a start and an end time are, a tiny gradient hides a
-    large gain. These are the columns of the largest values, such directions among them as rows, and
-    for each direction and target the inverse of the curvature."""
-    sizes = moments.scatter + moments.weight * moments.mean**2
-    heavy = np.flatnonzero(squares > _HEAVY * problem.alphas.min())
-    heavy = np.sort(heavy[np.argsort(-sizes[heavy], kind="stable")[:_MOST_HEAVY]])
-    values, directions = np.empty(0), np.empty((0, len(heavy)))
-    if len(heavy) > 1:
-        scales = np.sqrt(squares[heavy])
-        gram = to_host(rows.total(_gram_of, heavy, moments.mean[heavy] * problem.fit_intercept))
-        values, vectors = np.linalg.eigh(gram / scales / scales[:, None])
-        directions = vectors.T / scales
-        rounding = float(np.finfo(rows.dtype).eps) ** 2 * (np.square(directions) @ sizes[heavy])
-        is_weak = (values < _WEAK) & (values > np.maximum(rounding, _NULL))
-        values, directions = values[is_weak], directions[is_weak]
-    penalties = np.square(directions).sum(axis=1)[:, None] * problem.alphas
-    return heavy, directions, 1 / (values[:, None] + penalties)
-
-
-def _gram_of(backend: Backend, chunk: Chunk, columns: HostArray, origin: HostArray) -> Array:
-    chosen, gram = chunk.matrix.only_columns(columns), backend.xp.zeros((len(columns),) * 2)
-    for part in row_chunks(backend, len(chunk), 256 * len(columns)):  # They stay in the cache.
-        block = chosen[part].dense() - backend.asarray(origin)
-        if chunk.weights is not None:
-            block *= backend.xp.sqrt(chunk.weights[part])[:, None]
-        gram += block.T @ block
-    return gram
+    """Their columns and vectors, and for each direction and target the inverse of the curvature."""
+    weight, centres = float(moments.weight[0]), moments.mean * problem.fit_intercept
+    least_scale = (problem.alphas.min() / _WEAK / weight) ** 0.5
+    weak = weak_directions(rows, centres, np.sqrt(squares / weight), least_scale, _WEAK)
+    penalties = np.square(weak.vectors).sum(axis=1)[:, None] * problem.alphas
+    return weak.columns, weak.vectors, 1 / (weight * weak.mean_squares[:, None] + penalties)
 
 
 def _preconditioner(squares: HostArray, alphas: HostArray, is_tall: bool) -> HostArray:
@@ -122,7 +109,7 @@ def _preconditioner(squares: HostArray, alphas: HostArray, is_tall: bool) -> Hos
 
 def _inverse(squares: HostArray, diagonal: HostArray) -> HostArray:
     """It is zero for a constant column."""
-    factors: HostArray = (squares[:, None] > 0) / np.where(diagonal > 0, diagonal, 1)
+    factors: HostArray = (squares[:, None] > 0) / np.where(diagonal > _LEAST_SQUARES, diagonal, 1)
     return factors
 
 

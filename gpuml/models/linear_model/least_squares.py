@@ -6,7 +6,7 @@ lose too many digits, the problem is solved by the singular values of a root of 
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from gpuml.models.decomposition.gram import (
     product_types,
     scatter_root,
 )
+from gpuml.models.linear_model.problem import Problem, Solution, solution_of
+from gpuml.models.linear_model.tiny_cells import require_range
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _N_PROBES = 4
@@ -28,27 +30,6 @@ _LEAST_SINGULAR = 1e-13  # beside the largest; a root's own rounding is below it
 _NULL_MARGIN = 100
 _WIDE_COPIES = 3
 _WIDEST_SPREAD = 2.0**56  # of the columns' squares
-
-
-class Problem(NamedTuple):
-    alphas: HostArray
-    """The penalty for each target."""
-    fit_intercept: bool
-    positive: bool
-    tol: float
-    max_iter: int = 10_000
-    with_spectrum: bool = False
-
-
-class Solution(NamedTuple):
-    weights: HostArray
-    """(targets, columns)"""
-    intercepts: HostArray
-    column_means: HostArray
-    singular_values: HostArray | None = None
-    """Of the centred and weighted rows, if the problem asks for them."""
-    rank: int = 0
-    n_iter: HostArray | None = None
 
 
 def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
@@ -61,7 +42,7 @@ def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
         if real == np.float32 and not fits_float32(backend, moments.scatter):
             continue
         gram = _about_zero(moments)
-        _require_finite(gram)
+        require_range(rows, to_host(gram.diagonal()), problem)
         roundings = xp.sqrt(gram.diagonal()[:width]) * float(np.finfo(rows.dtype).eps)
         gram = moments.scatter if problem.fit_intercept else gram
         own, cross = gram[:width, :width], gram[:width, width:]
@@ -88,11 +69,6 @@ def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
         values = np.append(to_host(xp.linalg.svd(own, compute_uv=False)), np.zeros(width))
         values = values[: min(len(rows), width)]
     return solution_of(weights, moments.mean, problem, values, rank)
-
-
-def _require_finite(gram: Array) -> None:
-    if not np.isfinite(to_host(gram.diagonal())).all():
-        raise NotFinite
 
 
 def _about_zero(moments: Moments) -> Array:
@@ -195,7 +171,10 @@ def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
         if weights is not None:
             matrix *= roots[:, None]
         gram = matrix @ matrix.T
-    _require_finite(gram)
+        squares = np.concatenate([own.scatter + own.weight * own.mean**2 for own in moments])
+    if not np.isfinite(to_host(gram.diagonal())).all():
+        raise NotFinite
+    require_range(rows, squares, problem)
     values, epsilon = _values(xp, gram, problem), float(np.finfo(rows.dtype).eps)
     roundings = epsilon * xp.sqrt(gram.diagonal() + roots * roots * (origins[0] @ origins[0]))
     if problem.fit_intercept:  # Centring leaves one null vector, in which the targets have no part.
@@ -208,7 +187,7 @@ def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
     factors = _shrinkage(to_host(xp.square(matrix).sum(axis=0)), problem.alphas.max(), len(rows))
     matrix *= backend.asarray(factors)
     left, values, right = xp.linalg.svd(matrix, full_matrices=False)
-    squares = (moments[0].scatter + moments[0].weight * moments[0].mean ** 2) * factors**2
+    squares = squares[: rows.n_columns] * factors**2
     noise = epsilon * xp.sqrt(xp.square(right) @ backend.asarray(squares))
     is_kept = values > xp.maximum(noise, 8 * np.finfo(float).eps * values[0])
     kept = xp.where(is_kept, values, 1)[:, None]
@@ -233,13 +212,3 @@ def _values(xp: Any, gram: Array, problem: Problem) -> HostArray | None:
         return None
     values: HostArray = np.sqrt(np.maximum(to_host(xp.linalg.eigvalsh(gram))[::-1], 0))
     return values
-
-
-def solution_of(
-    weights: Array, mean: Array, problem: Problem, values: HostArray | None = None, rank: int = 0
-) -> Solution:
-    """`mean` is that of the columns and then of the targets."""
-    found, mean = np.ascontiguousarray(to_host(weights).T), to_host(mean)
-    columns, targets = mean[: found.shape[1]], mean[found.shape[1] :]
-    intercepts = targets - found @ columns if problem.fit_intercept else np.zeros(len(found))
-    return Solution(found, intercepts, columns, values, rank)

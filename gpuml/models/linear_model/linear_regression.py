@@ -16,8 +16,10 @@ from gpuml.models._dense.examples import target_count
 from gpuml.models.decomposition.gram import checked_by_products
 from gpuml.models.decomposition.implicit import is_worth_densifying
 from gpuml.models.linear_model.conjugate_gradients import solve_sparse
-from gpuml.models.linear_model.least_squares import Problem, Solution, solve_dense
+from gpuml.models.linear_model.least_squares import solve_dense
 from gpuml.models.linear_model.predictor import LinearPredictor
+from gpuml.models.linear_model.problem import Problem, Solution
+from gpuml.models.linear_model.tiny_cells import solve_in_range
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
@@ -80,7 +82,7 @@ class _LeastSquares(Regressor, NumericEstimator):
                 rows = read(is_reread=False) if is_direct else read(sparse_work_bytes=work_bytes)
                 alphas = np.zeros(target_count(rows))
                 problem = self._problem(Problem(alphas, fit_intercept, positive, tol))
-                solution = (solve_dense if is_direct else solve_sparse)(rows, problem)
+                solution = solve_in_range(solve_dense if is_direct else solve_sparse, rows, problem)
             self._keep(solution, any(rows.map_responses(_has_columns)))
         return self
 

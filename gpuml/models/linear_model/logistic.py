@@ -36,6 +36,7 @@ from gpuml.models.linear_model.lbfgs import DEFAULT_TOL, Result, minimise
 from gpuml.models.linear_model.logistic_objective import LogisticObjective
 from gpuml.models.linear_model.predictor import LinearPredictor
 from gpuml.models.linear_model.sparse_loss import SparseLoss, sparse_work_bytes
+from gpuml.models.linear_model.weak_directions import WeakDirections, weak_directions
 from gpuml.models.preprocessing.scaler import Scaler, check_bounds, clipped, divisors
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 from gpuml.runtime.blas import serial_blas
@@ -45,6 +46,7 @@ _MULTI_CLASS = ("multinomial", "ovr")
 _LBFGS_NAMES = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _FEWEST_TERMS_FOR_THREADS = 2**14  # in an evaluation; BLAS keeps less on one thread by itself
 _WIDEST_SCALE = 100  # times a column's median absolute deviation
+_WEAK, _VERY_WEAK = 1e-4, 1e-6  # eigenvalues of the correlations
 
 
 @documented()
@@ -222,8 +224,10 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
                 rows.reserve(sparse_work_bytes(len(self.classes_)))
             examples = self._examples(rows)
             solve: Callable[..., Result] = minimise
+            weak = None
             if solver in _LBFGS_NAMES:
                 scales, robust_scales = self._learn_scaling(examples)
+                weak = self._weak_directions(examples, robust_scales)
             else:  # Plain descent takes the columns as they are.
                 solve, scales = self._plain_descent(examples.n_rows), np.ones(rows.n_columns)
                 self.input_centres_, robust_scales = np.zeros(rows.n_columns, rows.dtype), scales
@@ -238,16 +242,22 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
                 )
                 return ExampleSet(again, examples.selection)
 
-            if is_heavy_tailed := (robust_scales < scales).any():
+            is_heavy_tailed = (robust_scales < scales).any()
+            cancels = weak is not None and weak.mean_squares.min() < _VERY_WEAK
+            if is_heavy_tailed or cancels:
                 self.columns_ = replace(self.columns_, dtype="float64")
-            if is_heavy_tailed or self.input_bounds_ is not None:
+            if (
+                self.columns_.dtype != rows.dtype
+                or is_heavy_tailed
+                or self.input_bounds_ is not None
+            ):
                 examples = read_again(self.columns_.dtype)
             with (
                 progress_bar(max_iter, "step", shown=bool(self.verbose)) as advance,
                 self._calling_back("lbfgs-iter", max_iter, X, y, sample_weight) as iterated,
             ):
                 iterated = iterated if solver in _LBFGS_NAMES else None
-                run = partial(self._run, partial(solve, advance=advance), iterated)
+                run = partial(self._run, partial(solve, advance=advance), iterated, weak)
                 result = run(examples, scales, Result(self._initial_point(), 0, False), tol)
                 if is_heavy_tailed:  # The standard deviation hides what the usual values can gain.
                     finer = run(examples, robust_scales, result, tol / _WIDEST_SCALE)
@@ -373,10 +383,18 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
         self.input_deviations_, self.input_bounds_ = scales, scaler.bounds
         return scales, np.where(is_inflated, widest, scales)
 
+    def _weak_directions(self, examples: ExampleSet, scales: HostArray) -> WeakDirections | None:
+        lasso, ridge = self._strengths(examples.total_weight)
+        most = _VERY_WEAK if lasso else _WEAK  # Long steps that an orthant cuts off gain little.
+        scaling = self.input_centres_, scales, max(lasso, ridge**0.5) / most**0.5
+        weak = weak_directions(examples.rows, *scaling, most, self.input_bounds_)
+        return weak if len(weak.vectors) else None
+
     def _run(
         self,
         solve: Callable[..., Result],
         iterated: Callable[[Attributes], None] | None,
+        weak: WeakDirections | None,
         examples: ExampleSet,
         scales: HostArray,
         start: Result,
@@ -387,7 +405,7 @@ class LogisticRegression(CallbackSupport, Classifier, NumericEstimator):
         kind = SparseLoss if examples.rows.is_sparse else TrainingLoss
         loss = kind(examples, network, self.input_centres_, scales, self.input_bounds_)
         strengths, units = self._strengths(examples.total_weight), np.append(scales, 1)
-        objective = LogisticObjective(loss, strengths, bool(self.fit_intercept))
+        objective = LogisticObjective(loss, strengths, bool(self.fit_intercept), weak)
         point = objective.centred(backend.asarray(start.point * units)).ravel()
 
         def unscaled(point: Array) -> Array:

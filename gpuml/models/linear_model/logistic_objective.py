@@ -13,6 +13,7 @@ from gpuml.kernels.dense.block_jacobi import MIN_CURVATURE, Inverse, block_inver
 from gpuml.kernels.dense.lbfgs_step import Iterate, Penalty, iterate_at
 from gpuml.kernels.dense.mlp import LOGISTIC, Learner, placed
 from gpuml.models._dense.loss import TrainingLoss
+from gpuml.models.linear_model.weak_directions import WeakDirections
 from gpuml.runtime.backend import Array
 
 _TERMS_IN_THE_OVERHEAD = 2**24  # what an iteration costs in Python, as products
@@ -27,7 +28,11 @@ class LogisticObjective:
     """A point is the flat (outputs, columns + 1) matrix of weights, with the intercepts last."""
 
     def __init__(
-        self, training_loss: TrainingLoss, strengths: tuple[float, float], fit_intercept: bool
+        self,
+        training_loss: TrainingLoss,
+        strengths: tuple[float, float],
+        fit_intercept: bool,
+        weak: WeakDirections | None = None,
     ) -> None:
         """`strengths` are the L1 and L2 penalties' on weights in the columns' own units."""
         backend, rows = training_loss.backend, training_loss.examples.rows
@@ -50,6 +55,14 @@ class LogisticObjective:
             ridge = np.minimum((np.sqrt(strengths[1]) * per_unit) ** 2, 1e100)
         is_fitted, lasso = np.append(np.ones(len(scales)), fit_intercept), strengths[0] * per_unit
         self.penalty = Penalty(*map(backend.asarray, (is_fitted, ridge, lasso)))
+        self._weak: tuple[Array, Array, Array] | None = None
+        if weak is not None:
+            vectors = np.zeros((len(weak.vectors), self.shape[1]))
+            vectors[:, weak.columns] = weak.vectors * scales[weak.columns]
+            parts = vectors, weak.mean_squares, np.square(vectors) @ ridge
+            self._weak = tuple(map(backend.asarray, parts))
+            # Large weights of opposite signs cancel in the scores, but their rounding does not.
+            self.noise /= min(float(weak.mean_squares.min()) * self.n_rows, 1) ** 0.5
         self.is_penalised = (
             backend.asarray(np.tile(lasso > 0, self.shape[0])) if strengths[0] else None
         )
@@ -101,8 +114,10 @@ class LogisticObjective:
             inverse = block_inverse(backend, rows, curvatures, self.penalty.ridge, active)
         else:
             inverse = partial(xp.multiply, 1 / (self._mean_curvature() + self.penalty.ridge))
+        if self._weak is not None:
+            inverse = partial(_with_directions, inverse, *self._weak, self._mean_curvature())
         apply: Inverse = partial(_flat_inverse, inverse, self.shape, self._is_centred)
-        if len(point) <= _MAX_WEIGHTS_FOR_ONE_MATRIX:
+        if len(point) <= _MAX_WEIGHTS_FOR_ONE_MATRIX and self._weak is None:
             apply = partial(_times, apply(xp.eye(len(point))))
         self._blocks = apply if has_blocks else None
         return apply
@@ -149,6 +164,20 @@ class LogisticObjective:
 
 def _centred(matrices: Array) -> Array:
     return matrices - matrices.mean(axis=-2, keepdims=True)
+
+
+def _with_directions(
+    inverse: Inverse,
+    vectors: Array,
+    mean_squares: Array,
+    ridges: Array,
+    curvature: Array,
+    matrices: Array,
+) -> Array:
+    """Newton's step along each weak direction is added. A weight that an L1 term holds at zero has
+    no gradient here, and without it the direction is no longer weak."""
+    squares = mean_squares + (matrices == 0) @ (vectors * vectors).T
+    return inverse(matrices) + (matrices @ vectors.T / (curvature * squares + ridges)) @ vectors
 
 
 def _times(matrix: Array, flat: Array) -> Array:

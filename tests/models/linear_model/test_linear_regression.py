@@ -153,13 +153,17 @@ def test_sparse_indicators_beside_a_timestamp(name):
     np.testing.assert_allclose(ours.coef_, dense.coef_, atol=1e-2)
 
 
+@pytest.mark.parametrize(("intercept", "longest"), [(True, 1), (False, 300)])
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
-def test_sparse_rows_whose_target_follows_the_difference_of_two_times(device, name):
+def test_a_target_that_follows_the_difference_of_two_times(device, name, intercept, longest):
     random = np.random.default_rng(0)
-    starts, durations = random.uniform(1.6e9, 1.7e9, 900), random.uniform(0, 300, 900)
+    starts, durations = random.uniform(1.6e9, 1.7e9, 900), random.uniform(0, longest, 900)
     X = np.c_[np.eye(400)[random.integers(40, size=900)], starts, starts + durations]
-    y, weights = X[:, :40] @ random.normal(size=40) + durations / 100, random.random(900)
-    ours, dense = (getattr(gpuml, name)().fit(own, y, weights) for own in (sparse.csr_array(X), X))
+    y, weights = X[:, :40] @ random.normal(size=40) + durations / longest, random.random(900)
+    ours, dense = (
+        getattr(gpuml, name)(fit_intercept=intercept).fit(own, y, weights)
+        for own in (sparse.csr_array(X), X)
+    )
     np.testing.assert_allclose(ours.predict(X), dense.predict(X), atol=1e-2)
 
 
@@ -190,3 +194,22 @@ def test_the_penalty_decides_between_groups_of_sparse_indicators():
     ours, exact = gpuml.Ridge().fit(X, y), linear_model.Ridge().fit(X.toarray(), y)
     assert ours.solver_ == "sparse_cg"
     np.testing.assert_allclose(ours.coef_, exact.coef_, atol=5e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-160, 1e-200])
+@pytest.mark.parametrize("shape", [(500, 4), (12, 40), (900, 400)])
+def test_cells_whose_squares_underflow(shape, unit):
+    X, y, weights = _problem(*shape)
+    form = np.asarray
+    if shape[1] == 400:
+        X, form = X * (np.random.default_rng(0).random(shape) < 0.03), sparse.csr_array
+    X[:, 1] = X[:, 2] * (shape[1] == 4)
+    fit = lambda X, y: gpuml.LinearRegression(tol=1e-12).fit(form(X), y, weights)  # noqa: E731
+    expected, one = fit(X, y), np.where(np.arange(shape[1]) == 0, unit, 1)
+    for columns, target in [(unit, 1), (unit, unit), (1, unit), (one, 1)][: 3 + (len(X) > 12)]:
+        model = fit(X * columns, y * target)
+        np.testing.assert_allclose(model.coef_ * columns / target, expected.coef_, atol=1e-7)
+        assert model.intercept_ / target == pytest.approx(expected.intercept_)
+        if hasattr(model, "singular_"):
+            values = (expected if np.isscalar(columns) else fit(X * (one == 1), y)).singular_
+            np.testing.assert_allclose(model.singular_ / np.max(columns), values, atol=1e-6)

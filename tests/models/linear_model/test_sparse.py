@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import linear_model
 
 import gpuml
@@ -79,3 +80,16 @@ def test_scikit_learn_settings_are_understood():
     for solver, meant in (("liblinear", "ovr"), ("newton-cg", "multinomial")):
         model = gpuml.LogisticRegression(solver=solver, multi_class="auto", dual=True)
         assert model.fit(X, y).multi_class_ == meant
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, np.asarray, np.float32])
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_classes_that_follow_the_difference_of_two_times(form, penalty):
+    random = np.random.default_rng(0)
+    starts, durations = random.uniform(1.6e9, 1.7e9, 1500), random.uniform(0, 3000, 1500)
+    X = np.c_[np.eye(150)[random.integers(150, size=1500)], starts, starts + durations]
+    X = X.astype(np.float32).astype(float)
+    y = np.digitize(durations / 300 + random.logistic(size=1500), [3, 7])
+    easy = np.c_[X[:, :-2], (X[:, -2] - 1.65e9) / 1e5, X[:, -1] - X[:, -2]]
+    ours, expected = (gpuml.LogisticRegression(penalty).fit(own, y) for own in (form(X), easy))
+    np.testing.assert_allclose(ours.predict_proba(form(X)), expected.predict_proba(easy), atol=5e-3)
