@@ -151,7 +151,7 @@ _TABLES = {
     "tall": (partial(datasets.tall, 500_000), 100, "Tall, 500k rows"),
     "2,000 rows": (_small, 100, "2,000 rows of tall"),
     "flights": (_flights, 100, "The arrival delays of 262k flights, scored by R squared"),
-    "Fashion-MNIST": (datasets.fashion_mnist, 10, "Fashion-MNIST, 10 classes"),
+    "Fashion-MNIST": (datasets.fashion_mnist, 100, "Fashion-MNIST, 10 classes"),
 }
 _SETTINGS = f"rounds of {_LEAVES} leaves at a rate of {_RATE}, without early stopping."
 BENCHMARKS = [
