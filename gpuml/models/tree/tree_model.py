@@ -1,5 +1,6 @@
 """What the estimators that hold a Forest over a table's columns share."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from itertools import chain
@@ -44,7 +45,7 @@ from gpuml.models.tree.leaves import (
 )
 from gpuml.models.tree.tree_sum import TreeSum
 from gpuml.runtime import limits
-from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, to_host
+from gpuml.runtime.backend import Array, Backend, HostArray, namespace_of, requested_device, to_host
 from gpuml.runtime.spill import spill
 
 _CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY}
@@ -54,6 +55,7 @@ _REGRESSION_CRITERIA = {
     "absolute_error": ABSOLUTE_ERROR,
 }
 CRITERIA = _CLASS_CRITERIA | _REGRESSION_CRITERIA
+_HOST_NAMES = "cpu", "auto"  # "auto" answers a lone row on the CPU.
 
 
 class UnsupportedTreeError(ValueError, AttributeError):
@@ -187,6 +189,18 @@ class TreeModel(Estimator):
             table, votes = self._node_table(backend), self._votes(backend)
             return finished_votes(backend, table, votes, rows, width, partial(finish, backend))
 
+        return self._map_walks(X, compute, bytes_per_row)
+
+    def _map_walks(
+        self, X: Any, compute: Callable[[Backend, Array], Array], bytes_per_row: int
+    ) -> Array:
+        """As `_map_rows`. A lone row needs neither threads nor a budget, and looking those up
+        would take longer than its walks."""
+        is_lone = type(X) is np.ndarray and X.shape[:1] == (1,) and "columns_" in self.__dict__
+        if is_lone and self.columns_.is_encoded(X) and requested_device(self.device) in _HOST_NAMES:
+            if not math.isfinite(np.vdot(X, X)):
+                self._check_values(self.columns_, X)
+            return compute(self._cached(None, "host", lambda: self._backend_for(X)), X)
         return self._map_rows(X, compute, bytes_per_row)
 
 
@@ -211,7 +225,7 @@ class VotingTrees(TreeModel):
     def _mean_votes(self, backend: Backend, rows: Array) -> Array:
         sums = backend.xp.zeros((len(rows), self.forest_.n_outputs))
         add_votes(backend, self._node_table(backend), self._votes(backend), rows, sums)
-        sums /= self.forest_.n_trees
+        sums /= float(self.forest_.n_trees)
         return sums
 
     def _targets(
@@ -251,7 +265,7 @@ class VotingClassifier(Classifier, VotingTrees):
         """
 
         def labels(backend: Backend, sums: Array) -> Array:
-            sums /= self.forest_.n_trees  # The rounding may make ties, as in `predict_proba`.
+            sums /= float(n_trees)  # The rounding may make ties, as in `predict_proba`.
             return decode_labels(backend, self.classes_, sums.argmax(axis=1))
 
         def leaf_labels(backend: Backend, rows: Array) -> Array:
@@ -262,9 +276,10 @@ class VotingClassifier(Classifier, VotingTrees):
             return decode_labels(backend, self.classes_, backend.xp.take(codes, leaves))
 
         self._require_fitted()
-        if self.forest_.n_trees == 1:
-            return self._map_rows(X, leaf_labels, 32)
-        return self._map_votes(X, self.n_classes_, labels, 8 * self.n_classes_ + 16)
+        n_trees, n_classes = self.forest_.n_trees, len(self.classes_)
+        if n_trees == 1:
+            return self._map_walks(X, leaf_labels, 32)
+        return self._map_votes(X, n_classes, labels, 8 * n_classes + 16)
 
     def predict_proba(self, X: Any) -> Array:
         """The mean vote for each class.
@@ -279,7 +294,7 @@ class VotingClassifier(Classifier, VotingTrees):
             In the order of `classes_`.
         """
         self._require_fitted()
-        return self._map_rows(X, self._mean_votes, 8 * self.n_classes_)
+        return self._map_walks(X, self._mean_votes, 8 * self.n_classes_)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`.
@@ -325,8 +340,8 @@ class VotingRegressor(Regressor, VotingTrees):
         values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             As float64.
         """
-        values = self._map_rows(X, self._mean_votes, 8 * self.n_outputs_)
-        return values if self.n_outputs_ > 1 else values[:, 0]
+        values = self._map_walks(X, self._mean_votes, 8 * (n_outputs := self.n_outputs_))
+        return values if n_outputs > 1 else values[:, 0]
 
     def check_loaded(self) -> None:
         super().check_loaded()

@@ -257,3 +257,17 @@ def test_a_leaf_with_a_surrogate_is_refused():
     moved = replace(forest.surrogates, counts=np.roll(forest.surrogates.counts, 1))
     with pytest.raises(ValueError, match="surrogate"):
         replace(forest, surrogates=moved).check()
+
+
+def test_a_lone_row_is_checked_and_answered_as_one_of_many():
+    X, y = load_digits(return_X_y=True)
+    forest = RandomForestClassifier(5, max_depth=4, random_state=0, device="cpu").fit(X, y)
+    X[1, 20:40], X[2, 20] = np.nan, 1e300
+    for voting in ("soft", "hard"):
+        forest.set_params(voting=voting)
+        for query in (forest.predict, forest.predict_proba):
+            assert np.array_equal([query(row[None])[0] for row in X[:4]], query(X[:4]))
+    with pytest.raises(ValueError, match="infinity"):
+        forest.predict(np.full((1, 64), np.inf))
+    with pytest.raises(NotFittedError):
+        RandomForestRegressor().predict(X[:1])

@@ -68,6 +68,9 @@ def add_votes(
     skipped: HostArray | None,
 ) -> None:
     skips = _NO_SKIPS if skipped is None else skipped
+    if len(X) == 1:
+        _walk_values(table, votes, X, skips, 0, sums, _NO_LEAVES)
+        return
     _map_blocks(backend, table, X, partial(_walk, table, votes, X, skips, sums, _NO_LEAVES))
 
 
