@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not report["fault"]:
         columns = {report["device"]: "seconds", "cpu": "cpu_seconds"}
         show("")
-        show(f"{'family':12}{'answers':9}" + "".join(f"{name:>11}" for name in columns))
+        show(f"{'family':19}{'answers':9}" + "".join(f"{name:>11}" for name in columns))
         for family, result in _results(arguments, report, arguments.families or [*FAMILIES]):
             results[family] = result
             show(_line(family, result, [result[key] for key in columns.values()]))
@@ -93,7 +93,7 @@ def _results(
 def _line(family: str, result: Report, times: list[float | None]) -> str:
     shown = "".join(f"{1000 * value:8.1f} ms" if value else f"{'-':>11}" for value in times)
     verdict = "FAULT" if result["fault"] else "right"
-    return f"{family:12}{verdict:9}{shown}  {result['fault'] or ''}".rstrip()
+    return f"{family:19}{verdict:9}{shown}  {result['fault'] or ''}".rstrip()
 
 
 def _in_child(timeout: float, step: str, *arguments: Any) -> Report:
