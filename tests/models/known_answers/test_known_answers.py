@@ -14,6 +14,7 @@ import gpuml.opencv
 from gpuml.kernels._cuda.launcher import Kernel
 from gpuml.models import known_answers
 from gpuml.models.known_answers import FAMILIES, answers, expected_answers, mismatch
+from gpuml.models.linear_model import lbfgs
 from gpuml.models.preprocessing.prepared import PreparedModel
 from gpuml.runtime import backend as shim
 from gpuml.runtime import cards, disk_cache
@@ -91,7 +92,8 @@ def test_a_sound_card_passes_quickly_without_asking_the_cpu(gpu, family, monkeyp
 
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].members])
-def test_a_planted_fault_is_found(emulated, family, plant):
+def test_a_planted_fault_is_found(emulated, family, plant, monkeypatch):
+    monkeypatch.setattr(lbfgs, "_MAX_TRIALS", 5)  # With wrong gradients, every trial fails.
     plant("kernels", shift_outputs)
     with pytest.raises(DeviceError, match=f"the '{family}' models fail.*gpuml check"):
         known_answers.resolve_for(type(FAMILIES[family].members[0], (), {}), "cuda")
