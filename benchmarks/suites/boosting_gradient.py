@@ -21,8 +21,12 @@ _LEAVES, _RATE = 31, 0.1
 _MAX_SCIKIT_LEARN_CATEGORIES = 255
 
 
+def _kind(data):
+    return "Regressor" if data.y.dtype.kind == "f" else "Classifier"
+
+
 def _makers(context, data, n_rounds, device="cpu"):
-    kind = "Regressor" if data.y.dtype.kind == "f" else "Classifier"
+    kind = _kind(data)
     shared = {"learning_rate": _RATE, "random_state": 0}
     own = shared | {"max_iter": n_rounds, "max_leaf_nodes": _LEAVES, "early_stopping": False}
     makers = {"gpuml": partial(getattr(gpuml, f"HistGradientBoosting{kind}"), **own)}
@@ -90,18 +94,20 @@ def _race(label, load, n_rounds, context):
     yield f"Gradient boosting predict, {label}", context.race(ours, peers, tolerance=np.inf)
 
 
-def _memory(context):
+def _memory(label, context):
     if sys.platform != "linux":
         raise Unavailable("peak memory is read from Linux's /proc")
-    data = datasets.tall(500_000).head(context.size(500_000, 1000))
+    data = _TABLES[label][0]()
+    data = data.head(context.size(len(data.X), 1000))
+    n_bytes = data.X.memory_usage(deep=True).sum() if hasattr(data.X, "iloc") else data.X.nbytes
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "data.npz"), data.X, data.y)
+        pd.to_pickle((data.X, data.y), path := str(Path(folder, "data.pickle")))
         rise = memory_rise(
-            f"X, y = np.load({str(path)!r}).values()\n"
-            "model = gpuml.HistGradientBoostingClassifier(max_iter=20).fit(X[:100], y[:100])",
+            f"import pandas as pd\nX, y = pd.read_pickle({path!r})\n"
+            f"model = gpuml.HistGradientBoosting{_kind(data)}(max_iter=20).fit(X[:1000], y[:1000])",
             "model.fit(X, y)",
         )
-    yield "Gradient boosting memory, tall", figure(rise / data.X.nbytes)
+    yield f"Gradient boosting memory, {label}", figure(rise / n_bytes)
 
 
 def _on_gpu(context):
@@ -168,17 +174,20 @@ BENCHMARKS = [
         )
         for label, (load, n_rounds, words) in _TABLES.items()
     ),
-    Benchmark(
-        "cpu",
-        {
-            "Gradient boosting memory, tall": Goal(
-                "The rise in peak resident memory during a fit on 500k rows, with early stopping, "
-                "over the size of X.",
-                limit=1.5,
-                unit="x input",
-            )
-        },
-        _memory,
+    *(
+        Benchmark(
+            "cpu",
+            {
+                f"Gradient boosting memory, {label}": Goal(
+                    "The rise in peak resident memory during a fit with early stopping, over the "
+                    "size of X.",
+                    limit=1.5,
+                    unit="x input",
+                )
+            },
+            partial(_memory, label),
+        )
+        for label in ("tall", "flights")
     ),
     Benchmark(
         "cuda",
