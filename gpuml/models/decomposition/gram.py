@@ -15,10 +15,13 @@ from gpuml.data.streaming.sources import RowSource
 from gpuml.data.validation import as_target_columns
 from gpuml.kernels.linalg.covariance import scatter
 from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.kernels.sparse import products as sparse
+from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, to_host
 
 GRAM_COPIES = 3  # a chunk's, the sum so far, and the next sum
 _ORIGIN_ROWS = 128
+_SMALL_OFFSET = 16  # a squared mean, beside the variance
 _BAND_CELLS = 2**20
 _SMALL_WORK = 2**28  # Below this many multiply-adds, float32 saves no time that matters.
 _SINGLE_SQUARES = 1e-20, 1e30
@@ -45,7 +48,8 @@ def checked_by_products(
 def product_types(rows: ChunkedRows) -> tuple[Any, ...]:
     """The precisions to try in turn."""
     is_large = len(rows) * rows.n_columns * min(len(rows), rows.n_columns) > _SMALL_WORK
-    return (np.float32, np.float64) if rows.dtype == np.float32 and is_large else (np.float64,)
+    is_single = rows.dtype == np.float32 and is_large and not rows.is_sparse
+    return (np.float32, np.float64) if is_single else (np.float64,)
 
 
 def column_scatter(rows: ChunkedRows, real: Any, *, labelled: bool = False) -> Moments:
@@ -61,6 +65,12 @@ def column_scatter(rows: ChunkedRows, real: Any, *, labelled: bool = False) -> M
             total = part if total is None else total.merged(part)
         assert total is not None
         return total._replace(mean=first_origin + total.mean)
+
+
+def about_zero(moments: Moments) -> Array:
+    """The Gram matrix of the rows as they are."""
+    with np.errstate(all="ignore"):
+        return moments.scatter + moments.weight * moments.mean * moments.mean[:, None]
 
 
 def fits_float32(backend: Backend, gram: Array) -> bool:
@@ -111,10 +121,13 @@ def _chunk_scatter(
     """The scatter, an origin near the mean, the mean's shift from it, and the rows' weight."""
     xp, matrix, weight = backend.xp, chunk.matrix, float(len(chunk))
     with np.errstate(all="ignore"):
-        if labelled and chunk.weights is not None:
-            if (weight := float(chunk.weights.sum())) == 0:
-                return None
-            products, sums, origin = _weighted_scatter(backend, chunk, real, chunk.weights)
+        weights = chunk.weights if labelled else None
+        if weights is not None and (weight := float(weights.sum())) == 0:
+            return None
+        if isinstance(matrix, SparseRows):
+            products, sums, origin = _sparse_scatter(backend, chunk, labelled)
+        elif weights is not None:
+            products, sums, origin = _weighted_scatter(backend, chunk, real, weights)
         elif labelled:
             targets = targets_of(backend, chunk)
             origins = _origin(xp, matrix).astype(real), _origin(xp, targets)
@@ -128,6 +141,25 @@ def _chunk_scatter(
         for start in range(0, len(sums), band):  # A second whole matrix would cost more.
             products[start : start + band] -= shift[start : start + band, None] * sums
     return products, origin.astype(np.float64), shift, weight
+
+
+def _sparse_scatter(backend: Backend, chunk: Chunk, labelled: bool) -> tuple[Array, Array, Array]:
+    """As `_weighted_scatter`. Only a column whose offset would cancel is centred: it is full."""
+    xp, weights = backend.xp, chunk.weights if labelled else None
+    own = sparse.sparse_moments(backend, chunk.X, weights)[0]
+    origin = np.where(own.mean**2 > _SMALL_OFFSET * own.variance, own.mean, 0)
+    rows, shares = chunk.X.minus(origin), xp.ones(len(chunk)) if weights is None else weights
+    products, origin = sparse.gram(backend, rows, weights), backend.asarray(origin)
+    sums = sparse.transposed_product(backend, rows, shares)
+    if not labelled:
+        return products, sums, origin
+    targets = targets_of(backend, chunk)
+    centre = backend.asarray(column_moments(backend, targets, weights).mean)
+    weighted = (targets - centre) * shares[:, None]
+    cross = sparse.transposed_product(backend, rows, weighted)
+    below = xp.concatenate([cross.T, weighted.T @ (targets - centre)], axis=1)
+    products = xp.concatenate([xp.concatenate([products, cross], axis=1), below])
+    return products, xp.concatenate([sums, weighted.sum(axis=0)]), xp.concatenate([origin, centre])
 
 
 def _origin(xp: Any, matrix: Array) -> Array:
@@ -165,6 +197,7 @@ def _products_along(
     with_columns, with_scores = 0, 0
     for part in row_chunks(backend, len(chunk), 256 * len(mean)):  # They stay in the cache.
         block = chunk.matrix[part]
+        block = block.dense() if isinstance(block, SparseRows) else block
         if labelled:
             block = xp.concatenate([block, targets_of(backend, chunk)[part]], axis=1)
         block = block - mean

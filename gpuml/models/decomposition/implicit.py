@@ -8,11 +8,12 @@ import numpy as np
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.linalg.moments import Moments, column_moments
-from gpuml.kernels.sparse.products import product, sparse_moments, transposed_product
+from gpuml.kernels.sparse.products import product, round_trip, sparse_moments, transposed_product
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, HostArray
 
 _DENSE_WORK_PER_CELL = 2**10  # multiply-adds, as long as an iteration for one vector spends
+_COLUMNS_PER_CELL = 8
 _SMALL_OFFSET = 16  # standard deviations
 
 
@@ -27,6 +28,11 @@ def is_worth_densifying(cells_per_row: float | None, n_columns: int, n_vectors: 
     """Whether a direct method on dense chunks costs no more than an iteration on sparse rows."""
     work = _DENSE_WORK_PER_CELL * n_vectors
     return cells_per_row is None or n_columns**2 <= work * max(cells_per_row, 1)
+
+
+def suits_sparse_gram(cells_per_row: float | None, n_columns: int) -> bool:
+    """Whether the pairs of stored cells cost less than the products of dense rows."""
+    return cells_per_row is not None and _COLUMNS_PER_CELL * cells_per_row < n_columns
 
 
 def moments_of(rows: ChunkedRows, *, is_weighted: bool = False) -> Moments:
@@ -84,7 +90,11 @@ def _gram_product(backend: Backend, chunk: Chunk, centring: Centring, vectors: A
 
     matrix, mean = chunk.matrix, backend.asarray(centring.mean)
     weights = chunk.weights if centring.is_weighted else None
-    if isinstance(matrix, SparseRows) or not centring.comes_first:
+    if isinstance(matrix, SparseRows):
+        vectors = backend.asarray(vectors)
+        products, sums = round_trip(backend, matrix, vectors, mean @ vectors, weights)
+        return products - mean[:, None] * sums
+    if not centring.comes_first:
         return of(matrix, mean, weights)
     origin, parts = mean.astype(matrix.dtype), row_chunks(backend, len(chunk), 64 * len(mean))
     return sum(

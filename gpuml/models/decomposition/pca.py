@@ -20,6 +20,7 @@ from gpuml.models.decomposition.implicit import (
     centred_product,
     has_large_offset,
     is_worth_densifying,
+    suits_sparse_gram,
 )
 from gpuml.models.decomposition.lanczos import basis_size
 from gpuml.models.decomposition.principal_axes import (
@@ -35,6 +36,7 @@ _EXACT_SOLVERS = ("full", "covariance_eigh")
 _SOLVERS = ("auto", *_EXACT_SOLVERS, "arpack", "randomized")
 _LEAST_ITERATED_SIZE, _SIZE_PER_VECTOR = 1000, 24  # Below these a Gram matrix costs less.
 _POWER_STEPS, _MAX_LANCZOS_STEPS, _LANCZOS_WIDTH = 5, 2000, 4
+_SPARSE_WORK_BYTES = 256
 _TOLERANCES = {"float32": 1e-5, "float64": 1e-9}
 
 
@@ -165,7 +167,11 @@ class PCA(Decomposition, NumericEstimator):
                     rows = read(sparse_work_bytes=16 * iteration.width)
                     self._keep(iterated_axes(rows, count, iteration, seed), len(rows))
                 else:
-                    rows = read(is_reread=False) if rows.is_sparse else rows
+                    is_tall, cells = len(rows) >= rows.n_columns, source.cells_per_row
+                    if is_tall and suits_sparse_gram(cells, rows.n_columns):
+                        rows = read(is_reread=False, sparse_work_bytes=_SPARSE_WORK_BYTES)
+                    elif rows.is_sparse:
+                        rows = read(is_reread=False)
                     self._keep(exact_axes(rows, count, seed), len(rows))
         return self
 

@@ -19,11 +19,13 @@ from gpuml.models.decomposition.gram import (
 )
 from gpuml.models.decomposition.implicit import Centring, gram_product, has_large_offset, moments_of
 from gpuml.models.decomposition.lanczos import lanczos, n_trusted
-from gpuml.models.decomposition.spectrum import decompose, refuse_extreme_scale
+from gpuml.models.decomposition.spectrum import ROUNDING, decompose, refuse_extreme_scale
 from gpuml.runtime.backend import Array, HostArray, to_host
 
 _MOST_ERROR = {"float32": 1e-3, "float64": 1e-7}  # of a kept eigenvalue, by the cells' type
 _FEW = 8  # For more than one axis in this many, float32 saves little and would blur the weak ones.
+_NULL = {"float32": 1e-12, "float64": 1e-26}  # beside the columns' squares, by the products' type
+_LIKE_UNITS, _NULLS_AT_A_TIME = 1e6, 16
 _SVD_COPIES = 4
 _CANCELLED = 1e-4
 
@@ -127,12 +129,35 @@ def _tall_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:
         n_varying = int(np.count_nonzero(diagonal))
         squares = np.where(np.arange(most) < n_varying, np.maximum(squares, 0), 0)
         axes = _kept(mean, squares, vectors, choose, total if most < n_varying else None)
-        errors = np.finfo(real).eps * (np.square(to_host(axes.vectors)) @ diagonal)
+        errors = np.finfo(real).eps * (np.square(to_host(vectors)) @ diagonal)
         errors += np.finfo(solved_in).eps * squares[0]
-        if _is_resolved(rows, axes, errors, np.finfo(real).eps * total, n_varying):
+        error_of_rest = np.finfo(real).eps * total
+        if _is_resolved(rows, axes, errors[: len(axes.squares)], error_of_rest, n_varying):
             return axes
+        rank = int((errors < _MOST_ERROR[rows.dtype.name] * squares).cumprod().sum())
+        may_be_null = 0 < rank < most == width and (squares <= ROUNDING * errors)[rank:].all()
+        if may_be_null and _are_null(rows, Axes(mean, squares, vectors, 0), diagonal, rank):
+            return _kept(mean, squares * (np.arange(most) < rank), vectors, choose)
     values, vectors = graded_svd(backend, scatter_root(rows, moments), width)
     return _kept(mean, np.square(values), vectors, choose)
+
+
+def _are_null(rows: ChunkedRows, axes: Axes, diagonal: HostArray, rank: int) -> bool:
+    """Whether the rows show only rounding along the axes beyond `rank`, as one-hot columns do. It
+    takes far less than measuring them anew. What the other axes leak into them is subtracted."""
+    if diagonal.max() > _LIKE_UNITS * diagonal[diagonal > 0].min():
+        return False
+    if has_large_offset(axes.mean, float(diagonal.sum()) / len(rows)):
+        return False
+    weak, total = axes.vectors[rank:], 0.0
+    centring = Centring(rows.backend.asarray(axes.mean))
+    for start in range(0, len(weak), _NULLS_AT_A_TIME):
+        own = weak[start : start + _NULLS_AT_A_TIME]
+        products = to_host(axes.vectors @ gram_product(rows, centring, own.T))
+        leaks = np.square(products[:rank]).T @ (1 / axes.squares[:rank])
+        total += np.abs(products[rank + start :].diagonal() - leaks).sum()
+    sizes = np.square(to_host(weak)) @ diagonal
+    return bool(total <= _NULL["float64" if rows.is_sparse else rows.dtype.name] * sizes.sum())
 
 
 def _wide_axes(rows: ChunkedRows, most: int, choose: Choice, seed: int) -> Axes:

@@ -1,5 +1,8 @@
 """Least squares with a ridge penalty on sparse rows, by preconditioned conjugate gradients."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
@@ -8,7 +11,7 @@ from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.linalg.moments import Moments
 from gpuml.models._dense.examples import ExampleSet, Selection
-from gpuml.models.decomposition.gram import targets_of
+from gpuml.models.decomposition.gram import GRAM_COPIES, about_zero, column_scatter, targets_of
 from gpuml.models.decomposition.implicit import (
     Centring,
     gram_product,
@@ -24,6 +27,7 @@ _LEAST_TOL = 1e-13  # Beyond it, steps would follow rounding into the null space
 _LEAST_SQUARES = 1e-300  # that have an inverse
 _COEFFICIENT_TOLS = 10
 _WIDE_SPREAD = 2**20  # times the usual column's squares
+_MOST_PAIRED_CELLS, _MOST_GRAM = 32, 2**21  # in a row, and in the Gram matrix
 _WEAK = 0.01  # an eigenvalue of the correlations
 
 
@@ -31,9 +35,9 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
     """The normal equations of all targets are solved side by side."""
     backend, xp, moments = rows.backend, rows.backend.xp, moments_of(rows, is_weighted=True)
     targets = ExampleSet(rows, Selection("all", targets_of)).moments(of_targets=True)
-    about_zero = [own.scatter + own.weight * own.mean**2 for own in (moments, targets)]
-    require_range(rows, np.concatenate(about_zero), problem)
-    squares = moments.scatter if problem.fit_intercept else about_zero[0]
+    totals = [own.scatter + own.weight * own.mean**2 for own in (moments, targets)]
+    require_range(rows, np.concatenate(totals), problem)
+    squares = moments.scatter if problem.fit_intercept else totals[0]
     centring = Centring(backend.asarray(moments.mean * problem.fit_intercept), is_weighted=True)
     alphas = backend.asarray(problem.alphas)
     factors = backend.asarray(_preconditioner(squares, problem.alphas, len(rows) > rows.n_columns))
@@ -64,14 +68,24 @@ def solve_sparse(rows: ChunkedRows, problem: Problem) -> Solution:
         is_open: HostArray = length > first * np.where(is_loose, max(tol**2.5, _LEAST_TOL), tol)
         return is_open
 
-    residuals = rows.total(_right_sides, centring.mean, targets.mean * problem.fit_intercept)
+    # A Gram matrix no larger than the rows makes each step cheap, but would blur weak directions.
+    width, cells = rows.n_columns, rows.encoding.cells_per_row or 0
+    most_cells = min(len(rows) * cells, _MOST_GRAM, backend.memory_budget() // (16 * GRAM_COPIES))
+    apply: Callable[[Array], Array] = partial(gram_product, rows, centring)
+    if not len(weak) and cells <= _MOST_PAIRED_CELLS and width**2 <= most_cells:
+        paired = column_scatter(rows, np.float64, labelled=True)
+        gram = paired.scatter if problem.fit_intercept else about_zero(paired)
+        apply = partial(xp.matmul, backend.contiguous(gram[:width, :width]))
+        residuals = gram[:width, width:].copy()
+    else:
+        residuals = rows.total(_right_sides, centring.mean, targets.mean * problem.fit_intercept)
     weights, direction = xp.zeros(residuals.shape), preconditioned()
     sizes = (residuals * direction).sum(axis=0)
     first, tol = lengths()[0], max(problem.tol, _LEAST_TOL)
     n_iter = np.zeros(len(alphas), np.int32)
     while (is_open := open_targets()).any() and n_iter.max() < problem.max_iter:
         n_iter += is_open
-        image = gram_product(rows, centring, direction) + alphas * direction
+        image = apply(direction) + alphas * direction
         curvatures = (direction * image).sum(axis=0)
         moves = backend.asarray(is_open) & (curvatures > 0)
         steps = moves * sizes / xp.where(moves, curvatures, 1)

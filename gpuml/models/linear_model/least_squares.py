@@ -12,9 +12,10 @@ import numpy as np
 
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_sample_weight, as_target_columns
-from gpuml.kernels.linalg.moments import Moments, column_moments
+from gpuml.kernels.linalg.moments import column_moments
 from gpuml.models.decomposition.gram import (
     NotFinite,
+    about_zero,
     column_scatter,
     fits_float32,
     product_types,
@@ -27,21 +28,23 @@ from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 _N_PROBES = 4
 _MOST_CONDITION = {"float32": 1e4, "float64": 4e6}  # by the type of the products
 _LEAST_SINGULAR = 1e-13  # beside the largest; a root's own rounding is below it
+_RESOLVED_BY_GRAM = 2e-7  # a singular value, beside the largest
 _NULL_MARGIN = 100
+_MOST_NEWTON_STEPS = 40
 _WIDE_COPIES = 3
 _WIDEST_SPREAD = 2.0**56  # of the columns' squares
 
 
 def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
     """Of many minimisers, the shortest. It raises NotFinite if the cells need checking."""
-    if len(rows) < rows.n_columns and not problem.positive:
+    if len(rows) < rows.n_columns:
         return _solve_wide(rows, problem)
     backend, xp, width = rows.backend, rows.backend.xp, rows.n_columns
     for real in product_types(rows):
         moments = column_scatter(rows, real, labelled=True)
         if real == np.float32 and not fits_float32(backend, moments.scatter):
             continue
-        gram = _about_zero(moments)
+        gram = about_zero(moments)
         require_range(rows, to_host(gram.diagonal()), problem)
         roundings = xp.sqrt(gram.diagonal()[:width]) * float(np.finfo(rows.dtype).eps)
         gram = moments.scatter if problem.fit_intercept else gram
@@ -56,10 +59,7 @@ def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
         root = xp.concatenate([root, moments.weight**0.5 * moments.mean[None]])
     own, weights, rank = root[:, :width], xp.empty((width, len(problem.alphas))), 0
     for alpha, chosen in _groups(backend, problem.alphas):
-        matrix, targets = own, root[:, width:][:, chosen]
-        if alpha:
-            matrix = xp.concatenate([own, alpha**0.5 * xp.eye(width)])
-            targets = xp.concatenate([targets, xp.zeros((width, len(chosen)))])
+        matrix, targets = _with_penalty(xp, own, root[:, width:][:, chosen], alpha)
         if problem.with_spectrum or not problem.positive:
             weights[:, chosen], rank = _solve_root(backend, matrix, targets, roundings)
         if problem.positive:
@@ -69,11 +69,6 @@ def solve_dense(rows: ChunkedRows, problem: Problem) -> Solution:
         values = np.append(to_host(xp.linalg.svd(own, compute_uv=False)), np.zeros(width))
         values = values[: min(len(rows), width)]
     return solution_of(weights, moments.mean, problem, values, rank)
-
-
-def _about_zero(moments: Moments) -> Array:
-    with np.errstate(all="ignore"):
-        return moments.scatter + moments.weight * moments.mean * moments.mean[:, None]
 
 
 def _groups(backend: Backend, alphas: HostArray) -> Iterator[tuple[float, Array]]:
@@ -144,6 +139,34 @@ def _solve_root(
     return solved, len(kept)
 
 
+def _with_penalty(xp: Any, matrix: Array, targets: Array, alpha: float) -> tuple[Array, Array]:
+    """With further rows whose squared errors are the penalty."""
+    if not alpha:
+        return matrix, targets
+    width = matrix.shape[1]
+    matrix = xp.concatenate([matrix, alpha**0.5 * xp.eye(width)])
+    return matrix, xp.concatenate([targets, xp.zeros((width, targets.shape[1]))])
+
+
+def _positive_by_duals(
+    backend: Backend, matrix: Array, target: Array, alpha: float, roundings: Array
+) -> Array:
+    """For a wide matrix and a column of targets. With a penalty, the coefficients are the positive
+    part of matrix' duals, and Newton's method on the duals usually finds in a few steps which."""
+    xp, columns = backend.xp, matrix.T
+    is_used = (columns @ target)[:, 0] > 0
+    for _ in range(_MOST_NEWTON_STEPS if alpha else 0):
+        used = columns[is_used]
+        duals = _solve_normal(backend, used.T @ used, target, np.array([alpha]), roundings, float)
+        if duals is None:
+            break
+        found, before = columns @ duals, is_used
+        if ((is_used := found[:, 0] > 0) == before).all():
+            return xp.maximum(found, 0)
+    system = _with_penalty(xp, matrix, target, alpha)
+    return backend.asarray(_solve_positive(*map(to_host, system)))
+
+
 def _solve_positive(matrix: HostArray, targets: HostArray) -> HostArray:
     """Lawson and Hanson's active set method. It takes one column at a time, so on the host."""
     from scipy.optimize import nnls
@@ -177,6 +200,13 @@ def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
     require_range(rows, squares, problem)
     values, epsilon = _values(xp, gram, problem), float(np.finfo(rows.dtype).eps)
     roundings = epsilon * xp.sqrt(gram.diagonal() + roots * roots * (origins[0] @ origins[0]))
+    if problem.positive:
+        parts = [
+            _positive_by_duals(backend, matrix, targets[:, [index]], alpha, roundings)
+            for index, alpha in enumerate(problem.alphas.tolist())
+        ]
+        rank = 0 if values is None else int((values > _RESOLVED_BY_GRAM * values[0]).sum())
+        return solution_of(xp.concatenate(parts, axis=1), mean, problem, values, rank)
     if problem.fit_intercept:  # Centring leaves one null vector, in which the targets have no part.
         unit = roots / xp.linalg.norm(roots)
         gram += gram.diagonal().mean() * unit * unit[:, None]

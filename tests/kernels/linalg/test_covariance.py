@@ -58,3 +58,22 @@ def test_integers_and_one_that_is_not(dtype, last):
 def test_subnormal_rows_are_summed(backend, real):
     rows = np.ldexp(np.arange(12).reshape(4, 3), -140).astype("f4")
     np.testing.assert_array_equal(run(backend, rows, np.zeros(3, real))[1], rows.sum(axis=0))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("last", [3, 3.001])
+def test_multiples_of_a_step_beside_other_columns(dtype, last):
+    random = np.random.default_rng(0)
+    rows, beside = (
+        random.integers(256, size=(2001, 101)).astype(dtype),
+        random.normal(size=(2001, 2)),
+    )
+    rows[:, 0], rows[-1, -1] = 77, last
+    rows, beside = rows / 255, (beside * [1, 1e-3]).astype(dtype)
+    origin = rows.mean(axis=0)
+    origin[0] = rows[0, 0]
+    products, sums = scatter(resolve("cpu"), rows, origin, beside)
+    centred = np.c_[rows.astype(float) - origin, beside]
+    lengths, tolerance = np.linalg.norm(centred, axis=0), 20 * np.finfo(dtype).eps
+    assert (abs(products - centred.T @ centred) <= tolerance * lengths * lengths[:, None]).all()
+    assert (abs(sums - centred.sum(axis=0)) <= 45 * tolerance * lengths).all()

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from gpuml.kernels.sparse.products import product, sparse_moments, transposed_product
+from gpuml.kernels.sparse.products import (
+    gram,
+    product,
+    round_trip,
+    sparse_moments,
+    transposed_product,
+)
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import resolve, to_host
 
@@ -28,6 +34,26 @@ def test_products_equal_the_dense_ones(backend, shape, count, dtype):
     np.testing.assert_allclose(to_host(product(backend, rows, right)), X @ right, atol=1e-12)
     found = transposed_product(backend, rows, left)
     np.testing.assert_allclose(to_host(found), X.T @ left, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (33, 31)])
+@pytest.mark.parametrize("count", [1, 3])
+def test_products_with_the_gram_matrix(backend, shape, count):
+    X, vectors, shifts = (
+        holed(shape, np.float32),
+        holed((shape[1], count)),
+        np.arange(1.0, count + 1),
+    )
+    rows, weights = SparseRows.of(X).on(backend), np.linspace(2, 0, len(X))
+    for given, factors in ((None, np.ones(len(X))), (backend.asarray(weights), weights)):
+        found = to_host(gram(backend, rows, given))
+        np.testing.assert_allclose(found, X.T * factors @ X, atol=1e-12)
+        products, sums = map(
+            to_host, round_trip(backend, rows, vectors, backend.asarray(shifts), given)
+        )
+        scores = (X @ vectors - shifts) * factors[:, None]
+        np.testing.assert_allclose(products, X.T @ scores, atol=1e-12)
+        np.testing.assert_allclose(sums, scores.sum(axis=0), atol=1e-12)
 
 
 def test_moments_are_exact_beside_an_offset(backend):

@@ -195,3 +195,14 @@ def test_an_iteration_ends_at_the_rounding_of_float32():
     assert model.explained_variance_ratio_[:2].sum() == pytest.approx(1)
     assert not model.singular_values_[2:].any()
     np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("jitter", [0, 1e-9])
+def test_all_components_of_one_hot_columns(device, form, jitter):
+    random = np.random.default_rng(0)
+    X = np.hstack([np.eye(size)[random.zipf(1.3, 400) % size] for size in (30, 7)])
+    X[:, -1] *= 1 + jitter * (form is not np.float32) * random.normal(size=400)
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    found = gpuml.PCA().fit(form(X)).singular_values_
+    np.testing.assert_allclose(found, expected * (expected > 1e-12), 1e-5)

@@ -213,3 +213,24 @@ def test_cells_whose_squares_underflow(shape, unit):
         if hasattr(model, "singular_"):
             values = (expected if np.isscalar(columns) else fit(X * (one == 1), y)).singular_
             np.testing.assert_allclose(model.singular_ / np.max(columns), values, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3, 1])
+def test_positive_coefficients_of_a_wide_table(device, alpha):
+    X, y, weights = _problem(15, 24, (2,))
+    ours = gpuml.Ridge(alpha, positive=True).fit(X, y, weights)
+    gradient = (weights * (ours.predict(X) - y).T) @ X + alpha * ours.coef_
+    np.testing.assert_allclose(np.minimum(ours.coef_, gradient), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_many_rows_of_few_sparse_indicators(device, intercept):
+    random = np.random.default_rng(0)
+    groups = [np.eye(size)[random.integers(size, size=2000)] for size in (60, 9)]
+    X, (_, y, weights) = (
+        np.hstack([*groups, random.normal(9, 1, (2000, 1))]),
+        _problem(2000, 1, (2,)),
+    )
+    ours = gpuml.LinearRegression(fit_intercept=intercept, tol=1e-11)
+    theirs = linear_model.LinearRegression(fit_intercept=intercept).fit(X, y, weights)
+    _assert_same(ours.fit(sparse.csr_array(X), y, weights), theirs, X, 1e-6)

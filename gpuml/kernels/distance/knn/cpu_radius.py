@@ -14,6 +14,7 @@ from gpuml.kernels._cpu.intrinsics import (
     on_stack,
     pointer,
     pointers,
+    prefetch,
     trailing_zeros,
     wide,
 )
@@ -29,6 +30,7 @@ _BATCH = 2**17  # neighbours that are listed before they are handed over
 _MOST_TERMS, _MOST_QUERIES, _MOST_MASK_BYTES = 2**32, 1024, 2**19  # in a task
 _LEAST_TERMS = 2**20
 _TRIAL_QUERIES, _FEW = 2 * TILE, 64  # For few neighbours, a search that uses sketches is faster.
+_AHEAD = 8  # rows that are prefetched
 _SHORT_BUCKET = 16
 
 Found = tuple[HostArray, HostArray, HostArray]
@@ -153,6 +155,11 @@ def _measure(
                 n_listed, hits = n_listed + 1, hits & (hits - 1)
         n_done = n_listed // 4 * 4 * (index.metric == Metric.EUCLIDEAN.value)
         for at in range(0, n_done, 4):
+            for later in range(
+                at + _AHEAD, min(at + _AHEAD + 4, n_listed) * (index.n_columns > 16)
+            ):
+                for column in range(0, min(index.n_columns, 128), 8):
+                    prefetch(advance(index.rows, lists.key_rows[later] * index.n_columns + column))
             _four_squares(index, point, advance(lists.key_rows, at), advance(lists.keys, at))
         for at in range(n_done, n_listed):
             lists.keys[at] = direct_distance(index, point, wide(lists.key_rows[at]))

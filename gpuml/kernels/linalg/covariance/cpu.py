@@ -1,9 +1,11 @@
 """Rows are centred into panels that stay in the cache, and only one triangle is multiplied.
 
 Small integers, such as pixels and counts, go two rows to a word as int16. Their products are exact,
-and take half the time of float32's.
+and take half the time of float32's. So do such integers times one step, as pixels over 255 are.
+A few other columns beside them are split into digits.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from gpuml.runtime.threads import run_tasks
 
 _DEPTH = 160  # words summed in registers: one panel of them fits the first-level cache
 _LARGEST_INTEGER = 2047  # so that 2 * _DEPTH products fit 31 bits
+_DIGIT_BITS, _N_DIGITS, _COLUMNS_PER_DIGIT = 10, {"float32": 3, "float64": 5}, 8
+_SAMPLE_ROWS = 32
 _LEAST_PART_COST = 2**24
 _LEAST_PART_ROWS = 1024  # Each part has its own matrix to clear and to add.
 _MOST_PARTS = 32
@@ -42,13 +46,78 @@ def scatter(
     is_long = rows.size * rows.shape[1] >= _LEAST_PART_COST
     if beside is None:
         beside = np.empty((len(rows), 0), origin.dtype)
-    if simd.HAS_AVX2 and is_long and not beside.size and (origin == np.rint(origin)).all():
-        products, sums, were_integers = _scatter(
-            backend, rows, origin, beside, _add_integers, np.int32
-        )
-        if were_integers:
-            return products, sums
+    if simd.HAS_AVX2 and is_long and (found := _on_grid(backend, rows, origin, beside)):
+        return found
     return _scatter(backend, rows, origin, beside, _add_floats, origin.dtype)[:2]
+
+
+def _on_grid(
+    backend: Backend, rows: HostArray, origin: HostArray, beside: HostArray
+) -> tuple[HostArray, HostArray] | None:
+    """As `scatter` by integer products, or None if the cells are not small multiples of a step."""
+    width, real, n_digits = rows.shape[1], origin.dtype.type, _N_DIGITS[origin.dtype.name]
+    if _COLUMNS_PER_DIGIT * n_digits * beside.shape[1] > width:
+        return None
+    if (grid := _grid_of(rows[:: len(rows) // _SAMPLE_ROWS + 1], real)) is None:
+        return None
+    if not np.isfinite(beside).all():
+        return None
+    digits, values = _digits(beside, n_digits)
+    centre, scale = read_only(np.rint(origin * grid[0]).astype(real)), grid[0]
+    add = partial(_add_integers, real(scale), real(grid[1]))
+    products, sums, is_complete = _scatter(backend, rows, centre, digits, add, np.int32)
+    if not is_complete:
+        return None
+    if beside.size:
+        for _ in range(2):  # The rows and then the columns of digits are joined.
+            products = np.concatenate([products[:width], values @ products[width:]]).T
+        sums = np.append(sums[:width], values @ sums[width:])
+    units, shift = np.ones(len(sums)), np.zeros(len(sums))
+    units[:width], shift[:width] = 1 / scale, centre.astype(np.float64) / scale - origin
+    # An origin that is a cell's value stays on the grid, so a constant column has no scatter.
+    shift[:width] *= abs(shift[:width]) > grid[1] * abs(origin)
+    if scale != 1 or shift.any():
+        sums = sums * units
+        _convert(products := np.ascontiguousarray(products), units, shift, sums, len(rows))
+    return products, sums + len(rows) * shift
+
+
+def _grid_of(sample: HostArray, real: Any) -> tuple[float, float] | None:
+    """A factor that makes the cells whole, and the relative error that is only their rounding."""
+    if (sample == np.rint(sample)).all():
+        return 1.0, 0.0
+    sizes, tolerance = np.abs(sample), 2 * float(np.finfo(real).eps)
+    least, most = float(sizes.min(initial=np.inf, where=sizes > 0)), float(sizes.max())
+    if sample.dtype != real or not 1e-20 < least <= most < min(_LARGEST_INTEGER * least, 1e20):
+        return None
+    scaled = sizes * real(scale := round(most / least) / most)
+    return (
+        (scale, tolerance) if (abs(scaled - np.rint(scaled)) <= tolerance * scaled).all() else None
+    )
+
+
+def _digits(columns: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    """Small integers as further columns, and the matrix that adds them up to these columns."""
+    by_column, width = np.ascontiguousarray(columns.T), columns.shape[1]
+    exponents = np.frexp(np.abs(by_column).max(axis=1, initial=0))[1] - _DIGIT_BITS
+    digits = np.empty((len(columns), count * width), columns.dtype)
+    rest, values = np.ldexp(by_column, -exponents[:, None]), np.zeros((width, count * width))
+    for place in range(count):
+        whole, own = np.rint(rest), slice(place * width, (place + 1) * width)
+        digits[:, own], values[:, own] = whole.T, np.diag(np.ldexp(1.0, exponents))
+        rest, exponents = (rest - whole) * 2 ** (_DIGIT_BITS + 1), exponents - _DIGIT_BITS - 1
+    return digits, values
+
+
+@kernel
+def _convert(
+    products: HostArray, units: HostArray, shift: HostArray, sums: HostArray, n_rows: int
+) -> None:
+    """To other units, and then to another origin."""
+    for i in range(len(units)):
+        for j in range(len(units)):
+            moved = shift[i] * sums[j] + sums[i] * shift[j] + n_rows * (shift[i] * shift[j])
+            products[i, j] = products[i, j] * (units[i] * units[j]) + moved
 
 
 def _scatter(
@@ -127,8 +196,15 @@ def _add_floats(rows: HostArray, origin: HostArray, beside: HostArray, task: _Ta
 
 
 @kernel
-def _add_integers(rows: HostArray, origin: HostArray, beside: HostArray, task: _Task) -> bool:
-    """False, with the sums left unfinished, if a centred value is not a small integer."""
+def _add_integers(
+    scale: float,
+    tolerance: float,
+    rows: HostArray,
+    origin: HostArray,
+    beside: HostArray,
+    task: _Task,
+) -> bool:
+    """False, with the sums left unfinished, if a scaled and centred cell is no small integer."""
     (n_rows, n_columns), width = rows.shape, task.panels.shape[2]
     for start in range(0, n_rows, 2 * _DEPTH):
         depth, has_failed = min(_DEPTH, (n_rows - start + 1) // 2), np.int32(0)
@@ -141,24 +217,33 @@ def _add_integers(rows: HostArray, origin: HostArray, beside: HostArray, task: _
                 centre, sums = advance(pointer(origin), first), advance(pointer(task.sums), first)
                 target = advance(pointer(task.panels), first * _DEPTH + k * width)
                 for j in range(min(width, n_columns - first)):
-                    upper, upper_fails = _as_integer(cells[j] - centre[j])
-                    lower, lower_fails = _as_integer(below[j] - centre[j])
+                    upper, upper_fails = _as_integer(cells[j] * scale, centre[j], tolerance)
+                    lower, lower_fails = _as_integer(below[j] * scale, centre[j], tolerance)
                     lower = lower if has_pair else np.int32(0)
                     has_failed = np.int32(has_failed | upper_fails | lower_fails)
                     target[j] = (upper & 0xFFFF) | (lower << 16)
                     sums[j] += np.int32(upper + lower)
+            for j in range(beside.shape[1]):
+                panel, place = divmod(n_columns + j, width)
+                upper = np.int32(beside[row, j])
+                lower = np.int32(beside[row + 1, j]) if has_pair else np.int32(0)
+                task.panels[panel, k, place] = (upper & 0xFFFF) | (lower << 16)
+                task.sums[n_columns + j] += upper + lower
         if has_failed:
             return False
-        _multiply_panels(task, depth, n_columns, rows[start + 2 * _DEPTH : start + 4 * _DEPTH])
+        upcoming = rows[start + 2 * _DEPTH : start + 4 * _DEPTH]
+        _multiply_panels(task, depth, n_columns + beside.shape[1], upcoming)
     return True
 
 
 @inlined
-def _as_integer(value: Any) -> tuple[Any, Any]:
-    """The value as an integer, and whether that is wrong or too large."""
-    is_small = abs(value) <= np.float32(_LARGEST_INTEGER)
-    integer = np.int32(value if is_small else np.float32(0))
-    return integer, np.int32(np.float32(integer) != value)
+def _as_integer(value: Any, centre: Any, tolerance: Any) -> tuple[Any, Any]:
+    """The value less the centre as an integer, and whether that is wrong or too large."""
+    whole = np.rint(value)
+    is_right = (abs(whole - centre) <= np.float32(_LARGEST_INTEGER)) & (
+        abs(value - whole) <= tolerance * abs(value)
+    )
+    return np.int32(whole - centre if is_right else np.float32(0)), np.int32(not is_right)
 
 
 @inlined

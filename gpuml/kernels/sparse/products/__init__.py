@@ -24,6 +24,26 @@ def transposed_product(backend: Backend, rows: SparseRows, dense: Array) -> Arra
     return found[:, 0] if dense.ndim == 1 else backend.contiguous(found)
 
 
+def gram(backend: Backend, rows: SparseRows, weights: Array | None) -> Array:
+    """rows.T @ rows as a dense matrix, with each row's products times its float64 weight."""
+    return backend.body(__name__).gram(backend, rows, weights)
+
+
+def round_trip(
+    backend: Backend, rows: SparseRows, dense: Array, shifts: Array, weights: Array | None
+) -> tuple[Array, Array]:
+    """rows.T @ S and the sums of S's columns, where S is (rows @ dense - shifts) times each row's
+    float64 weight. `dense` is (columns, k)."""
+    dense, body = _matrix(backend, dense, rows.n_columns), backend.body(__name__)
+    if (fused := body.round_trip(backend, rows, dense, shifts, weights)) is not None:
+        return fused[:-1], fused[-1]
+    scores = product(backend, rows, dense)
+    scores -= shifts
+    if weights is not None:
+        scores *= weights[:, None]
+    return transposed_product(backend, rows, scores), scores.sum(axis=0)
+
+
 def row_totals(backend: Backend, rows: SparseRows, values: Array) -> Array:
     """The sum over each row of `values`, which has one for each stored cell."""
     return product(backend, rows.with_values(values), backend.xp.ones(rows.n_columns))

@@ -37,10 +37,29 @@ def product(backend: Backend, rows: SparseRows, dense: HostArray) -> HostArray:
 def transposed_product(backend: Backend, rows: SparseRows, dense: HostArray) -> HostArray:
     count, arrays = dense.shape[1], (*arrays_of(rows), read_only(dense))
     add, width = (_scatter_one, 1) if count == 1 else (_scatter, padded(count, np.float64))
-    total, *others = _scattered(backend, rows, width, lambda *span: add(*arrays, *span))
-    for other in others:
-        total += other
-    return total[:, :count]
+    return _added(_scattered(backend, rows, width, lambda *span: add(*arrays, *span)))[:-1, :count]
+
+
+def gram(backend: Backend, rows: SparseRows, weights: HostArray | None) -> HostArray:
+    arrays, width = (*arrays_of(rows), _or_empty(weights)), rows.n_columns
+    upper = _added(_scattered(backend, rows, width, lambda *span: _add_pairs(*arrays, *span)))[:-1]
+    total: HostArray = upper + upper.T
+    np.fill_diagonal(total, upper.diagonal())
+    return total
+
+
+def round_trip(
+    backend: Backend,
+    rows: SparseRows,
+    dense: HostArray,
+    shifts: HostArray,
+    weights: HostArray | None,
+) -> HostArray | None:
+    """Both results as one matrix, or None for several vectors, where two passes are as fast."""
+    if dense.shape[1] > 1:
+        return None
+    given = *arrays_of(rows), read_only(dense), float(shifts[0]), _or_empty(weights)
+    return _added(_scattered(backend, rows, 1, lambda *span: _round_trip(*given, *span)))
 
 
 def sums_by_group(
@@ -63,16 +82,26 @@ def sum_stored(
         largest = np.maximum(total[:, 3], other[:, 3])
         total += other
         total[:, 3] = largest
-    return total
+    return total[:-1]
+
+
+def _or_empty(weights: HostArray | None) -> HostArray:
+    return read_only(np.empty(0) if weights is None else np.ascontiguousarray(weights))
+
+
+def _added(parts: list[HostArray]) -> HostArray:
+    for other in parts[1:]:
+        parts[0] += other
+    return parts[0]
 
 
 def _scattered(
     backend: Backend, rows: SparseRows, width: int, add: Callable[[int, int, HostArray], None]
 ) -> list[HostArray]:
-    """The (columns, width) sums of each span of rows. Only the sizes decide the spans."""
+    """The (columns + 1, width) sums of each span of rows. Only the sizes decide the spans."""
 
     def work(span: tuple[int, int]) -> HostArray:
-        sums = aligned_zeros((rows.n_columns, width), np.float64)
+        sums = aligned_zeros((rows.n_columns + 1, width), np.float64)
         add(*span, sums)
         return sums
 
@@ -199,6 +228,55 @@ def _scatter(
             for at in range(0, width, lanes):
                 prefetch(advance(coming, at))
                 store(own, at, fma(x, load_masked(factors, at, count - at, zero), load(own, at)))
+
+
+@kernel
+def _round_trip(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    dense: HostArray,
+    shift: float,
+    weights: HostArray,
+    first: int,
+    last: int,
+    sums: HostArray,
+) -> None:
+    column, value, factor, total = pointer(columns), pointer(values), pointer(dense), pointer(sums)
+    all_scores = 0.0
+    for row in range(first, last):
+        start, end, even, odd = starts[row], starts[row + 1], 0.0, 0.0
+        cell = start
+        while cell + 1 < end:
+            even += value[cell] * factor[column[cell]]
+            odd += value[cell + 1] * factor[column[cell + 1]]
+            cell += 2
+        if cell < end:
+            even += value[cell] * factor[column[cell]]
+        score = (even + odd - shift) * (weights[row] if len(weights) else 1.0)
+        all_scores += score
+        for cell in range(start, end):
+            total[column[cell]] += value[cell] * score
+    sums[len(sums) - 1, 0] = all_scores
+
+
+@kernel
+def _add_pairs(
+    starts: HostArray,
+    columns: HostArray,
+    values: HostArray,
+    weights: HostArray,
+    first: int,
+    last: int,
+    sums: HostArray,
+) -> None:
+    column, value = pointer(columns), pointer(values)
+    for row in range(first, last):
+        weight, end = weights[row] if len(weights) else 1.0, starts[row + 1]
+        for cell in range(starts[row], end):
+            total, x = advance(pointer(sums), column[cell] * sums.shape[1]), weight * value[cell]
+            for later in range(cell, end):
+                total[column[later]] += x * value[later]
 
 
 @kernel

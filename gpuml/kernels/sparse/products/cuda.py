@@ -41,6 +41,24 @@ def transposed_product(backend: Backend, rows: SparseRows, dense: Array) -> Arra
     return product(backend, rows.T, dense)
 
 
+def gram(backend: Backend, rows: SparseRows, weights: Array | None) -> Array:
+    total = backend.xp.zeros((rows.n_columns, rows.n_columns))
+    step = max(backend.memory_budget() // (32 * rows.n_columns), 1)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        dense = part.dense().astype(np.float64, copy=False)
+        if weights is not None:
+            dense *= weights[start : start + step, None]
+        total += transposed_product(backend, part, dense)
+    return (total + total.T) / 2
+
+
+def round_trip(
+    backend: Backend, rows: SparseRows, dense: Array, shifts: Array, weights: Array | None
+) -> None:
+    """One pass would need atomic sums, whose order is not fixed."""
+
+
 def sums_by_group(
     backend: Backend, rows: SparseRows, groups: Array, n_groups: int, weights: Array
 ) -> Array:
