@@ -75,8 +75,9 @@ def about_zero(moments: Moments) -> Array:
 
 def fits_float32(backend: Backend, gram: Array) -> bool:
     """Whether no column's squares have overflowed or underflowed."""
-    squares, varies = gram.diagonal(), (gram != 0).any(axis=0)
-    return bool((((squares > _SINGLE_SQUARES[0]) & (squares < _SINGLE_SQUARES[1])) == varies).all())
+    squares = gram.diagonal()
+    is_in_range = (squares > _SINGLE_SQUARES[0]) & (squares < _SINGLE_SQUARES[1])
+    return bool(is_in_range.all() or (is_in_range == gram.any(axis=0)).all())
 
 
 def scatter_root(rows: ChunkedRows, moments: Moments, *, labelled: bool = False) -> Array:

@@ -16,9 +16,6 @@ from gpuml.models._base.numeric import NumericEstimator
 from gpuml.models.decomposition.base import Decomposition, refuse_too_many
 from gpuml.models.decomposition.gram import checked_by_products
 from gpuml.models.decomposition.implicit import (
-    Centring,
-    centred_product,
-    has_large_offset,
     is_worth_densifying,
     suits_sparse_gram,
 )
@@ -30,6 +27,7 @@ from gpuml.models.decomposition.principal_axes import (
     exact_axes,
     iterated_axes,
 )
+from gpuml.models.linear_model.predictor import LinearPredictor
 from gpuml.runtime.backend import Array, Backend, HostArray, to_host
 
 _EXACT_SOLVERS = ("full", "covariance_eigh")
@@ -189,14 +187,14 @@ class PCA(Decomposition, NumericEstimator):
         """
 
         def scores(backend: Backend, rows: Array) -> Array:
-            directions = self._cached(backend, ("axes", self.whiten), lambda: axes(backend))
-            with np.errstate(all="ignore"):
-                found = centred_product(backend, rows, self._centring(backend), directions)
-            checks.refuse_overflow(backend, found)
-            return found.astype(self.columns_.dtype, copy=False)
+            if not count:
+                return backend.xp.empty((len(rows), 0), self.columns_.dtype)
+            return self._cached(backend, ("axes", self.whiten), lambda: ready(backend)).scores(rows)
 
-        def axes(backend: Backend) -> Array:
-            return backend.contiguous(self.components_.T / self._scales(), self.columns_.dtype)
+        def ready(backend: Backend) -> LinearPredictor:
+            axes, dtype = self.components_ / self._scales()[:, None], self.columns_.dtype
+            centres = self.mean_.astype(dtype)
+            return LinearPredictor(backend, axes, -(axes @ self.mean_), centres, dtype)
 
         work_bytes, count = self._row_bytes(), self.n_components_
         return self._map_rows(
@@ -315,16 +313,6 @@ class PCA(Decomposition, NumericEstimator):
         return lambda backend, scores: reconstruct(
             backend, backend.contiguous(scores.T, dtype), right, mean, 1, dtype
         )
-
-    def _centring(self, backend: Backend) -> Centring:
-        def centring() -> Centring:
-            least = float(self.explained_variance_[-1:].sum())
-            spread = least if self.whiten else float(self.explained_variance_.sum())
-            comes_first = has_large_offset(self.mean_, spread)
-            return Centring(backend.asarray(self.mean_, np.float64), comes_first=comes_first)
-
-        centred: Centring = self._cached(backend, ("centring", self.whiten), centring)
-        return centred
 
     def _scales(self) -> HostArray:
         """What the scores are divided by. A component that is only rounding is not blown up."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.data.validation import as_sample_weight, as_target_columns
+from gpuml.kernels.linalg.definite import solve_definite
 from gpuml.kernels.linalg.moments import column_moments
 from gpuml.models.decomposition.gram import (
     NotFinite,
@@ -90,13 +91,13 @@ def _solve_normal(
     for alpha, chosen in _groups(backend, alphas):
         squares = gram.diagonal() + alpha
         factors = (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))[None]
-        matrix = gram * factors
-        matrix *= factors.T
+        matrix = gram * (own := factors.astype(gram.dtype))
+        matrix *= own.T
         xp.fill_diagonal(matrix, 1)
         errors = 1 / _MOST_CONDITION[np.dtype(real).name] + xp.square(roundings * factors)
         sides = xp.concatenate([probes * errors.T, right[:, chosen] * factors.T], axis=1)
         try:
-            found = xp.linalg.solve(matrix, sides)
+            found = solve_definite(backend, matrix, sides)
         except np.linalg.LinAlgError:
             return None
         with np.errstate(over="ignore"):
@@ -190,30 +191,40 @@ def _solve_wide(rows: ChunkedRows, problem: Problem) -> Solution:
     roots = xp.ones(len(rows)) if weights is None else xp.sqrt(weights)
     origins = [backend.asarray(own.mean * problem.fit_intercept) for own in moments]
     with np.errstate(all="ignore"):
-        matrix, targets = X - origins[0], (y - origins[1]) * roots[:, None]
-        if weights is not None:
-            matrix *= roots[:, None]
-        gram = matrix @ matrix.T
         squares = np.concatenate([own.scatter + own.weight * own.mean**2 for own in moments])
-    if not np.isfinite(to_host(gram.diagonal())).all():
-        raise NotFinite
+        targets, epsilon = (y - origins[1]) * roots[:, None], float(np.finfo(rows.dtype).eps)
     require_range(rows, squares, problem)
-    values, epsilon = _values(xp, gram, problem), float(np.finfo(rows.dtype).eps)
-    roundings = epsilon * xp.sqrt(gram.diagonal() + roots * roots * (origins[0] @ origins[0]))
-    if problem.positive:
-        parts = [
-            _positive_by_duals(backend, matrix, targets[:, [index]], alpha, roundings)
-            for index, alpha in enumerate(problem.alphas.tolist())
-        ]
-        rank = 0 if values is None else int((values > _RESOLVED_BY_GRAM * values[0]).sum())
-        return solution_of(xp.concatenate(parts, axis=1), mean, problem, values, rank)
-    if problem.fit_intercept:  # Centring leaves one null vector, in which the targets have no part.
-        unit = roots / xp.linalg.norm(roots)
-        gram += gram.diagonal().mean() * unit * unit[:, None]
-    duals = _solve_normal(backend, gram, targets, problem.alphas, roundings, np.float64)
-    if duals is not None:
-        rank = max(int((gram.diagonal() > 0).sum()) - problem.fit_intercept, 0)
-        return solution_of((duals.T @ matrix).T, mean, problem, values, rank)
+    for real in product_types(rows)[-1 if problem.positive or problem.with_spectrum else 0 :]:
+        with np.errstate(all="ignore"):
+            origin = origins[0].astype(real)
+            matrix = X - origin
+            if real == np.float32:  # What its rounding has left of the origin.
+                matrix -= (origins[0] - origin).astype(real)
+            if weights is not None:
+                matrix *= roots[:, None].astype(real)
+            gram = matrix @ matrix.T
+        if real == np.float32 and not fits_float32(backend, gram):
+            continue
+        if not np.isfinite(to_host(gram.diagonal())).all():
+            raise NotFinite
+        values = _values(xp, gram, problem)
+        roundings = epsilon * xp.sqrt(gram.diagonal() + roots * roots * (origins[0] @ origins[0]))
+        if problem.positive:
+            parts = [
+                _positive_by_duals(backend, matrix, targets[:, [index]], alpha, roundings)
+                for index, alpha in enumerate(problem.alphas.tolist())
+            ]
+            rank = 0 if values is None else int((values > _RESOLVED_BY_GRAM * values[0]).sum())
+            return solution_of(xp.concatenate(parts, axis=1), mean, problem, values, rank)
+        if problem.fit_intercept:  # Centring leaves a null vector, in which no target has a part.
+            unit = (roots / xp.linalg.norm(roots)).astype(real)
+            gram += gram.diagonal().mean() * unit * unit[:, None]
+        duals = _solve_normal(backend, gram, targets, problem.alphas, roundings, real)
+        if duals is not None:
+            rank = max(int((gram.diagonal() > 0).sum()) - problem.fit_intercept, 0)
+            return solution_of(
+                (duals.T.astype(real) @ matrix).T.astype(float), mean, problem, values, rank
+            )
     factors = _shrinkage(to_host(xp.square(matrix).sum(axis=0)), problem.alphas.max(), len(rows))
     matrix *= backend.asarray(factors)
     left, values, right = xp.linalg.svd(matrix, full_matrices=False)
