@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuml.kernels._cpu.jit import read_only
 from gpuml.kernels.trees.float_keys import to_ranks
 from gpuml.kernels.trees.forest import (
     IS_SUBSET,
@@ -63,7 +64,7 @@ class Votes(NamedTuple):
     @staticmethod
     def dense(backend: Backend, values: Array) -> "Votes":
         xp = backend.xp
-        return Votes(backend.contiguous(values), xp.empty(0, np.int64), xp.empty(0, np.uint16))
+        return Votes(_input(backend, values), xp.empty(0, np.int64), xp.empty(0, np.uint16))
 
     @staticmethod
     def sparse(
@@ -71,7 +72,15 @@ class Votes(NamedTuple):
     ) -> "Votes":
         """`counts` is the number of values that each node has."""
         starts = np.append(0, np.cumsum(counts, dtype=np.int64))
-        return Votes(*map(backend.contiguous, (values, starts, columns.astype(np.uint16))))
+        places = map(backend.contiguous, (starts, columns.astype(np.uint16)))
+        return Votes(_input(backend, values), *places)
+
+
+def _input(backend: Backend, array: Array) -> Array:
+    """A model's arrays are writable during its fit and not after it, and Numba would compile the
+    walks for each case."""
+    array = backend.contiguous(array)
+    return read_only(array) if backend.xp is np else array
 
 
 def node_table(backend: Backend, forest: Forest) -> NodeTable:
@@ -96,7 +105,7 @@ def node_table(backend: Backend, forest: Forest) -> NodeTable:
     return NodeTable(
         backend.asarray(nodes.view(f"u{word.itemsize}")),
         feature_bits,
-        backend.contiguous(forest.subsets),
+        _input(backend, forest.subsets),
         backend.asarray(roots),
         *_depth_hints(forest),
         max_nodes,

@@ -33,7 +33,7 @@ _ROWS_PER_PERMUTATION_TASK = 2**15
 
 _NO_SKIPS = np.empty((0, 0), np.uint32)
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
-_NO_VOTES = Votes(np.empty(0), np.empty(0, np.int64), np.empty(0, np.uint16))
+_NO_VOTES = Votes(read_only(np.empty(0)), np.empty(0, np.int64), np.empty(0, np.uint16))
 
 
 def find_leaves(backend: Backend, table: NodeTable, X: HostArray) -> HostArray:
