@@ -17,8 +17,10 @@ _METHOD = "A whole process that fits and predicts on wine's 178 rows, with an em
 _MODELS = {
     "forest": ("RandomForestClassifier()", "predict", 8),
     "gradient boosting": ("HistGradientBoostingClassifier()", "predict", 4),
+    "AdaBoost": ("BoostClassifier()", "predict", 4),
     "SVC": ("SVC()", "predict", 4),
     "logistic regression": ("LogisticRegression()", "predict", 4),
+    "Ridge": ("Ridge()", "predict", 4),
     "perceptron": ("MLPClassifier()", "predict", 4),
     "kNN": ("KNeighborsClassifier()", "predict", 4),
     "k-means": ("KMeans(3)", "predict", 4),
