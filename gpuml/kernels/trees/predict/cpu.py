@@ -27,6 +27,7 @@ _UNREAD_BLOCK_BYTES = 2**24  # of rows whose cells are read once at most
 _RANKS_FOR_A_STEP = 16  # Ranking this many cells costs what ranks save on one step down a tree.
 _MAX_WALKS, _MIN_WALKS = 2048, 512
 _WALKS_WORTH_A_THREAD, _STEPS_WORTH_A_THREAD = 2**13, 2**17
+_SWEPT_WALKS_WORTH_A_THREAD = 2**17  # They take a nanosecond or two each.
 _SUMS_IN_A_BLOCK = 2**18
 _CELLS_PER_SWEEP = 2**26  # The undecided rows among them are copied.
 _ROWS_PER_PERMUTATION_TASK = 2**15
@@ -111,9 +112,11 @@ def _map_blocks(
 ) -> list[Any]:
     if len(X) <= 1:
         return [work((0, len(X)))]
-    reads_few, min_rows = _reads_few(table, X), _WALKS_WORTH_A_THREAD // len(table.roots)
-    passes_once = reads_few or (may_sweep and sweep_pays(table, X))
-    block_bytes = _UNREAD_BLOCK_BYTES if passes_once else _BLOCK_BYTES
+    reads_few, sweeps = _reads_few(table, X), may_sweep and sweep_pays(table, X)
+    min_rows = (_SWEPT_WALKS_WORTH_A_THREAD if sweeps else _WALKS_WORTH_A_THREAD) // len(
+        table.roots
+    )
+    block_bytes = _UNREAD_BLOCK_BYTES if reads_few or sweeps else _BLOCK_BYTES
     max_rows = min(block_bytes // (X.shape[1] * X.itemsize), max_rows, _MAX_WALKS)
     n_threads = backend.n_threads if len(X) >= 2 * min_rows or not reads_few else 1
     return run_tasks(work, spans(len(X), n_threads, min_rows, max_rows), n_threads)
