@@ -26,7 +26,7 @@ _N_FOLDS = 5
 _PRIOR_ROWS, _MIN_ROWS = 10, 5
 _LEAST_OWN_ROWS, _LEAST_OWN_SHARE = 20, 1 / 1024  # for a bin of a category's own
 _LEVELS, _CLASS_LEVELS = 24, 8  # Finer levels of a statistic only add noise to a subset.
-_LEAST_CLASS_BINS = 64
+_LEAST_CLASS_BINS, _LEAST_LEVEL_ROWS = 64, 40
 _TAIL = 0.05
 
 
@@ -86,22 +86,28 @@ class CategoryBins:
         """By fold and category. The rows of other categories have the code `size`."""
         sample, n_classes = self.sample, self.loss.n_classes
         weights = self._out_of_fold(codes, size, sample.weights)
-        shrunk = weights + _PRIOR_ROWS * sample.total / sample.n_rows
+        row_weight, ranks = sample.total / sample.n_rows, np.zeros(weights.shape, np.int64)
+        # The prior is in proportion to the folds, so that new rows are shrunk as training rows are.
+        folds = np.append(np.full(_N_FOLDS, 1 - 1 / _N_FOLDS), 1)[:, None]
+        shrunk = weights + folds * (_PRIOR_ROWS * row_weight)
         if n_classes <= 2:
-            means = self._out_of_fold(codes, size, _responses(sample, self.loss)) / shrunk
-            bins = _levels(means, _LEVELS)
+            statistics = self._out_of_fold(codes, size, _responses(sample, self.loss)) / shrunk
+            n_levels = _LEVELS
         else:
             # One number cannot tell many classes apart. These bins go by the class that a category
             # has most in excess, and then by how much.
             shares = sample.class_weights(n_classes) / sample.total
-            most, ranks = np.full(weights.shape, -np.inf), np.zeros(weights.shape, np.int64)
+            statistics = np.full(weights.shape, -np.inf)
             for rank, label in enumerate(np.argsort(-shares, kind="stable")[:n_bins]):
                 own = self._out_of_fold(codes, size, sample.weights * (sample.targets == label))
                 excess = (own - weights * shares[label]) / shrunk
-                ranks[excess > most], most = rank, np.maximum(most, excess)
+                ranks[excess > statistics], statistics = rank, np.maximum(statistics, excess)
             n_levels = min(max(n_bins // n_classes, 1), _CLASS_LEVELS)
-            bins = ranks * n_levels + _levels(most, n_levels)
-        return np.where(weights > 0, bins, np.nan)
+        bins, n_rows = np.full(weights.shape, np.nan), (weights[-1] - weights) / row_weight
+        for rank in np.unique(ranks[weights > 0]):
+            own = (ranks == rank) & (weights > 0)
+            bins[own] = rank * n_levels + _levels(statistics[own], n_rows[own], n_levels)
+        return bins
 
     def _out_of_fold(self, codes: Array, size: int, integers: Array) -> HostArray:
         """By fold and category, the sums over the other folds."""
@@ -147,9 +153,19 @@ def _responses(sample: Sample, loss: Loss) -> Array:
     return sample.weighted((sample.targets - sample.mean()) / sample.spread)
 
 
-def _levels(statistics: HostArray, count: int) -> HostArray:
-    """Below `count`. Half the cuts are quantiles, and half are evenly spaced to part the tails."""
-    whole, n_even = statistics[-1], (count - 1) // 2
-    quantiles = np.quantile(whole, np.linspace(0, 1, count - n_even + 1)[1:-1], method="lower")
-    even = np.linspace(whole.min(), whole.max(), n_even + 2)[1:-1]
-    return np.searchsorted(np.union1d(quantiles, even), statistics)
+def _levels(statistics: HostArray, n_rows: HostArray, count: int) -> HostArray:
+    """Below `count`, given how many training rows have each statistic. Half the cuts are quantiles,
+    and half are evenly spaced to part the tails. Every level has rows enough to be learnt."""
+    order = np.argsort(statistics, kind="stable")
+    values, so_far, n_even = statistics[order], np.append(0, n_rows[order].cumsum()), count // 2
+    quantiles = values[
+        so_far[1:].searchsorted(np.linspace(0, so_far[-1], count - n_even + 1)[1:-1])
+    ]
+    even = np.linspace(values[0], values[-1], n_even + 2)[1:-1]
+    cuts, n_passed = [], 0
+    for cut in np.union1d(quantiles, even):
+        n_below = so_far[values.searchsorted(cut, "right")]
+        if min(n_below - n_passed, so_far[-1] - n_below) >= _LEAST_LEVEL_ROWS:
+            cuts.append(cut)
+            n_passed = n_below
+    return np.searchsorted(cuts, statistics)

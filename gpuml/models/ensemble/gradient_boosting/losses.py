@@ -121,7 +121,7 @@ class Sample:
             so_far = np.append(0, self.machines.sums_by_group(digits, weights, n_values).cumsum())
             digit = int(np.searchsorted(so_far, to_pass)) - 1
             to_pass, found = to_pass - int(so_far[digit]), found << _DIGIT_BITS | digit
-            keys, weights = keys[digits == digit], weights[digits == digit]
+            weights = weights * (digits == digit)  # To select the rows, a GPU would have to wait.
         return float(from_ranks(np, np.array([found - 2**63]), np.dtype(np.float64))[0])
 
     def _sum(self, integers: Array) -> int:
