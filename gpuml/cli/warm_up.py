@@ -54,6 +54,8 @@ def _use(model: Any, dtype: str) -> None:
     tables.append(np.rint(4 * tables[-1]))
     if tags.input_tags.sparse:
         tables.append(sparse.csr_array(tables[-1] * (tables[-1] > 8)))
+    if isinstance(model, gpuml.PCA | gpuml.Ridge):  # Their Gram matrices skip zeros.
+        tables.append(tables[-1].toarray())
     if isinstance(model, TreeModel):
         raw = pd.DataFrame(tables[0]).mask(tables[0] > 2)
         raw[0] = pd.Categorical(np.arange(len(raw)) % 5)

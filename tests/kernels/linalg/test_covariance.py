@@ -77,3 +77,17 @@ def test_multiples_of_a_step_beside_other_columns(dtype, last):
     lengths, tolerance = np.linalg.norm(centred, axis=0), 20 * np.finfo(dtype).eps
     assert (abs(products - centred.T @ centred) <= tolerance * lengths * lengths[:, None]).all()
     assert (abs(sums - centred.sum(axis=0)) <= 45 * tolerance * lengths).all()
+
+
+@pytest.mark.parametrize(("cell", "real"), [("f4", "f4"), ("f4", "f8"), ("f8", "f8")])
+def test_mostly_zeros_beside_an_offset(cell, real):
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(4000, 101)) * (random.random((4000, 101)) < 0.02)).astype(cell)
+    rows[:, 7], beside = random.normal(1e6, 1, 4000), random.normal(size=(4000, 1)).astype(real)
+    origin = rows.mean(axis=0, dtype=float).astype(real)
+    centred = np.c_[rows.astype(float) - origin, beside]
+    products, sums = scatter(resolve("cpu"), rows, origin, beside)
+    np.testing.assert_allclose(products, centred.T @ centred, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(sums, centred.sum(axis=0), rtol=0, atol=1e-9)
+    rows[1, 100] = np.nan
+    assert np.isnan(scatter(resolve("cpu"), rows, origin)[1]).nonzero()[0].tolist() == [100]

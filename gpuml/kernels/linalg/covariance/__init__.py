@@ -12,7 +12,8 @@ def scatter(
     (columns,) is of the same type or a wider one, in which the products are taken. Partial sums
     are added in float64 in a fixed order. NaN or infinity in a column reaches that column's sum.
     The bodies agree to the rounding of the origin's type. The CPU's is fastest, and exact, where
-    rows and origin are integers near one another. It is as fast for small integers times one step.
+    rows and origin are integers near one another. It is as fast for small integers times one step,
+    and where most cells are zero.
 
     `beside` holds further columns of C, as (rows, any) in the origin's type.
     """

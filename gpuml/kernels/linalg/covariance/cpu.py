@@ -14,6 +14,7 @@ from gpuml.kernels._cpu import simd
 from gpuml.kernels._cpu.gemm import STRIP_BYTES, STRIP_ROWS, add_products
 from gpuml.kernels._cpu.intrinsics import advance, pointer
 from gpuml.kernels._cpu.jit import inlined, kernel, read_only
+from gpuml.kernels.linalg.covariance.cpu_zeros import scatter_of_pairs
 from gpuml.runtime.backend import Backend, HostArray
 from gpuml.runtime.threads import run_tasks
 
@@ -46,19 +47,24 @@ def scatter(
     is_long = rows.size * rows.shape[1] >= _LEAST_PART_COST
     if beside is None:
         beside = np.empty((len(rows), 0), origin.dtype)
-    if simd.HAS_AVX2 and is_long and (found := _on_grid(backend, rows, origin, beside)):
-        return found
+    if is_long:
+        sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+        if pairs := scatter_of_pairs(backend, rows, sample, origin, beside):
+            products, sums, centre = pairs
+            return _converted(products, sums, 1.0, centre.astype(np.float64) - origin, len(rows))
+        if simd.HAS_AVX2 and (found := _on_grid(backend, rows, sample, origin, beside)):
+            return found
     return _scatter(backend, rows, origin, beside, _add_floats, origin.dtype)[:2]
 
 
 def _on_grid(
-    backend: Backend, rows: HostArray, origin: HostArray, beside: HostArray
+    backend: Backend, rows: HostArray, sample: HostArray, origin: HostArray, beside: HostArray
 ) -> tuple[HostArray, HostArray] | None:
     """As `scatter` by integer products, or None if the cells are not small multiples of a step."""
     width, real, n_digits = rows.shape[1], origin.dtype.type, _N_DIGITS[origin.dtype.name]
     if _COLUMNS_PER_DIGIT * n_digits * beside.shape[1] > width:
         return None
-    if (grid := _grid_of(rows[:: len(rows) // _SAMPLE_ROWS + 1], real)) is None:
+    if (grid := _grid_of(sample, real)) is None:
         return None
     if not np.isfinite(beside).all():
         return None
@@ -72,14 +78,23 @@ def _on_grid(
         for _ in range(2):  # The rows and then the columns of digits are joined.
             products = np.concatenate([products[:width], values @ products[width:]]).T
         sums = np.append(sums[:width], values @ sums[width:])
-    units, shift = np.ones(len(sums)), np.zeros(len(sums))
-    units[:width], shift[:width] = 1 / scale, centre.astype(np.float64) / scale - origin
+    shift = centre.astype(np.float64) / scale - origin
     # An origin that is a cell's value stays on the grid, so a constant column has no scatter.
-    shift[:width] *= abs(shift[:width]) > grid[1] * abs(origin)
-    if scale != 1 or shift.any():
+    return _converted(
+        products, sums, 1 / scale, shift * (abs(shift) > grid[1] * abs(origin)), len(rows)
+    )
+
+
+def _converted(
+    products: HostArray, sums: HostArray, step: float, shift: HostArray, n_rows: int
+) -> tuple[HostArray, HostArray]:
+    """After the leading columns are multiplied by `step`, and then raised by `shift`."""
+    units, shifts = np.ones(len(sums)), np.zeros(len(sums))
+    units[: len(shift)], shifts[: len(shift)] = step, shift
+    if step != 1 or shift.any():
         sums = sums * units
-        _convert(products := np.ascontiguousarray(products), units, shift, sums, len(rows))
-    return products, sums + len(rows) * shift
+        _convert(products := np.ascontiguousarray(products), units, shifts, sums, n_rows)
+    return products, sums + n_rows * shifts
 
 
 def _grid_of(sample: HostArray, real: Any) -> tuple[float, float] | None:
