@@ -50,7 +50,7 @@ def warm_up(family: str, dtype: str) -> None:
 
 def _use(model: Any, dtype: str) -> None:
     random, tags = np.random.default_rng(0), get_tags(model)
-    tables = [random.normal(size=shape).astype(dtype) for shape in _SHAPES]
+    tables: list[Any] = [random.normal(size=shape).astype(dtype) for shape in _SHAPES]
     tables.append(np.rint(4 * tables[-1]))
     if tags.input_tags.sparse:
         tables.append(sparse.csr_array(tables[-1] * (tables[-1] > 8)))

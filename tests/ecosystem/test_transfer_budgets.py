@@ -30,7 +30,7 @@ BUDGETS = {
     "NuSVC": 225,
     "NuSVR": 233,
     "OneClassSVM": 150,
-    "PCA": 3,
+    "PCA": 5,  # The kernel of `transform` takes its weights padded.
     "RandomForestClassifier": 18,
     "RandomForestRegressor": 21,
     "Ridge": 8,

@@ -8,7 +8,7 @@ import numpy as np
 from gpuml.data.streaming.chunks import Chunk, row_chunks
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.linalg.moments import Moments, column_moments
-from gpuml.kernels.sparse.products import product, round_trip, sparse_moments, transposed_product
+from gpuml.kernels.sparse.products import round_trip, sparse_moments, transposed_product
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Array, Backend, HostArray
 
@@ -49,20 +49,6 @@ def gram_product(rows: ChunkedRows, centring: Centring, vectors: Array) -> Array
     return rows.total(_gram_product, centring, vectors)
 
 
-def centred_product(backend: Backend, matrix: Array, centring: Centring, vectors: Array) -> Array:
-    """C times (columns, k), for a matrix of rows. It is in their dtype, or float64 if sparse."""
-    mean, vectors = backend.asarray(centring.mean), backend.asarray(vectors)
-    if isinstance(matrix, SparseRows):
-        scores = product(backend, matrix, vectors)
-    elif centring.comes_first:
-        origin = mean.astype(matrix.dtype)
-        scores, mean = (matrix - origin) @ vectors.astype(matrix.dtype, copy=False), mean - origin
-    else:
-        scores = matrix @ vectors.astype(matrix.dtype, copy=False)
-    scores -= (mean @ vectors).astype(scores.dtype)
-    return scores
-
-
 def transposed_centred_product(
     backend: Backend, matrix: Array, mean: Array, scores: Array
 ) -> Array:
@@ -83,15 +69,15 @@ def _moments(backend: Backend, chunk: Chunk, is_weighted: bool) -> Moments | Non
 
 def _gram_product(backend: Backend, chunk: Chunk, centring: Centring, vectors: Array) -> Array:
     def of(matrix: Array, mean: Array, weights: Array | None) -> Array:
-        scores = centred_product(backend, matrix, Centring(mean), vectors)
+        scores = matrix @ vectors.astype(matrix.dtype, copy=False)
+        scores -= (mean @ vectors).astype(scores.dtype)
         if weights is not None:
             scores *= weights[:, None]
         return transposed_centred_product(backend, matrix, mean, scores)
 
-    matrix, mean = chunk.matrix, backend.asarray(centring.mean)
+    matrix, mean, vectors = chunk.matrix, backend.asarray(centring.mean), backend.asarray(vectors)
     weights = chunk.weights if centring.is_weighted else None
     if isinstance(matrix, SparseRows):
-        vectors = backend.asarray(vectors)
         products, sums = round_trip(backend, matrix, vectors, mean @ vectors, weights)
         return products - mean[:, None] * sums
     if not centring.comes_first:

@@ -93,8 +93,8 @@ class PCA(Decomposition, NumericEstimator):
     Notes
     -----
     Sparse rows stay sparse if they are tall with few cells, or if `n_components` is a number well
-    below the table's size. Weak components that
-    a Gram matrix would blur are measured in a second pass, whatever the solver.
+    below the table's size. Weak components that a Gram matrix would blur are measured in a second
+    pass, whatever the solver.
 
     Examples
     --------

@@ -91,7 +91,7 @@ def _solve_normal(
     for alpha, chosen in _groups(backend, alphas):
         squares = gram.diagonal() + alpha
         factors = (squares > 0) / xp.sqrt(xp.where(squares > 0, squares, 1))[None]
-        matrix = gram * (own := factors.astype(gram.dtype))
+        matrix = gram * (own := factors.astype(gram.dtype, copy=False))
         matrix *= own.T
         xp.fill_diagonal(matrix, 1)
         errors = 1 / _MOST_CONDITION[np.dtype(real).name] + xp.square(roundings * factors)

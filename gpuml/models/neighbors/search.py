@@ -208,7 +208,7 @@ class NearestNeighbors(NeighborSearch):
 def _largest_squares(radii: HostArray) -> HostArray:
     """Whose roots are within the radii. Several neighbouring numbers have the same root."""
     with np.errstate(over="ignore"):
-        squares = np.nextafter(radii * radii, 0)
+        squares: HostArray = np.nextafter(radii * radii, 0)
         for _ in range(4):
             following = np.nextafter(squares, np.inf)
             squares = np.where(np.sqrt(following) <= radii, following, squares)

@@ -234,3 +234,13 @@ def test_many_rows_of_few_sparse_indicators(device, intercept):
     ours = gpuml.LinearRegression(fit_intercept=intercept, tol=1e-11)
     theirs = linear_model.LinearRegression(fit_intercept=intercept).fit(X, y, weights)
     _assert_same(ours.fit(sparse.csr_array(X), y, weights), theirs, X, 1e-6)
+
+
+@pytest.mark.parametrize(("offset", "spread"), [(0, 1), (1e3, 1), (0, 1e4)])
+def test_large_wide_float32_tables(offset, spread):
+    X, y, weights = _problem(400, 1800)
+    X[:, 0] *= spread
+    X = (X + offset).astype(np.float32)
+    expected = linear_model.Ridge().fit(X.astype(float), y, weights).coef_
+    found = gpuml.Ridge().fit(X, y, weights).coef_
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())

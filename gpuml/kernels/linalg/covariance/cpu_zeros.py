@@ -35,8 +35,8 @@ def scatter_of_pairs(
         totals, stop = np.zeros((width + 1, width)), len(rows) * (part + 1) // n_parts
         for start in range(len(rows) * part // n_parts, stop, step):
             span = slice(start, min(start + step, stop))
-            blocks = (read_only(np.ascontiguousarray(own[span])) for own in (rows, beside))
-            _add_pairs(*blocks, centre, np.empty(width, np.int64), np.empty(width), totals)
+            block, further = (read_only(np.ascontiguousarray(own[span])) for own in (rows, beside))
+            _add_pairs(block, further, centre, np.empty(width, np.int64), np.empty(width), totals)
         return totals
 
     totals, *others = run_tasks(add, range(n_parts), backend.n_threads)
