@@ -147,7 +147,9 @@ def _at_floor(spectrum: Spectrum, settings: Settings, least_length: int = 1) -> 
         span = first // 4
         high, middle, low = levels[first - 1 - span * np.arange(2, -1, -1)]
         is_long = lengths[first - 1] >= _LEAST_PLATEAU and span >= _LEAST_PLATEAU
-        if is_long and middle / low > max((high / middle) ** _LEAST_PLUNGE, _LEAST_FALL):
+        # A picture's level falls the most at the start, though it too ends in a floor.
+        earlier = (high / middle) ** _LEAST_PLUNGE, (levels[0] / high) ** (1 / _LEAST_PLUNGE)
+        if is_long and middle / low > max(*earlier, _LEAST_FALL):
             return held_at(first)
     return None
 
