@@ -23,6 +23,7 @@ from gpuml.files.atomic import replacing
 # see our quotes. A bare sign or a number is left as it is.
 _FORMULA_START = re.compile(r'(?<![^;\t\r\n])(?=[\s"]*[-+=@])(?![-+]*[\d.]*\Z)')
 _BYTES_PER_CELL = 128  # as text, as a number under each decimal mark, and encoded
+_OTHER_FORMATS = ".xlsx", ".xlsm", ".xls", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip"
 _GUARDED = "An apostrophe stands before each part of a text that a spreadsheet would run."
 
 
@@ -42,6 +43,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.output and arguments.output.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"Predictions are plain CSV, so {arguments.output} should end in .csv.")
     # The rows are spooled to a file, since a pipe cannot take them back after an error.
     with (
         guarding_files(arguments),

@@ -162,3 +162,14 @@ def test_an_svm_without_probabilities_names_the_setting(gpuml):
     assert "--set probability=True" in gpuml("predict m shop.csv --proba").err
     reported(gpuml, "shop.csv --model svm --set probability=True -o m")
     assert gpuml("predict m shop.csv --proba").out.startswith("prediction,p(no),p(yes)")
+
+
+def test_a_workbooks_dates_are_kept_without_a_time_unless_they_have_one(gpuml):
+    start = pd.Timestamp("2024-01-31")
+    moments = {"day": start, "at": start + pd.to_timedelta([0, 90], "min")}
+    gpuml.table[:2].assign(**moments).to_excel("new.xlsx", index=False)
+    reported(gpuml, "shop.csv --model tree -o m")
+    rows = gpuml("predict m new.xlsx --keep day,at").out.splitlines()[1:]
+    kept = [row.rpartition(",")[0] for row in rows]
+    assert kept == ["2024-01-31,2024-01-31 00:00:00", "2024-01-31,2024-01-31 01:30:00"]
+    assert "should end in .csv" in gpuml("predict m new.xlsx -o out.xlsx").err

@@ -2,7 +2,8 @@
 
 import warnings
 import zipfile
-from datetime import timedelta
+from datetime import datetime, time, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +50,19 @@ def _candidates(book: Any, sheet: str | None) -> list[str]:
 
 def _cells(book: Any, name: str) -> Any:
     """Without the empty columns that often stand to the left of a table."""
-    cells = book.parse(name, header=None, dtype=object, na_filter=False).map(_text)
+    cells = book.parse(name, header=None, dtype=object, na_filter=False).apply(_texts)
     return cells.loc[:, (cells != "").any().cummax()] if cells.size else cells
 
 
-def _text(cell: Any) -> str:
+def _texts(column: Any) -> Any:
+    """Excel stores a date as its midnight."""
+    has_times = any(cell.time() != time() for cell in column if isinstance(cell, datetime))
+    return column.map(partial(_text, has_times=has_times))
+
+
+def _text(cell: Any, has_times: bool) -> str:
+    if isinstance(cell, datetime) and not has_times:
+        return cell.date().isoformat()
     if isinstance(cell, timedelta):
         return repr(cell.total_seconds())
     return "" if cell != cell else str(cell)  # An error such as #DIV/0! comes as NaN.
