@@ -9,8 +9,9 @@ from gpuml.data.streaming.chunks import Chunk
 from gpuml.data.streaming.rows import ChunkedRows
 from gpuml.kernels.sparse.rows import SparseRows
 from gpuml.runtime.backend import Backend, HostArray, to_host
+from gpuml.runtime.blas import serial_blas
 
-_MOST_COLUMNS, _SAMPLE_ROWS = 48, 1024
+_MOST_COLUMNS, _SAMPLE_ROWS = 48, 512
 _NULL = 1e-26  # beside the columns' mean squares
 
 
@@ -39,8 +40,9 @@ def weak_directions(
     """
     sizes, columns = np.hypot(centres, scales), np.flatnonzero(scales > least_scale)
     columns = np.sort(columns[np.argsort(-sizes[columns], kind="stable")[:_MOST_COLUMNS]])
+    none = WeakDirections(columns, np.empty((0, len(columns))), np.empty(0))
     if len(columns) < 2:
-        return WeakDirections(columns, np.empty((0, len(columns))), np.empty(0))
+        return none
     chosen = np.arange(min(len(rows), _SAMPLE_ROWS))
     if len(rows) > _SAMPLE_ROWS:
         chosen = np.sort(np.random.default_rng(0).choice(len(rows), _SAMPLE_ROWS, replace=False))
@@ -49,9 +51,11 @@ def weak_directions(
         sample = np.clip(sample, *bounds[:, columns])
     sample = (sample - centres[columns].astype(np.float64)) / scales[columns]
     sample /= max(len(sample), 1) ** 0.5
-    squares, vectors = np.linalg.eigh(sample.T @ sample)
-    # A sample with fewer rows than columns has null directions by chance.
-    vectors = vectors.T[: int((squares < most).sum()) * (len(sample) > len(columns))]
+    if len(sample) <= len(columns):  # It would have null directions by chance.
+        return none
+    with serial_blas():  # Threads that it woke would go on spinning in the solver's way.
+        squares, vectors = np.linalg.eigh(sample.T @ sample)
+    vectors = vectors.T[: int((squares < most).sum())]
     if len(vectors):  # The Gram matrix has blurred them, so they are measured again.
         _, values, rotation = np.linalg.svd(sample @ vectors.T, full_matrices=False)
         vectors, squares = rotation @ vectors, values**2
