@@ -27,6 +27,8 @@ class Settings:
 settings = Settings()
 _launch_numbers = count()
 _lock = Lock()
+# With stacks of their own, a hundred modules would pass Linux's limit on a process's mappings.
+_stacks = (ctypes.c_void_p * 1024)()
 
 
 class _Argument(ctypes.Structure):
@@ -51,6 +53,7 @@ class _Launch(ctypes.Structure):
         ("n_arguments", ctypes.c_int32),
         ("arguments", ctypes.POINTER(_Argument)),
         ("n_struct_arrays", ctypes.c_int32),
+        ("stacks", ctypes.POINTER(ctypes.c_void_p)),
         ("fault_offset", ctypes.c_uint64),
         ("fault", ctypes.c_char * 512),
     )
@@ -91,6 +94,7 @@ class Module:
             n_arguments=len(arguments),
             arguments=(_Argument * len(described))(*described),
             n_struct_arrays=len(in_structs),
+            stacks=_stacks,
         )
         with _lock:
             failed = getattr(self._library, f"emulate_{name}")(ctypes.byref(launch))

@@ -26,6 +26,7 @@ struct Launch {
     int32_t detect_races, n_arguments;
     const Argument* arguments;  // followed by the arrays that structs among them point to
     int32_t n_struct_arrays;
+    char** stacks;          // by thread, made on first use and shared by all modules
     uint64_t fault_offset;  // of the faulting instruction in the module, or 0
     char fault[512];
 };

@@ -103,12 +103,14 @@ void thread_main() {
 
 void start_thread(unsigned index) {
     Thread& thread = threads[index];
-    if (!thread.stack) {
+    if (!launch->stacks[index]) {
         char* area = static_cast<char*>(mmap(nullptr, GUARD_BYTES + STACK_BYTES, PROT_NONE,
                                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-        thread.stack = area + GUARD_BYTES;
-        mprotect(thread.stack, STACK_BYTES, PROT_READ | PROT_WRITE);
+        if (area == MAP_FAILED || mprotect(area + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE))
+            fail(nullptr, "the emulator could not map a stack");
+        launch->stacks[index] = area + GUARD_BYTES;
     }
+    thread.stack = launch->stacks[index];
     // Staggered tops keep the stacks out of one another's cache sets.
     thread.context = prepare_fiber(thread.stack + STACK_BYTES - index % 64 * 320, thread_main);
     warps[index / WARP].live |= 1u << index % WARP;

@@ -115,7 +115,8 @@ UNCHECKED int main() {
     for (uint64_t bug = 0; bug < 2; ++bug) {
         emu::Argument arguments[] = {{(uint64_t)in, sizeof in, 1, 4, 0},
                                      {(uint64_t)out, sizeof out, 1, 4, 0}, {bug, 0, 0, 4, 0}};
-        emu::Launch launch{{2, 1, 1}, {64, 1, 1}, 0, 1024, 0, 1, 3, arguments};
+        static char* stacks[64];
+        emu::Launch launch{{2, 1, 1}, {64, 1, 1}, 0, 1024, 0, 1, 3, arguments, 0, stacks};
         emulate_rotate_in_warp(&launch);
         std::printf("%d %d [%s]\\n", out[0], out[127], launch.fault);
     }
