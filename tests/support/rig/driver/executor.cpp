@@ -11,6 +11,7 @@ namespace {
 const Kernel* running;
 unsigned char** running_arguments;
 emu::Launch request;
+char* stacks[1024];
 Thread first_thread;
 alignas(1024) unsigned char shared_memory[256 * 1024];
 std::jmp_buf on_fault;
@@ -76,6 +77,7 @@ const char* execute(const Kernel& kernel, const Shape& shape, unsigned char** ar
     running_arguments = arguments;
     request = {{shape.grid[0], shape.grid[1], shape.grid[2]},
                {shape.block[0], shape.block[1], shape.block[2]}};
+    request.stacks = stacks;
     first_thread = {};
     set(first_thread.nctaid, request.grid);
     set(first_thread.ntid, request.block);
