@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SMALL_BYTES = 2**22
-SLICE_BYTES = 2**24
+SLICE_BYTES = 2**24  # An upload passes through two pinned buffers of this size, and no other copy.
 _BYTES_WORTH_A_THREAD = 2**22
 
 

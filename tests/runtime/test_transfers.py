@@ -79,7 +79,8 @@ def strided_on(cupy, index, array):
 
 
 def assert_same(found, expected, index):
-    if inspect.isgenerator(expected) or isinstance(expected, tuple | list):
+    is_ragged = isinstance(expected, np.ndarray) and expected.dtype == object
+    if is_ragged or inspect.isgenerator(expected) or isinstance(expected, tuple | list):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair, index)
     elif isinstance(expected, np.ndarray):
@@ -129,7 +130,8 @@ def test_every_method_takes_input_on_another_card(two_cards, name, is_awkward, m
             arguments = {"X": model.transform(X)}
         placed = {key: strided_on(two_cards, 1, value) for key, value in arguments.items()}
         expected = getattr(model, method)(**arguments)
-        assert_same(getattr(model, method)(**placed), expected, 1)
+        card = None if method in ("radius_neighbors", "decision_path") else 1  # as documented
+        assert_same(getattr(model, method)(**placed), expected, card)
 
 
 @each_estimator

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuml.runtime.backend import Backend
 
-# Multiply-adds by item size. Cards such as the T4 take 32 times as long for one in float64.
+# Multiply-adds by item size: an estimated half second on a T4, where float64 is 32 times slower.
 _MOST_COST = {4: 2**40, 8: 2**35}
 
 

@@ -32,7 +32,7 @@ from gpuml.models.known_answers import resolve_for
 from gpuml.runtime.backend import Array, Backend, HostArray, resolve, where_it_lies
 
 Cached = TypeVar("Cached")
-_SMALL_MODEL_CELLS = 2**20
+_SMALL_MODEL_CELLS = 2**20  # Up to here, one row is not worth the trip to a GPU.
 
 
 class Estimator(Persistent, BaseEstimator):

@@ -86,7 +86,7 @@ def test_a_sound_card_passes_quickly_without_asking_the_cpu(gpu, family, monkeyp
     monkeypatch.setattr(known_answers, "answers", only_on_the_card)
     rig.counters.reset()
     assert known_answers.examine(family, resolve(gpu)) is None
-    # The host's time goes with these counts. docs/gpu.md has what was measured.
+    # The host's time goes with these counts.
     assert rig.counters.launches < 3000
     assert rig.counters.synchronisations < 150
 
@@ -248,7 +248,8 @@ def test_stale_answers_do_not_condemn_a_card(emulated, monkeypatch):
     assert known_answers.resolve_for(gpuml.KMeans, "cuda").name == "cuda:0"
 
 
-def test_no_cpu_kernel_is_needed(tmp_path):
+def test_the_only_cpu_kernels_needed_are_the_steps_that_stay_on_the_host(tmp_path):
+    """Those are the entropy coder of images, and the layout of trees for SHAP."""
     require(rig.missing_tool())
     script = (
         "from gpuml.models import known_answers as k\n"
@@ -256,4 +257,5 @@ def test_no_cpu_kernel_is_needed(tmp_path):
     )
     caches = {"NUMBA_CACHE_DIR": str(tmp_path / "numba"), "XDG_CACHE_HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=rig.environment() | caches, check=True)
-    assert [path.name for path in (tmp_path / "numba").rglob("*.gpuml-cache")] == []
+    compiled = {path.name.split("-")[0] for path in (tmp_path / "numba").rglob("*.gpuml-cache")}
+    assert compiled == {"code_plane", "_describe_edges", "_trace"}

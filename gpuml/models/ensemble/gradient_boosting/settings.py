@@ -13,7 +13,8 @@ from gpuml.models.tree.settings import MAX_CATEGORY_PENALTY
 from gpuml.runtime.backend import HostArray
 from gpuml.runtime.memory import require_host_memory
 
-_MIN_HESSIAN, _CATEGORY_SMOOTHING = 1e-3, 10.0
+_MIN_HESSIAN = 1e-3
+_CATEGORY_SMOOTHING = 10.0  # rows, which keep a rare category from the ends of the order
 _LARGEST_L2 = 1e100
 _GROUP_SIZES = {"pairwise": 2, "no_interactions": 1}
 
