@@ -23,12 +23,12 @@ _LINE = ir.VectorType(_I8, 64)
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def _data(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def emit_pointer(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     is_array = isinstance(kind, types.Array)
     return context.make_array(kind)(context, builder, value).data if is_array else value
 
 
-def _pointer_type(kind: Any) -> Any:
+def pointer_type(kind: Any) -> Any:
     return types.CPointer(kind.dtype) if isinstance(kind, types.Array) else kind
 
 
@@ -37,19 +37,21 @@ def pointer(_: Any, array: Any) -> Any:
     """A pointer to a contiguous array's first element."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _data(context, builder, array, values[0])
+        return emit_pointer(context, builder, array, values[0])
 
-    return _pointer_type(array)(array), emit
+    return pointer_type(array)(array), emit
 
 
 @_intrinsic
 def pointers(_: Any, fields: Any) -> Any:
     """The same named tuple, with a pointer in place of each array."""
-    result = types.BaseTuple.from_types([*map(_pointer_type, fields)], fields.instance_class)
+    result = types.BaseTuple.from_types([*map(pointer_type, fields)], fields.instance_class)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         members = cgutils.unpack_tuple(builder, values[0])
-        items = [_data(context, builder, *pair) for pair in zip(fields, members, strict=True)]
+        items = [
+            emit_pointer(context, builder, *pair) for pair in zip(fields, members, strict=True)
+        ]
         return context.make_tuple(builder, result, items)
 
     return result(fields), emit

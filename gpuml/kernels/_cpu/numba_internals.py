@@ -8,15 +8,15 @@ import operator
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 from llvmlite import binding
 from llvmlite.binding import ffi
 from numba import config, types
-from numba.core import compiler, ir, ir_utils, postproc, transforms
+from numba.core import base, compiler, ir, ir_utils, postproc, transforms
 from numba.core.cgutils import normalize_ir_text
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
@@ -33,7 +33,7 @@ from numba.extending import intrinsic
 from gpuml.kernels._cpu import object_code, processors
 from gpuml.kernels._cpu.processors import Processor
 
-_NEEDED = DefaultOptions._nrt, compiler.compile_result, rtsys.initialize
+_NEEDED = DefaultOptions._nrt, compiler.compile_result, rtsys.initialize, base._has_loc
 # llvmlite lets one thread into LLVM at a time, which jobs with contexts of their own do not need.
 _run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
 _emit_to_memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
@@ -262,9 +262,10 @@ def _without_collections() -> Iterator[None]:
 @contextmanager
 def _with_shortcuts() -> Iterator[None]:
     """Spare Numba work that it repeats. The compiler's lock keeps this from anyone else's code."""
-    functions: Any = BaseFunction
-    processor: Any = postproc.PostProcessor
-    call_type, post_process = functions.get_call_type, processor.run
+    call_type: Any = BaseFunction.get_call_type
+    post_process: Any = postproc.PostProcessor.run
+    size_of: Any = base.BaseContext.get_abi_sizeof
+    sizes: dict[str, int] = {}
     signatures: dict[Any, Any] = {}
 
     def remembered_call_type(function: Any, context: Any, arguments: Any, named: Any) -> Any:
@@ -284,11 +285,23 @@ def _with_shortcuts() -> Iterator[None]:
             function.variable_lifetime = postproc.VariableLifetime(function.blocks)
             function.generator_info = None
 
-    functions.get_call_type, processor.run = remembered_call_type, lazy_post_process
-    try:
+    def remembered_size(context: Any, kind: Any) -> int:
+        """For each variable's alignment, Numba would have LLVM parse a module."""
+        if (name := str(kind)) not in sizes:
+            sizes[name] = size_of(context, kind)
+        return sizes[name]
+
+    shortcuts = [
+        (BaseFunction, "get_call_type", remembered_call_type),
+        (postproc.PostProcessor, "run", lazy_post_process),
+        (base.BaseContext, "get_abi_sizeof", remembered_size),
+        (base, "_has_loc", cache(base._has_loc)),
+    ]
+    with ExitStack() as undo:
+        for owner, name, shortcut in shortcuts:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, shortcut)
         yield
-    finally:
-        functions.get_call_type, processor.run = call_type, post_process
 
 
 class _Cache:

@@ -5,8 +5,9 @@ All tasks of a team take a step side by side, and the last to finish it plans th
 
 from typing import NamedTuple
 
-from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers, recast, wide
+from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, recast, wide
 from gpuml.kernels._cpu.jit import inlined, kernel
+from gpuml.kernels._cpu.references import by_reference
 from gpuml.kernels._cpu.spin_barrier import STALLED, claim_task, finish_task, is_last_to_arrive
 from gpuml.kernels.trees.boost import PINBALL
 from gpuml.kernels.trees.boost.cpu_leaves import (
@@ -70,9 +71,9 @@ def take_steps(
 ) -> bool:
     """Work until the job is PAUSED or DONE, as `run_phases` expects. If `extras` is None, the code
     for categories and for quantiles in the leaves is not compiled."""
-    table, rows, tree = pointers(table_arrays), pointers(row_arrays), pointers(tree_arrays)
-    job, counters = pointers(job_arrays), pointer(counter_array)
-    words = job.words
+    table, rows = by_reference(table_arrays), by_reference(row_arrays)
+    tree, job = by_reference(tree_arrays), by_reference(job_arrays)
+    words, counters = job.words, pointer(counter_array)
     while True:
         phase, task = claim_task(counters, tree.n_tasks, _ENDLESS, worker)
         if phase == STALLED or words[MODE] in (PAUSED, DONE):

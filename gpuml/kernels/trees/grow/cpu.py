@@ -100,6 +100,8 @@ class _Grower:
         self.stop = new_stop_flag() if source.stop is None else source.stop
         self.problem = Problem.of(source, targets, limits, self.stop)
         self.node_histogram_size = node_histogram_size(source, targets, limits)
+        is_plain = not (source.has_categories or source.probes or limits.n_surrogates)
+        self.extras = None if is_plain and targets.n_responses <= 1 else True
 
     def grow(self, keys: HostArray, weights: HostArray, room: int, n_threads: int) -> Forest | None:
         """The trees, or None if the work was called off."""
@@ -209,14 +211,12 @@ class _Grower:
                 (n_frames, self.node_histogram_size), np.int64
             )
 
-        source = self.source
         with self._borrowed("work", new_work) as (work, histogram_stack):
             jobs[:, HAS_HISTOGRAMS] = histograms is not None
             if histograms is not None:
                 histogram_stack[0] = histograms
             arrays = trees.nodes, trees.samples, histogram_stack, jobs
-            is_plain = not (source.has_categories or source.probes or self.limits.n_surrogates)
-            run_jobs(self.problem, work, *arrays, action, None if is_plain else True)
+            run_jobs(self.problem, work, *arrays, action, self.extras)
             frames: HostArray = work.stack[: 2 * FRAME].copy()
         return frames
 

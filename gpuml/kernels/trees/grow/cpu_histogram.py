@@ -17,7 +17,6 @@ from gpuml.kernels._cpu.intrinsics import (
     clear_line,
     pointer,
     pointer_at,
-    pointers,
     prefetch,
     recast,
     reinterpret,
@@ -26,6 +25,7 @@ from gpuml.kernels._cpu.intrinsics import (
     wide,
 )
 from gpuml.kernels._cpu.jit import helper, inlined, kernel
+from gpuml.kernels._cpu.references import by_reference
 from gpuml.kernels.trees.binning import N_BINS
 from gpuml.kernels.trees.depth_features import FAR, probe_depth, probe_place
 from gpuml.kernels.trees.grow.cpu_pairs import ROWS_AT_ONCE, add_staged_rows, stage_row
@@ -50,7 +50,7 @@ MIN_HISTOGRAM_ROWS = 400
 """A smaller node is searched sooner without node histograms."""
 
 
-@inlined
+@helper
 def summarise(
     problem: Problem,
     work: Work,
@@ -60,6 +60,7 @@ def summarise(
     tree_weight: int,
     histograms: Pointer,
     has_histograms: bool,
+    extras: bool | None,
 ) -> tuple[Node, bool]:
     """Fill in the totals and `row_targets`. Also says whether the node is impure.
 
@@ -69,7 +70,7 @@ def summarise(
     if problem.n_classes:
         weight, n_sums = _total_classes(problem, work, samples, n_rows, histograms, has_histograms)
         is_impure = n_sums > 1
-    elif problem.n_responses > 1:
+    elif extras is not None and problem.n_responses > 1:
         weight, scale = _total_several_responses(problem, work, samples, n_rows)
         n_sums, is_impure = problem.n_responses + 1, scale != 0
     else:
@@ -294,10 +295,16 @@ def slot_order(work: Work, slot: int) -> Pointer:
 
 @inlined
 def fill_histograms(
-    problem: Problem, work: Work, node: Node, n_rows: int, table: Column, n_slots: int
+    problem: Problem,
+    work: Work,
+    node: Node,
+    n_rows: int,
+    table: Column,
+    n_slots: int,
+    extras: bool | None,
 ) -> None:
     """Add the first `n_rows` samples to each slot, whose column lies at `work.offsets[slot]`."""
-    if node.scale != 0 and problem.n_responses > 1:
+    if extras is not None and node.scale != 0 and problem.n_responses > 1:
         _fill_with_several_responses(problem, work, node, n_rows, table, n_slots)
         return
     n_channels, slot_size = node.n_channels, cells_per_slot(problem, node)
@@ -388,7 +395,7 @@ def build_node_histograms(
     problem: Problem, staged: HostArray, samples: HostArray, tree_weight: int, histograms: HostArray
 ) -> None:
     fill_node_histograms(
-        pointers(problem),
+        by_reference(problem),
         pointer(staged),
         pointer(samples),
         len(samples),

@@ -103,7 +103,7 @@ def partition(
     return Progress(left, node.n_rows - 1 - right, n_pending)
 
 
-@inlined
+@helper
 def refine(
     problem: Problem,
     work: Work,
@@ -113,6 +113,7 @@ def refine(
     done: Progress,
     column: Column,
     split: Split,
+    extras: bool | None,
 ) -> tuple[Split, int, int]:
     """Settle the pending rows by their exact values. Returns the split, its threshold's rank and
     the number of rows on the left; or a split with no feature if the rows allow no cut.
@@ -134,9 +135,11 @@ def refine(
         if not is_settled:
             _rebin(problem, work, node, done.n_pending, ranges)
             column, is_rebinned, work.offsets[0] = Column(work.local_codes, 1), True, 0
-            fill_histograms(problem, work, node, done.n_pending, column, 1)
+            fill_histograms(problem, work, node, done.n_pending, column, 1, extras)
             bins = list_bins(problem, work, node, 0)
-            score, cut_position, left_weight = scan_cuts(problem, work, scored, bins, True, 0.0)
+            score, cut_position, left_weight = scan_cuts(
+                problem, work, scored, bins, True, 0.0, extras
+            )
             add_to_base(work, node, bins, cut_position)
             clear_histograms(problem, work, node, 1)
         if cut_position < 0:

@@ -118,11 +118,17 @@ def better_cut(best: Cut, score: float, position: int, left_weight: int) -> Cut:
 
 @inlined
 def scan_cuts(
-    problem: Problem, work: Work, node: Node, bins: Bins, from_base: bool, penalty: float
+    problem: Problem,
+    work: Work,
+    node: Node,
+    bins: Bins,
+    from_base: bool,
+    penalty: float,
+    extras: bool | None,
 ) -> Cut:
     """The best cut between the bins. With `from_base`, `work.base` lies to their left."""
     best = Cut(NO_SCORE, -1, 0)
-    if problem.n_responses > 1:
+    if extras is not None and problem.n_responses > 1:
         return _scan_several_responses(problem, work, node, bins, from_base, penalty)
     if node.n_sums > 2 or problem.criterion == ENTROPY:
         for channel in range(node.n_channels):

@@ -8,7 +8,7 @@ from gpuml.kernels._cpu.intrinsics import (
     scale_down,
     wide,
 )
-from gpuml.kernels._cpu.jit import inlined
+from gpuml.kernels._cpu.jit import helper, inlined
 from gpuml.kernels.trees.binning import MISSING_BIN
 from gpuml.kernels.trees.grow import (
     CATEGORICAL,
@@ -83,7 +83,7 @@ def slots_that_fit(problem: Problem, node: Node) -> int:
     return min(max(SLOT_CELLS // (problem.n_bins * node.n_channels), 1), MAX_SLOTS)
 
 
-@inlined
+@helper
 def search_candidates(
     problem: Problem,
     work: Work,
@@ -119,7 +119,7 @@ def search_candidates(
         if extras is not None and problem.images_address:
             fill_probe_histograms(problem, work, node, candidates, n_slots)
         elif not has_histograms:
-            fill_histograms(problem, work, node, node.n_rows, table, n_slots)
+            fill_histograms(problem, work, node, node.n_rows, table, n_slots, extras)
         has_winner = False
         for slot in range(n_slots):
             if has_histograms:
@@ -163,7 +163,7 @@ def _search_slot(
     best = Cut(NO_SCORE, -1, 0)
     for shift in range(1 if side == MISSING_UNSEEN else 2):
         cut = scan_cuts(
-            problem, work, node, Bins(cells, advance(order, -shift), count), False, penalty
+            problem, work, node, Bins(cells, advance(order, -shift), count), False, penalty, extras
         )
         if cut.score > best.score:
             best, side = cut, MISSING_GOES_LEFT if shift else side

@@ -60,7 +60,7 @@ def place_by_surrogates(
             side = _side(node, advance(destination, channel * (node.n_rows - count)), count)
             for i in range(count):
                 work.row_targets[i] = channel
-            fill_histograms(problem, work, side, count, table, n_slots)
+            fill_histograms(problem, work, side, count, table, n_slots, True)
         for slot in range(n_slots):
             (cells, order, count), other = list_bins(problem, work, side, slot), first + slot
             count -= problem.traits[other] & HAS_MISSING != 0 and order[count - 1] == MISSING_BIN

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuml.kernels._cpu.intrinsics import Pointer, advance, pointer, pointers, reinterpret, wide
-from gpuml.kernels._cpu.jit import inlined, kernel
+from gpuml.kernels._cpu.jit import helper, inlined, kernel
+from gpuml.kernels._cpu.references import by_reference
 from gpuml.kernels.trees.binning import MISSING_BIN, N_BINS
 from gpuml.kernels.trees.float_keys import infinite_rank, rank_between
 from gpuml.kernels.trees.forest import IS_SUBSET, LEAF, MISSING_LEFT, SUBSET_WORDS
@@ -91,9 +92,11 @@ def run_jobs(
     bits of its score in SCORE.
 
     `histogram_stack` has room for the node histograms of each frame on the stack, or is empty.
-    If `extras` is None, the code for categories, surrogates and probes is not compiled.
+    If `extras` is None, the code for categories, surrogates, probes and several responses is not
+    compiled.
     """
-    problem, work, nodes = pointers(problem_arrays), pointers(work_arrays), pointers(node_arrays)
+    problem, work = by_reference(problem_arrays), by_reference(work_arrays)
+    nodes = by_reference(node_arrays)
     samples, buffer_size, stack = pointer(sample_buffers), sample_buffers.shape[1], work.stack
     descends = action == GROW
     for number in range(len(jobs)):
@@ -160,7 +163,7 @@ def list_breadth_first(
         tree_sizes[tree] = end - first
 
 
-@inlined
+@helper
 def split_node(
     problem: Problem,
     work: Work,
@@ -179,7 +182,7 @@ def split_node(
     min_weight = max(int(np.ceil(limits.min_weight_fraction_leaf * tree_weight)), 1)
     has_histograms = frame[HAS_HISTOGRAMS] != 0
     node, is_open = summarise(
-        problem, work, samples, n_rows, min_weight, tree_weight, histograms, has_histograms
+        problem, work, samples, n_rows, min_weight, tree_weight, histograms, has_histograms, extras
     )
     is_open &= (frame[DEPTH] < limits.max_depth) & (n_rows >= limits.min_samples_split)
     is_open &= (n_rows >= 2 * limits.min_samples_leaf) & (node.weight >= 2 * min_weight)
@@ -267,7 +270,7 @@ def _apply_split(
     n_left = done.n_left
     if needs_values:
         split, threshold, n_left = refine(
-            problem, work, node, scored, destination, done, column, split
+            problem, work, node, scored, destination, done, column, split, extras
         )
     if is_subset:
         missing_left = work.sides[MISSING_BIN >> 5] >> (MISSING_BIN & 31) != 0
