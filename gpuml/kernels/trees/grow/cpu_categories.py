@@ -11,9 +11,7 @@ from gpuml.kernels._cpu.intrinsics import (
 )
 from gpuml.kernels._cpu.jit import helper, inlined
 from gpuml.kernels.trees.forest import SUBSET_WORDS
-from gpuml.kernels.trees.grow.cpu_histogram import (
-    cell_at,
-)
+from gpuml.kernels.trees.grow.cpu_histogram import cell_at
 from gpuml.kernels.trees.grow.cpu_scores import better_cut, score_after_moving
 from gpuml.kernels.trees.grow.cpu_state import (
     NO_SCORE,

@@ -15,11 +15,11 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     clear_histograms,
     fill_histograms,
     list_bins,
-    row_target_of,
     slot_order,
 )
 from gpuml.kernels.trees.grow.cpu_scores import scan_cuts
 from gpuml.kernels.trees.grow.cpu_state import Column, Node, Problem, Split, Work
+from gpuml.kernels.trees.grow.cpu_totals import row_target_of
 from gpuml.kernels.trees.grow.nodes import ROW_MASK
 
 NO_BIN = -1

@@ -21,13 +21,7 @@ from gpuml.kernels.trees.grow import (
     SQUARED_ERROR,
 )
 from gpuml.kernels.trees.grow.best_first import FOUR_OVER_PI
-from gpuml.kernels.trees.grow.cpu_histogram import (
-    SQUARE_UNIT,
-    SUM_RANGE,
-    cell_at,
-    square_sums,
-    squared_errors,
-)
+from gpuml.kernels.trees.grow.cpu_histogram import cell_at
 from gpuml.kernels.trees.grow.cpu_state import (
     NO_SCORE,
     TERM_TABLE_SIZE,
@@ -37,6 +31,7 @@ from gpuml.kernels.trees.grow.cpu_state import (
     Problem,
     Work,
 )
+from gpuml.kernels.trees.grow.cpu_totals import SQUARE_UNIT, SUM_RANGE, square_sums, squared_errors
 from gpuml.kernels.trees.portable_math import log_parts
 
 _FEW_BINS = 40

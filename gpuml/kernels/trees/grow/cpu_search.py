@@ -21,12 +21,11 @@ from gpuml.kernels.trees.grow.cpu_histogram import (
     cell_at,
     clear_histograms,
     fill_histograms,
-    fill_probe_histograms,
     list_bins,
     list_filled_bins,
     slot_order,
-    without,
 )
+from gpuml.kernels.trees.grow.cpu_probes import fill_probe_histograms
 from gpuml.kernels.trees.grow.cpu_scores import gain_of, scan_cuts
 from gpuml.kernels.trees.grow.cpu_state import (
     MAX_SLOTS,
@@ -43,6 +42,7 @@ from gpuml.kernels.trees.grow.cpu_state import (
     Split,
     Work,
 )
+from gpuml.kernels.trees.grow.cpu_totals import without
 from gpuml.kernels.trees.grow.nodes import COLUMN_CELLS, DENSE_SHARE
 from gpuml.kernels.trees.hashing import FOR_CANDIDATE, draw
 

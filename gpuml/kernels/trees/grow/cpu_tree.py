@@ -14,13 +14,7 @@ from gpuml.kernels.trees.grow import CATEGORICAL, HAS_MIXED
 from gpuml.kernels.trees.grow.cpu_histogram import (
     MIN_HISTOGRAM_ROWS,
     fill_node_histograms,
-    is_close_enough,
-    mean_of,
-    store_probe_codes,
     subtract_histograms,
-    summarise,
-    variance_of,
-    without,
 )
 from gpuml.kernels.trees.grow.cpu_partition import (
     NO_BIN,
@@ -29,6 +23,7 @@ from gpuml.kernels.trees.grow.cpu_partition import (
     refine,
     set_ordered_sides,
 )
+from gpuml.kernels.trees.grow.cpu_probes import store_probe_codes
 from gpuml.kernels.trees.grow.cpu_scores import category_penalty, gain_of
 from gpuml.kernels.trees.grow.cpu_search import (
     layout_for,
@@ -47,6 +42,13 @@ from gpuml.kernels.trees.grow.cpu_state import (
     Work,
 )
 from gpuml.kernels.trees.grow.cpu_surrogates import place_by_surrogates
+from gpuml.kernels.trees.grow.cpu_totals import (
+    is_close_enough,
+    mean_of,
+    summarise,
+    variance_of,
+    without,
+)
 from gpuml.kernels.trees.grow.nodes import Nodes
 from gpuml.kernels.trees.hashing import FOR_CHILD, draw
 from gpuml.runtime.backend import HostArray

@@ -1,4 +1,4 @@
-// Twin of cpu_histogram.py. Every thread of the block calls these, unless they say otherwise.
+// Twin of cpu_totals.py and cpu_histogram.py. Every thread of the block calls these, unless they say otherwise.
 #include "scoring.cuh"
 
 constexpr f64 SQUARE_UNIT = 1ll << 31;
