@@ -33,6 +33,7 @@ from gpuml.runtime.backend import HostArray
 N_WALK_ARRAYS = 5
 _STEPS_BETWEEN_COMPACTIONS = 3
 _FEW_ROWS = 16  # With more, a tree's votes are read often enough to be in the cache.
+_MOST_LOCKSTEP_NODES = 4096  # The votes of a larger tree miss the cache, and need a prefetch.
 _WALKS_TOGETHER = 128  # Their rows stay in the nearest cache from step to step.
 
 
@@ -174,9 +175,8 @@ def _rank(table: Any, X: HostArray, ranks: Pointer, is_wanted: bool) -> Ranked:
 
 
 @inlined
-def _ranked_child_of(table: Any, node: int, ranked: Ranked, offset: int) -> Any:
-    place = wide(table.nodes[2 * node + 1]) & ranked.mask
-    return plain_child_of(table, node, ranked.ranks[offset + place])
+def _ranked_child_of(table: Any, node: int, row: Pointer, mask: int) -> Any:
+    return plain_child_of(table, node, row[wide(table.nodes[2 * node + 1]) & mask])
 
 
 @inlined
@@ -195,11 +195,12 @@ def _walk(
         walks.numbers[i] = i
     n_steps = table.mean_depth
     while n_walks:
-        for _ in range(n_steps):
+        for _ in range(n_steps + 1 >> 1 if is_plain else n_steps):
             if is_plain:
-                for i in range(n_walks):
-                    node = wide(walks.nodes[i])
-                    walks.nodes[i] = _ranked_child_of(table, node, ranked, walks.offsets[i])
+                for i in range(n_walks):  # Two steps share one load and store of the walk.
+                    node, own = wide(walks.nodes[i]), advance(ranked.ranks, walks.offsets[i])
+                    node = _ranked_child_of(table, node, own, ranked.mask)
+                    walks.nodes[i] = _ranked_child_of(table, node, own, ranked.mask)
             else:
                 for i in range(n_walks):
                     node, row = wide(walks.nodes[i]), advance(values, walks.offsets[i])
@@ -265,7 +266,14 @@ def walk_block(
     is_plain = ranks.size > 0 and not (has_surrogates and ranked.stride > X.shape[1])
     shape = n_rows, ranked.stride if is_plain else X.shape[1]
     own_sums, width = advance(pointer(sums), first_row * sums.shape[1]), sums.shape[1]
-    if is_plain and table.is_even and is_dense and leaves.size + skipped.size == 0 and n_rows >= 32:
+    is_small_and_even = table.is_even and table.max_nodes <= _MOST_LOCKSTEP_NODES
+    if (
+        is_plain
+        and is_small_and_even
+        and is_dense
+        and leaves.size + skipped.size == 0
+        and n_rows >= 32
+    ):
         _vote_in_lockstep(table, n_trees, votes, ranked, n_rows, walks.nodes, own_sums, width)
         return
     trees_at_once = scratch.shape[1] // n_rows
@@ -287,6 +295,13 @@ def walk_block(
                 ranks.size + table_arrays.subsets.size == 0,
                 has_surrogates,
             )
+            # These loads miss the cache, and so overlap with the next walks.
+            for i in range(start, start + count * (leaves.size == 0)):
+                leaf = wide(walks.leaves[i])
+                if is_dense:
+                    prefetch(advance(votes.values, leaf * width))
+                else:
+                    prefetch(advance(votes.starts, leaf))
         if leaves.size:
             for tree in trees:
                 for row in range(n_rows):
@@ -323,11 +338,12 @@ def _vote_in_lockstep(
                 nodes[i] = left + (column[i * stride] > threshold)
             for _ in range(table.mean_depth - 1):
                 for i in range(count):
-                    nodes[i] = _ranked_child_of(table, wide(nodes[i]), ranked, (first + i) * stride)
+                    row = advance(ranked.ranks, (first + i) * stride)
+                    nodes[i] = _ranked_child_of(table, wide(nodes[i]), row, ranked.mask)
             for i in range(count):
-                node = wide(nodes[i])
+                node, row = wide(nodes[i]), advance(ranked.ranks, (first + i) * stride)
                 while not is_leaf(table, node):
-                    node = _ranked_child_of(table, node, ranked, (first + i) * stride)
+                    node = _ranked_child_of(table, node, row, ranked.mask)
                 add_vote(votes, True, node, advance(sums, (first + i) * width), width)
 
 
