@@ -39,6 +39,7 @@ from gpuml.runtime.backend import HostArray
 MAX_CODE_NODES = 255
 # Costs, in steps of one row's walk: of a node for a whole vector, and of transposing one cell.
 _NODE_STEPS, _CELL_STEPS = 1.25, 0.4
+_STEPS_WITH_SUBSETS = 5  # what one step of the walk costs in a forest that has any
 _MIN_ROWS, _MAX_LISTED_SPLITS = 64, 2**14
 # A split's words: its node, the lowest key that goes right, its left child, its keys' offset, and
 # its flags. A subset has its index, plus one, for that key.
@@ -51,7 +52,8 @@ def sweep_pays(table: NodeTable, X: HostArray) -> bool:
     if len(X) < _MIN_ROWS or len(table.surrogate_starts) or table.nodes.itemsize != X.itemsize:
         return False
     n_lanes = simd.WIDE_BYTES // table.nodes.itemsize
-    saved = table.mean_depth + 1 - table.max_nodes * _NODE_STEPS / n_lanes
+    walk = (table.mean_depth + 1) * (_STEPS_WITH_SUBSETS if len(table.subsets) else 1)
+    saved = walk - table.max_nodes * _NODE_STEPS / n_lanes
     return bool(len(table.roots) * saved > X.shape[1] * _CELL_STEPS)
 
 
