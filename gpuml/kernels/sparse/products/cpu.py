@@ -125,6 +125,18 @@ def _prefetch_span(first: Pointer, count: int) -> None:
     prefetch(advance(first, count - 1))
 
 
+@inlined
+def _dot(column: Pointer, value: Pointer, factor: Pointer, start: int, end: int) -> float:
+    cell, even, odd = start, 0.0, 0.0
+    while cell + 1 < end:
+        even += value[cell] * factor[column[cell]]
+        odd += value[cell + 1] * factor[column[cell + 1]]
+        cell += 2
+    if cell < end:
+        even += value[cell] * factor[column[cell]]
+    return even + odd
+
+
 @kernel
 def _gather_one(
     starts: HostArray,
@@ -137,15 +149,9 @@ def _gather_one(
 ) -> None:
     column, value, factor = pointer(columns), pointer(values), pointer(dense)
     for row in range(first, last):
-        cell, end, even, odd = starts[row], starts[row + 1], 0.0, 0.0
-        _prefetch_cells(column, value, cell, end)
-        while cell + 1 < end:
-            even += value[cell] * factor[column[cell]]
-            odd += value[cell + 1] * factor[column[cell + 1]]
-            cell += 2
-        if cell < end:
-            even += value[cell] * factor[column[cell]]
-        found[row, 0] = even + odd
+        start, end = starts[row], starts[row + 1]
+        _prefetch_cells(column, value, start, end)
+        found[row, 0] = _dot(column, value, factor, start, end)
 
 
 @kernel
@@ -245,15 +251,9 @@ def _round_trip(
     column, value, factor, total = pointer(columns), pointer(values), pointer(dense), pointer(sums)
     all_scores = 0.0
     for row in range(first, last):
-        start, end, even, odd = starts[row], starts[row + 1], 0.0, 0.0
-        cell = start
-        while cell + 1 < end:
-            even += value[cell] * factor[column[cell]]
-            odd += value[cell + 1] * factor[column[cell + 1]]
-            cell += 2
-        if cell < end:
-            even += value[cell] * factor[column[cell]]
-        score = (even + odd - shift) * (weights[row] if len(weights) else 1.0)
+        start, end = starts[row], starts[row + 1]
+        product = _dot(column, value, factor, start, end)
+        score = (product - shift) * (weights[row] if len(weights) else 1.0)
         all_scores += score
         for cell in range(start, end):
             total[column[cell]] += value[cell] * score
